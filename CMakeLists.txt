@@ -1,0 +1,53 @@
+cmake_minimum_required(VERSION 3.20)
+project(countmix LANGUAGES CXX)
+
+option(COUNTMIX_WERROR "Treat warnings as errors" OFF)
+set(COUNTMIX_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
+
+if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
+  message(FATAL_ERROR "countmix uses the vector extensions of GCC and Clang; on Windows, use clang.")
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+find_package(Eigen3 CONFIG REQUIRED PATH_SUFFIXES cmeel.prefix/share/eigen3/cmake)
+find_package(Threads REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS cpp/*/*.cpp)
+list(FILTER sources EXCLUDE REGEX "bindings/cpu.cpp$")
+
+# The same sources make one module per instruction set: Eigen compiled twice into one module would
+# break the one-definition rule.
+function(add_core build)
+  set(target _core_${build})
+  pybind11_add_module(${target} ${sources})
+  target_include_directories(${target} PRIVATE cpp)
+  target_link_libraries(${target} PRIVATE Eigen3::Eigen Threads::Threads)
+  target_compile_definitions(${target} PRIVATE COUNTMIX_MODULE=${target} COUNTMIX_BUILD="${build}")
+  target_compile_options(${target} PRIVATE -Wall -Wextra -fno-math-errno -fno-trapping-math
+                                           -ffp-contract=fast ${ARGN})
+  target_precompile_headers(${target} PRIVATE <Eigen/Core> <Eigen/SparseCore> <chrono> <thread>
+                                              <condition_variable> <functional> <map>)
+  if(COUNTMIX_WERROR)
+    target_compile_options(${target} PRIVATE -Werror)
+  endif()
+  if(COUNTMIX_SANITIZE)
+    target_compile_options(${target} PRIVATE -fsanitize=${COUNTMIX_SANITIZE} -fno-sanitize-recover=all)
+    target_link_options(${target} PRIVATE -fsanitize=${COUNTMIX_SANITIZE})
+  endif()
+  install(TARGETS ${target} DESTINATION countmix)
+endfunction()
+
+Python_add_library(_cpu MODULE WITH_SOABI cpp/bindings/cpu.cpp)
+install(TARGETS _cpu DESTINATION countmix)
+
+add_core(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT CMAKE_OSX_ARCHITECTURES MATCHES "arm64")
+  add_core(avx2 -mavx2 -mfma)
+  target_compile_definitions(_cpu PRIVATE COUNTMIX_HAS_AVX2_BUILD)
+endif()

@@ -1,0 +1,48 @@
+// A design matrix: factors held as codes, then dense columns.
+#pragma once
+
+#include <vector>
+
+#include "data/column.hpp"
+#include "numeric/bordered.hpp"
+
+namespace countmix {
+
+// One indicator column per level. The reference level has a column too, whose coefficient is held
+// at zero, so that no row needs a branch.
+struct CodedFactor {
+  Column<Code> codes;
+  Index first, levels;  // its columns
+};
+
+struct Design {
+  Index rows = 0;
+  std::vector<CodedFactor> coded;  // the widest first: its block of X'WX is kept as a diagonal
+  Column<double> dense;            // column after column
+  Index dense_width = 0;
+  // Each column's place among the user's coefficients, or -1 for a reference level.
+  std::vector<Index> positions;
+
+  Index width() const { return std::ssize(positions); }
+  Index coded_width() const { return width() - dense_width; }
+  Index diagonal_width() const { return coded.empty() ? 0 : coded[0].levels; }
+  Index user_width() const;
+  const double* column(Index j) const { return dense.data() + j * rows; }
+
+  // In these three, `out`, `values` and `weights` start at the tile's first row.
+  // out += X beta
+  void add_product(Range tile, const double* beta, double* out) const;
+  // out[j * stride] += (X' values)[j]
+  void add_transposed(Range tile, const double* values, double* out, Index stride = 1) const;
+  // The block of `gram` that starts at (offset, offset) += X' diag(weights) X
+  void add_gram(Range tile, const double* weights, Bordered& gram, Index offset = 0) const;
+
+  Vector times(const Vector& beta, Workers& workers) const;
+  Design take(const Order& order, Workers& workers) const;
+  // The same design with the dense columns replaced by X * mix.
+  Design mixed(const Matrix& mix, Workers& workers) const;
+  // Coefficients in the user's order, laid out by this design's columns.
+  Vector from_user(const Vector& coefficients) const;
+};
+
+}  // namespace countmix

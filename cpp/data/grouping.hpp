@@ -1,0 +1,36 @@
+// A grouping factor and the random effects that vary by it.
+#pragma once
+
+#include <vector>
+
+#include "data/column.hpp"
+
+namespace countmix {
+
+inline constexpr Index kMaxEffects = 32;  // over all the groupings of a model
+
+struct Effect {
+  Column<double> values;  // its column of Z within a level; empty for an intercept
+  int term;               // effects of one term are correlated
+
+  double at(Index row) const { return values ? values[row] : 1.0; }
+};
+
+struct Grouping {
+  Column<Code> codes;
+  Index levels;
+  std::vector<Effect> effects;
+
+  Index width() const { return std::ssize(effects); }
+};
+
+// Whether each level of `inner` occurs within a single level of `outer`.
+bool is_nested(const Grouping& inner, const Grouping& outer, Index rows);
+
+// `order` (all rows in turn, if empty) sorted stably by level.
+Order sorted_by(const Grouping& grouping, Index rows, const Order& order = {});
+
+// Where each run of equal codes starts, followed by the number of rows.
+std::vector<Index> run_starts(const Grouping& grouping, Index rows);
+
+}  // namespace countmix

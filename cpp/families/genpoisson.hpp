@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cmath>
+
+#include "families/family.hpp"
+
+namespace countmix {
+
+// The generalized Poisson with variance mu (1 + phi mu)^2. Its probability is
+// Poisson(y; lambda) / (1 + phi y), with lambda = mu (1 + phi y) / (1 + phi mu).
+struct GenPoisson {
+  static constexpr bool kHasParameter = true;
+  double phi;
+
+  // l - l(mu = y) = y log(lambda / y) - (lambda - y).
+  COUNTMIX_INLINE Jet terms(Pack y, Pack, Pack eta) const {
+    const Pack mu = bounded_mean(eta), over_y = 1.0 / max(y, splat(1));
+    const Pack r = 1.0 / (1.0 + phi * mu), m = mu * r, b = 1.0 + phi * y;
+    const Pack gap = (mu - y) * r;  // lambda - y
+    const Pack gap_e = b * m * r, bend = 2.0 * r - 1.0;
+    const Pack e = -gap * r, ee = -gap_e * r + gap * r * (1.0 - r);
+    const Pack gap2 = gap * gap / b;
+    return {.value = y * log1p(gap * over_y, b * m * over_y) - gap,
+            .e = e,
+            .ee = ee,
+            .eee = -gap_e * r * (2.0 * bend - 1.0) + gap * r * (1.0 - r) * bend,
+            .p = gap2,
+            .pp = -gap2 * (2.0 * m + y / b),
+            .ep = -2.0 * m * e,
+            .eep = -2.0 * m * (r * e + ee)};
+  }
+
+  Jet count_terms(Pack y) const { return -1.0 * log1p(y * Jet::parameter(phi)); }
+
+  static Pack variance(Pack mean, double phi) { return mean * (1 + phi * mean) * (1 + phi * mean); }
+  static double parameter_for(double excess, double mean) {
+    return (std::sqrt(1 + excess * mean) - 1) / mean;
+  }
+};
+
+}  // namespace countmix

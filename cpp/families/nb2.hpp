@@ -1,0 +1,45 @@
+#pragma once
+
+#include "families/family.hpp"
+
+namespace countmix {
+
+// The negative binomial's log-likelihood at mean y, less the Poisson's:
+// -log(1 + alpha y) / 2 + D(alpha / (1 + alpha y)) - D(alpha), with D Stirling's error.
+COUNTMIX_INLINE Jet saturated_negative_binomial(Pack y, const Jet& alpha) {
+  const Jet z = alpha * inverse(1.0 + y * alpha);
+  const Jet terms = -0.5 * log1p(y * alpha) + compose(stirling_error(z.value), z) -
+                    compose(stirling_error(alpha.value), alpha);
+  return select(y > 0.0, splat(1), Pack{}) * terms;  // a zero gets 0, not rounding error
+}
+
+// Variance mu + alpha mu^2.
+struct Nb2 {
+  static constexpr bool kHasParameter = true;
+  double alpha;
+
+  // With a = 1 + alpha mu, b = 1 + alpha y, t = (mu - y) / b and L(u) = log(1 + u) / u,
+  // l - l(mu = y) = y log(mu b / (y a)) - t L(alpha t). Nothing divides by alpha.
+  COUNTMIX_INLINE Jet terms(Pack y, Pack, Pack eta) const {
+    const Pack mu = bounded_mean(eta), a = 1.0 + alpha * mu, b = 1.0 + alpha * y;
+    const Pack y1 = max(y, splat(1)), r = 1.0 / (a * b * y1);
+    const Pack over_ya = r * b, over_a = over_ya * y1, over_b = r * a * y1;
+    const Pack s = mu - y, t = s * over_b, curvature = mu * over_a * over_a;
+    const Derivatives ratio = log1p_ratio(alpha * t, a * over_b, b * over_a);
+    return {.value = y * log1p(s * over_ya, mu * b * over_ya) - t * ratio.d0,
+            .e = -s * over_a,
+            .ee = -b * curvature,
+            .eee = -b * curvature * (1.0 - alpha * mu) * over_a,
+            .p = -t * t * ratio.d1,
+            .pp = t * t * over_b * (2.0 * y * ratio.d1 - t * ratio.d2),
+            .ep = s * curvature,
+            .eep = curvature * (2.0 * mu * b * over_a - y)};
+  }
+
+  Jet count_terms(Pack y) const { return saturated_negative_binomial(y, Jet::parameter(alpha)); }
+
+  static Pack variance(Pack mean, double alpha) { return mean + alpha * mean * mean; }
+  static double parameter_for(double excess, double) { return excess; }
+};
+
+}  // namespace countmix

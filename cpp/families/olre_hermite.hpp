@@ -1,0 +1,50 @@
+#pragma once
+
+#include "families/row_mode.hpp"
+#include "numeric/gauss_hermite.hpp"
+
+namespace countmix {
+
+// The row effect by adaptive Gauss-Hermite quadrature; one node is the Laplace approximation.
+// Derivatives are those of the approximation itself, which does not solve the heat equation.
+struct OlreHermite {
+  static constexpr bool kHasParameter = true;
+  double v;
+  const HermiteRule* rule;
+
+  COUNTMIX_INLINE Jet terms(Pack y, Pack log_y, Pack eta) const {
+    const Pack t = row_mode(eta + v * y, v);
+    const Jet at_mode = Poisson{}.terms(y, log_y, t);
+    const RowPeak peak = row_peak(at_mode, t - eta, v);
+    const Jet top = peak_terms(at_mode, peak);
+    // The rate at the mode is lambda = y - F_eta.
+    const Pack g = top.e, k = peak.shrink, h = -top.ee, h1 = -top.eee;
+    const Pack h2 = h1 * k * (3.0 * k - 2.0);
+    const Jet lambda{-at_mode.ee,        h,           h1, h2, g * h, g * (g * h1 - 2.0 * h * h),
+                     g * h1 - h * h, g * h2 - 3.0 * h * h1};
+    const Jet variance = Jet::parameter(v), w = variance * lambda;
+    const Jet laplace = top - 0.5 * log1p(w);
+    // The nodes move with sqrt(v), whose derivatives blow up at zero; there all rules agree.
+    if (rule->size == 1 || v < 1e-7) return laplace;
+    return laplace + correction(lambda, variance * inverse(1.0 + w));
+  }
+
+  // log of the sum of weight * exp(-lambda (e^d - 1 - d - d^2 / 2)), with d = node * sqrt(spread).
+  Jet correction(const Jet& lambda, const Jet& spread) const {
+    Pack s{};
+    for (Index k = 0; k < kLanes; ++k) s[k] = std::sqrt(spread.value[k]);
+    const Pack r = 1.0 / spread.value, s1 = 0.5 * s * r;
+    const Jet sd = compose({s, s1, -0.5 * s1 * r, 0.75 * s1 * r * r}, spread);
+    Jet total;
+    for (Index k = 0; k < rule->size; ++k) {
+      const double x = rule->nodes[k];
+      const Jet d = x * sd;
+      const Pack at = min(d.value, splat(50)), rest = exp_with_remainder(at).remainder;
+      const Jet cubic = compose({rest - 0.5 * at * at, rest, rest + at, rest + at + 1.0}, d);
+      total = total + exp((rule->log_weights[k] - x * x / 2) + -1.0 * (lambda * cubic));
+    }
+    return log1p(-1.0 + total, total.value);
+  }
+};
+
+}  // namespace countmix

@@ -1,0 +1,44 @@
+// The mode of a Poisson row's log-rate t under the prior N(eta, v). It solves
+// t + v e^t = u with u = eta + v y, so v e^t is Wright's omega function of u + log v.
+#pragma once
+
+#include <cmath>
+
+#include "families/poisson.hpp"
+
+namespace countmix {
+
+COUNTMIX_INLINE Pack row_mode(Pack u, double v) {
+  const double log_v = std::log(std::max(v, 1e-300));
+  // A closed form within 2% of omega, then two Halley steps.
+  const Pack x = u + log_v, soft = max(x, Pack{}) + logistic(x).log_norm;
+  const Pack omega = soft * (1.0 - log1p(soft) / (2.0 + soft));
+  Pack t = select(x < 1.0, u - omega, log(omega) - log_v);
+  for (int step = 0; step < 2; ++step) {
+    const Pack w = v * exp(t), excess = (t - u + w) / (1.0 + w);
+    t -= excess / (1.0 - 0.5 * excess * w / (1.0 + w));
+  }
+  return t;
+}
+
+// F = max over t of f(t) - (t - eta)^2 / 2v, and its slope in eta.
+struct RowPeak {
+  Pack value, slope;
+  Pack shrink;  // 1 / (1 - v f''), the slope of the mode in eta
+};
+
+// From f at a point t near the mode. A Newton step is folded in, which squares t's error and
+// avoids both dividing by v and the cancellation in y - e^t.
+COUNTMIX_INLINE RowPeak row_peak(const Jet& f, Pack t_minus_eta, double v) {
+  const Pack shrink = 1.0 / (1.0 - v * f.ee), slope = (f.e - f.ee * t_minus_eta) * shrink;
+  const Pack step = v * slope - t_minus_eta;
+  return {f.value + step * (f.e + 0.5 * step * f.ee) - 0.5 * v * slope * slope, slope, shrink};
+}
+
+// F with its derivatives in eta and v. As a maximum over t, it obeys F_v = F_eta^2 / 2.
+COUNTMIX_INLINE Jet peak_terms(const Jet& f, const RowPeak& peak) {
+  const Pack g = peak.slope, k = peak.shrink, ee = f.ee * k, eee = f.eee * k * k * k;
+  return {peak.value, g, ee, eee, 0.5 * g * g, g * g * ee, g * ee, ee * ee + g * eee};
+}
+
+}  // namespace countmix

@@ -1,0 +1,38 @@
+// Matrix types, and the dense decompositions, which are compiled once.
+#pragma once
+
+#include <Eigen/Core>
+#include <Eigen/SparseCore>
+#include <vector>
+
+#include "numeric/pack.hpp"
+
+namespace countmix {
+
+using Vector = Eigen::VectorXd;
+using Matrix = Eigen::MatrixXd;
+using Sparse = Eigen::SparseMatrix<double>;
+using Entries = std::vector<Eigen::Triplet<double, Index>>;
+using Flags = Eigen::Array<bool, Eigen::Dynamic, 1>;
+
+// Overwrites the lower triangle with its Cholesky factor; false if it is not positive definite.
+bool cholesky(Eigen::Ref<Matrix> matrix);
+
+// right <- L^-1 right, and right <- L^-T right, for the lower triangle L.
+void solve_lower(const Eigen::Ref<const Matrix>& lower, Eigen::Ref<Matrix> right);
+void solve_upper(const Eigen::Ref<const Matrix>& lower, Eigen::Ref<Matrix> right);
+
+struct Spectrum {
+  Vector values;  // ascending
+  Matrix vectors;
+};
+
+// Of the symmetric matrix with this lower triangle.
+Spectrum spectrum(const Matrix& lower);
+
+Vector least_squares(const Matrix& a, const Vector& b);
+
+Sparse sparse_from(Index rows, Index columns, const Entries& entries);
+Sparse product(const Sparse& a, const Sparse& b);
+
+}  // namespace countmix

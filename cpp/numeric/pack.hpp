@@ -1,0 +1,106 @@
+// One vector register of doubles. Arithmetic on it reads like scalar code.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <utility>
+
+#if defined(__AVX2__)
+#include <immintrin.h>
+#endif
+
+#define COUNTMIX_INLINE inline __attribute__((always_inline))
+
+namespace countmix {
+
+using Index = std::ptrdiff_t;
+
+#if defined(__AVX2__)
+inline constexpr Index kLanes = 4;
+#else
+inline constexpr Index kLanes = 2;
+#endif
+
+using Pack = double __attribute__((vector_size(8 * kLanes)));
+using Bits = std::uint64_t __attribute__((vector_size(8 * kLanes)));
+using Mask = decltype(Pack{} < Pack{});
+
+// The smallest multiple of the lane count that holds `count` values.
+constexpr Index padded(Index count) { return (count + kLanes - 1) / kLanes * kLanes; }
+
+COUNTMIX_INLINE Pack splat(double x) { return x - Pack{}; }
+
+COUNTMIX_INLINE Pack load(const double* from) {
+  Pack x;
+  std::memcpy(&x, from, sizeof x);
+  return x;
+}
+
+COUNTMIX_INLINE void store(double* to, Pack x) {
+  using Unaligned = double __attribute__((vector_size(8 * kLanes), aligned(8)));
+  *reinterpret_cast<Unaligned*>(to) = x;  // unlike memcpy, this aliases doubles only
+}
+
+// Lane k takes from[k * stride].
+COUNTMIX_INLINE Pack load_strided(const double* from, Index stride) {
+  Pack x{};
+  for (Index k = 0; k < kLanes; ++k) x[k] = from[k * stride];
+  return x;
+}
+
+COUNTMIX_INLINE Pack select(Mask mask, Pack yes, Pack no) { return mask ? yes : no; }
+COUNTMIX_INLINE Pack min(Pack a, Pack b) { return a < b ? a : b; }
+COUNTMIX_INLINE Pack max(Pack a, Pack b) { return a > b ? a : b; }
+COUNTMIX_INLINE Pack abs(Pack x) { return Pack(Bits(x) & ~Bits(splat(-0.0))); }
+COUNTMIX_INLINE Pack clamp(Pack x, double low, double high) {
+  return min(max(x, splat(low)), splat(high));
+}
+
+COUNTMIX_INLINE bool any(Mask mask) {
+#if defined(__AVX2__)
+  return _mm256_movemask_pd(Pack(mask)) != 0;
+#else
+  return (mask[0] | mask[1]) != 0;
+#endif
+}
+
+COUNTMIX_INLINE double sum(Pack x) {
+#if defined(__AVX2__)
+  const __m128d halves = _mm256_castpd256_pd128(x) + _mm256_extractf128_pd(x, 1);
+  return halves[0] + halves[1];
+#else
+  return x[0] + x[1];
+#endif
+}
+
+// The order of these sums depends on `count` alone. Eigen's also depends on the address, which
+// would make the last bits of a fit vary from run to run.
+inline double dot(const double* a, const double* b, Index count) {
+  Pack partial[4] = {};
+  Index i = 0;
+  for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
+    for (Index k = 0; k < 4; ++k) partial[k] += load(a + i + k * kLanes) * load(b + i + k * kLanes);
+  }
+  double total = sum((partial[0] + partial[1]) + (partial[2] + partial[3]));
+  for (; i < count; ++i) total += a[i] * b[i];
+  return total;
+}
+
+inline double sum(const double* values, Index count) {
+  Pack partial{};
+  Index i = 0;
+  for (; i + kLanes <= count; i += kLanes) partial += load(values + i);
+  double total = sum(partial);
+  for (; i < count; ++i) total += values[i];
+  return total;
+}
+
+// A dot product of short arrays whose length is a multiple of the lane count.
+COUNTMIX_INLINE double dot_packs(const double* a, const double* b, Index count) {
+  Pack total = load(a) * load(b);
+  for (Index i = kLanes; i < count; i += kLanes) total += load(a + i) * load(b + i);
+  return sum(total);
+}
+
+}  // namespace countmix

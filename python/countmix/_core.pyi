@@ -1,0 +1,151 @@
+"""The C++ core, which `_core.py` loads in the build that suits the processor.
+
+Its objects borrow their arrays, which must not change, and cannot be pickled. Calls release the
+GIL, honour Ctrl-C, and give the same bits for any number of threads.
+
+`theta` holds, in order: the count part's coefficients; the zero part's; the family's own
+parameter, if it has one (for "olre", the row effect's variance); then for each grouping the
+Cholesky factor of its effects' covariance, row by row, without entries that link different terms.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csc_matrix
+
+_Floats = NDArray[np.float64]
+_Codes = NDArray[np.int32]
+_Flags = NDArray[np.bool_]
+
+INSTRUCTION_SET: str
+MAX_NODES: int
+MAX_EFFECTS: int
+
+class TooLarge(ValueError): ...
+
+class Design:
+    """Columns: one per level of each coded factor (widest factor first), then the dense ones.
+
+    `dense` is columns by rows and C-contiguous. `coded` has each factor's codes, all in
+    range(levels), and its number of levels. `positions` gives each column's place among the
+    user's coefficients, or -1 for a level that has none.
+    """
+
+    def __init__(
+        self, dense: _Floats, coded: Sequence[tuple[_Codes, int]], positions: Sequence[int]
+    ) -> None: ...
+    def times(self, coefficients: _Floats, threads: int) -> _Floats: ...
+
+class Grouping:
+    """`effects` has each effect's values (None for an intercept) and the number of its term.
+
+    Effects of one term are adjacent, and correlated. Values should be of order one.
+    """
+
+    def __init__(
+        self, codes: _Codes, levels: int, effects: Sequence[tuple[_Floats | None, int]]
+    ) -> None: ...
+
+class Rows:
+    """Validated rows, in any order. Weights are positive; `zero_design` has no coded factors."""
+
+    def __init__(
+        self,
+        y: _Floats,
+        design: Design,
+        offset: _Floats | None,
+        weights: _Floats | None,
+        zero_design: Design | None,
+        groupings: Sequence[Grouping],
+        threads: int,
+    ) -> None: ...
+    def outermost(self) -> int:
+        """The grouping that contains all the others; -1 if there are none or some are crossed."""
+    def allows_quadrature(self) -> bool:
+        """One grouping with up to two effects, or two nested groupings with one each."""
+
+class Settings:
+    """Nodes for the row effect and for grouped effects: 0 is exact, 1 is Laplace."""
+
+    def __init__(self, family: str, row_nodes: int, group_nodes: int) -> None: ...
+
+class Separation:
+    direction: _Floats
+    """A change of coefficients that sends the separated rows' means to 0 and moves no other."""
+    null_space: csc_matrix[np.float64]
+    """Its columns span the changes that move no other row. A coefficient with an entry here has
+    no finite estimate."""
+    rows: int
+
+class Estimate:
+    status: Literal["converged", "boundary", "separation", "not_converged"]
+    loglik: float
+    theta: _Floats
+    """Always finite; 0 for aliased columns, and exactly 0 for parameters on their boundary."""
+    root: csc_matrix[np.float64]
+    """The covariance of theta is root @ root.T; its rows are empty for what is not estimated."""
+    standard_errors: _Floats
+    aliased: _Flags
+    """Over theta: columns dropped as combinations of earlier ones, in either design."""
+    null_space: csc_matrix[np.float64]
+    """Coefficients by aliased count columns: a row x is estimable if x @ null_space is 0."""
+    separation: Separation | None
+    no_extra_zeros: bool
+    """Zero inflation ended at probability 0; theta's zero part is then meaningless."""
+    runaway: _Flags
+    """Over theta: coefficients of the zero part that ran off towards infinity."""
+    iterations: int
+    decrement: float
+
+def fit(
+    rows: Rows,
+    settings: Settings,
+    threads: int,
+    robust: bool = False,
+    clusters: _Codes | None = None,
+    progress: Callable[[int], object] | None = None,
+) -> Estimate:
+    """Maximum likelihood. Robust errors sum scores by `clusters`, or by row, scaled by G/(G - 1).
+
+    `progress` is called about ten times a second with the number of steps so far.
+    """
+
+def loglik(rows: Rows, settings: Settings, theta: _Floats, threads: int) -> float: ...
+def derivatives(
+    rows: Rows, settings: Settings, theta: _Floats, threads: int
+) -> tuple[float, _Floats, _Floats]:
+    """The log-likelihood, its gradient and its Hessian."""
+
+def random_effects(
+    rows: Rows, settings: Settings, theta: _Floats, threads: int
+) -> list[tuple[_Floats, _Floats]]:
+    """For each grouping: modes (levels, effects) and covariances (levels, effects, effects)."""
+
+class RowStatistics:
+    pearson_chi2: float
+    deviance: float
+    score_numerator: float
+    """The sum of (y - m)^2 - y."""
+    score_variance: float
+    """Twice the sum of m^2."""
+    fitted_total: float
+    worst_row: int
+    """The row with the largest Pearson residual."""
+    worst_chi2: float
+
+def row_statistics(
+    rows: Rows, family: str, phi: float, eta: _Floats, zeta: _Floats | None, threads: int
+) -> RowStatistics:
+    """Weighted sums over rows. `eta` is the log rate with offset and cluster effects, and with
+    the row effect at zero; it may be -inf. `zeta` is the logit of a structural zero."""
+
+def variance(family: str, phi: float, mean: _Floats) -> _Floats: ...
+def log_pmf(family: str, phi: float, y: _Floats, eta: _Floats, threads: int) -> _Floats:
+    """For whole y >= 0 and finite eta."""
+
+def tails(family: str, phi: float, y: _Floats, eta: _Floats, threads: int) -> tuple[_Floats, _Floats]:
+    """P(Y <= y) and P(Y > y), each accurate when small, for "poisson", "olre" and "nb2"."""
+
+def is_nested(inner: Grouping, outer: Grouping) -> bool: ...
