@@ -1,0 +1,1 @@
+"""Frames in: columns as arrays, labels as codes, and the checks that every model shares."""

@@ -1,0 +1,117 @@
+"""Encoded rows, as arrays that we own and that the core borrows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.sparse import csr_matrix
+
+
+from countmix.data.arrays import Codes, Floats, Positions
+
+if TYPE_CHECKING:
+    from countmix import _core
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A design matrix in the core's layout: factors as codes, widest first, then dense columns."""
+
+    dense: Floats
+    """Columns by rows."""
+    coded: tuple[tuple[Codes, int], ...]
+    """Each factor's codes and its number of levels."""
+    positions: tuple[int, ...]
+    """For every level and then every dense column, its coefficient's place, or -1 for none."""
+
+    @property
+    def width(self) -> int:
+        """The number of coefficients."""
+        return max(self.positions, default=-1) + 1
+
+    def core(self) -> _core.Design:
+        from countmix import _core
+
+        return _core.Design(self.dense, self.coded, self.positions)
+
+    def take(self, rows: Positions | slice) -> Design:
+        coded = tuple((codes[rows], levels) for codes, levels in self.coded)
+        return Design(np.ascontiguousarray(self.dense[:, rows]), coded, self.positions)
+
+    def to_sparse(self) -> csr_matrix[np.float64]:
+        """Rows by coefficients, in the user's order."""
+        n, places, first = self.dense.shape[1], np.array(self.positions, dtype=np.intp), 0
+        columns = np.empty((n, len(self.coded) + len(self.dense)), dtype=np.intp)
+        for j, (codes, levels) in enumerate(self.coded):
+            columns[:, j] = places[first : first + levels][codes]
+            first += levels
+        columns[:, len(self.coded) :] = places[first:]
+        values = np.hstack([np.ones((n, len(self.coded))), self.dense.T])
+        used = columns >= 0
+        starts = np.concatenate([[0], np.cumsum(used.sum(axis=1))])
+        return csr_matrix((values[used], columns[used], starts), shape=(n, self.width))
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """The rows' side of one grouping factor; its names are in `Encoding.groupings`."""
+
+    codes: Codes
+    """Each row's cluster; in new data, -1 for a cluster that was not seen or not asked for."""
+    levels: int
+    effects: tuple[tuple[Floats | None, int], ...]
+    """Each effect's whitened values (None for an intercept) and the number of its term."""
+
+    def core(self) -> _core.Grouping:
+        from countmix import _core
+
+        return _core.Grouping(self.codes, self.levels, self.effects)
+
+    def take(self, rows: Positions | slice) -> Grouping:
+        effects = tuple((None if z is None else z[rows], term) for z, term in self.effects)
+        return Grouping(self.codes[rows], self.levels, effects)
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """Where the kept rows stand in the input."""
+
+    length: int
+    """The number of rows in the input."""
+    kept: Positions | None
+    """Their positions, ascending; None if every row was kept."""
+    index: pd.Index[Any] | None
+    """The input's index, if it was a pandas object."""
+
+    @property
+    def count(self) -> int:
+        """The number of kept rows."""
+        return self.length if self.kept is None else len(self.kept)
+
+    def spread(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Values of the kept rows (first axis) at the input's length, with NaN elsewhere."""
+        if self.kept is None:
+            return values
+        full = np.full((self.length, *values.shape[1:]), np.nan)
+        full[self.kept] = values
+        return full
+
+    def series(self, values: NDArray[Any], name: str | None = None) -> pd.Series[float]:
+        """`spread`, labelled by the input's index."""
+        return pd.Series(self.spread(values), index=self.index, name=name)
+
+
+@dataclass(frozen=True, eq=False)
+class Predictors:
+    """Everything about the kept rows that the expected counts depend on."""
+
+    design: Design
+    zero_design: Design | None
+    offset: Floats | None
+    """Offsets plus log exposure. In new data it is -inf where the exposure is zero."""
+    groupings: tuple[Grouping, ...]
+    placement: Placement

@@ -1,0 +1,12 @@
+"""Sizes past which a model is refused before anything large is allocated."""
+
+MAX_FORMULA_LENGTH = 100_000
+MAX_NESTING = 30
+MAX_TERMS = 10_000
+MAX_INTERACTION_ORDER = 10
+MAX_COLUMNS = 10_000
+MAX_DEGREE = 20
+MAX_SPLINE_DF = 500
+MAX_RANDOM_EFFECTS = 32
+MAX_DESIGN_BYTES = 32 * 2**30
+MAX_COUNT = 2**53  # past this a float cannot hold every whole number
