@@ -1,0 +1,31 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from support import datasets
+
+os.environ["MPLBACKEND"] = "Agg"
+
+settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
+settings.load_profile("repeatable")
+
+
+@pytest.fixture
+def salmonella():
+    return datasets.load("salmonella")
+
+
+@pytest.fixture
+def grouseticks():
+    return datasets.load("grouseticks")
+
+
+@pytest.fixture
+def epil():
+    return datasets.load("epil")
+
+
+@pytest.fixture
+def ships():
+    return datasets.load("ships")

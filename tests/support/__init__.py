@@ -1,0 +1,1 @@
+"""Data and slow, obvious calculations that the tests and benchmarks share."""
