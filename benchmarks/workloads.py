@@ -1,0 +1,148 @@
+"""What is timed. To add a workload, add a line to `AGAINST_PEERS` or to `SHAPES`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import polars as pl
+
+from support.simulate import simulate
+
+MILLION = 1_000_000
+
+
+@dataclass(frozen=True)
+class Model:
+    """`random` is the formula's random part, and `truth` holds arguments of `simulate`."""
+
+    family: str
+    random: str = ""
+    truth: dict = field(default_factory=dict)
+    inflated: bool = False
+    method: str = "auto"
+
+    def formula(self, *extra_terms):
+        covariates = [f"x{i + 1}" for i in range(self.truth.get("covariates", 4))]
+        return "y ~ " + " + ".join(filter(None, [*covariates, "f", *extra_terms]))
+
+    def given(self, **truth):
+        return replace(self, truth=self.truth | truth)
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`peers` has the fastest known peer first; `target` is the speed-up wanted over the fastest.
+
+    With `time_limit` (seconds) each peer runs in a process that is ended when the time is up.
+    """
+
+    name: str
+    model: Model
+    rows: int
+    peers: tuple[str, ...] = ()
+    target: float = 2
+    time_limit: float | None = None
+    reshape: Callable | None = None
+
+    def data(self):
+        model = self.model
+        effects = {
+            "row_sd": 0.8 * (model.family == "olre"),
+            "g_sd": 0.6 * ("|g)" in model.random),
+            "slope_sd": 0.3 * ("x1|" in model.random),
+            "h_sd": 0.4 * ("|h)" in model.random),
+            "k_sd": 0.3 * ("|k)" in model.random),
+            "zero_share": 0.2 * model.inflated,
+        }
+        frame = simulate(self.rows, family=model.family, **effects | model.truth)
+        return self.reshape(frame) if self.reshape else frame
+
+
+POISSON, OLRE, NB2, NB1 = Model("poisson"), Model("olre"), Model("nb2"), Model("nb1")
+GENPOISSON = Model("genpoisson", truth={"dispersion": 0.2})
+ZIP, ZINB2 = Model("poisson", inflated=True), Model("nb2", inflated=True)
+POISSON_G, OLRE_G, NB2_G, NB1_G, ZIP_G, ZINB2_G = (
+    replace(model, random="(1|g)") for model in (POISSON, OLRE, NB2, NB1, ZIP, ZINB2)
+)
+SLOPES = Model("poisson", "(1 + x1|g)")
+CROSSED, OLRE_CROSSED = Model("poisson", "(1|g) + (1|h)"), Model("olre", "(1|g) + (1|h)")
+NESTED, OLRE_NESTED = CROSSED.given(nested=True), OLRE_CROSSED.given(nested=True)
+WIDE_CROSSED = CROSSED.given(h_size=500)
+THREE_FACTORS = replace(WIDE_CROSSED, random="(1|g) + (1|h) + (1|k)")
+
+AGAINST_PEERS = [
+    Workload("olre_1m", OLRE, MILLION, ("gpboost", "glmm"), 30),
+    Workload("olre_10k", OLRE, 10_000, ("gpboost", "glmm"), 5),
+    Workload("olre_100_rows", OLRE, 100, ("glmm_15_nodes",), 2),
+    Workload("olre_100_rows_against_laplace", OLRE, 100, ("glmm", "gpboost"), 1),
+    Workload("poisson_1m", POISSON, MILLION, ("glum", "statsmodels", "glmm"), 4),
+    Workload("nb2_1m", NB2, MILLION, ("statsmodels", "glmm"), 20),
+    Workload("nb1_1m", NB1, MILLION, ("statsmodels",)),
+    Workload("genpoisson_1m", GENPOISSON, MILLION, ("statsmodels",)),
+    Workload("zip_100k", ZIP, 100_000, ("statsmodels", "gpboost")),
+    Workload("zinb2_100k", ZINB2, 100_000, ("statsmodels", "gpboost")),
+    Workload("poisson_g_1m", POISSON_G, MILLION, ("gpboost", "glmm"), 20),
+    Workload("nb2_g_100k", NB2_G, 100_000, ("gpboost", "glmm"), 4),
+    Workload("olre_g_100k", OLRE_G, 100_000, ("gpboost", "glmm"), 20),
+    Workload("nb1_g_100k", NB1_G, 100_000, ("gpboost",)),
+    Workload("zip_g_100k", ZIP_G, 100_000, ("gpboost",)),
+    Workload("zinb2_g_100k", ZINB2_G, 100_000, ("gpboost",)),
+    Workload("slopes_laplace_100k", replace(SLOPES, method="laplace"), 100_000, ("glmm",), 8),
+    Workload("slopes_100k", SLOPES, 100_000, ("glmm",), 2),
+    Workload("nested_100k", NESTED, 100_000, ("glmm", "gpboost")),
+    Workload("olre_nested_100k", OLRE_NESTED, 100_000, ("gpboost", "glmm"), time_limit=120),
+    Workload("crossed_100k", CROSSED, 100_000, ("glmm", "gpboost"), 6),
+    Workload("olre_crossed_100k", OLRE_CROSSED, 100_000, ("gpboost", "glmm"), 20, time_limit=120),
+    Workload("crossed_1m", WIDE_CROSSED, MILLION, ("gpboost_iterative", "glmm", "gpboost"), 2, 300),
+    Workload("three_factors_1m", THREE_FACTORS, MILLION, ("gpboost_iterative", "glmm"), 2, 300),
+]
+
+
+def sorted_by_response(frame):
+    return frame.sort_values("y", ignore_index=True)
+
+
+def text_labels(frame):
+    return frame.assign(f=frame["f"].astype(str), g="site " + frame["g"].astype(str))
+
+
+def shapes_of(name, model, rows):
+    """Pairs of a workload and its plain neighbour; `target` caps their ratio of costs."""
+    truths = {"60_columns": {"covariates": 55}, "mean_0.05": {"mean": 0.05}}
+    truths["mean_5000"] = {"mean": 5000}
+    if model.family == "olre":
+        truths |= {"row_sd_0.1": {"row_sd": 0.1}, "row_sd_2.5": {"row_sd": 2.5}}
+    if model.random:
+        truths |= {"clusters_of_2": {"g_size": 2}, "clusters_of_10000": {"g_size": 10_000}}
+        truths["uneven_clusters"] = {"uneven": True}
+    changes = {label: {"model": model.given(**truth)} for label, truth in truths.items()}
+    changes["sorted"] = {"reshape": sorted_by_response}
+    changes["text_labels"] = {"reshape": text_labels}
+    changes["polars"] = {"reshape": pl.from_pandas}
+    plain = Workload(name, model, rows, target=3)
+    return [(replace(plain, name=f"{name}_{label}", **c), plain) for label, c in changes.items()]
+
+
+def growth_of(name, model):
+    """Ten times the rows may take twelve times as long."""
+    small, medium, large = (
+        Workload(f"growth_{name}_{rows}", model, rows, target=1.2)
+        for rows in (10_000, 100_000, MILLION)
+    )
+    return [(medium, small), (large, medium)]
+
+
+SHAPES = [
+    *shapes_of("olre", OLRE, MILLION),
+    *shapes_of("poisson", POISSON, MILLION),
+    *shapes_of("nb2", NB2, MILLION),
+    *shapes_of("poisson_g", POISSON_G, MILLION),
+    *shapes_of("nb2_g", NB2_G, 100_000),
+    *shapes_of("olre_g", OLRE_G, 100_000),
+    *growth_of("olre", OLRE),
+    *growth_of("poisson", POISSON),
+    *growth_of("nb2", NB2),
+    *growth_of("poisson_g", POISSON_G),
+    *growth_of("olre_g", OLRE_G),
+    *growth_of("slopes", SLOPES),
+    *growth_of("nested", NESTED),
+]

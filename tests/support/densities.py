@@ -1,0 +1,41 @@
+"""The families as textbooks write them, for moderate counts and dispersions."""
+
+import numpy as np
+from scipy.special import expit, gammaln
+
+_STEP = 0.25
+_NORMAL_GRID = np.arange(-9, 9 + _STEP, _STEP)
+
+
+def normal_log_pdf(z):
+    return -0.5 * z**2 - 0.5 * np.log(2 * np.pi)
+
+
+def log_pmf(family, phi, y, eta):
+    mean = np.exp(eta)
+    if family == "poisson":
+        return y * eta - mean - gammaln(y + 1)
+    if family == "olre":
+        total = sum(
+            np.exp(log_pmf("poisson", None, y, eta + np.sqrt(phi) * z) + normal_log_pdf(z))
+            for z in _NORMAL_GRID
+        )
+        return np.log(np.maximum(total * _STEP, 1e-300))
+    if family == "genpoisson":
+        rate, stretch = mean / (1 + phi * mean), 1 + phi * y
+        return y * np.log(rate) + (y - 1) * np.log(stretch) - rate * stretch - gammaln(y + 1)
+    size = {"nb2": 1, "nb1": mean}[family] / phi
+    odds = mean / size
+    ways = gammaln(y + size) - gammaln(size) - gammaln(y + 1)
+    return ways + y * np.log(odds) - (y + size) * np.log1p(odds)
+
+
+def row_loglik(problem, rows, shift):
+    """For the chosen rows, with `shift` (whose last axis is over them) added to the log rate."""
+    y = problem.y[rows]
+    counts = log_pmf(problem.family, problem.phi, y, problem.eta[rows] + shift)
+    if problem.gamma is None:
+        return counts
+    zero_share = expit(problem.zeta[rows])
+    counts = counts + np.log1p(-zero_share)
+    return np.where(y == 0, np.logaddexp(np.log(zero_share), counts), counts)

@@ -1,0 +1,113 @@
+"""The same bits however the work is shared out, and no hang after a fork or an interrupt."""
+
+import multiprocessing
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+import numpy as np
+import pytest
+
+import countmix as cm
+from support.simulate import FIXED, simulate
+
+SEVERAL_BLOCKS = 13_000
+MODELS = {
+    "poisson": ("", {"family": "poisson"}),
+    "olre": ("", {}),
+    "olre_laplace": ("", {"method": "laplace"}),
+    "olre_nodes": ("", {"method": "quadrature", "nodes": 5}),
+    "nb1_robust": ("", {"family": "nb1", "cluster": "g"}),
+    "genpoisson": ("", {"family": "genpoisson"}),
+    "inflated": ("", {"family": "nb2", "zero_inflation": "x1"}),
+    "wide_factor": (" + C(k)", {"family": "nb2"}),
+    "cluster_totals": (" + (1 | g)", {"family": "poisson"}),
+    "intercept": (" + (1 | g)", {}),
+    "intercept_laplace": (" + (1 | g)", {"method": "laplace"}),
+    "nested": (" + (1 | g) + (1 | h)", {"family": "poisson"}),
+    "slopes": (" + (1 + x1 | g)", {"family": "poisson"}),
+    "slopes_laplace": (" + (1 + x1 | g)", {"family": "poisson", "method": "laplace"}),
+    "crossed": (" + (1 | g) + (1 | k)", {}),
+}
+
+
+@cache
+def data(rows):
+    sds = {"row_sd": 0.4, "g_sd": 0.4, "slope_sd": 0.2, "h_sd": 0.3, "k_sd": 0.3}
+    return simulate(rows, nested=True, zero_share=0.1, **sds)
+
+
+def fitted_bits(name, threads, rows=SEVERAL_BLOCKS):
+    terms, options = MODELS[name]
+    fit = cm.fit(FIXED + terms, data(rows), threads=threads, **options)
+    assert fit.converged
+    numbers = np.hstack([fit.llf, fit.params, fit.bse, fit.sd, fit.pearson_chi2, fit.fittedvalues])
+    assert np.isfinite(numbers).all()
+    return numbers.view(np.int64)
+
+
+# Only a large fit starts from a sample of its rows.
+@pytest.mark.parametrize(
+    ("name", "rows"), [*((name, SEVERAL_BLOCKS) for name in MODELS), ("olre", 200_000)]
+)
+def test_same_bits_for_any_number_of_threads(name, rows):
+    alone = fitted_bits(name, 1, rows)
+    for threads in (2, 3, 7):
+        np.testing.assert_array_equal(fitted_bits(name, threads, rows), alone)
+
+
+def test_fits_from_several_python_threads():
+    names = ["olre", "inflated", "intercept", "crossed"]
+    expected = [fitted_bits(name, 1) for name in names]
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda name: fitted_bits(name, 2), names * 2))
+    for bits, expected_bits in zip(found, expected * 2, strict=True):
+        np.testing.assert_array_equal(bits, expected_bits)
+
+
+def test_one_model_shared_by_python_threads():
+    model = cm.Model(FIXED + " + (1 | g)", data(SEVERAL_BLOCKS), family="nb2", threads=2)
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda _: model.fit().llf, range(4)))
+    assert found == [model.fit().llf] * 4
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux is safe to fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning", "ignore:.*fork:RuntimeWarning")
+def test_fit_after_fork():
+    before = fitted_bits("olre", 3)
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: np.testing.assert_array_equal(fitted_bits("olre", 3), before)
+    )
+    child.start()
+    child.join(60)
+    exit_code = child.exitcode
+    child.kill()
+    assert exit_code == 0
+
+
+# Left alone this fit would take far longer than the test allows, even for one of its passes.
+INTERRUPTED_FIT = """
+import signal, sys, threading
+import numpy as np
+import countmix as cm
+
+rng = np.random.default_rng(0)
+rows, threads = 200_000, int(sys.argv[1])
+data = {"y": rng.poisson(2, rows), "x": rng.normal(size=rows), "g": np.arange(rows) // 5}
+model = cm.Model("y ~ x + (1 + x | g)", data, method="quadrature", nodes=99, threads=threads)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
+try:
+    model.fit()
+except KeyboardInterrupt:
+    print("interrupted, then", cm.fit("y ~ x", data, family="poisson", threads=threads).status)
+"""
+
+
+@pytest.mark.parametrize("threads", ["1", "3"])
+def test_ctrl_c_ends_a_fit_and_the_next_one_works(threads):
+    command = [sys.executable, "-c", INTERRUPTED_FIT, threads]
+    child = subprocess.run(command, capture_output=True, text=True, timeout=30, check=False)
+    assert child.stdout.strip() == "interrupted, then converged", child.stderr
