@@ -83,7 +83,10 @@ def fit_statsmodels(model, data):
         ("poisson", True): (sm.ZeroInflatedPoisson, {}),
         ("nb2", True): (sm.ZeroInflatedNegativeBinomialP, {"p": 2}),
     }[model.family, model.inflated]
-    fit = kind.from_formula(model.formula(), data, **options).fit(disp=False, maxiter=500)
+    # The faster of its optimisers that reach the maximum.
+    method = "newton" if kind in (sm.Poisson, sm.NegativeBinomial) else "bfgs"
+    prepared = kind.from_formula(model.formula(), data, **options)
+    fit = prepared.fit(method=method, maxiter=500, disp=False)
     return fit.bse, lambda: fit.llf
 
 
