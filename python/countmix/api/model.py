@@ -1,0 +1,195 @@
+"""A prepared model, and `fit`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from countmix import _core
+from countmix.api.result import Fit
+from countmix.design import Sample, prepare, prepare_arrays
+from countmix.errors import warn
+from countmix.estimation.families import FAMILIES
+from countmix.estimation.fitted import Fitted
+from countmix.estimation.fitting import fit_sample, refusing_large_models
+from countmix.estimation.integration import choose_integration
+from countmix.estimation.options import Options, read_options
+from countmix.estimation.theta import pack_theta
+from countmix.report import notes
+
+
+class Model:
+    """A prepared design, to fit to many responses or to evaluate anywhere. See `fit`."""
+
+    def __init__(
+        self,
+        formula: str,
+        data: Any,
+        family: str = "olre",
+        *,
+        exposure: Any = None,
+        offset: Any = None,
+        freq_weights: Any = None,
+        zero_inflation: str | None = None,
+        method: str = "auto",
+        nodes: int | None = None,
+        cov: str = "model",
+        cluster: Any = None,
+        missing: str = "drop",
+        context: Mapping[str, Any] | None = None,
+        threads: int | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        options = read_options(family, method, nodes, cov, cluster, threads, progress)
+        sample = prepare(
+            formula,
+            data,
+            family=family,
+            exposure=exposure,
+            offset=offset,
+            freq_weights=freq_weights,
+            zero_inflation=zero_inflation,
+            cluster=cluster,
+            missing=missing,
+            context=context,
+        )
+        self._adopt(sample, options)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        y: Any,
+        X: Any,
+        groups: Mapping[str, Any] | None = None,
+        family: str = "olre",
+        *,
+        exposure: Any = None,
+        offset: Any = None,
+        freq_weights: Any = None,
+        zero_inflation: str | None = None,
+        method: str = "auto",
+        nodes: int | None = None,
+        cov: str = "model",
+        cluster: Any = None,
+        missing: str = "drop",
+        threads: int | None = None,
+        progress: bool | None = None,
+    ) -> Model:
+        """X is used as it is, with no intercept added. Each of `groups` gets a random intercept."""
+        options = read_options(family, method, nodes, cov, cluster, threads, progress)
+        sample = prepare_arrays(
+            y,
+            X,
+            groups,
+            family=family,
+            exposure=exposure,
+            offset=offset,
+            freq_weights=freq_weights,
+            zero_inflation=zero_inflation,
+            cluster=cluster,
+            missing=missing,
+        )
+        model = cls.__new__(cls)
+        model._adopt(sample, options)
+        return model
+
+    def fit(self, y: Any = None) -> Fit:
+        """Fit the formula's response, or the counts `y`, which have the data's length."""
+        return Fit(fit_and_warn(self._with_counts(y), self._options))
+
+    def loglike(
+        self,
+        params: Any,
+        sd: Any = None,
+        dispersion: float | None = None,
+        *,
+        corr: Mapping[str, Any] | None = None,
+        zero_params: Any = None,
+    ) -> float:
+        """The log-likelihood at parameters given as a `Fit` gives them, or as plain arrays."""
+        options, sample = self._options, self._with_counts(None)
+        if not options.family.has_likelihood:
+            raise ValueError(f"family={options.family.name!r} has no likelihood.")
+        encoding, threads = sample.encoding, options.workers
+        theta = pack_theta(options.family, encoding, params, sd, dispersion, corr, zero_params)
+        with refusing_large_models():
+            rows = sample.core_rows(threads)
+            integration = choose_integration(options, rows, grouped=bool(sample.groupings))
+            return _core.loglik(rows, integration.core(), theta, threads)
+
+    def __repr__(self) -> str:
+        formula, family = self._sample.encoding.formula, self._options.family.name
+        return f"<Model {formula!r}: {family}, {self._sample.nobs:,} rows>"
+
+    def _adopt(self, sample: Sample, options: Options) -> None:
+        self._sample = sample
+        self._options = replace(options, family=FAMILIES["olre"]) if sample.row_effect else options
+
+    def _with_counts(self, y: Any) -> Sample:
+        return self._sample if y is None else self._sample.with_counts(y)
+
+
+def fit_and_warn(sample: Sample, options: Options) -> Fitted:
+    fitted = fit_sample(sample, options)
+    for message in notes.warnings(fitted):
+        warn(message)
+    return fitted
+
+
+def fit(
+    formula: str,
+    data: Any,
+    family: str = "olre",
+    *,
+    exposure: Any = None,
+    offset: Any = None,
+    freq_weights: Any = None,
+    zero_inflation: str | None = None,
+    method: str = "auto",
+    nodes: int | None = None,
+    cov: str = "model",
+    cluster: Any = None,
+    missing: str = "drop",
+    context: Mapping[str, Any] | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> Fit:
+    """Fit a count model by maximum likelihood.
+
+    Args:
+        formula: Such as "ticks ~ C(year) + height + (1 | brood)".
+        data: A pandas or polars frame, an Arrow table, or a dict of arrays.
+        family: "olre" (Poisson with a normal effect per row), "poisson", "quasipoisson", "nb2",
+            "nb1" or "genpoisson".
+        exposure: Time or effort at risk, on its natural scale; a column's name or an array.
+        offset: Added to the log rate; a column's name or an array.
+        freq_weights: How many times each row occurred; a column's name or an array.
+        zero_inflation: A right-hand side for the logit of a structural zero, such as "1".
+        method: "auto" is exact wherever that is affordable, "laplace" reproduces lme4 and
+            glmmTMB, and "quadrature" refuses a model that it cannot integrate.
+        nodes: The number of nodes for method="quadrature".
+        cov: "model" or "robust" standard errors.
+        cluster: Labels for cluster-robust errors; a column's name or an array.
+        missing: "drop" leaves out incomplete rows with a warning; "raise" refuses them.
+        context: Further functions and values that the formula may use.
+        threads: By default the usable cores. The result is the same for any number.
+        progress: By default a bar appears only for long fits in a terminal or notebook.
+    """
+    return Model(
+        formula,
+        data,
+        family,
+        exposure=exposure,
+        offset=offset,
+        freq_weights=freq_weights,
+        zero_inflation=zero_inflation,
+        method=method,
+        nodes=nodes,
+        cov=cov,
+        cluster=cluster,
+        missing=missing,
+        context=context,
+        threads=threads,
+        progress=progress,
+    ).fit()

@@ -1,0 +1,53 @@
+"""Is the Poisson model good enough?"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from countmix.api.model import fit_and_warn
+from countmix.design import prepare
+from countmix.estimation.options import read_options
+from countmix.inference.overdispersion import Measures, measure
+from countmix.report.overdispersion import describe_overdispersion
+
+
+class Overdispersion(Measures):
+    """The measures, which print as a report."""
+
+    def __repr__(self) -> str:
+        return describe_overdispersion(self).as_text()
+
+    def _repr_html_(self) -> str:
+        return describe_overdispersion(self).as_html()
+
+
+def overdispersion(
+    formula: str,
+    data: Any,
+    *,
+    exposure: Any = None,
+    offset: Any = None,
+    freq_weights: Any = None,
+    method: str = "auto",
+    nodes: int | None = None,
+    missing: str = "drop",
+    context: Mapping[str, Any] | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> Overdispersion:
+    """Fit the Poisson model, and measure how far the counts vary beyond it.
+
+    The arguments are those of `fit`. A row effect in the formula is left out, since it is what
+    the Poisson model is being tested against.
+    """
+    options = read_options("poisson", method, nodes, threads=threads, progress=progress)
+    sample = prepare(
+        formula,
+        data,
+        family="poisson",
+        exposure=exposure,
+        offset=offset,
+        freq_weights=freq_weights,
+        missing=missing,
+        context=context,
+    )
+    return Overdispersion(**vars(measure(fit_and_warn(sample, options))))

@@ -1,0 +1,195 @@
+"""The result of a fit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from countmix.data.arrays import Floats
+from countmix.design import Predictors
+from countmix.estimation import coefficients, prediction
+from countmix.estimation.fitted import Fitted
+from countmix.estimation.options import check_choice
+from countmix.report import notes, summary, tables
+from countmix.report.document import Document
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """A fitted count model. It is immutable: every series and frame that it returns is a copy."""
+
+    _fitted: Fitted
+
+    @property
+    def formula(self) -> str:
+        return self._fitted.encoding.formula
+
+    @property
+    def family(self) -> str:
+        return self._fitted.family.name
+
+    @property
+    def method(self) -> str:
+        """What was used: "none", "quadrature", "laplace" or "quadrature+laplace"."""
+        return self._fitted.integration.name
+
+    @property
+    def status(self) -> str:
+        """One of "converged", "boundary", "separation" and "not_converged"."""
+        return self._fitted.estimates.status
+
+    @property
+    def converged(self) -> bool:
+        return self.status in ("converged", "boundary")
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """Plain sentences on whatever a careful user must know about this fit."""
+        return notes.notes(self._fitted)
+
+    @property
+    def params(self) -> pd.Series[float]:
+        """Fixed effects on the log scale: NaN if dropped, infinite under separation."""
+        return _series(self._count.values, self._count.names)
+
+    @property
+    def bse(self) -> pd.Series[float]:
+        """Standard errors of `params`."""
+        return _series(self._count.errors, self._count.names)
+
+    @property
+    def pvalues(self) -> pd.Series[float]:
+        """Two-sided Wald tests of `params`."""
+        return _series(self._count.pvalues, self._count.names)
+
+    def cov_params(self) -> pd.DataFrame:
+        names = list(self._count.names)
+        return pd.DataFrame(coefficients.count_covariance(self._fitted), names, names)
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Wald intervals for `params`, in the columns `lower` and `upper`."""
+        lower, upper = self._count.interval(alpha)
+        return pd.DataFrame({"lower": lower, "upper": upper}, index=list(self._count.names))
+
+    @property
+    def zero_params(self) -> pd.Series[float] | None:
+        """Coefficients of the logit of a structural zero; None without zero inflation."""
+        found = coefficients.zero_coefficients(self._fitted)
+        return _series(found.values, found.names) if self._fitted.encoding.zero else None
+
+    @property
+    def sd(self) -> pd.Series[float]:
+        """Standard deviations of the random effects; the row effect's is `sd["olre"]`."""
+        return _series(self._fitted.sd, self._fitted.layout.sd_names)
+
+    @property
+    def corr(self) -> dict[str, pd.DataFrame]:
+        """For each grouping factor, the correlations of its effects."""
+        return tables.correlations(self._fitted)
+
+    @property
+    def random_effects(self) -> dict[str, pd.DataFrame]:
+        """For each grouping factor, its clusters' modes and their conditional standard errors."""
+        return tables.random_effects(self._fitted)
+
+    @property
+    def dispersion(self) -> float | None:
+        """The alpha or phi of the family's variance; None for "olre" and "poisson"."""
+        return self._fitted.dispersion
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood, every constant included; NaN for quasi-Poisson."""
+        return self._fitted.estimates.loglik
+
+    @property
+    def aic(self) -> float:
+        return self._fitted.aic
+
+    @property
+    def bic(self) -> float:
+        return self._fitted.bic
+
+    @property
+    def nobs(self) -> int:
+        """The rows used, each counted as often as its frequency weight."""
+        return self._fitted.nobs
+
+    @property
+    def df_resid(self) -> int:
+        """Rows minus fixed effects."""
+        return self._fitted.df_resid
+
+    @property
+    def pearson_chi2(self) -> float:
+        return self._fitted.statistics.pearson_chi2
+
+    @property
+    def deviance(self) -> float:
+        return self._fitted.statistics.deviance
+
+    @property
+    def fittedvalues(self) -> pd.Series[float]:
+        return self.predict()
+
+    def predict(
+        self,
+        data: Any = None,
+        kind: str = "conditional",
+        scale: str = "response",
+        exposure: Any = None,
+        offset: Any = None,
+    ) -> pd.Series[float]:
+        """Expected counts for the rows of `data`, or for the training rows.
+
+        `kind` is "conditional" (known clusters as estimated, other effects averaged over),
+        "marginal" (all averaged over), "typical" (all at zero), or "zero" for the probability
+        of a structural zero. `scale="link"` gives the log, or that probability's logit.
+        """
+        check_choice("kind", kind, prediction.KINDS)
+        check_choice("scale", scale, prediction.SCALES)
+        rows = self._rows(data, kind, exposure, offset)
+        return rows.placement.series(prediction.predict(self._fitted, rows, kind, scale))
+
+    def summary(self, alpha: float = 0.05) -> Document:
+        """Prints as text; it also has `as_html()` and `as_latex()`."""
+        return summary.summarise(self._fitted, self.notes, alpha)
+
+    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Every estimate, a row each."""
+        return tables.tidy(self._fitted, alpha)
+
+    def rate_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
+        """exp(params), with intervals and p-values. The intercept's is the baseline rate."""
+        return tables.rate_ratios(self._fitted, alpha)
+
+    def __repr__(self) -> str:
+        return f"<Fit {self.formula!r}: {self.family}, {self.nobs:,} rows, {self.status}>"
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+    def _repr_latex_(self) -> str:
+        return self.summary().as_latex()
+
+    @cached_property
+    def _count(self) -> coefficients.Coefficients:
+        return coefficients.count_coefficients(self._fitted)
+
+    def _rows(self, data: Any, kind: str, exposure: Any, offset: Any) -> Predictors:
+        if data is not None:
+            return self._fitted.encoding.encode(
+                data, exposure=exposure, offset=offset, groups=kind == "conditional"
+            )
+        if exposure is not None or offset is not None:
+            raise ValueError("exposure and offset belong to new rows: pass data as well.")
+        return self._fitted.training
+
+
+def _series(values: Floats, names: Sequence[str]) -> pd.Series[float]:
+    return pd.Series(np.array(values), index=list(names), copy=False)

@@ -1,0 +1,87 @@
+"""Coefficients as users see them, with Wald statistics."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr, ndtri, stdtr, stdtrit
+
+from countmix.data.arrays import Floats
+from countmix.estimation.fitted import Fitted
+from countmix.estimation.options import check_alpha
+
+
+@dataclass(frozen=True, eq=False)
+class Coefficients:
+    """A value that is not finite has a standard error of NaN, and so no test and no interval."""
+
+    names: tuple[str, ...]
+    values: Floats
+    errors: Floats
+    df: int | None = None
+    """Student's degrees of freedom, if the scale was estimated; otherwise tests are normal."""
+
+    @property
+    def statistics(self) -> Floats:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.values / self.errors
+
+    @property
+    def pvalues(self) -> Floats:
+        below = -np.abs(self.statistics)
+        return 2 * (ndtr(below) if self.df is None else stdtr(self.df, below))
+
+    def interval(self, alpha: float) -> tuple[Floats, Floats]:
+        check_alpha(alpha)
+        critical = -(ndtri(alpha / 2) if self.df is None else stdtrit(self.df, alpha / 2))
+        return self.values - critical * self.errors, self.values + critical * self.errors
+
+
+def count_coefficients(fitted: Fitted) -> Coefficients:
+    estimates, place = fitted.estimates, fitted.layout.count
+    values = estimates.theta[place].copy()
+    if (separation := estimates.separation) is not None:
+        heading = separation.direction[separation.unbounded]
+        values[separation.unbounded] = np.where(heading == 0, np.nan, np.copysign(np.inf, heading))
+    return _labelled(fitted, fitted.encoding.fixed.names, values, place)
+
+
+def zero_coefficients(fitted: Fitted) -> Coefficients:
+    """Empty without zero inflation."""
+    estimates, place = fitted.estimates, fitted.layout.zero
+    names = fitted.encoding.zero.names if fitted.encoding.zero else ()
+    values = estimates.theta[place]
+    if estimates.no_extra_zeros:
+        sinking = [name == "Intercept" or "Intercept" not in names for name in names]
+        values = np.where(sinking, -np.inf, np.nan)
+    else:
+        values = np.where(estimates.runaway[place], np.copysign(np.inf, values), values)
+    return _labelled(fitted, names, values, place)
+
+
+def count_covariance(fitted: Fitted) -> Floats:
+    root = fitted.estimates.root.tocsr()[fitted.layout.count]
+    covariance = (root @ root.T).toarray()
+    unknown = np.isnan(count_coefficients(fitted).errors)
+    covariance[unknown] = covariance[:, unknown] = np.nan
+    return covariance
+
+
+def sd_errors(fitted: Fitted) -> Floats:
+    """Standard errors of `fitted.sd` by the delta method; NaN for an sd of 0."""
+    theta, layout = fitted.estimates.theta, fitted.layout
+    # The standard error of each variance, which is then divided by d(sd^2)/d(sd).
+    errors = [fitted.estimates.standard_errors[layout.family]] * fitted.family.has_row_effect
+    for part in layout.factors:
+        rows, columns = part.entries
+        gradient = 2 * part.grouping.transform[:, rows] * part.user_factor(theta)[:, columns]
+        root = fitted.estimates.root[part.place].toarray()
+        errors.extend(np.linalg.norm(gradient @ root, axis=1))
+    sd = fitted.sd
+    return np.array(errors) / np.where(sd > 0, 2 * sd, np.nan)
+
+
+def _labelled(fitted: Fitted, names: tuple[str, ...], values: Floats, place: slice) -> Coefficients:
+    values[fitted.estimates.aliased[place]] = np.nan
+    errors = np.where(np.isfinite(values), fitted.estimates.standard_errors[place], np.nan)
+    scaled = not (fitted.family.has_likelihood or fitted.options.robust)
+    return Coefficients(names, values, errors, fitted.df_resid if scaled else None)

@@ -1,0 +1,132 @@
+"""A fitted model. Inference, checks and reports are plain functions of it."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from countmix import _core
+from countmix.data.arrays import Floats
+from countmix.design import Encoding, Predictors, Sample
+from countmix.estimation.estimates import Estimates
+from countmix.estimation.families import Family
+from countmix.estimation.integration import Integration
+from countmix.estimation.layout import ThetaLayout
+from countmix.estimation.linear import cluster_part, fixed_part, zero_part
+from countmix.estimation.options import Options
+from countmix.estimation.statistics import Statistics
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """Its arrays are shared, so callers copy what they hand out.
+
+    Only `modes` and `statistics` read the rows; once they are known, reports and predictions for
+    new data work without a sample.
+    """
+
+    options: Options
+    encoding: Encoding
+    integration: Integration
+    estimates: Estimates
+    nobs: int
+    clusters: int | None
+    """The number of clusters over which robust errors summed scores; None if not by cluster."""
+    data_notes: tuple[str, ...]
+    sample: Sample | None
+
+    @property
+    def family(self) -> Family:
+        return self.options.family
+
+    @cached_property
+    def layout(self) -> ThetaLayout:
+        return ThetaLayout.of(self.family, self.encoding)
+
+    @property
+    def phi(self) -> float:
+        """The core family's own parameter, or 0 if it has none."""
+        place = self.layout.family
+        return 0.0 if place is None else float(self.estimates.theta[place])
+
+    @property
+    def row_variance(self) -> float:
+        return self.phi if self.family.has_row_effect else 0.0
+
+    @property
+    def dispersion(self) -> float | None:
+        if self.family.symbol is None:
+            return None
+        return self.phi if self.family.has_parameter else self.estimates.scale
+
+    @property
+    def sd(self) -> Floats:
+        """In the order of `layout.sd_names`."""
+        own = [math.sqrt(self.phi)] if self.family.has_row_effect else []
+        return np.concatenate([own, *(f.sd(self.estimates.theta) for f in self.layout.factors)])
+
+    @property
+    def df_resid(self) -> int:
+        return self.nobs - int(np.count_nonzero(~self.estimates.aliased[self.layout.count]))
+
+    @property
+    def parameter_count(self) -> int:
+        """Those on a boundary count, and dropped columns do not."""
+        return int(np.count_nonzero(~self.estimates.aliased))
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.parameter_count - 2 * self.estimates.loglik
+
+    @property
+    def bic(self) -> float:
+        return math.log(self.nobs) * self.parameter_count - 2 * self.estimates.loglik
+
+    @property
+    def pearson_ratio(self) -> float:
+        return self.statistics.pearson_chi2 / self.df_resid if self.df_resid > 0 else math.nan
+
+    @property
+    def training(self) -> Sample:
+        if self.sample is None:
+            raise ValueError("This needs the training rows, which a saved fit does not hold.")
+        return self.sample
+
+    @cached_property
+    def modes(self) -> list[tuple[Floats, Floats]]:
+        """For each grouping, its clusters' modes and covariances, for the whitened effects."""
+        if not self.encoding.groupings:
+            return []
+        threads = self.options.workers
+        sample, theta = self.training, self.estimates.theta
+        if self.estimates.no_extra_zeros:
+            sample, theta = replace(sample, zero_design=None), np.delete(theta, self.layout.zero)
+        return _core.random_effects(
+            sample.core_rows(threads), self.integration.core(), theta, threads
+        )
+
+    @cached_property
+    def statistics(self) -> Statistics:
+        sample, threads = self.training, self.options.workers
+        sums = _core.row_statistics(
+            sample.core_rows(threads),
+            self.family.core,
+            self.phi,
+            self.eta(sample),
+            self.zeta(sample),
+            threads,
+        )
+        return Statistics.of(sums, sample)
+
+    def eta(self, rows: Predictors, *, clusters: bool = True) -> Floats:
+        """The log rate, with known clusters at their modes and every other effect at zero."""
+        new = rows is not self.sample
+        eta = fixed_part(self.estimates, self.layout, rows, self.options.workers, new=new)
+        if clusters:
+            for grouping, (modes, _) in zip(rows.groupings, self.modes, strict=True):
+                eta += cluster_part(grouping, modes)
+        return eta
+
+    def zeta(self, rows: Predictors) -> Floats | None:
+        return zero_part(self.estimates, self.layout, rows, self.options.workers)

@@ -1,0 +1,82 @@
+"""The one call to the core's optimiser, and what must be settled before it."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from countmix import _core
+from countmix.data.arrays import Codes
+from countmix.design import Sample
+from countmix.errors import DataError
+from countmix.estimation.estimates import Estimates
+from countmix.estimation.fitted import Fitted
+from countmix.estimation.integration import choose_integration
+from countmix.estimation.options import Options
+from countmix.estimation.progress import progress_bar
+
+
+@contextmanager
+def refusing_large_models() -> Iterator[None]:
+    try:
+        yield
+    except _core.TooLarge as error:
+        raise DataError(str(error)) from None
+
+
+def fit_sample(sample: Sample, options: Options) -> Fitted:
+    """Raises no warnings, so that refits stay quiet."""
+    threads = options.workers
+    with refusing_large_models():
+        rows = sample.core_rows(threads)
+        integration = choose_integration(options, rows, grouped=bool(sample.groupings))
+        clusters, count = _score_clusters(sample, rows) if options.robust else (None, None)
+        with progress_bar(options.progress, "Fitting", "steps") as report:
+            found = _core.fit(rows, integration.core(), threads, options.robust, clusters, report)
+    estimates = Estimates.of(found, sample.design)
+    fitted = Fitted(
+        options, sample.encoding, integration, estimates, sample.nobs, count, sample.notes, sample
+    )
+    return fitted if options.family.has_likelihood else _as_quasi_poisson(fitted)
+
+
+def _score_clusters(sample: Sample, rows: _core.Rows) -> tuple[Codes | None, int | None]:
+    """The independent units whose scores robust errors sum, and their number; None for rows."""
+    codes = sample.clusters
+    if sample.groupings:
+        outermost = rows.outermost()
+        if outermost < 0:
+            raise DataError(
+                "Robust errors need independent clusters, and crossed grouping factors leave "
+                'none. Use cov="model" without cluster.'
+            )
+        grouping = sample.groupings[outermost]
+        if codes is None:
+            return grouping.codes, grouping.levels
+        units = _core.Grouping(codes, int(codes.max()) + 1, [(None, 0)])
+        if not _core.is_nested(grouping.core(), units):
+            name = sample.encoding.groupings[outermost].name
+            raise DataError(
+                f"cluster must contain the grouping factor {name!r}, but it splits some of that "
+                f"factor's levels. Cluster by {name!r} or by something coarser."
+            )
+    if codes is None:
+        return None, None
+    if codes.max() == 0:
+        raise DataError("cluster has a single level; robust errors need several.")
+    return codes, int(codes.max()) + 1
+
+
+def _as_quasi_poisson(poisson: Fitted) -> Fitted:
+    if poisson.df_resid < 1:
+        raise DataError("Quasi-Poisson needs more rows than coefficients to estimate dispersion.")
+    scale, found = poisson.pearson_ratio, poisson.estimates
+    widen = 1.0 if poisson.options.robust else math.sqrt(scale)  # phi cancels in the sandwich
+    estimates = replace(
+        found,
+        loglik=math.nan,
+        scale=scale,
+        root=found.root * widen,
+        standard_errors=found.standard_errors * widen,
+    )
+    return replace(poisson, estimates=estimates)

@@ -1,0 +1,71 @@
+"""Where each parameter stands in the core's vector `theta`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from countmix.data.arrays import Floats, Positions
+from countmix.design import Encoding, GroupingEncoding
+from countmix.estimation.families import Family
+
+
+@dataclass(frozen=True, eq=False)
+class FactorLayout:
+    """The Cholesky factor L of one grouping's covariance, for the effects as the core sees them."""
+
+    grouping: GroupingEncoding
+    place: slice
+    entries: tuple[Positions, Positions]
+    """The row and column in L of each entry of `theta[place]`."""
+
+    def factor(self, theta: Floats) -> Floats:
+        size = len(self.grouping.effects)
+        factor = np.zeros((size, size))
+        factor[self.entries] = theta[self.place]
+        return factor
+
+    def user_factor(self, theta: Floats) -> Floats:
+        """A root of the covariance in the user's units."""
+        return self.grouping.transform @ self.factor(theta)
+
+    def sd(self, theta: Floats) -> Floats:
+        sd: Floats = np.linalg.norm(self.user_factor(theta), axis=1)
+        return sd
+
+    def corr(self, theta: Floats) -> Floats:
+        """NaN between effects of one term if either has no variance."""
+        with np.errstate(invalid="ignore"):
+            unit = self.user_factor(theta) / self.sd(theta)[:, None]
+        corr = np.where(same_term(self.grouping), np.clip(unit @ unit.T, -1, 1), 0.0)
+        np.fill_diagonal(corr, 1.0)
+        return corr
+
+
+@dataclass(frozen=True, eq=False)
+class ThetaLayout:
+    count: slice
+    zero: slice
+    family: int | None
+    factors: tuple[FactorLayout, ...]
+    size: int
+    sd_names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, family: Family, encoding: Encoding) -> "ThetaLayout":
+        count = slice(0, len(encoding.fixed.names))
+        zero = slice(count.stop, count.stop + (len(encoding.zero.names) if encoding.zero else 0))
+        size = zero.stop + family.has_parameter
+        factors, sd_names = [], ["olre"] if family.has_row_effect else []
+        for grouping in encoding.groupings:
+            rows, columns = np.nonzero(np.tril(same_term(grouping)))
+            factors.append(FactorLayout(grouping, slice(size, size + len(rows)), (rows, columns)))
+            sd_names += grouping.sd_names
+            size += len(rows)
+        own = zero.stop if family.has_parameter else None
+        return cls(count, zero, own, tuple(factors), size, tuple(sd_names))
+
+
+def same_term(grouping: GroupingEncoding) -> NDArray[np.bool_]:
+    """Which pairs of effects may be correlated."""
+    return np.equal.outer(grouping.terms, grouping.terms)

@@ -1,0 +1,49 @@
+"""Sums over the training rows, which outlive the rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from countmix import _core
+from countmix.design import Placement, Sample
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Fields that `_core.RowStatistics` also has keep their meaning."""
+
+    pearson_chi2: float
+    deviance: float
+    score_numerator: float
+    score_variance: float
+    fitted_total: float
+    observed_total: float
+    worst_chi2: float
+    worst_row: str
+    largest_count: float
+    largest_row: str
+
+    @classmethod
+    def of(cls, sums: _core.RowStatistics, sample: Sample) -> "Statistics":
+        y = sample.y
+        assert y is not None
+        largest = int(np.argmax(y))
+        return cls(
+            sums.pearson_chi2,
+            sums.deviance,
+            sums.score_numerator,
+            sums.score_variance,
+            sums.fitted_total,
+            float(np.sum(y if sample.weights is None else y * sample.weights)),
+            sums.worst_chi2,
+            _row_name(sample.placement, sums.worst_row),
+            float(y[largest]),
+            _row_name(sample.placement, largest),
+        )
+
+
+def _row_name(placement: Placement, row: int) -> str:
+    """A kept row as the user knows it: by position, and by label too where that differs."""
+    position = row if placement.kept is None else int(placement.kept[row])
+    label = str(position if placement.index is None else placement.index[position])
+    return label if label == str(position) else f"{label} (position {position})"

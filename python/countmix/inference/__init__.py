@@ -1,0 +1,1 @@
+"""Tests and intervals, as plain functions of a fitted model."""

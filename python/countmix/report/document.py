@@ -1,0 +1,144 @@
+"""Headings, tables and paragraphs of plain text, and their text, HTML and LaTeX forms."""
+
+import html
+import math
+import re
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+WIDTH = 88
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+
+
+@dataclass(frozen=True)
+class Table:
+    """A label and then numbers in each row; without a header, a label and then text."""
+
+    rows: Sequence[Sequence[str]]
+    header: Sequence[str] = ()
+
+
+Block = Heading | Paragraph | Table
+
+
+@dataclass(frozen=True, repr=False)
+class Document:
+    """Prints as text, and shows as HTML in a notebook. Names from the data stay text in all."""
+
+    blocks: Sequence[Block]
+
+    def as_text(self) -> str:
+        parts = (_text(b) + ("\n" if isinstance(b, Heading) else "\n\n") for b in self.blocks)
+        return "".join(parts).rstrip()
+
+    def as_html(self) -> str:
+        # The classes stop notebooks from reading dollar signs in names as mathematics.
+        body = "\n".join(map(_html, self.blocks))
+        return f'<div class="tex2jax_ignore mathjax_ignore">\n{body}\n</div>'
+
+    def as_latex(self) -> str:
+        return "\n\n".join(map(_latex, self.blocks)) + "\n"
+
+    def __repr__(self) -> str:
+        return self.as_text()
+
+    def _repr_html_(self) -> str:
+        return self.as_html()
+
+    def _repr_latex_(self) -> str:
+        return self.as_latex()
+
+
+def number(value: float, digits: int = 4) -> str:
+    """Significant digits, without an exponent for sizes that people read at a glance."""
+    if math.isnan(value):
+        return "-"
+    if 10 ** (digits - 1) <= abs(value) < 1e12:
+        return f"{value:,.0f}"
+    return f"{value:#.{digits}g}" if value else "0"
+
+
+def pvalue(value: float) -> str:
+    return "<1e-16" if value < 1e-16 else number(value, 3)
+
+
+def _visible(text: str) -> str:
+    """Spells out line breaks and terminal escapes, which labels may hold."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def _lines(table: Table) -> list[Sequence[str]]:
+    return [table.header, *table.rows] if table.header else list(table.rows)
+
+
+def _text(block: Block) -> str:
+    if isinstance(block, Heading):
+        return _visible(block.text)
+    if isinstance(block, Paragraph):
+        text = _visible(block.text)
+        return textwrap.fill(text, WIDTH, break_long_words=False, break_on_hyphens=False)
+    lines = [[_visible(cell) for cell in line] for line in _lines(block)]
+    first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
+    align = str.rjust if block.header else str.ljust
+    return "\n".join(
+        "  ".join(["", label.ljust(first), *map(align, cells, widths)]).rstrip()
+        for label, *cells in lines
+    )
+
+
+def _html(block: Block) -> str:
+    def element(tag: str, text: str, side: str = "left") -> str:
+        return f'<{tag} style="text-align: {side}">{html.escape(_visible(text))}</{tag}>'
+
+    def row(tag: str, cells: Sequence[str], side: str) -> str:
+        rest = "".join(element(tag, cell, side) for cell in cells[1:])
+        return f"<tr>{element('th', cells[0])}{rest}</tr>"
+
+    if not isinstance(block, Table):
+        return element("h4" if isinstance(block, Heading) else "p", block.text)
+    side = "right" if block.header else "left"
+    head = f"<thead>{row('th', block.header, side)}</thead>" if block.header else ""
+    body = "\n".join(row("td", cells, side) for cells in block.rows)
+    return f"<table>{head}<tbody>\n{body}\n</tbody></table>"
+
+
+_LATEX_ESCAPES = str.maketrans(
+    {
+        **{character: "\\" + character for character in "&%$#_{}"},
+        # At the start of a row, these would be read as arguments of the line break before it.
+        **{character: "{" + character + "}" for character in "[]*"},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "`": r"\textasciigrave{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+    }
+)
+
+
+def _latex(block: Block) -> str:
+    def escape(text: str) -> str:
+        return _visible(text).translate(_LATEX_ESCAPES)
+
+    if isinstance(block, Heading):
+        return rf"\noindent\textbf{{{escape(block.text)}}}"
+    if isinstance(block, Paragraph):
+        return rf"\noindent {escape(block.text)}"
+    lines = [" & ".join(map(escape, line)) + r" \\" for line in _lines(block)]
+    columns = r"lp{0.7\linewidth}"
+    if block.header:
+        columns = "l" + "r" * (len(block.header) - 1)
+        lines.insert(1, r"\hline")
+    return "\n".join([rf"\noindent\begin{{tabular}}{{{columns}}}", *lines, r"\end{tabular}"])

@@ -1,0 +1,149 @@
+"""Plain sentences on whatever a careful user must know about a fit."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy.special import chdtr, ndtr
+
+from countmix.estimation.estimates import Flags
+from countmix.estimation.fitted import Fitted
+from countmix.report.document import number
+
+FEW_CLUSTERS = 30
+MATERIAL_GAP = 0.1
+# With fewer rows or events than this, one row often holds half of a sum by chance.
+ENOUGH_TO_DOMINATE = 15
+NAMES_SHOWN = 10
+
+
+def notes(fitted: Fitted) -> tuple[str, ...]:
+    return (*fitted.data_notes, *warnings(fitted), *_boundaries(fitted), *_misfit(fitted))
+
+
+def warnings(fitted: Fitted) -> Iterator[str]:
+    """The notes that are also raised when the model is fitted. They need no pass over the rows."""
+    estimates, layout, encoding = fitted.estimates, fitted.layout, fitted.encoding
+    zero_names = encoding.zero.names if encoding.zero else ()
+    if estimates.status == "not_converged":
+        yield (
+            f"The fit did not converge in {estimates.iterations} steps (Newton decrement "
+            f"{estimates.decrement:.2g}), so its estimates and errors are not reliable. "
+            "Try a simpler model."
+        )
+    for part, names, place in (
+        ("Columns", encoding.fixed.names, layout.count),
+        ("Columns of the zero part", zero_names, layout.zero),
+    ):
+        if estimates.aliased[place].any():
+            yield (
+                f"{part} that are empty or collinear with earlier ones were dropped, and their "
+                f"estimates are NaN: {_listed(names, estimates.aliased[place])}."
+            )
+    if (separation := estimates.separation) is not None:
+        yield (
+            f"Separation: the predictors single out rows that hold only zeros ({separation.rows:,} "
+            "of them), whose fitted mean is 0. These terms have no finite estimate and no p-value: "
+            f"{_listed(encoding.fixed.names, separation.unbounded)}. The other estimates are "
+            "valid. To estimate these, merge the level with another."
+        )
+    if estimates.runaway.any() and not estimates.no_extra_zeros:
+        yield (
+            "Separation in the zero part: the probability of a structural zero is 0 or 1 for some "
+            "rows. These terms have no finite estimate and no p-value: "
+            f"{_listed(zero_names, estimates.runaway[layout.zero])}."
+        )
+    if fitted.clusters is not None and fitted.clusters < FEW_CLUSTERS:
+        yield (
+            f"The robust errors rest on only {fitted.clusters} clusters. With fewer than about "
+            f"{FEW_CLUSTERS} they tend to be too small."
+        )
+
+
+def _listed(names: Sequence[str], chosen: Flags) -> str:
+    places = np.flatnonzero(chosen)
+    rest = f" and {len(places) - NAMES_SHOWN:,} more" if len(places) > NAMES_SHOWN else ""
+    return ", ".join(names[place] for place in places[:NAMES_SHOWN]) + rest
+
+
+def _boundaries(fitted: Fitted) -> Iterator[str]:
+    family, theta = fitted.family, fitted.estimates.theta
+    if family.has_parameter and fitted.phi == 0:
+        what = "row effect's sd" if family.has_row_effect else f"dispersion {family.symbol}"
+        reason = "The counts vary no more than Poisson counts would."
+        if _is_underdispersed(fitted):
+            reason = (
+                f"The counts are underdispersed (Pearson ratio {number(fitted.pearson_ratio, 3)}), "
+                "which this family cannot describe, so its standard errors are likely too large; "
+                'cov="robust" allows for that.'
+            )
+        yield f"The {what} is 0, on its boundary, so this is the Poisson fit. {reason}"
+    for part in fitted.layout.factors:
+        grouping, sd = part.grouping, part.sd(theta)
+        for name, value in zip(grouping.sd_names, sd, strict=True):
+            if value == 0:
+                yield (
+                    f"The sd of {name!r} is 0, on its boundary: the clusters differ in this effect "
+                    "no more than chance explains, and the fit is that of the model without it."
+                )
+        if np.count_nonzero(part.factor(theta).diagonal()) < np.count_nonzero(sd):
+            yield (
+                f"The covariance of the effects of {grouping.name!r} is singular, on its boundary: "
+                "one effect is perfectly correlated with the others. The fit is valid, but the "
+                "data would support fewer random effects."
+            )
+    if fitted.estimates.no_extra_zeros:
+        yield (
+            "There are no extra zeros: the probability of a structural zero is 0, on its boundary, "
+            "so this is the fit without zero inflation."
+        )
+
+
+def _is_underdispersed(fitted: Fitted) -> bool:
+    """Whether residuals are smaller than chance and the fitting of effects can explain.
+
+    Pearson's statistic is erratic at low means, and so the score test must agree. Under zero
+    inflation that test does not apply.
+    """
+    sums, separation = fitted.statistics, fitted.estimates.separation
+    df = fitted.df_resid - _cluster_df(fitted) - (separation.rows if separation else 0)
+    if df < 1 or chdtr(df, sums.pearson_chi2) > 0.05:
+        return False
+    if fitted.encoding.zero and not fitted.estimates.no_extra_zeros:
+        return True
+    absorbed = sums.fitted_total * (1 - df / fitted.nobs)
+    return bool(ndtr((sums.score_numerator + absorbed) / math.sqrt(sums.score_variance)) < 0.05)
+
+
+def _cluster_df(fitted: Fitted) -> float:
+    """The degrees of freedom that the modes use: the sum of tr(I - prior^-1 posterior)."""
+    total = 0.0
+    for part, (_, posterior) in zip(fitted.layout.factors, fitted.modes, strict=True):
+        factor = part.factor(fitted.estimates.theta)
+        prior = factor @ factor.T
+        total += np.trace(np.linalg.pinv(prior) @ (prior - posterior).sum(axis=0))
+    return total
+
+
+def _misfit(fitted: Fitted) -> Iterator[str]:
+    sums = fitted.statistics
+    advice = "Check it, and see whether the conclusions hold without it."
+    if min(fitted.nobs, sums.observed_total) >= ENOUGH_TO_DOMINATE:
+        if sums.largest_count > sums.observed_total / 2:
+            yield (
+                f"Row {sums.largest_row} dominates the fit: its count of {sums.largest_count:,.0f} "
+                f"is {sums.largest_count / sums.observed_total:.0%} of the total. {advice}"
+            )
+        elif sums.worst_chi2 > max(sums.pearson_chi2, ENOUGH_TO_DOMINATE) / 2:
+            yield (
+                f"Row {sums.worst_row} dominates the residuals: it makes up "
+                f"{sums.worst_chi2 / sums.pearson_chi2:.0%} of Pearson's statistic. {advice}"
+            )
+    if abs(sums.fitted_total / sums.observed_total - 1) > MATERIAL_GAP:
+        cause = "The mean model or the family may not suit the largest counts"
+        if fitted.row_variance > 0:
+            cause = 'A lognormal mean is sensitive to a misfitted tail (compare family="nb2")'
+        yield (
+            f"The fitted total is {number(sums.fitted_total)}, against an observed total of "
+            f"{sums.observed_total:,.0f}. {cause}, so treat predicted counts with care."
+        )

@@ -1,0 +1,93 @@
+"""The summary of a fit."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from countmix.estimation.coefficients import Coefficients, count_coefficients, zero_coefficients
+from countmix.estimation.fitted import Fitted
+from countmix.estimation.integration import EXACT, LAPLACE
+from countmix.report.document import Block, Document, Heading, Paragraph, Table, number, pvalue
+from countmix.report.tables import spread_rows
+
+
+def summarise(fitted: Fitted, notes: Sequence[str], alpha: float) -> Document:
+    blocks: list[Block] = [Heading(title(fitted)), Table(list(_facts(fitted)))]
+    blocks += _coefficients("Coefficients (log rate)", count_coefficients(fitted), alpha)
+    blocks += _coefficients("Zero part (logit)", zero_coefficients(fitted), alpha)
+    spreads = [
+        (f"{component} {term}", number(estimate), number(error))
+        for component, term, estimate, error in spread_rows(fitted)
+    ]
+    if spreads:
+        blocks += [Heading("Variation"), Table(spreads, ("", "estimate", "std. error"))]
+    if fitted.row_variance > 0:
+        mean = fitted.statistics.observed_total / fitted.nobs
+        blocks.append(Paragraph(explain_row_effect(fitted.row_variance, mean)))
+    if notes:
+        blocks += [Heading("Notes"), *map(Paragraph, notes)]
+    return Document(blocks)
+
+
+def title(fitted: Fitted) -> str:
+    return fitted.family.label + (", zero-inflated" if fitted.encoding.zero else "")
+
+
+def explain_row_effect(variance: float, mean: float) -> str:
+    with np.errstate(over="ignore"):
+        multiplier, extra = np.exp(np.sqrt(variance)), mean**2 * np.expm1(variance)
+    return (
+        f"A row effect one sd above zero multiplies the rate by {number(multiplier)}, and one sd "
+        f"below by {number(1 / multiplier)}. At a typical mean of {number(mean)}, row effects add "
+        f"{number(extra)} to the Poisson variance, making it {number(mean + extra)}."
+    )
+
+
+def _facts(fitted: Fitted) -> Iterator[tuple[str, str]]:
+    encoding, estimates = fitted.encoding, fitted.estimates
+    yield "Formula", encoding.formula
+    if encoding.zero_formula is not None:
+        yield "Zero inflation", encoding.zero_formula
+    for label, source in (("Exposure", encoding.exposure), ("Offset", encoding.offset)):
+        if source:
+            yield label, source if isinstance(source, str) else "given as an array"
+    given = ", given the clusters" if encoding.groupings else ""
+    which = "the count part's mean" if encoding.zero else "mean"
+    yield "Variance", f"{fitted.family.variance}, at {which} m{given}"
+    yield "Rows", f"{fitted.nobs:,}"
+    if encoding.groupings:
+        yield "Clusters", ", ".join(f"{len(g.levels):,} of {g.name}" for g in encoding.groupings)
+    yield "Method", _method(fitted)
+    yield "Status", estimates.status.replace("_", " ")
+    if fitted.options.robust:
+        yield (
+            "Errors",
+            "robust" + (f", over {fitted.clusters:,} clusters" if fitted.clusters else ""),
+        )
+    if fitted.family.has_likelihood:
+        yield "Log-likelihood", f"{estimates.loglik:.4f}"
+        yield "AIC, BIC", f"{fitted.aic:.2f}, {fitted.bic:.2f}"
+    ratio = number(fitted.pearson_ratio)
+    yield "Pearson ratio", f"{ratio} on {fitted.df_resid:,} degrees of freedom"
+
+
+def _method(fitted: Fitted) -> str:
+    integration = fitted.integration
+    parts = [("row effects", integration.row_nodes)] * fitted.family.has_row_effect
+    parts += [("cluster effects", integration.group_nodes)] * bool(fitted.encoding.groupings)
+    words = {EXACT: "exact", LAPLACE: "approximate"}
+    how = ", ".join(f"{what} {words.get(nodes, f'by {nodes} nodes')}" for what, nodes in parts)
+    return f"{integration.name} ({how or 'nothing to integrate'})"
+
+
+def _coefficients(heading: str, found: Coefficients, alpha: float) -> list[Block]:
+    limits = f"{50 * alpha:g}%", f"{100 - 50 * alpha:g}%"
+    header = "", "estimate", "std. error", "z" if found.df is None else "t", "p-value", *limits
+    columns = found.values, found.errors, found.statistics, found.pvalues, *found.interval(alpha)
+    rows = [
+        (name, number(value), number(error), number(z, 3), pvalue(p), number(lower), number(upper))
+        for name, (value, error, z, p, lower, upper) in zip(
+            found.names, np.transpose(columns).tolist(), strict=True
+        )
+    ]
+    return [Heading(heading), Table(rows, header)] if rows else []

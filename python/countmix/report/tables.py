@@ -1,0 +1,84 @@
+"""Estimates as labelled frames. Every call builds new ones, which the caller may change."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from countmix.estimation.coefficients import (
+    Coefficients,
+    count_coefficients,
+    sd_errors,
+    zero_coefficients,
+)
+from countmix.estimation.fitted import Fitted
+
+TIDY_COLUMNS = (
+    "component",
+    "term",
+    "estimate",
+    "std_error",
+    "statistic",
+    "pvalue",
+    "lower",
+    "upper",
+)
+
+
+def tidy(fitted: Fitted, alpha: float) -> pd.DataFrame:
+    rows = [
+        *_tested("count", count_coefficients(fitted), alpha),
+        *_tested("zero", zero_coefficients(fitted), alpha),
+        *((*row, *[np.nan] * 4) for row in spread_rows(fitted)),
+    ]
+    return pd.DataFrame(rows, columns=list(TIDY_COLUMNS))
+
+
+def _tested(component: str, found: Coefficients, alpha: float) -> Iterator[tuple[object, ...]]:
+    columns = found.values, found.errors, found.statistics, found.pvalues, *found.interval(alpha)
+    return ((component, *row) for row in zip(found.names, *columns, strict=True))
+
+
+def spread_rows(fitted: Fitted) -> Iterator[tuple[str, str, float, float]]:
+    """Component, term, estimate and standard error of each sd, correlation and dispersion."""
+    layout, estimates = fitted.layout, fitted.estimates
+    for name, sd, error in zip(layout.sd_names, fitted.sd, sd_errors(fitted), strict=True):
+        yield "sd", name, sd, error
+    for part in layout.factors:
+        corr, name, effects = part.corr(estimates.theta), part.grouping.name, part.grouping.effects
+        for i, j in zip(*part.entries, strict=True):
+            if i != j:
+                yield "corr", f"{name}: {effects[j]}, {effects[i]}", corr[i, j], np.nan
+    if fitted.family.symbol is not None and fitted.dispersion is not None:
+        error = estimates.standard_errors[layout.family] if fitted.phi > 0 else np.nan
+        yield "dispersion", fitted.family.symbol, fitted.dispersion, float(error)
+
+
+def rate_ratios(fitted: Fitted, alpha: float) -> pd.DataFrame:
+    found = count_coefficients(fitted)
+    with np.errstate(over="ignore"):
+        ratio, lower, upper = np.exp([found.values, *found.interval(alpha)])
+    columns = {"rate_ratio": ratio, "lower": lower, "upper": upper, "pvalue": found.pvalues}
+    return pd.DataFrame(columns, index=list(found.names))
+
+
+def correlations(fitted: Fitted) -> dict[str, pd.DataFrame]:
+    frames = {}
+    for part in fitted.layout.factors:
+        effects = list(part.grouping.effects)
+        corr = part.corr(fitted.estimates.theta)
+        frames[part.grouping.name] = pd.DataFrame(corr, index=effects, columns=effects)
+    return frames
+
+
+def random_effects(fitted: Fitted) -> dict[str, pd.DataFrame]:
+    frames = {}
+    for grouping, (modes, covariances) in zip(fitted.encoding.groupings, fitted.modes, strict=True):
+        to_user = grouping.transform
+        variances = np.einsum("gij,ij->gi", to_user @ covariances, to_user)
+        frames[grouping.name] = pd.DataFrame(
+            np.hstack([modes @ to_user.T, np.sqrt(np.maximum(variances, 0))]),
+            index=pd.Index(list(grouping.levels), name=grouping.name, tupleize_cols=False),
+            columns=[*grouping.effects, *(f"se({effect})" for effect in grouping.effects)],
+        )
+    return frames
