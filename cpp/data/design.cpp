@@ -8,8 +8,8 @@ namespace {
 // Up to this many dense columns, plain dot products beat a packed matrix product.
 constexpr Index kNarrow = 16;
 
-void add_coded_gram(const Design& design, Range tile, const double* weights,
-                    const double* weighted, Bordered& gram) {
+void add_coded_gram(const Design& design, Range tile, const double* weights, const double* weighted,
+                    Bordered& gram) {
   const Index dense_width = design.dense_width, stride = gram.panel.rows();
   for (auto a = design.coded.begin(); a != design.coded.end(); ++a) {
     const Code* codes = a->codes.data() + tile.begin;
@@ -78,12 +78,16 @@ void Design::add_gram(Range tile, const double* weights, Bordered& gram, Index o
   add_coded_gram(*this, tile, weights, weighted.data(), gram);
 }
 
-Vector Design::times(const Vector& beta, Workers& workers) const {
-  Vector out(rows);
+void Design::times(const Vector& beta, double* out, Workers& workers) const {
   for_blocks(workers, row_blocks(rows), [&](Range block) {
-    out.segment(block.begin, block.size()).setZero();
+    std::fill(out + block.begin, out + block.end, 0.0);
     for_tiles(block, [&](Range tile) { add_product(tile, beta.data(), &out[tile.begin]); });
   });
+}
+
+Vector Design::times(const Vector& beta, Workers& workers) const {
+  Vector out(rows);
+  times(beta, out.data(), workers);
   return out;
 }
 

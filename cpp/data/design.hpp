@@ -37,6 +37,7 @@ struct Design {
   // The block of `gram` that starts at (offset, offset) += X' diag(weights) X
   void add_gram(Range tile, const double* weights, Bordered& gram, Index offset = 0) const;
 
+  void times(const Vector& beta, double* out, Workers& workers) const;
   Vector times(const Vector& beta, Workers& workers) const;
   Design take(const Order& order, Workers& workers) const;
   // The same design with the dense columns replaced by X * mix.

@@ -21,7 +21,8 @@ Rows Rows::take(const Order& order, Workers& workers) const {
              zero_design.take(order, workers),
              offset.take(order, workers),
              weights.take(order, workers),
-             groupings};
+             groupings,
+             clusters.take(order, workers)};
   taken.counts = Counts(counts.y.take(order, workers), taken.weights, taken.size(), workers);
   for (Grouping& grouping : taken.groupings) {
     grouping.codes = grouping.codes.take(order, workers);
@@ -54,6 +55,11 @@ Order Rows::cluster_order() const {
   }
   const Order order = sorted_by(groupings[inner], size());
   return two_keys ? sorted_by(groupings[outer], size(), order) : order;
+}
+
+Rows Rows::in_cluster_order(Workers& workers) const {
+  const Order order = cluster_order();
+  return order.empty() ? *this : take(order, workers);
 }
 
 }  // namespace countmix

@@ -10,9 +10,10 @@ namespace countmix {
 struct Rows {
   Counts counts;
   Design design;
-  Design zero_design;  // dense; no columns without zero inflation
+  Design zero_design;              // dense; no columns without zero inflation
   Column<double> offset, weights;  // either may be empty
   std::vector<Grouping> groupings;
+  Column<Code> clusters;  // for robust errors; empty if each row is its own
 
   Index size() const { return design.rows; }
   double weight(Index row) const { return weights ? weights[row] : 1.0; }
@@ -27,6 +28,7 @@ struct Rows {
   // An order that brings together the rows of each level of the leading and of the outermost
   // grouping, as likelihoods need them. Empty if they are together already.
   Order cluster_order() const;
+  Rows in_cluster_order(Workers& workers) const;
 };
 
 }  // namespace countmix

@@ -27,8 +27,8 @@ class RowBatch {
   explicit RowBatch(Index capacity) : storage_(padded(capacity) + 8, kArrays) {
     Index k = 0;
     for (double** array : std::array<double**, kArrays>{
-             &y, &log_y, &eta, &zeta, &value, &e, &ee, &eee, &p, &pp, &ep, &eep, &z, &zz, &ez, &pz,
-             &eez, &after, &after_e, &after_p, &after_z}) {
+             &y,   &log_y, &eta, &zeta, &value, &e,   &ee,    &eee,     &p,       &pp,     &ep,
+             &eep, &z,     &zz,  &ez,   &pz,    &eez, &after, &after_e, &after_p, &after_z}) {
       *array = storage_.col(k++).data();
     }
   }
@@ -36,13 +36,14 @@ class RowBatch {
 
   // Gives harmless inputs to the lanes between `count` and the end of its last pack.
   void pad(Index count) {
-    for (double* input : {y, log_y, eta, zeta}) std::fill(input + count, input + padded(count), 0.0);
+    for (double* input : {y, log_y, eta, zeta})
+      std::fill(input + count, input + padded(count), 0.0);
   }
 
   double *y, *log_y, *eta, *zeta;
   double *value, *e, *ee, *eee;
-  double *p, *pp, *ep, *eep;        // filled if the family has a parameter
-  double *z, *zz, *ez, *pz, *eez;   // filled under zero inflation
+  double *p, *pp, *ep, *eep;       // filled if the family has a parameter
+  double *z, *zz, *ez, *pz, *eez;  // filled under zero inflation
   // A term that is added to the value, but left out of the search for modes and their curvature.
   // Only the joint Laplace approximation of row effects has one.
   double *after, *after_e, *after_p, *after_z;

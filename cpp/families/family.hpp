@@ -36,6 +36,7 @@ struct Family {
   bool has_parameter;
   std::unique_ptr<Density> (*density)(double phi);
   Pack (*variance)(Pack mean, double phi);
+  double (*log_mean_shift)(double phi);  // log(mean) - eta
   // The phi at which a count with this mean has the variance mean + excess * mean^2.
   double (*parameter_for)(double excess, double mean);
 };
@@ -96,7 +97,8 @@ class DensityOf final : public Density {
     with_depth(depth, [&]<Depth kDepth>() {
       const Maths maths = maths_;  // a local copy stays in registers across the stores
       for (Index i = 0; i < count; i += kLanes) {
-        const Jet terms = maths.terms(load(batch.y + i), load(batch.log_y + i), load(batch.eta + i));
+        const Jet terms =
+            maths.terms(load(batch.y + i), load(batch.log_y + i), load(batch.eta + i));
         store_terms<kDepth, Maths::kHasParameter>(batch, i, terms);
       }
     });
@@ -120,7 +122,11 @@ constexpr Family describe(std::string_view name) {
       return std::make_unique<DensityOf<Maths>>(Maths{phi});
     }
   };
-  return {name, Maths::kHasParameter, density, Maths::variance, Maths::parameter_for};
+  const auto shift = []([[maybe_unused]] double phi) {
+    if constexpr (requires { Maths::log_mean_shift(phi); }) return Maths::log_mean_shift(phi);
+    return 0.0;
+  };
+  return {name, Maths::kHasParameter, density, Maths::variance, shift, Maths::parameter_for};
 }
 
 }  // namespace countmix

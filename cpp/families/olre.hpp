@@ -33,19 +33,28 @@ class Olre final : public Density {
   }
 
   static Pack variance(Pack mean, double v) { return mean + std::expm1(v) * mean * mean; }
+  static double log_mean_shift(double v) { return v / 2; }
   static double parameter_for(double excess, double) { return std::log1p(excess); }
 
  private:
   static COUNTMIX_INLINE Jet terms(const RowBatch& batch, Index i, const double* row, double v) {
-    const auto get = [&](OlreTable::Function f) { return load_strided(row + f, OlreTable::kStride); };
+    const auto get = [&](OlreTable::Function f) {
+      return load_strided(row + f, OlreTable::kStride);
+    };
     const Pack t = get(OlreTable::kMode);
     const Jet at_mode = Poisson{}.terms(load(batch.y + i), load(batch.log_y + i), t);
     const RowPeak peak = row_peak(at_mode, t - load(batch.eta + i), v);
     const Pack d1 = peak.slope + get(OlreTable::kSlopeCorrection), d2 = get(OlreTable::kSecond);
     const Pack d3 = get(OlreTable::kThird), d4 = get(OlreTable::kFourth);
     const Pack ep = 0.5 * d3 + d1 * d2, eep = 0.5 * d4 + d2 * d2 + d1 * d3;
-    return {peak.value + get(OlreTable::kCorrection), d1, d2, d3,
-            0.5 * (d2 + d1 * d1), 0.5 * eep + d1 * ep, ep, eep};
+    return {peak.value + get(OlreTable::kCorrection),
+            d1,
+            d2,
+            d3,
+            0.5 * (d2 + d1 * d1),
+            0.5 * eep + d1 * ep,
+            ep,
+            eep};
   }
 
   double v_;

@@ -20,8 +20,9 @@ struct OlreHermite {
     // The rate at the mode is lambda = y - F_eta.
     const Pack g = top.e, k = peak.shrink, h = -top.ee, h1 = -top.eee;
     const Pack h2 = h1 * k * (3.0 * k - 2.0);
-    const Jet lambda{-at_mode.ee,        h,           h1, h2, g * h, g * (g * h1 - 2.0 * h * h),
-                     g * h1 - h * h, g * h2 - 3.0 * h * h1};
+    const Jet lambda{
+        -at_mode.ee,          h, h1, h2, g * h, g * (g * h1 - 2.0 * h * h), g * h1 - h * h,
+        g * h2 - 3.0 * h * h1};
     const Jet variance = Jet::parameter(v), w = variance * lambda;
     const Jet laplace = top - 0.5 * log1p(w);
     // The nodes move with sqrt(v), whose derivatives blow up at zero; there all rules agree.

@@ -35,7 +35,8 @@ std::array<double, 6> integrate(double t, double v) {
   const double k2 = m2 - m1 * m1, k3 = m3 - m1 * (3 * m2 - 2 * m1 * m1);
   const double k4 = m4 - m1 * (4 * m3 - m1 * (6 * m2 - 3 * m1 * m1)) - 3 * k2 * k2;
   const double correction = std::log(mass * step / std::sqrt(2 * std::numbers::pi * (1 + w)));
-  if (!by_rate) return {t, correction, m1 / v, (k2 / v - 1) / v, k3 / (v * v * v), k4 / (v * v * v * v)};
+  if (!by_rate)
+    return {t, correction, m1 / v, (k2 / v - 1) / v, k3 / (v * v * v), k4 / (v * v * v * v)};
   const double k1 = lambda + m1;
   return {t, correction, -m1, k2 - k1, 3 * k2 - k1 - k3, 7 * k2 - k1 - 6 * k3 + k4};
 }
@@ -44,7 +45,7 @@ std::array<double, 6> integrate(double t, double v) {
 template <int N>
 struct Interpolation {
   double nodes[padded(N)] = {};
-  double analysis[N][N];    // from values to Chebyshev coefficients
+  double analysis[N][N];     // from values to Chebyshev coefficients
   double powers[N][N] = {};  // powers[k][j]: the coefficient of x^j in T_k
 
   Interpolation() {
@@ -55,7 +56,8 @@ struct Interpolation {
     }
     powers[0][0] = powers[1][1] = 1;
     for (int k = 2; k < N; ++k) {
-      for (int j = 0; j <= k; ++j) powers[k][j] = (j ? 2 * powers[k - 1][j - 1] : 0) - powers[k - 2][j];
+      for (int j = 0; j <= k; ++j)
+        powers[k][j] = (j ? 2 * powers[k - 1][j - 1] : 0) - powers[k - 2][j];
     }
   }
 };
@@ -80,12 +82,14 @@ OlreTable::Piece OlreTable::build(int piece) const {
     store(modes + i, row_mode(centre + half * load(rule.nodes + i), v_));
   }
   double values[kTerms][kStride] = {};
-  for (int i = 0; i < kTerms; ++i) std::ranges::copy(integrate(std::min(modes[i], 150.0), v_), values[i]);
+  for (int i = 0; i < kTerms; ++i)
+    std::ranges::copy(integrate(std::min(modes[i], 150.0), v_), values[i]);
   Piece coefficients{};
   for (Index part = 0; part < kStride / kLanes; ++part) {
     for (int k = 0; k < kTerms; ++k) {
       Pack chebyshev{};
-      for (int i = 0; i < kTerms; ++i) chebyshev += rule.analysis[k][i] * load(values[i] + part * kLanes);
+      for (int i = 0; i < kTerms; ++i)
+        chebyshev += rule.analysis[k][i] * load(values[i] + part * kLanes);
       for (int j = k % 2; j <= k; j += 2) coefficients[j][part] += rule.powers[k][j] * chebyshev;
     }
   }
@@ -121,10 +125,12 @@ void OlreTable::look_up(const double* u, Index count, double* out) const {
     }
     for (Index k = 0; k < kLanes; ++k) {
       double* row = out + (i + k) * kStride;
-      for (Index part = 0; part < kStride / kLanes; ++part) store(row + part * kLanes, totals[k][part]);
+      for (Index part = 0; part < kStride / kLanes; ++part)
+        store(row + part * kLanes, totals[k][part]);
     }
     if (any(raw < kLowest)) {  // below the table the mode is u, and the rest vanishes
-      for (Index k = 0; k < kLanes; ++k) out[(i + k) * kStride + kMode] += std::min(raw[k] - kLowest, 0.0);
+      for (Index k = 0; k < kLanes; ++k)
+        out[(i + k) * kStride + kMode] += std::min(raw[k] - kLowest, 0.0);
     }
   }
 }

@@ -53,7 +53,8 @@ void BorderedFactor::repair(const Matrix& schur, const Vector& scale) {
   const Spectrum eigen = spectrum(inverse_scale.asDiagonal() * schur * inverse_scale.asDiagonal());
   if (eigen.values[0] < -kFlat) {
     semidefinite_ = false;
-    escape_ = extend(inverse_scale.cwiseProduct(eigen.vectors.col(0)) / std::sqrt(-eigen.values[0]));
+    escape_ =
+        extend(inverse_scale.cwiseProduct(eigen.vectors.col(0)) / std::sqrt(-eigen.values[0]));
   }
   const double floor = 1e-13 * std::max(1.0, eigen.values.cwiseAbs().maxCoeff());
   const Vector sizes = eigen.values.unaryExpr(

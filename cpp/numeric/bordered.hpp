@@ -25,7 +25,9 @@ struct Bordered {
   // Entry (row, column) for row >= column and row >= leading().
   double& lower(Index row, Index column) { return panel(row - leading(), column); }
   double& on_diagonal(Index j) { return j < leading() ? diagonal[j] : lower(j, j); }
-  double on_diagonal(Index j) const { return j < leading() ? diagonal[j] : panel(j - leading(), j); }
+  double on_diagonal(Index j) const {
+    return j < leading() ? diagonal[j] : panel(j - leading(), j);
+  }
 
   Bordered& operator+=(const Bordered& other);
   Bordered operator-() const;

@@ -87,8 +87,8 @@ struct Derivatives {
 // u L = log x links each derivative to the next; the link is stable upwards for large u and
 // downwards for small u.
 COUNTMIX_INLINE Derivatives log1p_ratio(Pack u, Pack x, Pack inverse) {
-  static constexpr auto kThird =
-      series<10>([](int k) { return (k % 2 ? 1.0 : -1.0) * (k + 1) * (k + 2) * (k + 3) / (k + 4); });
+  static constexpr auto kThird = series<10>(
+      [](int k) { return (k % 2 ? 1.0 : -1.0) * (k + 1) * (k + 2) * (k + 3) / (k + 4); });
   const Pack log1 = inverse, log2 = -inverse * inverse, log3 = -2.0 * log2 * inverse;
   const Mask small = abs(u) < 1.0 / 32;
   const Pack r = 1.0 / select(small, splat(1), u);

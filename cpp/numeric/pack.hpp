@@ -96,6 +96,14 @@ inline double sum(const double* values, Index count) {
   return total;
 }
 
+// The first `count` values, if fewer than a pack, followed by zeros.
+COUNTMIX_INLINE Pack load_some(const double* from, Index count) {
+  if (count >= kLanes) return load(from);
+  Pack x{};
+  for (Index k = 0; k < count; ++k) x[k] = from[k];
+  return x;
+}
+
 // A dot product of short arrays whose length is a multiple of the lane count.
 COUNTMIX_INLINE double dot_packs(const double* a, const double* b, Index count) {
   Pack total = load(a) * load(b);

@@ -25,7 +25,8 @@ inline constexpr Index kBlockRows = 4096;
 
 inline Blocks row_blocks(Index rows, Index block_rows = kBlockRows) {
   Blocks blocks;
-  for (Index i = 0; i < rows; i += block_rows) blocks.push_back({i, std::min(rows, i + block_rows)});
+  for (Index i = 0; i < rows; i += block_rows)
+    blocks.push_back({i, std::min(rows, i + block_rows)});
   if (blocks.empty()) blocks.push_back({0, 0});
   return blocks;
 }
@@ -44,7 +45,8 @@ inline Blocks cluster_blocks(const std::vector<Index>& starts, Index block_rows 
 
 template <class Visit>
 void for_tiles(Range rows, const Visit& visit) {
-  for (Index i = rows.begin; i < rows.end; i += kTile) visit(Range{i, std::min(rows.end, i + kTile)});
+  for (Index i = rows.begin; i < rows.end; i += kTile)
+    visit(Range{i, std::min(rows.end, i + kTile)});
 }
 
 template <class Visit>

@@ -1,0 +1,56 @@
+// What the binding files share. They only translate: python/countmix/_core.pyi has the meanings.
+#pragma once
+
+#include <pybind11/eigen/matrix.h>
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "data/rows.hpp"
+
+namespace countmix {
+
+namespace py = pybind11;
+
+template <class T>
+using Array = py::array_t<T, py::array::c_style | py::array::forcecast>;
+using Floats = Array<double>;
+
+// A core object together with the Python arrays that its columns point into.
+template <class T>
+struct Borrowing {
+  T value;
+  std::vector<py::object> owners;
+
+  template <class Element>
+  Column<Element> borrow(const std::optional<Array<Element>>& array, Index size) {
+    if (!array) return {};
+    if (array->size() != size) throw py::value_error("the arrays differ in length");
+    owners.push_back(*array);
+    return Column<Element>(array->data());
+  }
+
+  template <class Other>
+  const Other& borrow(const Borrowing<Other>& other) {
+    owners.insert(owners.end(), other.owners.begin(), other.owners.end());
+    return other.value;
+  }
+};
+
+// Runs work(workers) with the GIL released. Ctrl-C, or an exception from `progress`, stops it.
+template <class Work>
+auto released(int threads, const Work& work, const py::object& progress = py::none()) {
+  const py::gil_scoped_release release;
+  Workers workers(threads, [&](Index steps) {
+    const py::gil_scoped_acquire acquire;
+    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+    if (!progress.is_none()) progress(steps);
+  });
+  return work(workers);
+}
+
+void bind_data(py::module_& module);
+void bind_fitting(py::module_& module);
+void bind_statistics(py::module_& module);
+
+}  // namespace countmix

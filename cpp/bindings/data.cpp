@@ -1,0 +1,110 @@
+#include "bindings/bindings.hpp"
+#include "likelihoods/quadrature.hpp"
+
+namespace countmix {
+namespace {
+
+using OptionalFloats = std::optional<Floats>;
+
+struct SizedGrouping : Borrowing<Grouping> {
+  Index rows;
+};
+
+void require_codes_below(const Array<Code>& codes, Index levels) {
+  std::uint32_t largest = 0;
+  const Code* data = codes.data();
+  for (Index i = 0, size = codes.size(); i < size; ++i)
+    largest = std::max(largest, static_cast<std::uint32_t>(data[i]));
+  if (codes.size() > 0 && largest >= levels) throw py::value_error("a code is out of range");
+}
+
+Borrowing<Design> make_design(const Floats& dense,
+                              const std::vector<std::pair<Array<Code>, Index>>& coded,
+                              std::vector<Index> positions) {
+  Borrowing<Design> held;
+  Design& design = held.value;
+  design.dense_width = dense.shape(0);
+  design.rows = dense.shape(1);
+  design.dense = held.borrow<double>(dense, dense.size());
+  Index first = 0;
+  for (const auto& [codes, levels] : coded) {
+    require_codes_below(codes, levels);
+    design.coded.push_back({held.borrow<Code>(codes, design.rows), first, levels});
+    first += levels;
+  }
+  design.positions = std::move(positions);
+  if (design.coded_width() != first) throw py::value_error("each column needs one position");
+  return held;
+}
+
+SizedGrouping make_grouping(const Array<Code>& codes, Index levels,
+                            const std::vector<std::pair<OptionalFloats, int>>& effects) {
+  require_codes_below(codes, levels);
+  if (effects.empty() || std::ssize(effects) > kMaxEffects)
+    throw py::value_error("too few or too many effects");
+  SizedGrouping held{{}, codes.size()};
+  held.value = {held.borrow<Code>(codes, held.rows), levels, {}};
+  for (const auto& [values, term] : effects)
+    held.value.effects.push_back({held.borrow(values, held.rows), term});
+  return held;
+}
+
+Borrowing<Rows> make_rows(const Floats& y, const Borrowing<Design>& design,
+                          const OptionalFloats& offset, const OptionalFloats& weights,
+                          const Borrowing<Design>* zero_design,
+                          const std::vector<SizedGrouping>& groupings, int threads) {
+  Borrowing<Rows> held;
+  Rows& rows = held.value;
+  rows.design = held.borrow(design);
+  const Index size = rows.zero_design.rows = rows.size();
+  if (zero_design) rows.zero_design = held.borrow(*zero_design);
+  if (rows.zero_design.rows != size) throw py::value_error("the designs differ in length");
+  rows.offset = held.borrow(offset, size);
+  rows.weights = held.borrow(weights, size);
+  for (const SizedGrouping& grouping : groupings) {
+    if (grouping.rows != size) throw py::value_error("a grouping differs in length");
+    rows.groupings.push_back(held.borrow<Grouping>(grouping));
+  }
+  const Column<double> counts = held.borrow<double>(y, size);
+  rows.counts = released(
+      threads, [&](Workers& workers) { return Counts(counts, rows.weights, size, workers); });
+  return held;
+}
+
+}  // namespace
+
+void bind_data(py::module_& module) {
+  using namespace py::literals;
+  py::class_<Borrowing<Design>>(module, "Design", py::module_local())
+      .def(py::init(&make_design), "dense"_a, "coded"_a, "positions"_a)
+      .def(
+          "times",
+          [](const Borrowing<Design>& held, const Vector& coefficients, int threads) {
+            const Design& design = held.value;
+            if (coefficients.size() != design.user_width())
+              throw py::value_error("wrong number of coefficients");
+            Floats out(design.rows);
+            double* data = out.mutable_data();
+            released(threads, [&](Workers& workers) {
+              design.times(design.from_user(coefficients), data, workers);
+            });
+            return out;
+          },
+          "coefficients"_a, "threads"_a);
+  py::class_<SizedGrouping>(module, "Grouping", py::module_local())
+      .def(py::init(&make_grouping), "codes"_a, "levels"_a, "effects"_a);
+  py::class_<Borrowing<Rows>>(module, "Rows", py::module_local())
+      .def(py::init(&make_rows), "y"_a, "design"_a, "offset"_a, "weights"_a, "zero_design"_a,
+           "groupings"_a, "threads"_a)
+      .def("outermost", [](const Borrowing<Rows>& rows) { return rows.value.outermost(); })
+      .def("allows_quadrature",
+           [](const Borrowing<Rows>& rows) { return Quadrature::allows(rows.value); });
+  module.def(
+      "is_nested",
+      [](const SizedGrouping& inner, const SizedGrouping& outer) {
+        return inner.rows == outer.rows && is_nested(inner.value, outer.value, inner.rows);
+      },
+      "inner"_a, "outer"_a);
+}
+
+}  // namespace countmix

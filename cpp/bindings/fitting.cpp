@@ -1,0 +1,112 @@
+#include "bindings/bindings.hpp"
+#include "fitting/fit.hpp"
+#include "likelihoods/modes.hpp"
+#include "numeric/gauss_hermite.hpp"
+#include "optimiser/curvature.hpp"
+
+namespace countmix {
+namespace {
+
+using HeldRows = Borrowing<Rows>;
+
+Settings make_settings(const std::string& family, Index row_nodes, Index group_nodes) {
+  if (std::min(row_nodes, group_nodes) < 0 || std::max(row_nodes, group_nodes) > kMaxNodes) {
+    throw py::value_error("the number of nodes is out of range");
+  }
+  return {&find_family(family), row_nodes, group_nodes};
+}
+
+// Calls work(rows in cluster order, theta by the designs' columns, workers).
+template <class Work>
+auto at_theta(const HeldRows& rows, const Settings& settings, const Vector& theta, int threads,
+              const Work& work) {
+  const Sparse order = user_order(rows.value, *settings.family);
+  if (theta.size() != order.rows()) throw py::value_error("theta has the wrong length");
+  return released(threads, [&](Workers& workers) {
+    return work(rows.value.in_cluster_order(workers), Vector(order.transpose() * theta), workers);
+  });
+}
+
+double loglik(const HeldRows& held, const Settings& settings, const Vector& user, int threads) {
+  return at_theta(held, settings, user, threads,
+                  [&](const Rows& rows, const Vector& theta, Workers& workers) {
+                    return make_likelihood(rows, settings, workers)->value(theta);
+                  });
+}
+
+std::tuple<double, Vector, Matrix> derivatives(const HeldRows& held, const Settings& settings,
+                                               const Vector& user, int threads) {
+  const Sums sums = at_theta(
+      held, settings, user, threads, [&](const Rows& rows, const Vector& theta, Workers& workers) {
+        const auto likelihood = make_likelihood(rows, settings, workers);
+        Constraints constraints{Flags::Zero(theta.size()), Layout(rows, *settings.family).phi};
+        constraints.held.head(rows.design.width()) = reference_levels(rows.design);
+        return evaluate_with_hessian(*likelihood, theta, constraints);
+      });
+  const Sparse order = user_order(held.value, *settings.family);
+  return {sums.value, order * sums.gradient, order * sums.hessian.dense() * order.transpose()};
+}
+
+py::list effects_of(const HeldRows& held, const Settings& settings, const Vector& user,
+                    int threads) {
+  py::list all;
+  if (held.value.groupings.empty()) return all;
+  const auto found = at_theta(
+      held, settings, user, threads, [&](const Rows& rows, const Vector& theta, Workers& workers) {
+        return random_effects(rows, settings.row_model(rows), theta, workers);
+      });
+  for (const RandomEffects& effects : found) {
+    const Index q = effects.modes.rows(), levels = effects.modes.cols();
+    all.append(py::make_tuple(Floats({levels, q}, effects.modes.data()),
+                              Floats({levels, q, q}, effects.covariances.data())));
+  }
+  return all;
+}
+
+Estimate fit_rows(const HeldRows& held, const Settings& settings, int threads, bool robust,
+                  const std::optional<Array<Code>>& clusters, const py::object& progress) {
+  HeldRows rows = held;
+  rows.value.clusters = rows.borrow(clusters, rows.value.size());
+  return released(
+      threads, [&](Workers& workers) { return fit(rows.value, settings, robust, workers); },
+      progress);
+}
+
+const char* status_name(const Estimate& estimate) {
+  static constexpr const char* kNames[] = {"converged", "boundary", "separation", "not_converged"};
+  return kNames[static_cast<int>(estimate.status)];
+}
+
+}  // namespace
+
+void bind_fitting(py::module_& module) {
+  using namespace py::literals;
+  py::class_<Settings>(module, "Settings", py::module_local())
+      .def(py::init(&make_settings), "family"_a, "row_nodes"_a, "group_nodes"_a);
+  // Members are copied out, so that they outlive the estimate.
+  constexpr auto copy = py::return_value_policy::copy;
+  py::class_<Separation>(module, "Separation", py::module_local())
+      .def_readonly("direction", &Separation::direction, copy)
+      .def_readonly("null_space", &Separation::null_space)
+      .def_readonly("rows", &Separation::rows);
+  py::class_<Estimate>(module, "Estimate", py::module_local())
+      .def_property_readonly("status", &status_name)
+      .def_readonly("loglik", &Estimate::loglik)
+      .def_readonly("theta", &Estimate::theta, copy)
+      .def_readonly("root", &Estimate::root)
+      .def_readonly("standard_errors", &Estimate::standard_errors, copy)
+      .def_readonly("aliased", &Estimate::aliased, copy)
+      .def_readonly("null_space", &Estimate::null_space)
+      .def_readonly("separation", &Estimate::separation)
+      .def_readonly("no_extra_zeros", &Estimate::no_extra_zeros)
+      .def_readonly("runaway", &Estimate::runaway, copy)
+      .def_readonly("iterations", &Estimate::iterations)
+      .def_readonly("decrement", &Estimate::decrement);
+  module.def("fit", &fit_rows, "rows"_a, "settings"_a, "threads"_a, "robust"_a = false,
+             "clusters"_a = py::none(), "progress"_a = py::none());
+  module.def("loglik", &loglik, "rows"_a, "settings"_a, "theta"_a, "threads"_a);
+  module.def("derivatives", &derivatives, "rows"_a, "settings"_a, "theta"_a, "threads"_a);
+  module.def("random_effects", &effects_of, "rows"_a, "settings"_a, "theta"_a, "threads"_a);
+}
+
+}  // namespace countmix

@@ -1,0 +1,104 @@
+#include <string>
+
+#include "effects/schur.hpp"
+
+namespace countmix {
+namespace {
+
+constexpr Index kMaxDense = 15000;  // two matrices of this order take 3.6 GB
+
+// Threads share out panels of columns, whose width is fixed so that the bits are too.
+class DenseSchur final : public Schur {
+ public:
+  DenseSchur(Index size, Workers& workers)
+      : size_(size),
+        panel_(size > 1000 ? 96 : 48),
+        workers_(workers),
+        matrix_(size, size),
+        inverse_(size, size) {}
+
+  void take_column(Index column, double* work) override {
+    std::copy(work + column, work + size_, &matrix_(column, column));
+    std::fill(work + column, work + size_, 0.0);
+  }
+
+  bool factor() override {
+    for (Index k = 0; k < size_; k += panel_) {
+      const Index width = std::min(panel_, size_ - k), next = k + width;
+      auto pivot = matrix_.block(k, k, width, width);
+      if (!cholesky(pivot)) return false;
+      Matrix inverse = Matrix::Identity(width, width);
+      solve_upper(pivot, inverse);
+      for_panels(next, [&](Index first, Index count) {
+        auto part = matrix_.block(first, k, count, width);
+        part = part * inverse;
+      });
+      for_panels(next, [&](Index first, Index count) {
+        matrix_.block(first, first, count, count).triangularView<Eigen::StrictlyUpper>().setZero();
+        matrix_.block(first, first, size_ - first, count).noalias() -=
+            matrix_.block(first, k, size_ - first, width) *
+            matrix_.block(first, k, count, width).transpose();
+      });
+    }
+    return true;
+  }
+
+  double log_determinant() const override { return 2 * matrix_.diagonal().array().log().sum(); }
+
+  void solve(Eigen::Ref<Vector> right) const override {
+    solve_lower(matrix_, right);
+    solve_upper(matrix_, right);
+  }
+
+  // Z = S^-1 from the last panel backwards: with G = L21 L11^-1,
+  // Z21 = -Z22 G and Z11 = (L11 L11')^-1 - G' Z21.
+  void invert() override {
+    for (Index k = (size_ - 1) / panel_ * panel_; k >= 0; k -= panel_) {
+      const Index width = std::min(panel_, size_ - k), next = k + width, below = size_ - next;
+      Matrix root = Matrix::Identity(width, width);
+      solve_lower(matrix_.block(k, k, width, width), root);
+      const Matrix g = matrix_.block(next, k, below, width) * root;
+      for_panels(
+          next,
+          [&](Index first, Index count) {
+            auto mirrored = inverse_.block(k, first, width, count);
+            mirrored.noalias() = -g.transpose() * inverse_.block(next, first, below, count);
+            inverse_.block(first, k, count, width) = mirrored.transpose();
+          },
+          2);
+      inverse_.block(k, k, width, width).noalias() =
+          root.transpose() * root - g.transpose() * inverse_.block(next, k, below, width);
+    }
+  }
+
+  void inverse_at(const int* rows, Index count, Index column, double* out) const override {
+    for (Index k = 0; k < count; ++k) out[k] = inverse_(rows[k], column);
+  }
+
+ private:
+  template <class Visit>
+  void for_panels(Index from, const Visit& visit, Index together = 1) {
+    const Index width = together * panel_;
+    workers_.run((size_ - from + width - 1) / width, [&](Index k) {
+      const Index first = from + k * width;
+      visit(first, std::min(width, size_ - first));
+    });
+  }
+
+  const Index size_, panel_;
+  Workers& workers_;
+  Matrix matrix_, inverse_;
+};
+
+}  // namespace
+
+std::unique_ptr<Schur> dense_schur(Index size, Workers& workers) {
+  if (size > kMaxDense) {
+    throw TooLarge("Besides the largest grouping factor, the crossed factors have " +
+                   std::to_string(size) + " random effects that all interact, and the limit is " +
+                   std::to_string(kMaxDense) + ". Merge levels, or leave out a random term.");
+  }
+  return std::make_unique<DenseSchur>(size, workers);
+}
+
+}  // namespace countmix

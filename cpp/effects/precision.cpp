@@ -1,0 +1,298 @@
+#include "effects/precision.hpp"
+
+#include <numeric>
+
+namespace countmix {
+namespace {
+
+template <int Q>
+constexpr int kMost = Q == Eigen::Dynamic ? kMaxEffects : Q;
+template <int Q>
+using Block = Eigen::Matrix<double, Q, Q, 0, kMost<Q>, kMost<Q>>;
+template <int Q>
+using Short = Eigen::Matrix<double, Q, 1, 0, kMost<Q>, 1>;
+
+// Calls visit.operator()<Q>(), with the usual widths known to the compiler.
+template <class Visit>
+auto with_width(Index width, const Visit& visit) {
+  if (width == 1) return visit.template operator()<1>();
+  if (width == 2) return visit.template operator()<2>();
+  return visit.template operator()<Eigen::Dynamic>();
+}
+
+// L^-1 for L L' = h, by Gram-Schmidt in the inner product h.
+template <class Matrix>
+bool inverse_root(const Matrix& h, Matrix& root) {
+  root.setIdentity(h.rows(), h.rows());
+  for (Index a = 0; a < h.rows(); ++a) {
+    double pivot = h(a, a);
+    for (Index b = 0; b < a; ++b) {
+      const double overlap = root.row(b).dot(h.col(a));
+      root.row(a) -= overlap * root.row(b);
+      pivot -= overlap * overlap;
+    }
+    if (!(pivot > 0)) return false;
+    root.row(a) *= 1 / std::sqrt(pivot);
+  }
+  return true;
+}
+
+// Lists the items 0, ..., count - 1 under their keys, and returns where each key's list starts.
+template <class Key>
+std::vector<Index> list_by(Index keys, Index count, const Key& key, std::vector<int>& items) {
+  std::vector<Index> starts(keys + 2, 0);
+  for (Index k = 0; k < count; ++k) ++starts[key(k) + 2];
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  items.resize(count);
+  for (Index k = 0; k < count; ++k) items[starts[key(k) + 1]++] = static_cast<int>(k);
+  return starts;
+}
+
+}  // namespace
+
+Precision::Precision(const RandomDesign& design, Workers& workers)
+    : design_(design),
+      workers_(workers),
+      rest_size_(design.size - design.leading_size),
+      rest_width_(design.width() - design.leading_width),
+      inverse_roots_(design.leading_width * design.leading_width, design.clusters()),
+      link_starts_(design.clusters() + 1, 0) {
+  if (rest_size_ == 0) return;
+  find_links();
+  const auto pattern = [&](Index column, std::vector<int>& rows) {
+    for (Index k = effect_starts_[column]; k < effect_starts_[column + 1]; ++k) {
+      const int link = effect_links_[k];
+      rows.insert(rows.end(), link_effects_.begin() + link,
+                  link_effects_.begin() + link_ends_[link]);
+    }
+  };
+  schur_ = Schur::for_pattern(rest_size_, pattern, workers);
+}
+
+void Precision::find_links() {
+  const Index rows = design_.loaded.rows();
+  const auto effect = [&](Index row, Index s) {
+    return static_cast<int>(design_.slots[design_.leading_width + s].entry(row) -
+                            design_.leading_size);
+  };
+  row_links_.resize(rest_width_, rows);
+  std::vector<Index> link_of(rest_size_, -1);
+  for (Index j = 0; j < design_.clusters(); ++j) {
+    const Range cluster = design_.rows_of({j, j + 1});
+    const Index first = link_starts_[j];
+    for (Index i = cluster.begin; i < cluster.end; ++i) {
+      for (Index s = 0; s < rest_width_; ++s) {
+        if (std::exchange(link_of[effect(i, s)], first) < first)
+          link_effects_.push_back(effect(i, s));
+      }
+    }
+    std::sort(link_effects_.begin() + first, link_effects_.end());
+    const Index end = link_starts_[j + 1] = std::ssize(link_effects_);
+    link_ends_.resize(end, static_cast<int>(end));
+    for (Index link = first; link < end; ++link) link_of[link_effects_[link]] = link;
+    for (Index i = cluster.begin; i < cluster.end; ++i) {
+      for (Index s = 0; s < rest_width_; ++s)
+        row_links_(s, i) = static_cast<int>(link_of[effect(i, s)]);
+    }
+  }
+  const Index links = std::ssize(link_effects_);
+  links_.resize(design_.leading_width, links);
+  link_squares_.resize(links);
+  effect_starts_ =
+      list_by(rest_size_, links, [&](Index link) { return link_effects_[link]; }, effect_links_);
+  const auto earlier_slot = [&](Index k) { return effect(k % rows, k / rows); };
+  effect_row_starts_ = list_by(rest_size_, rows * (rest_width_ - 1), earlier_slot, effect_rows_);
+}
+
+template <int Q>
+bool Precision::factor_clusters(Range clusters, const Vector& weights) {
+  const Index q = design_.leading_width;
+  const Matrix& loaded = design_.loaded;
+  const auto link = [&](Index k) { return Eigen::Map<Short<Q>>(&links_(0, k), q); };
+  for (Index j = clusters.begin; j < clusters.end; ++j) {
+    Block<Q> h = Block<Q>::Identity(q, q), root;
+    for (Index k = link_starts_[j]; k < link_starts_[j + 1]; ++k) {
+      link(k).setZero();
+      link_squares_[k] = 0;
+    }
+    for (Index i = design_.starts[j]; i < design_.starts[j + 1]; ++i) {
+      const Short<Q> z = loaded.row(i).template head<Q>(q), weighted = weights[i] * z;
+      h.noalias() += weighted * z.transpose();
+      for (Index s = 0; s < rest_width_; ++s) {
+        const double other = loaded(i, q + s);
+        link(row_links_(s, i)) += other * weighted;
+        link_squares_[row_links_(s, i)] += weights[i] * other * other;
+      }
+    }
+    if (!inverse_root(h, root)) return false;
+    Eigen::Map<Block<Q>>(&inverse_roots_(0, j), q, q) = root;
+    for (Index k = link_starts_[j]; k < link_starts_[j + 1]; ++k)
+      link(k) = root.lazyProduct(link(k)).eval();
+  }
+  return true;
+}
+
+// Each task owns whole columns, so there is nothing to add up across threads.
+void Precision::build_schur(const Vector& weights) {
+  const Index q = design_.leading_width, rows = design_.loaded.rows();
+  const Index columns = rest_size_ / std::min<Index>(64, rows / kBlockRows + 1) + 1;
+  for_blocks(workers_, row_blocks(rest_size_, columns), [&](Range block) {
+    Vector work = Vector::Zero(rest_size_);
+    for (Index column = block.begin; column < block.end; ++column) {
+      work[column] = 1;
+      for (Index k = effect_starts_[column]; k < effect_starts_[column + 1]; ++k) {
+        if (k + 8 < std::ssize(effect_links_)) {
+          const int ahead = effect_links_[k + 8];
+          __builtin_prefetch(&links_(0, ahead));
+          __builtin_prefetch(&link_effects_[ahead]);
+          __builtin_prefetch(&link_ends_[ahead]);
+          __builtin_prefetch(&link_squares_[ahead]);
+        }
+        const int link = effect_links_[k], end = link_ends_[link];
+        work[column] += link_squares_[link];
+        for (Index a = 0; a < q; ++a) {
+          const double own = links_(a, link);
+          for (int other = link; other < end; ++other)
+            work[link_effects_[other]] -= own * links_(a, other);
+        }
+      }
+      for (Index k = effect_row_starts_[column]; k < effect_row_starts_[column + 1]; ++k) {
+        const Index i = effect_rows_[k] % rows, own = q + effect_rows_[k] / rows;
+        for (Index s = own + 1; s < design_.width(); ++s) {
+          work[design_.slots[s].entry(i) - design_.leading_size] +=
+              weights[i] * design_.loaded(i, own) * design_.loaded(i, s);
+        }
+      }
+      schur_->take_column(column, work.data());
+    }
+  });
+}
+
+bool Precision::factor(const Vector& weights) {
+  const int failures = sum_blocks(workers_, design_.blocks, [&](Range clusters) -> int {
+    return !with_width(design_.leading_width,
+                       [&]<int Q>() { return factor_clusters<Q>(clusters, weights); });
+  });
+  if (failures > 0 || !schur_) return failures == 0;
+  build_schur(weights);
+  return schur_->factor();
+}
+
+Vector Precision::solve(Vector right) const {
+  const Index q = design_.leading_width;
+  auto rest = right.tail(rest_size_);
+  with_width(q, [&]<int Q>() {
+    const auto part = [&](Index j) { return right.template segment<Q>(design_.entry_of(j), q); };
+    const auto root = [&](Index j) {
+      return Eigen::Map<const Block<Q>>(inverse_roots_.col(j).data(), q, q);
+    };
+    const auto link = [&](Index k) { return Eigen::Map<const Short<Q>>(links_.col(k).data(), q); };
+    rest -= sum_blocks(workers_, design_.blocks, [&](Range clusters) {
+      Vector spill = Vector::Zero(rest_size_);
+      for (Index j = clusters.begin; j < clusters.end; ++j) {
+        const Short<Q> forward = root(j).lazyProduct(part(j));
+        part(j) = forward;
+        for (Index k = link_starts_[j]; k < link_starts_[j + 1]; ++k)
+          spill[link_effects_[k]] += link(k).dot(forward);
+      }
+      return spill;
+    });
+    if (schur_) schur_->solve(rest);
+    for_blocks(workers_, design_.blocks, [&](Range clusters) {
+      for (Index j = clusters.begin; j < clusters.end; ++j) {
+        Short<Q> back = part(j);
+        for (Index k = link_starts_[j]; k < link_starts_[j + 1]; ++k)
+          back -= rest[link_effects_[k]] * link(k);
+        part(j) = root(j).transpose().lazyProduct(back);
+      }
+    });
+  });
+  return right;
+}
+
+double Precision::log_determinant() const {
+  double total = schur_ ? schur_->log_determinant() : 0;
+  for (Index a = 0, q = design_.leading_width; a < q; ++a) {
+    const Vector diagonal = inverse_roots_.row(a * (q + 1));
+    total -= 2 * diagonal.array().log().sum();
+  }
+  return total;
+}
+
+// With T = E S^-1 over a cluster's links: P12 = -L^-T T and P11 = L^-T (I + T E') L^-1.
+template <int Q>
+void Precision::invert_clusters(Range clusters, Matrix& products, Matrix* blocks) const {
+  const Index q = design_.leading_width;
+  std::vector<double> storage, column, own_variance;
+  for (Index j = clusters.begin; j < clusters.end; ++j) {
+    const Index first = link_starts_[j], count = link_starts_[j + 1] - first;
+    storage.assign(q * count, 0.0);
+    column.resize(count);
+    own_variance.resize(count);
+    const auto cross = [&](Index k) { return Eigen::Map<Short<Q>>(&storage[q * k], q); };
+    const auto link = [&](Index k) {
+      return Eigen::Map<const Short<Q>>(links_.col(first + k).data(), q);
+    };
+    const Eigen::Map<const Block<Q>> root(inverse_roots_.col(j).data(), q, q);
+    Block<Q> own = Block<Q>::Identity(q, q);
+    for (Index k = 0; k < count; ++k) {
+      schur_->inverse_at(&link_effects_[first + k], count - k, link_effects_[first + k],
+                         column.data());
+      own_variance[k] = column[0];
+      Short<Q> total = cross(k) + column[0] * link(k);
+      for (Index other = k + 1; other < count; ++other) {
+        total += column[other - k] * link(other);
+        cross(other) += column[other - k] * link(k);
+      }
+      own.noalias() += total * link(k).transpose();
+      cross(k) = -root.transpose().lazyProduct(total);
+    }
+    own = root.transpose().lazyProduct(own.lazyProduct(root).eval()).eval();
+    if (blocks) blocks->template block<Q, Q>(0, design_.entry_of(j), q, q) = own;
+    for (Index i = design_.starts[j]; i < design_.starts[j + 1]; ++i) {
+      const Short<Q> z = design_.loaded.row(i).template head<Q>(q);
+      Short<Q> leading = own.lazyProduct(z);
+      for (Index s = 0; s < rest_width_; ++s) {
+        const Index k = row_links_(s, i) - first;
+        leading += design_.loaded(i, q + s) * cross(k);
+        products(i, q + s) = cross(k).dot(z) + own_variance[k] * design_.loaded(i, q + s);
+        for (Index t = 0; t < s; ++t) {
+          double covariance;
+          schur_->inverse_at(&link_effects_[first + k], 1, link_effects_[row_links_(t, i)],
+                             &covariance);
+          products(i, q + s) += covariance * design_.loaded(i, q + t);
+          products(i, q + t) += covariance * design_.loaded(i, q + s);
+        }
+      }
+      products.row(i).template head<Q>(q) = leading;
+    }
+  }
+}
+
+void Precision::invert(Matrix& products, Matrix* blocks) {
+  if (schur_) schur_->invert();
+  products.resize(design_.loaded.rows(), design_.width());
+  for_blocks(workers_, design_.blocks, [&](Range clusters) {
+    with_width(design_.leading_width,
+               [&]<int Q>() { invert_clusters<Q>(clusters, products, blocks); });
+  });
+  if (!blocks) return;
+  for (Index s = design_.leading_width; s < design_.width(); s += design_.slots[s].stride) {
+    const Index width = design_.slots[s].stride, next = s + width;
+    const Index end = next < design_.width() ? design_.slots[next].first : design_.size;
+    for (Index level = design_.slots[s].first; level < end; level += width) {
+      if (effect_starts_[level - design_.leading_size] ==
+          effect_starts_[level - design_.leading_size + 1])
+        continue;
+      for (Index a = 0; a < width; ++a) {
+        const auto row = static_cast<int>(level + a - design_.leading_size);
+        for (Index b = 0; b <= a; ++b) {
+          schur_->inverse_at(&row, 1, row - a + b, &(*blocks)(a, level + b));
+          (*blocks)(b, level + a) = (*blocks)(a, level + b);
+        }
+      }
+    }
+  }
+}
+
+}  // namespace countmix

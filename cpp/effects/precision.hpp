@@ -1,0 +1,55 @@
+// H = I + (Z Lambda)' W (Z Lambda), the curvature of the penalised log-likelihood in u:
+//
+//     [ H11  H12 ]    H11 is block diagonal, a block L L' for each leading cluster.
+//     [ H21  H22 ]    E = L^-1 H12 has a column (a link) for each other effect that the cluster's
+//                     rows touch, and S = H22 - E'E is the Schur complement.
+#pragma once
+
+#include "effects/random_design.hpp"
+#include "effects/schur.hpp"
+
+namespace countmix {
+
+class Precision {
+ public:
+  Precision(const RandomDesign& design, Workers& workers);
+
+  // False if H is not positive definite.
+  bool factor(const Vector& weights);
+  Vector solve(Vector right) const;
+  double log_determinant() const;
+  bool block_diagonal() const { return !schur_; }
+
+  // Finds H^-1 where H has entries. Fills each row of `products` with H^-1 times that row of
+  // Z Lambda, at the row's own slots. If `blocks` is given, its column k receives the diagonal
+  // block's column for entry k of u.
+  void invert(Matrix& products, Matrix* blocks = nullptr);
+
+ private:
+  void find_links();
+  template <int Q>
+  bool factor_clusters(Range clusters, const Vector& weights);
+  void build_schur(const Vector& weights);
+  template <int Q>
+  void invert_clusters(Range clusters, Matrix& products, Matrix* blocks) const;
+
+  const RandomDesign& design_;
+  Workers& workers_;
+  const Index rest_size_, rest_width_;
+  Matrix inverse_roots_;  // L^-1, a column for each cluster
+  Matrix links_;          // E
+
+  std::vector<Index> link_starts_;  // by cluster
+  std::vector<int> link_effects_;   // each link's column of S, ascending within a cluster
+  std::vector<int> link_ends_;      // each link's cluster's last link, plus one
+  Eigen::MatrixXi row_links_;       // the rest's slots by rows
+  std::vector<Index> effect_starts_;
+  std::vector<int> effect_links_;  // the links of each column of S
+  Vector link_squares_;            // each link's share of the diagonal of H22
+  // The rows that touch each column of S, needed only if a row touches several.
+  std::vector<Index> effect_row_starts_;
+  Order effect_rows_;
+  std::unique_ptr<Schur> schur_;
+};
+
+}  // namespace countmix

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "data/rows.hpp"
+
+namespace countmix {
+
+// Z Lambda, which takes the standard normal effects u to the rows. A row touches one entry of u for
+// each effect of each grouping: its slots. The leading grouping has the first slots and the first
+// entries of u; the others' are "the rest".
+class RandomDesign {
+ public:
+  struct Slot {
+    const Code* codes;
+    Index first, stride;
+    Index entry(Index row) const { return first + stride * codes[row]; }
+  };
+
+  // The rows must be in cluster order, and outlive this.
+  RandomDesign(const Rows& rows, Workers& workers);
+
+  void set_lambdas(const std::vector<Matrix>& lambdas);
+
+  // out += a tile's rows of Z Lambda u
+  void add_product(Range tile, const Vector& u, double* out) const;
+  // (Z Lambda)' values
+  Vector transposed(const Vector& values) const;
+
+  Index clusters() const { return std::ssize(starts) - 1; }
+  Index width() const { return std::ssize(slots); }
+  Range rows_of(Range some_clusters) const {
+    return {starts[some_clusters.begin], starts[some_clusters.end]};
+  }
+  // The first of a leading cluster's entries of u.
+  Index entry_of(Index cluster) const { return slots[0].entry(starts[cluster]); }
+
+  Index leading_width, leading_size, size = 0;
+  std::vector<Slot> slots;
+  std::vector<Index> first_slots;  // by grouping
+  std::vector<Index> starts;       // of the leading grouping's clusters
+  Blocks blocks;                   // of those clusters
+  Matrix loaded;                   // rows by slots
+  double largest_loading = 0;
+
+ private:
+  const Rows& rows_;
+  Workers& workers_;
+};
+
+}  // namespace countmix

@@ -1,0 +1,102 @@
+#include <Eigen/SparseCholesky>
+#include <algorithm>
+
+#include "effects/schur.hpp"
+
+namespace countmix {
+namespace {
+
+class SparseSchur final : public Schur {
+ public:
+  explicit SparseSchur(Sparse pattern) : matrix_(std::move(pattern)) {
+    solver_.analyzePattern(matrix_);
+  }
+
+  double operations() const { return solver_.operations(); }
+
+  void take_column(Index column, double* work) override {
+    for (Sparse::InnerIterator it(matrix_, column); it; ++it)
+      it.valueRef() = std::exchange(work[it.row()], 0);
+  }
+
+  bool factor() override {
+    solver_.factorize(matrix_);
+    return solver_.info() == Eigen::Success && (solver_.vectorD().array() > 0).all();
+  }
+
+  double log_determinant() const override { return solver_.vectorD().array().log().sum(); }
+  void solve(Eigen::Ref<Vector> right) const override { right = solver_.solve(Vector(right)); }
+
+  // Takahashi's recurrence, from the last column backwards: with l the column of L below the
+  // diagonal, z = -Z l and Z_jj = 1 / d_j - l' z. It needs Z only where L has entries.
+  void invert() override {
+    const Sparse& lower = solver_.matrixL().nestedExpression();
+    const int *starts = lower.outerIndexPtr(), *rows = lower.innerIndexPtr();
+    const double* l = lower.valuePtr();
+    inverse_ = lower;
+    inverse_diagonal_ = solver_.vectorD().cwiseInverse();
+    double* z = inverse_.valuePtr();
+    std::vector<int> place(lower.rows(), -1);
+    for (Index j = lower.cols() - 1; j >= 0; --j) {
+      const int begin = starts[j], end = starts[j + 1];
+      for (int a = begin; a < end; ++a) {
+        place[rows[a]] = a;
+        z[a] = -inverse_diagonal_[rows[a]] * l[a];
+      }
+      for (int a = begin; a < end; ++a) {
+        for (int entry = starts[rows[a]]; entry < starts[rows[a] + 1]; ++entry) {
+          const int b = place[rows[entry]];
+          if (b < begin || b >= end) continue;
+          z[b] -= z[entry] * l[a];
+          z[a] -= z[entry] * l[b];
+        }
+      }
+      for (int a = begin; a < end; ++a) inverse_diagonal_[j] -= l[a] * z[a];
+    }
+  }
+
+  void inverse_at(const int* rows, Index count, Index column, double* out) const override {
+    const auto& moved = solver_.permutationP().indices();
+    for (Index k = 0; k < count; ++k) {
+      const auto [j, i] = std::minmax(moved[rows[k]], moved[column]);
+      out[k] = i == j ? inverse_diagonal_[i] : inverse_.coeff(i, j);
+    }
+  }
+
+ private:
+  struct Solver : Eigen::SimplicialLDLT<Sparse> {
+    double operations() const { return m_nonZerosPerCol.cast<double>().squaredNorm(); }
+  };
+
+  Sparse matrix_, inverse_;
+  Vector inverse_diagonal_;
+  Solver solver_;
+};
+
+}  // namespace
+
+std::unique_ptr<Schur> Schur::for_pattern(Index size, const Pattern& pattern, Workers& workers) {
+  if (size <= 32) return dense_schur(size, workers);
+  const double order = static_cast<double>(size);
+  Sparse lower(size, size);
+  std::vector<int> rows, seen_in(size, -1);
+  for (int column = 0; column < size; ++column) {
+    rows.assign(1, column);
+    pattern(column, rows);
+    std::erase_if(rows, [&](int row) { return std::exchange(seen_in[row], column) == column; });
+    std::ranges::sort(rows);
+    lower.startVec(column);
+    for (const int row : rows) lower.insertBack(row, column) = 0;
+    const auto entries = static_cast<double>(lower.data().size());
+    if (entries > std::min(order * order / 10, 5e7)) return dense_schur(size, workers);
+    workers.check();
+  }
+  lower.finalize();
+  auto sparse = std::make_unique<SparseSchur>(std::move(lower));
+  // Dense kernels on threads do an operation about thirty times as fast.
+  const bool fills_in =
+      30 * sparse->operations() > order * order * order / 3 || sparse->operations() > 1e11;
+  return fills_in ? dense_schur(size, workers) : std::move(sparse);
+}
+
+}  // namespace countmix

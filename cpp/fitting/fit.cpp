@@ -1,0 +1,94 @@
+#include "fitting/fit.hpp"
+
+#include "fitting/search.hpp"
+#include "statistics/sandwich.hpp"
+
+namespace countmix {
+namespace {
+
+// Places a solution's parameters in the full model's theta, with each column of Lambda turned so
+// that its diagonal entry is not negative.
+Sparse placement(const Solution& solution, Index full_size) {
+  const Layout layout = solution.problem.layout();
+  Entries entries;
+  for (Index j = 0; j < layout.size; ++j) {
+    double sign = 1;
+    if (j >= layout.first_loading) {
+      const Loading& own = layout.loadings[j - layout.first_loading];
+      const auto diagonal = std::ranges::find_if(layout.loadings, [&](const Loading& other) {
+        return other.grouping == own.grouping && other.row == own.column &&
+               other.column == own.column;
+      });
+      if (solution.maximum.theta[layout.first_loading + (diagonal - layout.loadings.begin())] < 0)
+        sign = -1;
+    }
+    entries.emplace_back(solution.problem.places[j], j, sign);
+  }
+  return sparse_from(full_size, layout.size, entries);
+}
+
+Vector row_norms(const Sparse& matrix) {
+  return (matrix.cwiseAbs2() * Vector::Ones(matrix.cols())).cwiseSqrt();
+}
+
+// Zero-part coefficients so uncertain that the likelihood must have gone flat in them.
+Flags runaway_coefficients(const Rows& rows, const Vector& standard_errors) {
+  constexpr double kFlat = 300;  // on the logit scale
+  Flags runaway = Flags::Zero(standard_errors.size());
+  const Design& zero = rows.zero_design;
+  if (zero.width() == 0) return runaway;
+  const Eigen::Map<const Matrix> columns(zero.dense.data(), zero.rows, zero.width());
+  // A column moves the logit by its range. An intercept has none, and is judged beside the others.
+  const Vector low = columns.colwise().minCoeff(), high = columns.colwise().maxCoeff();
+  const auto place = [&](Index j) { return rows.design.user_width() + zero.positions[j]; };
+  for (Index j = 0; j < zero.width(); ++j)
+    runaway[place(j)] = standard_errors[place(j)] * (high[j] - low[j]) > kFlat;
+  for (Index j = 0; j < zero.width(); ++j) {
+    if (high[j] == low[j])
+      runaway[place(j)] = (runaway.any() || zero.width() == 1) && standard_errors[place(j)] > kFlat;
+  }
+  return runaway;
+}
+
+Sparse robust_root(const Solution& solution, const Sparse& root, double clusters,
+                   Workers& workers) {
+  const Problem& problem = solution.problem;
+  const RowScores scores =
+      make_likelihood(problem.rows, problem.settings, workers)->row_scores(solution.maximum.theta);
+  const Matrix meat = score_products(problem.rows, problem.layout(), scores, workers);
+  return sandwich_root(root, meat * (clusters / (clusters - 1))).sparseView();
+}
+
+}  // namespace
+
+Estimate fit(const Rows& rows, const Settings& settings, bool robust, Workers& workers) {
+  Prepared prepared = prepare(rows, settings, workers);
+  const Solution solution = search(prepared.problem, workers);
+  const Maximum& maximum = solution.maximum;
+  const Sparse to_user = product(prepared.to_user, placement(solution, prepared.to_user.cols()));
+  const Sparse working_root = BorderedFactor(-maximum.sums.hessian, solution.held).inverse_root();
+  Sparse root = product(to_user, working_root);
+  const Flags runaway = runaway_coefficients(rows, row_norms(root));
+  if (robust)
+    root = product(to_user, robust_root(solution, working_root, count_clusters(rows), workers));
+
+  const bool on_boundary = (!solution.held).count() < (!prepared.problem.held).count();
+  const Status status = !maximum.converged                     ? Status::kNotConverged
+                        : prepared.separation || runaway.any() ? Status::kSeparation
+                        : on_boundary                          ? Status::kBoundary
+                                                               : Status::kConverged;
+  return {.status = status,
+          .loglik = maximum.sums.value,
+          .theta = to_user * maximum.theta,
+          .root = root,
+          .standard_errors = row_norms(root),
+          .aliased = prepared.aliased,
+          .null_space = prepared.null_space,
+          .separation = std::move(prepared.separation),
+          .no_extra_zeros = rows.inflated() && !solution.problem.rows.inflated(),
+          .runaway = runaway,
+          .iterations = maximum.iterations,
+          .decrement = maximum.decrement};
+}
+
+}  // namespace countmix

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "fitting/prepare.hpp"
+
+namespace countmix {
+
+enum class Status { kConverged, kBoundary, kSeparation, kNotConverged };
+
+// In the user's parameters; python/countmix/_core.pyi says what each member means.
+struct Estimate {
+  Status status;
+  double loglik;
+  Vector theta;
+  Sparse root;
+  Vector standard_errors;
+  Flags aliased;
+  Sparse null_space;
+  std::optional<Separation> separation;
+  bool no_extra_zeros;
+  Flags runaway;
+  int iterations;
+  double decrement;
+};
+
+Estimate fit(const Rows& rows, const Settings& settings, bool robust, Workers& workers);
+
+}  // namespace countmix

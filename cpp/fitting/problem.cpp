@@ -1,0 +1,140 @@
+#include "fitting/problem.hpp"
+
+#include <numbers>
+#include <numeric>
+
+#include "fitting/basis.hpp"
+
+namespace countmix {
+namespace {
+
+Vector constant_coefficients(const Design& design, const Flags& held, Workers& workers) {
+  Bordered gram(design.width(), 0);
+  Vector totals = Vector::Zero(design.width());
+  const Vector ones = Vector::Ones(kTile);
+  for_tiles({0, design.rows}, [&](Range tile) {
+    design.add_gram(tile, ones.data(), gram);
+    design.add_transposed(tile, ones.data(), totals.data());
+  });
+  const Vector constant = BorderedFactor(gram, held).solve(totals);
+  return (design.times(constant, workers).array() - 1).abs().maxCoeff() < 1e-6 ? constant
+                                                                               : Vector();
+}
+
+}  // namespace
+
+Problem::Problem(Rows working, Settings chosen, const Flags& held_columns, Workers& workers)
+    : rows(std::move(working)), settings(chosen) {
+  const Layout at = layout();
+  held = Flags::Zero(at.size);
+  held.head(held_columns.size()) = held_columns;
+  places.resize(at.size);
+  std::iota(places.begin(), places.end(), 0);
+  parts.assign(at.zero, 0);
+  parts.resize(held_columns.size(), kZeros);
+  parts.resize(at.first_loading, kPhi);
+  Parts effect = kFirstEffect / 2;
+  for (std::size_t k = 0; k < at.loadings.size(); ++k) {
+    if (k == 0 || at.loadings[k - 1].row == at.loadings[k - 1].column) effect *= 2;
+    parts.push_back(effect);
+  }
+  if (rows.inflated()) {
+    zero_constant = constant_coefficients(rows.zero_design,
+                                          held_columns.tail(rows.zero_design.width()), workers);
+  }
+}
+
+Constraints Problem::constraints() const {
+  // Around the phi that doubles the Poisson variance, the likelihood turns from linear to
+  // logarithmic.
+  const double mean = rows.counts.mean();
+  return {held, layout().phi, settings.family->parameter_for(1 / mean, mean)};
+}
+
+Parts Problem::optional_parts() const {
+  const Parts all = std::reduce(parts.begin(), parts.end(), Parts{0}, std::bit_or{});
+  return zero_constant.size() > 0 ? all : all & ~kZeros;
+}
+
+Problem Problem::without(Parts dropped, Workers& workers) const {
+  const Layout at = layout();
+  Problem nested = *this;
+  if (dropped & kPhi) nested.settings.family = &find_family("poisson");
+  if (dropped & kZeros) {
+    nested.rows.zero_design = {};
+    nested.rows.zero_design.rows = rows.size();
+    nested.zero_constant = {};
+  }
+  for (Grouping& grouping : nested.rows.groupings) grouping.effects.clear();
+  std::vector<Index> kept;
+  for (Index j = 0; j < at.size; ++j) {
+    Parts touched = parts[j];
+    if (j >= at.first_loading) {
+      const auto [grouping, row, column] = at.loadings[j - at.first_loading];
+      for (Index k = 0; k < std::ssize(at.loadings); ++k) {
+        const Loading& other = at.loadings[k];
+        if (other.grouping == grouping && other.row == column)
+          touched |= parts[at.first_loading + k];
+      }
+      if (row == column && !(touched & dropped)) {
+        nested.rows.groupings[grouping].effects.push_back(rows.groupings[grouping].effects[row]);
+      }
+    }
+    if (!(touched & dropped)) kept.push_back(j);
+  }
+  std::erase_if(nested.rows.groupings,
+                [](const Grouping& grouping) { return grouping.effects.empty(); });
+  if (dropped >= kFirstEffect) nested.rows = nested.rows.in_cluster_order(workers);
+  nested.held = held(kept);
+  nested.places.clear();
+  nested.parts.clear();
+  for (const Index j : kept) {
+    nested.places.push_back(places[j]);
+    nested.parts.push_back(parts[j]);
+  }
+  return nested;
+}
+
+std::optional<Problem> Problem::sample(Workers& workers) const {
+  constexpr double kShare = 1.0 / 16;
+  constexpr Index kLeastUnits = 100, kLeastRows = 1500;
+  const auto enough = [&](Index all, Index least) {
+    return static_cast<double>(all) * kShare >= static_cast<double>(least);
+  };
+  if (!enough(rows.size(), std::max(kLeastRows, 10 * held.size()))) return std::nullopt;
+  std::vector<Index> starts;
+  if (!rows.groupings.empty()) {
+    const Index outermost = rows.outermost();
+    if (outermost < 0) return std::nullopt;
+    starts = run_starts(rows.groupings[outermost], rows.size());
+  }
+  const Index units = starts.empty() ? rows.size() : std::ssize(starts) - 1;
+  if (!enough(units, kLeastUnits)) return std::nullopt;
+  // One unit from each stretch, at a place set by the golden ratio, since rows come sorted or
+  // cyclic.
+  Order order;
+  for (double k = 0; enough(units, static_cast<Index>(k) + 1); ++k) {
+    const double turn = k * std::numbers::phi;
+    const auto unit = static_cast<Index>((k + turn - std::floor(turn)) / kShare);
+    const Range taken =
+        starts.empty() ? Range{unit, unit + 1} : Range{starts[unit], starts[unit + 1]};
+    if (taken.size() > rows.size() / 100) continue;
+    for (Index i = taken.begin; i < taken.end; ++i) order.push_back(static_cast<Code>(i));
+  }
+  Problem part = *this;
+  part.rows = rows.take(order, workers);
+  const Design& design = part.rows.design;
+  if (!find_basis(design, held.head(design.width()), part.rows.counts.y, workers).full_rank())
+    return std::nullopt;
+  return part;
+}
+
+Vector Problem::embed(const Problem& nested, const Vector& theta) const {
+  Vector embedded = Vector::Zero(held.size());
+  for (Index j = 0, k = 0; k < theta.size(); ++j) {
+    if (places[j] == nested.places[k]) embedded[j] = theta[k++];
+  }
+  return embedded;
+}
+
+}  // namespace countmix

@@ -1,0 +1,40 @@
+// A model as the optimiser sees it: rows in cluster order, in a well-conditioned basis.
+#pragma once
+
+#include <cstdint>
+
+#include "likelihoods/choice.hpp"
+
+namespace countmix {
+
+// The parts of a model that can vanish, as bits: phi, zero inflation, then each effect of each
+// grouping in turn.
+using Parts = std::uint64_t;
+inline constexpr Parts kPhi = 1, kZeros = 2, kFirstEffect = 4;
+
+struct Problem {
+  Rows rows;
+  Settings settings;
+  Flags held;  // over theta
+  // Each parameter's place in the theta of the full model that this one is nested in, and its part
+  // (0 for beta). A loading belongs to the effect of its row.
+  std::vector<Index> places;
+  std::vector<Parts> parts;
+  Vector zero_constant;  // zero-part coefficients that make zeta 1; empty if there are none
+
+  // `held_columns` covers the count design and then the zero design.
+  Problem(Rows rows, Settings settings, const Flags& held_columns, Workers& workers);
+
+  Layout layout() const { return {rows, *settings.family}; }
+  Constraints constraints() const;
+  Parts optional_parts() const;
+
+  // The model nested in this one that lacks these parts.
+  Problem without(Parts dropped, Workers& workers) const;
+  // A spread-out sample of whole clusters, if the rows are many and the sample identifies beta.
+  std::optional<Problem> sample(Workers& workers) const;
+  // This model's theta for the estimate of one nested in it, with zeros for what that lacks.
+  Vector embed(const Problem& nested, const Vector& theta) const;
+};
+
+}  // namespace countmix

@@ -1,0 +1,150 @@
+#include "fitting/search.hpp"
+
+#include <bit>
+
+#include "fitting/start.hpp"
+#include "optimiser/maximise.hpp"
+
+namespace countmix {
+namespace {
+
+// A part is clearly present when it is this many standard errors from zero.
+constexpr double kClear = 3, kVanished = 0.05;
+// With more optional parts than this, only those that vanished are tried without.
+constexpr int kMostPartsExplored = 4;
+
+// Each further pass over many rows costs more, and each standard error is steadier.
+Goal goal_for(const Problem& problem) {
+  return {std::clamp(1e-12 * static_cast<double>(problem.rows.size()), 1e-11, 1e-6)};
+}
+
+// How many standard errors a part is from vanishing. For zero inflation that is 1 / se(mean zeta).
+double strength(const Problem& problem, const Maximum& at, const BorderedFactor& information,
+                Parts part) {
+  const Index zero = problem.rows.design.width();
+  Vector slope = Vector::Zero(at.theta.size());
+  double size = part == kZeros ? 1 : 0;
+  for (Index j = 0; j < slope.size(); ++j) {
+    if (problem.parts[j] != part) continue;
+    if (part == kZeros) {
+      const Index rows = problem.rows.size();
+      slope[j] = sum(problem.rows.zero_design.column(j - zero), rows) / static_cast<double>(rows);
+    } else {
+      slope[j] = part == kPhi ? 1 : 2 * at.theta[j];
+      size += part == kPhi ? at.theta[j] : at.theta[j] * at.theta[j];
+    }
+  }
+  return size > 0 ? size / std::sqrt(slope.dot(information.solve(slope))) : 0;
+}
+
+class Search {
+ public:
+  Search(const Problem& full, Workers& workers) : full_(full), workers_(workers) {}
+
+  const Solution& best_without(Parts dropped) {
+    if (const auto known = solutions_.find(dropped); known != solutions_.end())
+      return known->second;
+    const Problem problem = dropped ? full_.without(dropped, workers_) : full_;
+    Solution best = climb(problem, starting_values(problem, workers_));
+    for (Parts left = doubtful_parts(best); left; left &= left - 1) {
+      const Parts part = Parts{1} << std::countr_zero(left);
+      contest(best, problem, best_without(dropped | part));
+    }
+    return solutions_.emplace(dropped, std::move(best)).first->second;
+  }
+
+ private:
+  Solution climb(const Problem& problem, const Vector& start) {
+    const auto likelihood = make_likelihood(problem.rows, problem.settings, workers_);
+    Constraints constraints = problem.constraints();
+    Maximum found = maximise(*likelihood, start, constraints, goal_for(problem));
+    if (Vector theta = found.theta; snap_singular_terms(problem, found, theta, constraints.held)) {
+      Maximum snapped = maximise(*likelihood, theta, constraints, goal_for(problem));
+      if (snapped.sums.value >= found.sums.value - 1e-7 - likelihood->noise(found.sums.value)) {
+        found = std::move(snapped);
+      } else {
+        constraints.held = problem.held;
+      }
+    }
+    if (const Index phi = constraints.bounded; phi >= 0)
+      constraints.held[phi] = found.theta[phi] == 0;
+    noise_ = std::max(noise_, likelihood->noise(found.sums.value));
+    return {problem, std::move(found), constraints.held};
+  }
+
+  // In a correlated term, a diagonal loading that has all but reached zero is set to it. Its column
+  // is held, since the columns after it can then be rotated into it with no effect.
+  static bool snap_singular_terms(const Problem& problem, const Maximum& at, Vector& theta,
+                                  Flags& held) {
+    const Layout layout = problem.layout();
+    bool snapped = false;
+    for (Index j = layout.first_loading; j < layout.size && std::isfinite(at.sums.value); ++j) {
+      const Loading& loading = layout.loadings[j - layout.first_loading];
+      const bool correlated = j > 0 && problem.parts[j - 1] == problem.parts[j];
+      const double loss = theta[j] * theta[j] * std::abs(at.sums.hessian.on_diagonal(j));
+      if (loading.row != loading.column || !correlated || loss > 1e-7 || std::abs(theta[j]) > 1e-2)
+        continue;
+      theta[j] = 0;
+      snapped = true;
+      for (Index k = j; k < layout.size; ++k) {
+        const Loading& other = layout.loadings[k - layout.first_loading];
+        held[k] = held[k] || (other.grouping == loading.grouping && other.column == loading.column);
+      }
+    }
+    return snapped;
+  }
+
+  Parts doubtful_parts(const Solution& solution) const {
+    const Problem& problem = solution.problem;
+    const Parts all = problem.optional_parts();
+    // A mixture's likelihood often has several maxima, and few rows are quick to try again.
+    if (!solution.maximum.converged || (problem.rows.inflated() && problem.rows.size() < 2000 &&
+                                        std::popcount(all) <= kMostPartsExplored)) {
+      return std::popcount(all) <= kMostPartsExplored ? all : std::bit_floor(all);
+    }
+    if (all == 0) return 0;
+    const BorderedFactor information(-solution.maximum.sums.hessian, solution.held);
+    const double least = std::popcount(all) <= kMostPartsExplored ? kClear : kVanished;
+    Parts doubtful = 0;
+    for (Parts part = 1; part <= all; part *= 2) {
+      if ((all & part) && !(strength(problem, solution.maximum, information, part) > least))
+        doubtful |= part;
+    }
+    return least == kClear ? doubtful : std::bit_floor(doubtful);
+  }
+
+  // Keeps the better of `best` and a nested model's solution, or what a climb from that leads to.
+  void contest(Solution& best, const Problem& problem, const Solution& nested) {
+    const double rival = nested.maximum.sums.value, margin = 1e-9 + noise_;
+    const double lead = best.maximum.sums.value - rival;
+    if (lead > margin && best.maximum.converged) return;
+    if (!(std::abs(lead) <= margin && best.maximum.converged)) {
+      Vector start = problem.embed(nested.problem, nested.maximum.theta);
+      if (problem.rows.inflated() && !nested.problem.rows.inflated()) {
+        start.segment(problem.rows.design.width(), problem.zero_constant.size()) =
+            -5 * problem.zero_constant;
+      }
+      Solution again = climb(problem, start);
+      const double gain = again.maximum.sums.value - best.maximum.sums.value;
+      if (gain > margin || (gain > -margin && again.maximum.converged)) best = std::move(again);
+      if (best.maximum.sums.value > rival + margin) return;
+    }
+    // A tie goes to the model with fewer free parameters.
+    const bool tied = best.maximum.sums.value > rival - margin && best.maximum.converged;
+    if (!tied || (nested.maximum.converged && (!nested.held).count() <= (!best.held).count()))
+      best = nested;
+  }
+
+  const Problem& full_;
+  Workers& workers_;
+  std::map<Parts, Solution> solutions_;
+  double noise_ = 0;
+};
+
+}  // namespace
+
+Solution search(const Problem& problem, Workers& workers) {
+  return Search(problem, workers).best_without(0);
+}
+
+}  // namespace countmix

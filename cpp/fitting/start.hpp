@@ -1,0 +1,11 @@
+#pragma once
+
+#include "fitting/problem.hpp"
+
+namespace countmix {
+
+// Where the search for a maximum begins: the fit to a sample if the rows are many; otherwise a
+// Poisson regression, with its excess variance shared among the parts that can explain it.
+Vector starting_values(const Problem& problem, Workers& workers);
+
+}  // namespace countmix

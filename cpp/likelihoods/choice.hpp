@@ -1,0 +1,21 @@
+#pragma once
+
+#include "likelihoods/likelihood.hpp"
+
+namespace countmix {
+
+// For both kinds of nodes, 0 is exact and 1 is Laplace.
+struct Settings {
+  const Family* family;
+  Index row_nodes = 0, group_nodes = 0;
+
+  RowModel row_model(const Rows& rows) const {
+    return {family, row_nodes, rows.inflated(), !rows.groupings.empty()};
+  }
+};
+
+// The cheapest likelihood that does what the settings ask. The rows must be in cluster order.
+std::unique_ptr<Likelihood> make_likelihood(const Rows& rows, const Settings& settings,
+                                            Workers& workers);
+
+}  // namespace countmix

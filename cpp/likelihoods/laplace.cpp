@@ -1,0 +1,134 @@
+#include "likelihoods/laplace.hpp"
+
+namespace countmix {
+
+Laplace::Laplace(Rows rows, RowModel model, Workers& workers)
+    : BlockSum(std::move(rows), model, workers),
+      modes_(rows_, layout_, workers),
+      by_eta_(rows_.size()),
+      by_phi_(layout_.phi >= 0 ? rows_.size() : 0),
+      by_zeta_(rows_.inflated() ? rows_.size() : 0),
+      ep_(by_phi_.size()),
+      ez_(by_zeta_.size()) {}
+
+Sums Laplace::add_up(const Vector& theta, const Density& density, Depth) {
+  if (!modes_.search(theta, density, Modes::Accuracy::kExact)) return {NAN, {}, {}};
+  modes_.precision.invert(products_);
+  const double after = find_direct_slopes(density);
+  const Vector pull = modes_.design.transposed(by_eta_);
+  // Adding the search's last step corrects the value and gradient for it, to first order.
+  const double value =
+      modes_.height + after - 0.5 * modes_.precision.log_determinant() + pull.dot(modes_.remainder);
+  return {value, gradient(modes_.precision.solve(pull) + modes_.remainder), {}};
+}
+
+// Returns the sum of the terms that stay out of the search for modes.
+double Laplace::find_direct_slopes(const Density& density) {
+  return sum_blocks(workers_, row_blocks(rows_.size()), [&](Range block) {
+    RowBatch batch(kTile);
+    double after = 0;
+    for_tiles(block, [&](Range tile) {
+      const Index count = tile.size();
+      modes_.load(tile, batch);
+      density.evaluate(batch, count, Depth::kLaplace);
+      double leverage[kTile] = {};
+      for (Index s = 0; s < products_.cols(); ++s) {
+        const double *z = &modes_.design.loaded(tile.begin, s),
+                     *product = &products_(tile.begin, s);
+        for (Index i = 0; i < count; ++i) leverage[i] += z[i] * product[i];
+      }
+      const auto fill = [&](Vector& all, const double* first, const double* third,
+                            const double* extra) {
+        double* out = &all[tile.begin];
+        for (Index i = 0; i < count; ++i) {
+          out[i] = (first ? first[i] : 0) + (third ? 0.5 * leverage[i] * third[i] : 0) +
+                   (extra && model_.joint() ? extra[i] : 0);
+        }
+        weigh(rows_, tile, out);
+      };
+      fill(by_eta_, nullptr, batch.eee, batch.after_e);
+      if (layout_.phi >= 0) {
+        fill(by_phi_, batch.p, batch.eep, batch.after_p);
+        fill(ep_, batch.ep, nullptr, nullptr);
+      }
+      if (rows_.inflated()) {
+        fill(by_zeta_, batch.z, batch.eez, batch.after_z);
+        fill(ez_, batch.ez, nullptr, nullptr);
+      }
+      if (!model_.joint()) return;
+      weigh(rows_, tile, batch.after);
+      after += sum(batch.after, count);
+    });
+    return after;
+  });
+}
+
+Vector Laplace::gradient(const Vector& adjoint) const {
+  const RandomDesign& design = modes_.design;
+  return sum_blocks(workers_, row_blocks(rows_.size()), [&](Range block) {
+    Vector total = Vector::Zero(layout_.size);
+    for_tiles(block, [&](Range tile) {
+      const Index first = tile.begin, count = tile.size();
+      const double *slopes = &modes_.slopes[first], *weights = &modes_.weights[first];
+      double shift[kTile] = {}, e[kTile], z[kTile], p[kTile];
+      design.add_product(tile, adjoint, shift);
+      for (Index i = 0; i < count; ++i)
+        e[i] = slopes[i] + by_eta_[first + i] - weights[i] * shift[i];
+      if (rows_.inflated()) {
+        for (Index i = 0; i < count; ++i) z[i] = by_zeta_[first + i] + ez_[first + i] * shift[i];
+      }
+      if (layout_.phi >= 0) {
+        for (Index i = 0; i < count; ++i) p[i] = by_phi_[first + i] + ep_[first + i] * shift[i];
+      }
+      add_gradient(tile, e, z, p, total);
+      // A loading moves eta, the equation for the mode, and H itself.
+      for (Index k = 0; k < std::ssize(layout_.loadings); ++k) {
+        const Loading& loading = layout_.loadings[k];
+        const Index s = design.first_slots[loading.grouping] + loading.column;
+        const RandomDesign::Slot slot = design.slots[s];
+        const Effect& effect = rows_.groupings[loading.grouping].effects[loading.row];
+        double shares[kTile];
+        for (Index i = 0; i < count; ++i) {
+          const Index entry = slot.entry(first + i);
+          shares[i] = e[i] * modes_.u[entry] + slopes[i] * adjoint[entry] -
+                      weights[i] * products_(first + i, s);
+        }
+        total[layout_.first_loading + k] +=
+            effect.values ? dot(shares, &effect.values[first], count) : sum(shares, count);
+        if (!scores_) continue;
+        for (Index i = 0; i < count; ++i)
+          loading_score(first + i, k) = shares[i] * effect.at(first + i);
+      }
+    });
+    return total;
+  });
+}
+
+// Only the scales: the curvature in the coefficients with the effects held, and about one unit of
+// information per level for a loading.
+void Laplace::add_hessian(const Vector& theta, Sums& sums) {
+  const std::unique_ptr<Density> density = model_.at(layout_.phi_of(theta));
+  sums.hessian = sum_blocks(workers_, row_blocks(rows_.size(), block_rows()), [&](Range block) {
+                   Sums part = zero_sums(Depth::kHessian);
+                   RowBatch batch(kTile);
+                   for_tiles(block, [&](Range tile) {
+                     modes_.load(tile, batch);
+                     density->evaluate(batch, tile.size(), Depth::kHessian);
+                     for (Index i = 0; i < tile.size(); ++i) {
+                       batch.ee[i] = -std::abs(batch.ee[i]);
+                       batch.ep[i] = batch.ez[i] = batch.pz[i] = 0;
+                       batch.pp[i] =
+                           layout_.phi >= 0 ? -std::abs(batch.pp[i]) - batch.p[i] * batch.p[i] : 0;
+                       batch.zz[i] = -0.1;
+                     }
+                     add_derivatives(tile, batch, part);
+                   });
+                   return part;
+                 }).hessian;
+  for (Index k = 0; k < std::ssize(layout_.loadings); ++k) {
+    const auto levels = static_cast<double>(rows_.groupings[layout_.loadings[k].grouping].levels);
+    sums.hessian.on_diagonal(layout_.first_loading + k) = -4 * levels;
+  }
+}
+
+}  // namespace countmix

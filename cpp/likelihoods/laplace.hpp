@@ -1,0 +1,33 @@
+#pragma once
+
+#include "likelihoods/modes.hpp"
+
+namespace countmix {
+
+// Any structure of grouped effects, by the Laplace approximation at their joint mode:
+//
+//     l = sum of the rows' terms - u'u / 2 - log det H / 2
+//
+// The gradient is analytic. With h_i the row's leverage z_i' H^-1 z_i, the log-determinant has the
+// slope t_i = h_i eee_i / 2 in eta_i. It also moves with the mode, and one more solve,
+// c = H^-1 Z't, accounts for that in every parameter at once.
+class Laplace final : public BlockSum {
+ public:
+  Laplace(Rows rows, RowModel model, Workers& workers);
+
+  bool exact_hessian() const override { return false; }
+  void add_hessian(const Vector& theta, Sums& sums) override;
+  double noise(double value) const override { return 10 * BlockSum::noise(value); }
+
+ private:
+  Sums add_up(const Vector& theta, const Density& density, Depth depth) override;
+  double find_direct_slopes(const Density& density);
+  Vector gradient(const Vector& adjoint) const;
+
+  Modes modes_;
+  Matrix products_;  // H^-1 z_i at each row's slots
+  // By row: t; the slopes in phi and zeta with the mode held; and ep and ez.
+  Vector by_eta_, by_phi_, by_zeta_, ep_, ez_;
+};
+
+}  // namespace countmix

@@ -1,0 +1,72 @@
+// What all likelihoods share: the rows, the terms in the count alone, and the sums over a tile.
+#pragma once
+
+#include "families/row_model.hpp"
+#include "likelihoods/layout.hpp"
+#include "optimiser/objective.hpp"
+
+namespace countmix {
+
+// Each row's share of the gradient, times its weight. The shares of a cluster's rows add up to its
+// score; for beta and the zero part, a row's share is `eta` or `zeta` times its row of the design.
+struct RowScores {
+  Vector eta, zeta;
+  Matrix rest;  // phi, if there is one, and the loadings
+};
+
+class Likelihood : public Objective {
+ public:
+  virtual double value(const Vector& theta) = 0;
+  virtual RowScores row_scores(const Vector& theta) = 0;
+};
+
+// A likelihood that is a sum over blocks of rows or clusters.
+class BlockSum : public Likelihood {
+ public:
+  // The rows must be in cluster order.
+  BlockSum(Rows rows, RowModel model, Workers& workers);
+
+  Sums evaluate(const Vector& theta) override { return total(theta, Depth::kHessian); }
+  double value(const Vector& theta) override { return total(theta, Depth::kValue).value; }
+  RowScores row_scores(const Vector& theta) override;
+  double noise(double value) const override;
+  double reach(const Vector& theta, const Vector& step) const override;
+
+ protected:
+  // All but the terms in the count alone. At Depth::kValue the derivatives are left empty.
+  virtual Sums add_up(const Vector& theta, const Density& density, Depth depth) = 0;
+
+  Sums zero_sums(Depth depth, Index leading = 0) const;
+  // Large enough that adding a block's Hessian to the total costs less than computing it.
+  Index block_rows(Index leading = 0) const;
+  // Adds the first and second derivatives in `batch` to the sums, after weighting them in place.
+  void add_derivatives(Range tile, RowBatch& batch, Sums& sums) const;
+  // Adds first derivatives, already weighted, to the gradient and to the row scores.
+  void add_gradient(Range tile, const double* e, const double* z, const double* p,
+                    Vector& gradient) const;
+  // Adds the products of `by_eta` and `by_zeta` with the designs to one row of the Hessian.
+  void add_hessian_row(Range tile, Index parameter, const double* by_eta, const double* by_zeta,
+                       Bordered& hessian) const;
+  double& loading_score(Index row, Index loading) const {
+    return scores_->rest(row, (layout_.phi >= 0) + loading);
+  }
+
+  const Rows rows_;
+  const RowModel model_;
+  const Layout layout_;
+  Workers& workers_;
+  RowScores* scores_ = nullptr;  // set while they are wanted
+
+ private:
+  Sums total(const Vector& theta, Depth depth);
+
+  double saturated_, rounding_;
+};
+
+// Fills a tile's inputs: the counts, the offset plus X beta, and zeta.
+void load_tile(const Rows& rows, Range tile, const Vector& theta, RowBatch& batch);
+
+// Multiplies a tile's values by their rows' weights, if there are any.
+void weigh(const Rows& rows, Range tile, double* values);
+
+}  // namespace countmix

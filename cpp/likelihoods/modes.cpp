@@ -1,0 +1,142 @@
+#include "likelihoods/modes.hpp"
+
+namespace countmix {
+
+Modes::Modes(const Rows& rows, const Layout& layout, Workers& workers)
+    : design(rows, workers),
+      precision(design, workers),
+      u(Vector::Zero(design.size)),
+      fixed(rows.size()),
+      zeta(rows.inflated() ? rows.size() : 0),
+      slopes(rows.size()),
+      weights(rows.size()),
+      rows_(rows),
+      layout_(layout),
+      workers_(workers) {}
+
+void Modes::set_parameters(const Vector& theta) {
+  std::vector<Matrix> lambdas;
+  for (const Grouping& grouping : rows_.groupings) {
+    lambdas.push_back(layout_.lambda(theta, std::ssize(lambdas), grouping.width()));
+  }
+  design.set_lambdas(lambdas);
+  for_blocks(workers_, row_blocks(rows_.size()), [&](Range block) {
+    RowBatch batch(kTile);
+    for_tiles(block, [&](Range tile) {
+      load_tile(rows_, tile, theta, batch);
+      std::copy_n(batch.eta, tile.size(), &fixed[tile.begin]);
+      if (rows_.inflated()) std::copy_n(batch.zeta, tile.size(), &zeta[tile.begin]);
+    });
+  });
+}
+
+void Modes::load(Range tile, RowBatch& batch) const {
+  std::copy_n(&rows_.counts.y[tile.begin], tile.size(), batch.y);
+  std::copy_n(&rows_.counts.log_y[tile.begin], tile.size(), batch.log_y);
+  std::copy_n(&fixed[tile.begin], tile.size(), batch.eta);
+  if (rows_.inflated()) std::copy_n(&zeta[tile.begin], tile.size(), batch.zeta);
+  design.add_product(tile, u, batch.eta);
+  batch.pad(tile.size());
+}
+
+double Modes::measure(const Density& density) {
+  return -0.5 * u.squaredNorm() + sum_blocks(workers_, row_blocks(rows_.size()), [&](Range block) {
+    RowBatch batch(kTile);
+    double total = 0;
+    for_tiles(block, [&](Range tile) {
+      load(tile, batch);
+      density.evaluate(batch, tile.size(), Depth::kMode);
+      for (double* values : {batch.value, batch.e, batch.ee}) weigh(rows_, tile, values);
+      total += sum(batch.value, tile.size());
+      std::copy_n(batch.e, tile.size(), &slopes[tile.begin]);
+      std::transform(batch.ee, batch.ee + tile.size(), &weights[tile.begin], std::negate{});
+    });
+    return total;
+  });
+}
+
+// Some families are not log-concave. Where that makes H indefinite, such rows are left out of it.
+bool Modes::refactor() {
+  return factored_ = precision.factor(weights) || precision.factor(weights.cwiseMax(0));
+}
+
+// First with each effect's change capped, so that one wild cluster does not hold back the others;
+// then by halving the step itself.
+bool Modes::advance(const Density& density, const Vector& step) {
+  const Vector from = u;
+  const double cap = 2 / design.largest_loading, size = step.cwiseAbs().maxCoeff();
+  const double floor =
+      height - 1e-11 * (100 + std::abs(height)) - 1e-13 * std::sqrt(rows_.counts.total);
+  u += step.cwiseMin(cap).cwiseMax(-cap);
+  for (double t = std::min(1.0, cap / size); t * size > 1e-12; u = from + (t /= 2) * step) {
+    height = measure(density);
+    if (height >= floor) return true;
+  }
+  return false;
+}
+
+bool Modes::search(const Vector& theta, const Density& density, Accuracy accuracy) {
+  set_parameters(theta);
+  height = measure(density);
+  double previous = INFINITY;
+  // An old factor serves while the steps shrink fast, which saves most of the factorisations.
+  bool renew = !factored_;
+  for (int iteration = 0; iteration < 200 && std::isfinite(height); ++iteration) {
+    const Vector gradient = design.transposed(slopes) - u;
+    if (!renew) remainder = precision.solve(gradient);
+    double size = renew ? 0 : remainder.cwiseAbs().maxCoeff();
+    renew = renew || size < 1e-9 ||
+            size > std::min(0.1 * previous, precision.block_diagonal() ? 1e-3 : 0.5);
+    if (renew) {
+      if (!refactor()) break;
+      remainder = precision.solve(gradient);
+      size = remainder.cwiseAbs().maxCoeff();
+      // Steps that are tiny and no longer shrinking are rounding error.
+      if (size < 2e-9 || (size < 1e-6 && size > previous / 2)) return true;
+      if (accuracy == Accuracy::kRough && size * design.largest_loading < 0.1 &&
+          remainder.cwiseProduct(gradient).cwiseAbs().maxCoeff() < 1) {
+        u += remainder;
+        return true;
+      }
+    }
+    if (!advance(density, remainder)) break;
+    previous = size;
+    renew = accuracy == Accuracy::kRough || (precision.block_diagonal() && size > 1e-3);
+  }
+  u.setZero();
+  return factored_ = false;
+}
+
+std::vector<RandomEffects> random_effects(const Rows& rows, const RowModel& model,
+                                          const Vector& theta, Workers& workers) {
+  const Layout layout(rows, *model.family);
+  Modes modes(rows, layout, workers);
+  const bool found = modes.search(theta, *model.at(layout.phi_of(theta)), Modes::Accuracy::kExact);
+  const Index widest = std::ranges::max(rows.groupings, {}, &Grouping::width).width();
+  const auto first_entry = [&](Index g) {
+    return modes.design.slots[modes.design.first_slots[g]].first;
+  };
+  Matrix products, blocks = Matrix::Zero(widest, modes.design.size);
+  for (Index g = 0; g < std::ssize(rows.groupings); ++g) {  // the prior, for levels without rows
+    const Index q = rows.groupings[g].width();
+    for (Index k = 0; k < q * rows.groupings[g].levels; ++k) blocks(k % q, first_entry(g) + k) = 1;
+  }
+  found ? modes.precision.invert(products, &blocks) : void(modes.u.setConstant(NAN));
+  std::vector<RandomEffects> all;
+  for (const Grouping& grouping : rows.groupings) {
+    const Index g = std::ssize(all), q = grouping.width();
+    const Matrix lambda = layout.lambda(theta, g, q);
+    RandomEffects effects{
+        lambda * Eigen::Map<const Matrix>(&modes.u[first_entry(g)], q, grouping.levels),
+        lambda * blocks.block(0, first_entry(g), q, q * grouping.levels)};
+    Matrix block(q, q);
+    for (Index level = 0; level < grouping.levels; ++level) {
+      block = effects.covariances.middleCols(q * level, q);
+      effects.covariances.middleCols(q * level, q) = block.lazyProduct(lambda.transpose());
+    }
+    all.push_back(std::move(effects));
+  }
+  return all;
+}
+
+}  // namespace countmix

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "effects/precision.hpp"
+#include "likelihoods/likelihood.hpp"
+
+namespace countmix {
+
+// The u that maximises the rows' log-likelihood minus u'u / 2, by penalised IRLS with the observed
+// curvature. Each search starts where the last one ended.
+class Modes {
+ public:
+  enum class Accuracy { kRough, kExact };  // rough is enough to centre a quadrature rule
+
+  // The rows must be in cluster order, and outlive this.
+  Modes(const Rows& rows, const Layout& layout, Workers& workers);
+
+  // False if there is no finite mode. Otherwise the members below describe it.
+  bool search(const Vector& theta, const Density& density, Accuracy accuracy);
+
+  // Fills a tile's inputs at the current u.
+  void load(Range tile, RowBatch& batch) const;
+
+  RandomDesign design;
+  Precision precision;  // factored at u after an exact search
+  Vector u;
+  Vector remainder;        // the Newton step that is left
+  double height = 0;       // the penalised log-likelihood
+  Vector fixed, zeta;      // each row's predictors without random effects
+  Vector slopes, weights;  // each row's weighted e and -ee
+
+ private:
+  void set_parameters(const Vector& theta);
+  double measure(const Density& density);
+  bool refactor();
+  bool advance(const Density& density, const Vector& step);
+
+  const Rows& rows_;
+  const Layout& layout_;
+  Workers& workers_;
+  bool factored_ = false;
+};
+
+struct RandomEffects {
+  Matrix modes;        // effects by levels
+  Matrix covariances;  // a block of effects by effects for each level, side by side
+};
+
+// b = Lambda u at the mode, with its conditional covariance, for each grouping.
+std::vector<RandomEffects> random_effects(const Rows& rows, const RowModel& model,
+                                          const Vector& theta, Workers& workers);
+
+}  // namespace countmix

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "likelihoods/modes.hpp"
+
+namespace countmix {
+
+// Grouped effects by adaptive Gauss-Hermite quadrature. The rows fall into independent units. A
+// unit has an outer effect that all its rows share, and is split into parts with an inner effect
+// each:
+//
+//     one effect             no outer effect; one part
+//     two effects            the first is outer, the second inner; one part
+//     two nested groupings   the parts are the inner grouping's clusters
+//
+// so a row is visited once for each pair of nodes, however many parts there are. The gradient and
+// Hessian are posterior moments of the rows' derivatives.
+class Quadrature final : public BlockSum {
+ public:
+  static bool allows(const Rows& rows);
+
+  // With `nodes` = 0, each unit takes as many as it needs.
+  Quadrature(Rows rows, RowModel model, Index nodes, Workers& workers);
+
+  double noise(double value) const override;
+
+ private:
+  class Pass;
+  Sums add_up(const Vector& theta, const Density& density, Depth depth) override;
+
+  const Index nodes_;
+  Modes modes_;
+  Index outer_slot_ = -1, inner_slot_ = 0;
+  std::vector<Index> first_parts_;  // by unit
+  Blocks blocks_;                   // of units
+};
+
+}  // namespace countmix

@@ -1,0 +1,81 @@
+#include "optimiser/curvature.hpp"
+
+namespace countmix {
+namespace {
+
+// R, upper triangular, with R R' the inverse of the (repaired) information. Held entries get 1.
+Matrix whitening(const Bordered& hessian, const Flags& held) {
+  Matrix root = BorderedFactor(-hessian, held).inverse_root();
+  root.diagonal() = held.select(1, root.diagonal());
+  return root;
+}
+
+// R^-T M R^-1
+Matrix unwhitened(const Matrix& root, Matrix whitened) {
+  const Matrix lower = root.transpose();
+  solve_lower(lower, whitened);
+  whitened.transposeInPlace();
+  solve_lower(lower, whitened);
+  return whitened;
+}
+
+}  // namespace
+
+Bordered differenced_hessian(Objective& objective, const Vector& theta, const Sums& sums,
+                             const Bordered& guess, const Constraints& constraints) {
+  const Matrix root = whitening(guess, constraints.held);
+  const Index size = theta.size(), b = constraints.bounded;
+  // In standard errors. They shrink as the data grow, and the step must stay above rounding.
+  const double length = 3e-5 * std::max(1.0, 0.01 * std::sqrt(std::abs(sums.value)));
+  Matrix whitened = Matrix::Zero(size, size);
+  for (Index k = 0; k < size; ++k) {
+    if (constraints.held[k]) continue;
+    const double h = b >= 0 && root(b, k) < 0 ? -length : length;
+    const Sums moved = objective.evaluate(theta + h * root.col(k));
+    if (!std::isfinite(moved.value)) return guess;
+    whitened.col(k) =
+        root.transpose() * constraints.held.select(0, moved.gradient - sums.gradient) / h;
+  }
+  return Bordered(unwhitened(root, 0.5 * (whitened + whitened.transpose())));
+}
+
+Sums evaluate_with_hessian(Objective& objective, const Vector& theta,
+                           const Constraints& constraints) {
+  Sums sums = objective.evaluate(theta);
+  if (!std::isfinite(sums.value)) return sums;
+  objective.add_hessian(theta, sums);
+  if (!objective.exact_hessian())
+    sums.hessian = differenced_hessian(objective, theta, sums, sums.hessian, constraints);
+  return sums;
+}
+
+void Differenced::add_hessian(const Vector& theta, Sums& sums) {
+  sums.hessian = differenced_hessian(inner_, theta, sums, guess_, constraints_);
+}
+
+void Secant::add_hessian(const Vector& theta, Sums& sums) {
+  constexpr int kRefreshAfter = 12;
+  if (information_.size() > 0 && ++age_ < kRefreshAfter) {
+    const Vector s = theta - theta_, y = constraints_.held.select(0, gradient_ - sums.gradient);
+    const Vector predicted = information_ * s;
+    const double expected = s.dot(predicted), seen = s.dot(y);
+    if (expected > 0) {
+      // Powell's damping keeps the matrix positive definite where the objective is not concave.
+      const double mix = seen >= 0.2 * expected ? 1 : 0.8 * expected / (expected - seen);
+      const Vector damped = mix * y + (1 - mix) * predicted;
+      information_ += damped * damped.transpose() / s.dot(damped) -
+                      predicted * predicted.transpose() / expected;
+    }
+  } else {
+    inner_.add_hessian(theta, sums);
+    const Bordered hessian = differenced_hessian(inner_, theta, sums, sums.hessian, constraints_);
+    const Index size = theta.size();
+    information_ = unwhitened(whitening(hessian, constraints_.held), Matrix::Identity(size, size));
+    age_ = 0;
+  }
+  theta_ = theta;
+  gradient_ = sums.gradient;
+  sums.hessian = Bordered(Matrix(-information_));
+}
+
+}  // namespace countmix

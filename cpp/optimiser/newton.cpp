@@ -1,0 +1,103 @@
+#include "optimiser/newton.hpp"
+
+#include <algorithm>
+
+namespace countmix {
+namespace {
+
+struct Direction {
+  Vector step;
+  double decrement;
+  Vector escape;  // from a saddle point
+  bool semidefinite;
+};
+
+Direction newton_direction(const Maximum& at, const Constraints& constraints) {
+  const Vector& gradient = at.sums.gradient;
+  const Index b = constraints.bounded;
+  Bordered information = -at.sums.hessian;
+  Flags held = constraints.held;
+  const auto solve = [&] {
+    const BorderedFactor factor(information, held);
+    Vector step = factor.solve(gradient);
+    const double decrement = step.dot(gradient);
+    return Direction{std::move(step), decrement, factor.escape(), factor.semidefinite()};
+  };
+  if (b < 0) return solve();
+  // The chain rule's extra term for stepping in log(theta + shift), unless it ruins the curvature.
+  double& curvature = information.on_diagonal(b);
+  curvature -= std::min(gradient[b] / (at.theta[b] + constraints.shift), 0.5 * std::abs(curvature));
+  const bool on_bound = at.theta[b] == 0;
+  held[b] = held[b] || (on_bound && gradient[b] <= 0);
+  Direction direction = solve();
+  if (!on_bound || direction.step[b] >= 0) return direction;
+  held[b] = true;
+  return solve();
+}
+
+// Moves `at` uphill along `step`, whose initial slope is `slope`. False if no fraction helps.
+bool line_search(Objective& objective, Maximum& at, const Vector& step, double slope,
+                 const Constraints& constraints) {
+  const Index b = constraints.bounded;
+  double t = std::min(1.0, objective.reach(at.theta, step)), to_bound = INFINITY, base = 0;
+  if (b >= 0 && step[b] != 0) {
+    base = at.theta[b] + constraints.shift;
+    if (step[b] < 0) to_bound = std::log1p(at.theta[b] / constraints.shift) * base / -step[b];
+    t = std::min({t, to_bound, 2 * base / std::abs(step[b])});
+  }
+  const double noise = objective.noise(at.sums.value);
+  for (int attempt = 0; attempt < 25; ++attempt) {
+    Vector theta = at.theta + t * step;
+    if (base > 0) {
+      const double moved = at.theta[b] + base * std::expm1(t * step[b] / base);
+      theta[b] = t >= to_bound ? 0 : std::max(moved, 0.0);
+    }
+    Sums sums = objective.evaluate(theta);
+    const double gain = sums.value - at.sums.value;
+    if (gain >= 1e-4 * t * slope - noise && sums.gradient.allFinite()) {
+      objective.add_hessian(theta, sums);
+      if (sums.hessian.all_finite()) {
+        at.theta = std::move(theta);
+        at.sums = std::move(sums);
+        return true;
+      }
+    }
+    const double parabola = 0.5 * t * slope / (t * slope - gain);
+    t *= parabola > 0.2 ? std::min(parabola, 0.5) : 0.2;
+  }
+  return false;
+}
+
+}  // namespace
+
+Maximum newton(Objective& objective, Maximum at, const Constraints& constraints, double tolerance,
+               int max_iterations) {
+  at.converged = false;
+  if (!std::isfinite(at.sums.value) || !at.sums.hessian.all_finite()) return at;
+  double previous = INFINITY;
+  for (int iteration = 0; iteration < max_iterations; ++iteration, ++at.iterations) {
+    Direction direction = newton_direction(at, constraints);
+    at.decrement = direction.decrement;
+    const double noise = objective.noise(at.sums.value);
+    const bool within_noise = at.decrement < 1e-8 + 10 * noise;
+    const bool stationary =
+        at.decrement < tolerance || (within_noise && at.decrement > previous / 2);
+    if (stationary && (direction.semidefinite || direction.escape.size() == 0)) {
+      at.converged = direction.semidefinite;
+      break;
+    }
+    previous = at.decrement;
+    const double before = at.sums.value;
+    if (stationary) {
+      direction.step = direction.escape * (direction.escape.dot(at.sums.gradient) < 0 ? -1 : 1);
+    }
+    const bool moved = line_search(objective, at, direction.step, at.decrement, constraints);
+    if (!moved || (stationary && at.sums.value <= before + noise)) {
+      at.converged = stationary || within_noise;
+      break;
+    }
+  }
+  return at;
+}
+
+}  // namespace countmix

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "optimiser/objective.hpp"
+
+namespace countmix {
+
+// Damped Newton ascent from `start`, whose sums are those at its theta, until the decrement is
+// below `tolerance` with no direction of positive curvature left.
+Maximum newton(Objective& objective, Maximum start, const Constraints& constraints,
+               double tolerance, int max_iterations);
+
+}  // namespace countmix

@@ -1,0 +1,73 @@
+// What the optimiser needs of a log-likelihood.
+#pragma once
+
+#include <cmath>
+
+#include "numeric/bordered.hpp"
+
+namespace countmix {
+
+// The log-likelihood of some rows, with its derivatives. Blocks, batches and partitions all add up
+// through this.
+struct Sums {
+  double value = 0;
+  Vector gradient;
+  Bordered hessian;
+
+  Sums& operator+=(const Sums& other) {
+    value += other.value;
+    gradient += other.gradient;
+    hessian += other.hessian;
+    return *this;
+  }
+};
+
+class Objective {
+ public:
+  virtual ~Objective() = default;
+
+  // The value is -inf where theta is impossible. The Hessian may be left to `add_hessian`.
+  virtual Sums evaluate(const Vector& theta) = 0;
+  // Called on the latest evaluation, if the optimiser keeps it.
+  virtual void add_hessian(const Vector&, Sums&) {}
+  // If false, the Hessian is only a guess at the scales, and the optimiser finds the real one.
+  virtual bool exact_hessian() const { return true; }
+  // How far rounding and integration error can move a value of this size.
+  virtual double noise(double value) const { return 1e-13 * (100 + std::abs(value)); }
+  // The largest fraction of `step` that is worth trying.
+  virtual double reach(const Vector& /*theta*/, const Vector& /*step*/) const { return 1; }
+};
+
+// Passes everything on to another objective; a base for those that change a part of it.
+class ForwardingObjective : public Objective {
+ public:
+  explicit ForwardingObjective(Objective& inner) : inner_(inner) {}
+  Sums evaluate(const Vector& theta) override { return inner_.evaluate(theta); }
+  void add_hessian(const Vector& theta, Sums& sums) override { inner_.add_hessian(theta, sums); }
+  bool exact_hessian() const override { return inner_.exact_hessian(); }
+  double noise(double value) const override { return inner_.noise(value); }
+  double reach(const Vector& theta, const Vector& step) const override {
+    return inner_.reach(theta, step);
+  }
+
+ protected:
+  Objective& inner_;
+};
+
+struct Constraints {
+  Flags held;          // these keep their starting values
+  Index bounded = -1;  // this one, if any, stays >= 0
+  // It steps on the scale of log(theta + shift), where a log-likelihood is nearly quadratic in a
+  // variance and zero is an ordinary point.
+  double shift = 1;
+};
+
+struct Maximum {
+  Vector theta;
+  Sums sums;
+  bool converged = false;
+  int iterations = 0;
+  double decrement = 0;  // g' H^-1 g: the squared distance to the maximum in standard errors
+};
+
+}  // namespace countmix

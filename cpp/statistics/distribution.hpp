@@ -1,0 +1,19 @@
+// One row's distribution, at arrays of counts and log rates.
+#pragma once
+
+#include "families/family.hpp"
+#include "parallel/blocks.hpp"
+
+namespace countmix {
+
+// Fills a batch's counts and their logs, and pads it.
+void load_counts(const double* y, Index count, RowBatch& batch);
+
+Vector log_pmf(const Density& density, const double* y, const double* eta, Index count,
+               Workers& workers);
+
+// P(Y <= y) and P(Y > y) for a Poisson mixture whose mixing distribution scales with e^eta.
+std::pair<Vector, Vector> tails(const Density& density, const double* y, const double* eta,
+                                Index count, Workers& workers);
+
+}  // namespace countmix

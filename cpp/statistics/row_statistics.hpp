@@ -1,0 +1,24 @@
+#pragma once
+
+#include "data/rows.hpp"
+#include "families/family.hpp"
+
+namespace countmix {
+
+// Weighted sums over the rows, with m each row's fitted mean.
+struct RowStatistics {
+  double pearson_chi2 = 0, deviance = 0;
+  double score_numerator = 0;  // of (y - m)^2 - y
+  double score_variance = 0;   // of 2 m^2
+  double fitted_total = 0;
+  Index worst_row = 0;  // by its Pearson residual, whose square is next
+  double worst_chi2 = 0;
+
+  RowStatistics& operator+=(const RowStatistics& other);
+};
+
+// `eta` has the row effect at zero. `zeta` is null without zero inflation.
+RowStatistics row_statistics(const Rows& rows, const Family& family, double phi, const double* eta,
+                             const double* zeta, Workers& workers);
+
+}  // namespace countmix
