@@ -1,10 +1,12 @@
 """Sizes past which a model is refused before anything large is allocated."""
 
 MAX_FORMULA_LENGTH = 100_000
-MAX_NESTING = 30
+MAX_NESTING = 30  # of brackets
+MAX_EXPRESSION_DEPTH = 100
 MAX_TERMS = 10_000
 MAX_INTERACTION_ORDER = 10
 MAX_COLUMNS = 10_000
+MAX_CONTRAST_LEVELS = 1_000  # for contrasts other than treatment, which need a matrix
 MAX_DEGREE = 20
 MAX_SPLINE_DF = 500
 MAX_RANDOM_EFFECTS = 32

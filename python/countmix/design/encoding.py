@@ -2,57 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from countmix.data.arrays import Floats
-from countmix.design.rows import Predictors
+import numpy as np
 
-
-@dataclass(frozen=True, eq=False)
-class Layout:
-    """The columns of one design."""
-
-    names: tuple[str, ...]
-    terms: Mapping[str, range]
-    """Each term's columns; the intercept's term is "Intercept"."""
-
-
-@dataclass(frozen=True, eq=False)
-class GroupingEncoding:
-    """One grouping factor and its effects, in the order of `Grouping.effects`."""
-
-    name: str
-    """Such as "site" or "a:b"."""
-    levels: tuple[Hashable, ...]
-    """The clusters' labels by code; tuples for "a:b"."""
-    effects: tuple[str, ...]
-    """Such as "Intercept" and "x"."""
-    sd_names: tuple[str, ...]
-    """Such as "site" and "site: x"."""
-    terms: tuple[int, ...]
-    """Each effect's term, from 0; effects of one term are adjacent and correlated."""
-    transform: Floats
-    """Upper-triangular T, block-diagonal by term: the core sees Z @ T. So in the user's units
-    an effect vector u is T @ u and a covariance S is T @ S @ T.T."""
+from countmix.data.frames import Frame, matrix_frame
+from countmix.design import saved
+from countmix.design.inputs import Inputs, union
+from countmix.design.layout import Layout
+from countmix.design.random import GroupingEncoding
+from countmix.design.rows import Placement, Predictors
+from countmix.design.specification import Specification
+from countmix.errors import DataError, FormulaError
 
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
     """Turns new data into rows as the training data were."""
 
-    formula: str
-    """As typed; for a model from arrays, a description."""
-    zero_formula: str | None
-    response: str | None
+    specification: Specification
     fixed: Layout
     zero: Layout | None
+    random: tuple[Layout, ...]
+    """The effects of each random term of the formula."""
     groupings: tuple[GroupingEncoding, ...]
+    state: Mapping[str, dict[str, Any]]
+    """What each transform has learnt."""
     exposure: str | bool
     """A column's name, True if it was an array, False if there was none."""
     offset: str | bool
     """Likewise for the `offset` argument; `offset(...)` terms are part of the formula."""
+
+    @property
+    def formula(self) -> str:
+        """As typed; for a model from arrays, a description."""
+        return self.specification.text
+
+    @property
+    def zero_formula(self) -> str | None:
+        return self.specification.zero_text
+
+    @property
+    def response(self) -> str | None:
+        response = self.specification.formula.response
+        return response.text if response else "y" if self.specification.arrays else None
 
     def encode(
         self, data: Any, *, exposure: Any = None, offset: Any = None, groups: bool = True
@@ -61,11 +56,99 @@ class Encoding:
 
         For a model from arrays, `data` is like its X; grouping labels may be columns of it.
         """
-        raise NotImplementedError
+        specification, arrays = self.specification, self.specification.arrays
+        frame = Frame(data) if arrays is None else matrix_frame(data, arrays[0])
+        arguments = {
+            "exposure": _argument("exposure", self.exposure, exposure, frame),
+            "offset": _argument("offset", self.offset, offset, frame),
+        }
+        inputs = Inputs.read(frame, self._needed(frame, groups), arguments)
+        scope = inputs.scope(specification, union(mask for _, mask in inputs.gaps()))
+        scope.state = dict(self.state)
+        unknown = np.full(0 if groups else scope.count, -1, dtype=np.int32)
+        return Predictors(
+            self.fixed.build(scope, coded=True),
+            self.zero.build(scope, coded=False) if self.zero else None,
+            inputs.offset(specification, scope)[0],
+            tuple(
+                grouping.build(self.random, scope, grouping.codes(scope) if groups else unknown)
+                for grouping in self.groupings
+            ),
+            Placement(frame.length, scope.kept, frame.index),
+        )
+
+    def _needed(self, frame: Frame, groups: bool) -> list[str]:
+        specification = self.specification
+        labels = [e for grouping in self.groupings for e in grouping.group] if groups else []
+        if absent := [name for name in specification.columns_of(labels) if name not in frame]:
+            raise DataError(
+                f"The new data have no grouping column {absent[0]!r}. Add it, or predict for the "
+                'population with kind="marginal".'
+            )
+        layouts = [self.fixed, *self.random, *([self.zero] if self.zero else [])]
+        variables = [e for layout in layouts for e in layout.expressions.values()]
+        return specification.columns_of([*variables, *specification.formula.offsets, *labels])
 
     def to_json(self) -> dict[str, Any]:
-        raise NotImplementedError
+        """Plain JSON. Functions of the context are not saved, and must be given again."""
+        specification = self.specification
+        return {
+            "formula": specification.text,
+            "zero_formula": specification.zero_text,
+            "dot": list(specification.dot),
+            "arrays": specification.arrays and [list(names) for names in specification.arrays],
+            "columns": list(specification.columns),
+            "context": saved.write_context(specification.context),
+            "fixed": saved.write_layout(self.fixed),
+            "zero": self.zero and saved.write_layout(self.zero),
+            "random": [saved.write_layout(layout) for layout in self.random],
+            "groupings": [saved.write_grouping(grouping) for grouping in self.groupings],
+            "state": {call: dict(state) for call, state in self.state.items()},
+            "exposure": self.exposure,
+            "offset": self.offset,
+        }
 
     @classmethod
-    def from_json(cls, saved: Any, context: Mapping[str, Any] | None = None) -> Encoding:
-        raise NotImplementedError
+    def from_json(cls, record: Any, context: Mapping[str, Any] | None = None) -> Encoding:
+        """The formulas are parsed again, with the same checks as when they were typed."""
+        try:
+            arrays = record["arrays"]
+            specification = Specification.resolve(
+                record["formula"],
+                record["zero_formula"],
+                record["columns"],
+                {**(context or {}), **record["context"]},
+                tuple(record["dot"]),
+                arrays and (tuple(arrays[0]), tuple(arrays[1])),
+            )
+            formula, zero_terms = specification.formula, specification.zero_terms
+            random = tuple(
+                saved.read_layout(layout, term.effects)
+                for layout, term in zip(record["random"], formula.random, strict=True)
+            )
+            return cls(
+                specification,
+                saved.read_layout(record["fixed"], formula.fixed),
+                saved.read_layout(record["zero"], zero_terms) if zero_terms else None,
+                random,
+                tuple(saved.read_grouping(g, formula.random, random) for g in record["groupings"]),
+                saved.read_state(record["state"], specification),
+                record["exposure"],
+                record["offset"],
+            )
+        except FormulaError:
+            raise
+        except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+            raise DataError(f"The saved model's encoding is damaged ({error!r}).") from error
+
+
+def _argument(name: str, trained: str | bool, given: Any, frame: Frame) -> Any:
+    """The exposure or offset for new rows."""
+    if trained is False and given is not None:
+        raise DataError(f"The model was fitted without {name}=, so a prediction cannot take it.")
+    if trained is False or given is not None:
+        return given
+    if trained is True or trained not in frame:
+        column = "" if trained is True else f"add the column {trained!r} to the new data, or "
+        raise DataError(f"The model needs an {name} for each new row: {column}pass {name}=.")
+    return trained

@@ -10,7 +10,6 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
-
 from countmix.data.arrays import Codes, Floats, Positions
 
 if TYPE_CHECKING:

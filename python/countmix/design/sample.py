@@ -1,17 +1,35 @@
-"""The prepared training rows."""
+"""The prepared training rows: the one stage that validates a model's data."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from countmix.data.arrays import Codes, Floats
+import numpy as np
+
+from countmix.data import checks
+from countmix.data.arrays import Codes, Flags, Floats, Positions
+from countmix.data.columns import Column, read_column
+from countmix.data.labels import Labels, used_labels
 from countmix.design.encoding import Encoding
-from countmix.design.rows import Predictors
+from countmix.design.inputs import Inputs, missing_note
+from countmix.design.layout import Layout
+from countmix.design.random import learn_groupings
+from countmix.design.rows import Placement, Predictors
+from countmix.design.selection import select_rows
+from countmix.design.specification import Specification
+from countmix.errors import DataError, warn
 
 if TYPE_CHECKING:
     from countmix import _core
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    family: str
+    missing: str
+    exposure: str | bool
+    offset: str | bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,48 +47,143 @@ class Sample(Predictors):
     notes: tuple[str, ...]
     """Sentences on dropped rows and suspect offsets."""
     encoding: Encoding
+    unexposed: Positions
+    """The input's rows that were set aside for zero exposure; their counts must be zero."""
+    options: Options
+    spare: tuple[Positions, Inputs] | None
+    """The rows that lack only their count, with a copy of the columns to bring them back."""
 
     @property
     def nobs(self) -> int:
         """The number of rows, counting each as often as its weight."""
         return self.placement.count if self.weights is None else int(self.weights.sum())
 
-    def with_counts(self, y: Any) -> Sample:
-        """The sample for another response, which has the input's length. Its rows may differ."""
-        raise NotImplementedError
-
     def core_rows(self, threads: int) -> _core.Rows:
-        raise NotImplementedError
+        from countmix import _core
+
+        if self.y is None:
+            raise DataError('There are no counts to fit: write "y ~ ...", or pass y= to fit().')
+        zero = self.zero_design.core() if self.zero_design else None
+        groupings = [grouping.core() for grouping in self.groupings]
+        return _core.Rows(
+            self.y, self.design.core(), self.offset, self.weights, zero, groupings, threads
+        )
+
+    def with_counts(self, y: Any) -> Sample:
+        """The sample for another response, which has the input's length.
+
+        Rows without a count leave under the same encoding. If rows that lacked the old count now
+        have one, the encoding is learnt again with them.
+        """
+        column = read_column(y, "y", self.placement.length)
+        absent = column.missing
+        if self.spare and (absent is None or not absent[self.spare[0]].all()):
+            inputs = replace(self.spare[1], arguments={**self.spare[1].arguments, "y": column})
+            return make_sample(self.encoding.specification, inputs, self.options)
+        if len(self.unexposed):
+            rows = self.unexposed if absent is None else self.unexposed[~absent[self.unexposed]]
+            checks.check_unexposed(column.at(rows), "y", rows)
+        sample, kept = self, self.placement.kept
+        if absent is not None:
+            absent = absent if kept is None else absent[kept]
+            for note in missing_note([("y", absent)], kept, self.options.missing):
+                sample = self._without(absent, note)
+                warn(note)
+        kept = sample.placement.kept
+        return replace(sample, y=checks.counts(column.at(kept), "y", kept, self.options.family))
+
+    def _without(self, absent: Flags, note: str) -> Sample:
+        rows, kept = np.flatnonzero(~absent), self.placement.kept
+        groupings, encodings = [], []
+        for grouping, encoding in zip(self.groupings, self.encoding.groupings, strict=True):
+            labels = used_labels(Labels(grouping.codes[rows], encoding.levels), encoding.name)
+            codes = _cluster_codes(labels, f"The grouping {encoding.name}")
+            groupings.append(replace(grouping.take(rows), codes=codes, levels=len(labels.levels)))
+            encodings.append(replace(encoding, levels=labels.levels))
+        sample = replace(
+            self,
+            design=self.design.take(rows),
+            zero_design=self.zero_design.take(rows) if self.zero_design else None,
+            offset=None if self.offset is None else self.offset[rows],
+            groupings=tuple(groupings),
+            placement=replace(self.placement, kept=rows if kept is None else kept[rows]),
+            weights=None if self.weights is None else self.weights[rows],
+            clusters=None
+            if self.clusters is None
+            else _clusters(Column(self.clusters, None), rows),
+            notes=(*self.notes, note),
+            encoding=replace(self.encoding, groupings=tuple(encodings)),
+        )
+        _check_enough_rows(sample.encoding.fixed, sample.encoding.zero, sample.nobs)
+        return sample
 
 
-def prepare(
-    formula: str,
-    data: Any,
-    *,
-    family: str = "olre",
-    exposure: Any = None,
-    offset: Any = None,
-    freq_weights: Any = None,
-    zero_inflation: str | None = None,
-    cluster: Any = None,
-    missing: str = "drop",
-    context: Mapping[str, Any] | None = None,
-) -> Sample:
-    raise NotImplementedError
+def make_sample(specification: Specification, inputs: Inputs, options: Options) -> Sample:
+    """Chooses the rows, learns the encoding from them, and encodes them."""
+    selection = select_rows(specification, inputs, options.family, options.missing)
+    scope, formula = selection.scope, specification.formula
+    fixed = Layout.learn(formula.fixed, scope)
+    zero = Layout.learn(specification.zero_terms, scope) if specification.zero_terms else None
+    _check_enough_rows(fixed, zero, scope.count if scope.weights is None else scope.weights.sum())
+    random = tuple(Layout.learn(term.effects, scope) for term in formula.random)
+    groupings, row_effect = learn_groupings(formula.random, random, scope, options.family)
+    encodings = tuple(encoding for encoding, _ in groupings)
+    cluster = inputs.arguments.get("cluster")
+    sample = Sample(
+        design=fixed.build(scope, coded=True),
+        zero_design=zero.build(scope, coded=False) if zero else None,
+        offset=selection.offset,
+        groupings=tuple(encoding.build(random, scope, codes) for encoding, codes in groupings),
+        placement=Placement(inputs.length, scope.kept, inputs.index),
+        y=selection.y,
+        weights=scope.weights,
+        clusters=_clusters(cluster, scope.kept) if cluster else None,
+        row_effect=row_effect,
+        notes=(*selection.notes, *_idle_factors([fixed, *random, *([zero] if zero else [])])),
+        encoding=Encoding(
+            specification,
+            fixed,
+            zero,
+            random,
+            encodings,
+            scope.state,
+            options.exposure,
+            options.offset,
+        ),
+        unexposed=selection.unexposed,
+        options=options,
+        spare=(selection.uncounted, inputs.copy()) if len(selection.uncounted) else None,
+    )
+    for note in sample.notes:
+        warn(note)
+    return sample
 
 
-def prepare_arrays(
-    y: Any,
-    X: Any,
-    groups: Mapping[str, Any] | None = None,
-    *,
-    family: str = "olre",
-    exposure: Any = None,
-    offset: Any = None,
-    freq_weights: Any = None,
-    zero_inflation: str | None = None,
-    cluster: Any = None,
-    missing: str = "drop",
-) -> Sample:
-    """X is used as it is (no intercept is added); its columns keep their names, or are x0, x1..."""
-    raise NotImplementedError
+def _clusters(column: Column, kept: Positions | None) -> Codes:
+    return _cluster_codes(used_labels(column.at(kept), "cluster"), "cluster")
+
+
+def _cluster_codes(labels: Labels, name: str) -> Codes:
+    if len(labels.levels) < 2:
+        raise DataError(f"{name} has a single level, and needs at least two.")
+    return labels.codes_in(labels.levels)
+
+
+def _check_enough_rows(fixed: Layout, zero: Layout | None, rows: float) -> None:
+    width = len(fixed.names) + (len(zero.names) if zero else 0)
+    if width > rows:
+        widest = max(fixed.terms, key=lambda term: len(fixed.terms[term]), default="Intercept")
+        raise DataError(
+            f"The model has more parameters than rows: {width:,} coefficients for "
+            f"{checks.count_rows(int(rows))}. Remove terms; the widest is {widest}."
+        )
+
+
+def _idle_factors(layouts: list[Layout]) -> list[str]:
+    names = {
+        text: None
+        for layout in layouts
+        for text, variable in layout.variables.items()
+        if variable.spans_intercept and not variable.width(reduced=True)
+    }
+    return [f"{name} has a single level, so its effect cannot be estimated." for name in names]

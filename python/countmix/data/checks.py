@@ -1,0 +1,129 @@
+"""What counts, weights, exposures and predictors must be. `kept` maps rows back to the input."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from countmix import limits
+from countmix.data.arrays import Flags, Floats, Positions
+from countmix.data.columns import Values
+from countmix.data.labels import Labels, least_numeric
+from countmix.errors import DataError
+
+_SHOWN = 5
+
+
+def listing(items: Sequence[Any]) -> str:
+    """The first few items."""
+    more = f" and {len(items) - _SHOWN:,} more" if len(items) > _SHOWN else ""
+    return ", ".join(repr(item) for item in items[:_SHOWN]) + more
+
+
+def name_rows(bad: Flags, kept: Positions | None) -> str:
+    rows = (np.flatnonzero(bad) if kept is None else kept[bad]).tolist()
+    return f"row{'s' * (len(rows) > 1)} {listing(rows)} (counting from 0)"
+
+
+def count_rows(count: int) -> str:
+    return f"{count:,} row{'s' * (count != 1)}"
+
+
+def refuse(bad: Flags, kept: Positions | None, problem: str, advice: str = "") -> None:
+    if bad.any():
+        raise DataError(f"{problem} in {name_rows(bad, kept)}. {advice}".rstrip())
+
+
+def numbers(values: Values, name: str) -> NDArray[Any]:
+    if not isinstance(values, Labels):
+        return values
+    if not len(values):
+        return np.empty(0)
+    raise DataError(
+        f"{name} must be numbers, but holds text, dates or categories such as "
+        f"{listing(least_numeric(values))}. Convert it to numbers first."
+    )
+
+
+def check_finite(values: NDArray[Any], name: str, kept: Positions | None) -> None:
+    """`values` has the rows on its last axis."""
+    if values.dtype.kind != "f" or not values.size:
+        return
+    if not (np.isfinite(values.min()) and np.isfinite(values.max())):
+        bad = ~np.isfinite(np.atleast_2d(values)).all(axis=0)
+        advice = "Correct or remove those rows, or change the term: log(0) is infinite, for one."
+        refuse(np.asarray(bad), kept, f"{name} is infinite or undefined", advice)
+
+
+def non_negative(values: Values, name: str, kept: Positions | None) -> Floats:
+    """A copy, as floats."""
+    copy = np.array(numbers(values, name), dtype=np.float64)
+    if not (copy.min(initial=0) >= 0 and copy.max(initial=0) < np.inf):
+        refuse(~np.isfinite(copy), kept, f"{name} is infinite or undefined")
+        refuse(copy < 0, kept, f"{name} is negative", "If that marks a missing value, use NaN.")
+    return copy
+
+
+def whole_numbers(values: Values, name: str, kept: Positions | None, advice: str) -> Floats:
+    """A copy, as floats. Rounding error, as in 0.07 * 100, is forgiven."""
+    given = non_negative(values, name, kept)
+    if given.max(initial=0) > limits.MAX_COUNT:
+        refuse(given > limits.MAX_COUNT, kept, f"{name} is above the limit of 2**53")
+    if numbers(values, name).dtype.kind != "f":
+        return given
+    whole = np.rint(given)
+    if not np.array_equal(whole, given):
+        fractional = np.abs(given - whole) > 1e-9 + 1e-15 * whole
+        refuse(fractional, kept, f"{name} is not a whole number", advice)
+    return whole
+
+
+def counts(values: Values, name: str, kept: Positions | None, family: str) -> Floats:
+    if family == "quasipoisson":
+        y = non_negative(values, name, kept)
+    else:
+        advice = (
+            "To model a rate, give the count as the response and its denominator as exposure=; "
+            'family="quasipoisson" accepts fractions.'
+        )
+        y = whole_numbers(values, name, kept, advice)
+    if not y.max(initial=0):
+        raise DataError(f"{name} is zero in every row, so no rate can be estimated.")
+    return y
+
+
+def frequencies(values: Values, kept: Positions | None) -> Floats:
+    advice = "A frequency weight says how often a row occurs; for time at risk use exposure=."
+    return whole_numbers(values, "freq_weights", kept, advice)
+
+
+def log_exposure(values: Values, kept: Positions | None) -> Floats:
+    exposure = non_negative(values, "The exposure", kept)
+    with np.errstate(divide="ignore"):
+        return np.log(exposure, out=exposure)
+
+
+def check_unexposed(y: Values, name: str, rows: Positions) -> None:
+    """`y` holds the counts of the rows that have zero exposure."""
+    problem = f"The exposure is zero (or the offset is -inf) but {name} is not"
+    refuse(numbers(y, name) != 0, rows, problem, "No rate can explain that: correct the exposure.")
+
+
+def looks_unlogged(offset: Floats) -> bool:
+    """No logarithm of a real exposure passes 30, and hardly any are all whole numbers."""
+    low, high = offset.min(), offset.max()
+    if low < 0 or high < 5:
+        return False
+    return bool(high > 30 or (low < high and np.array_equal(offset, np.rint(offset))))
+
+
+def check_design_size(columns: int, rows: int) -> None:
+    if columns > limits.MAX_COLUMNS:
+        raise DataError(f"The design has {columns:,} columns; the limit is {limits.MAX_COLUMNS:,}.")
+    if 8 * columns * rows > limits.MAX_DESIGN_BYTES:
+        raise DataError(
+            f"{columns:,} numeric columns of {rows:,} rows would take "
+            f"{8 * columns * rows / 2**30:,.0f} GiB; the limit is "
+            f"{limits.MAX_DESIGN_BYTES // 2**30} GiB."
+        )

@@ -1,0 +1,87 @@
+"""The columns that a model reads, and the choice of the rows that it keeps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from countmix.data import checks
+from countmix.data.arrays import Flags, Floats, Positions
+from countmix.data.columns import Column
+from countmix.data.frames import Frame
+from countmix.design.specification import Specification
+from countmix.errors import DataError
+from countmix.formula.evaluate import Scope
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """Columns at the input's length. They may be the caller's memory."""
+
+    columns: Mapping[str, Column]
+    arguments: Mapping[str, Column]
+    """Those given among y, exposure, offset, freq_weights and cluster."""
+    length: int
+    index: pd.Index[Any] | None
+
+    @classmethod
+    def read(cls, frame: Frame, names: Iterable[str], arguments: Mapping[str, Any]) -> Inputs:
+        given = {key: frame.argument(v, key) for key, v in arguments.items() if v is not None}
+        return cls({name: frame.column(name) for name in names}, given, frame.length, frame.index)
+
+    def copy(self) -> Inputs:
+        columns = {name: column.copy() for name, column in self.columns.items()}
+        arguments = {name: column.copy() for name, column in self.arguments.items()}
+        return replace(self, columns=columns, arguments=arguments)
+
+    def gaps(self) -> list[tuple[str, Flags]]:
+        """The columns that have missing values, and where."""
+        every = [*self.columns.items(), *self.arguments.items()]
+        return [(name, column.missing) for name, column in every if column.missing is not None]
+
+    def scope(self, specification: Specification, left_out: Flags | None) -> Scope:
+        kept = np.flatnonzero(~left_out) if left_out is not None and left_out.any() else None
+        count = self.length if kept is None else len(kept)
+        return Scope(self.columns, kept, count, specification.context)
+
+    def offset(self, specification: Specification, scope: Scope) -> tuple[Floats | None, list[str]]:
+        """The total offset, which may be -inf, and the names of the parts that look unlogged."""
+        total, suspects = None, []
+        if "exposure" in self.arguments:
+            total = checks.log_exposure(self.arguments["exposure"].at(scope.kept), scope.kept)
+        parts = [(e.text, scope.column(e), e.functions) for e in specification.formula.offsets]
+        if "offset" in self.arguments:
+            parts.append(("The offset", self.arguments["offset"].at(scope.kept), ()))
+        for name, values, functions in parts:
+            part = np.array(checks.numbers(values, name), dtype=np.float64)
+            checks.refuse(~(part < np.inf), scope.kept, f"{name} is infinite or undefined")
+            if len(part) and not any("log" in f for f in functions) and checks.looks_unlogged(part):
+                suspects.append(name)
+            total = part if total is None else np.add(total, part, out=total)
+        return total, suspects
+
+
+def union(masks: Iterable[Flags | None]) -> Flags | None:
+    given = [mask for mask in masks if mask is not None]
+    return reduce(np.logical_or, given) if given else None
+
+
+def missing_note(gaps: list[tuple[str, Flags]], kept: Positions | None, missing: str) -> list[str]:
+    """The sentence on incomplete rows, if there are any; under "raise", an error."""
+    gaps = [(name, mask) for name, mask in gaps if mask.any()]
+    incomplete = union(mask for _, mask in gaps)
+    if incomplete is None:
+        return []
+    names = checks.listing([name for name, _ in gaps])
+    if missing == "raise":
+        advice = 'Fill them in, or leave those rows out with missing="drop".'
+        checks.refuse(incomplete, kept, f"Values of {names} are missing", advice)
+    if incomplete.all():
+        raise DataError(f"No rows are left: every row has a missing value in {names}.")
+    dropped = checks.count_rows(int(incomplete.sum()))
+    return [f"Dropped {dropped} of {len(incomplete):,} with missing values in {names}."]

@@ -1,0 +1,140 @@
+"""The columns of a list of terms: learnt once, then built for any rows."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+
+import numpy as np
+
+from countmix import limits
+from countmix.data import checks
+from countmix.data.arrays import Codes, Floats
+from countmix.design.blocks import Block, choose_blocks
+from countmix.design.rows import Design
+from countmix.design.variables import Categorical, Variable, learn_variable
+from countmix.errors import FormulaError
+from countmix.formula.evaluate import Scope
+from countmix.formula.expression import Expression
+from countmix.formula.parse import Term, term_name
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The columns of one design."""
+
+    names: tuple[str, ...]
+    terms: Mapping[str, range]
+    """Each term's columns; the intercept's term is "Intercept"."""
+    expressions: Mapping[str, Expression]
+    variables: Mapping[str, Variable]
+    blocks: tuple[tuple[Block, range], ...]
+
+    @classmethod
+    def learn(cls, terms: tuple[Term, ...], scope: Scope) -> Layout:
+        expressions = {expression.text: expression for term in terms for expression in term}
+        return cls.of(terms, {text: learn_variable(e, scope) for text, e in expressions.items()})
+
+    @classmethod
+    def of(cls, terms: tuple[Term, ...], variables: Mapping[str, Variable]) -> Layout:
+        spanning = frozenset(text for text, v in variables.items() if v.spans_intercept)
+        chosen = choose_blocks(tuple(tuple(e.text for e in term) for term in terms), spanning)
+        names: list[str] = []
+        spans, blocks = {}, []
+        for term, own in zip(terms, chosen, strict=True):
+            first = len(names)
+            for block in own:
+                width = prod(variables[text].width(reduced) for text, reduced in block)
+                if len(names) + width > limits.MAX_COLUMNS:
+                    raise FormulaError(
+                        f"{term_name(term)} brings the design to {len(names) + width:,} columns; "
+                        f"the limit is {limits.MAX_COLUMNS:,}. A factor with so many levels can "
+                        "be the grouping of a random term, as in (1 | g)."
+                    )
+                if width:
+                    blocks.append((block, range(len(names), len(names) + width)))
+                    names += _column_names(block, variables)
+            spans[term_name(term)] = range(first, len(names))
+        if len(set(names)) < len(names):
+            repeated = Counter(names).most_common(1)[0][0]
+            raise FormulaError(f"Two columns would be named {repeated!r}. Rename one in the data.")
+        expressions = {expression.text: expression for term in terms for expression in term}
+        return cls(tuple(names), spans, expressions, variables, tuple(blocks))
+
+    def build(self, scope: Scope, *, coded: bool) -> Design:
+        """With `coded`, products of indicators are held as codes."""
+        factors, numeric = [], []
+        for block, span in self.blocks:
+            if coded and (parts := self._indicators(block)):
+                factors.append(self._coded(parts, span, scope))
+            else:
+                numeric.append((block, span))
+        width = sum(len(span) for _, span in numeric)
+        checks.check_design_size(width, scope.count)
+        dense, first = np.empty((width, scope.count)), 0
+        for block, span in numeric:
+            self._fill(dense[first : first + len(span)], block, scope)
+            first += len(span)
+        factors.sort(key=lambda factor: -len(factor[1]))
+        positions = [place for _, places in factors for place in places]
+        positions += [place for _, span in numeric for place in span]
+        return Design(dense, tuple((codes, len(p)) for codes, p in factors), tuple(positions))
+
+    def _indicators(self, block: Block) -> list[tuple[Expression, Categorical, bool]]:
+        """The block's factors, if it is a product of indicators alone."""
+        parts = []
+        for text, reduced in block:
+            variable = self.variables[text]
+            if not (isinstance(variable, Categorical) and variable.is_indicators(reduced)):
+                return []
+            parts.append((self.expressions[text], variable, reduced))
+        return parts
+
+    @staticmethod
+    def _coded(
+        parts: list[tuple[Expression, Categorical, bool]], span: range, scope: Scope
+    ) -> tuple[Codes, list[int]]:
+        """Each row's code, and each code's coefficient."""
+        if len(parts) == 1:
+            expression, factor, reduced = parts[0]
+            places = factor.places(reduced)
+            return factor.codes(expression, scope), np.where(
+                places < 0, -1, places + span.start
+            ).tolist()
+        # Rows at any reference level share one code, after those of the cells.
+        cells, stride = np.zeros(scope.count, dtype=np.int32), 1
+        for expression, factor, reduced in parts:
+            places = factor.places(reduced)
+            steps = np.where(places < 0, len(span), places * stride).astype(np.int32)
+            cells += steps[factor.codes(expression, scope)]
+            stride *= factor.width(reduced)
+        has_reference = any(reduced for _, _, reduced in parts)
+        return np.minimum(cells, len(span), out=cells), [*span] + [-1] * has_reference
+
+    def _fill(self, out: Floats, block: Block, scope: Scope) -> None:
+        """Writes the products of the variables' columns, the first variable varying fastest."""
+        if not block:
+            out[:] = 1.0
+            return
+        stride = 1
+        for i, (text, reduced) in enumerate(block):
+            columns = self.variables[text].columns(self.expressions[text], scope, reduced)
+            width = self.variables[text].width(reduced)
+            if columns.shape != (width, scope.count):
+                raise FormulaError(f"{text} does not give the {width} column(s) that it should.")
+            view = out.reshape(len(out) // (width * stride), width, stride, scope.count)
+            if i == 0:
+                view[:] = columns[:, None]
+            else:
+                with np.errstate(all="ignore"):
+                    view *= columns[:, None]
+            stride *= width
+        checks.check_finite(out, ":".join(text for text, _ in block), scope.kept)
+
+
+def _column_names(block: Block, variables: Mapping[str, Variable]) -> list[str]:
+    parts = [[text + s for s in variables[text].suffixes(reduced)] for text, reduced in block]
+    return [":".join(reversed(names)) or "Intercept" for names in product(*reversed(parts))]

@@ -1,0 +1,121 @@
+"""The two ways to a prepared sample: a formula with a table, or arrays."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from countmix.data.columns import read_column
+from countmix.data.frames import Frame, matrix_frame
+from countmix.design.inputs import Inputs
+from countmix.design.sample import Options, Sample, make_sample
+from countmix.design.specification import Specification
+from countmix.errors import DataError, FormulaError
+from countmix.formula.parse import Formula, parse
+
+
+def prepare(
+    formula: str,
+    data: Any,
+    *,
+    family: str = "olre",
+    exposure: Any = None,
+    offset: Any = None,
+    freq_weights: Any = None,
+    zero_inflation: str | None = None,
+    cluster: Any = None,
+    missing: str = "drop",
+    context: Mapping[str, Any] | None = None,
+) -> Sample:
+    """Validates and encodes the data. A formula with no response gives a sample without counts."""
+    parsed, frame = parse(formula), Frame(data)
+    if "~" not in formula:
+        raise FormulaError(f'The formula needs a ~, as in "y ~ {formula[:100]}".')
+    if context is not None and not isinstance(context, Mapping):
+        raise FormulaError(f"context must be a dict of names, not {type(context).__name__}.")
+    arguments = _arguments(exposure, offset, freq_weights, cluster)
+    dot = _other_columns(parsed, frame, arguments) if parsed.has_dot else ()
+    context = context or {}
+    extra = {name: v for name, v in context.items() if name not in frame and _is_column(v, frame)}
+    names = (*frame.names, *extra)
+    specification = Specification.resolve(formula, zero_inflation, names, context, dot)
+    return _prepare(specification, frame, extra, arguments, family, missing)
+
+
+def prepare_arrays(
+    y: Any,
+    X: Any,
+    groups: Mapping[str, Any] | None = None,
+    *,
+    family: str = "olre",
+    exposure: Any = None,
+    offset: Any = None,
+    freq_weights: Any = None,
+    zero_inflation: str | None = None,
+    cluster: Any = None,
+    missing: str = "drop",
+) -> Sample:
+    """X is used as it is (no intercept is added); its columns keep their names, or are x0, x1..."""
+    frame = matrix_frame(X)
+    if frame.index is None and isinstance(y, pd.Series) and len(y) == frame.length:
+        frame.index = y.index
+    if groups is not None and not isinstance(groups, Mapping):
+        raise DataError('groups must name each array of labels, as in groups={"site": labels}.')
+    extra = {str(name): labels for name, labels in (groups or {}).items()}
+    if shared := [name for name in extra if name in frame]:
+        raise DataError(f"{shared[0]!r} names both a grouping and a column of X. Rename one.")
+    text = " + ".join(["y ~ 0", *frame.names, *(f"(1 | {name})" for name in extra)])
+    specification = Specification.resolve(
+        text, zero_inflation, (*frame.names, *extra), {}, arrays=(frame.names, tuple(extra))
+    )
+    arguments = {"y": y, **_arguments(exposure, offset, freq_weights, cluster)}
+    if isinstance(cluster, str) and cluster in extra:
+        arguments["cluster"] = extra[cluster]
+    return _prepare(specification, frame, extra, arguments, family, missing)
+
+
+def _arguments(exposure: Any, offset: Any, freq_weights: Any, cluster: Any) -> dict[str, Any]:
+    return {
+        "exposure": exposure,
+        "offset": offset,
+        "freq_weights": freq_weights,
+        "cluster": cluster,
+    }
+
+
+def _prepare(
+    specification: Specification,
+    frame: Frame,
+    extra: Mapping[str, Any],
+    arguments: Mapping[str, Any],
+    family: str,
+    missing: str,
+) -> Sample:
+    """`extra` has the columns that are not in the frame."""
+    if missing not in ("drop", "raise"):
+        raise ValueError(f'missing must be "drop" or "raise", not {missing!r}.')
+    names = specification.columns
+    inputs = Inputs.read(frame, (name for name in names if name not in extra), arguments)
+    if extra:
+        others = {n: read_column(extra[n], repr(n), frame.length) for n in names if n in extra}
+        inputs = replace(inputs, columns={**inputs.columns, **others})
+    exposure, offset = (
+        value if isinstance(value, str) else value is not None
+        for value in (arguments["exposure"], arguments["offset"])
+    )
+    return make_sample(specification, inputs, Options(family, missing, exposure, offset))
+
+
+def _is_column(value: Any, frame: Frame) -> bool:
+    """Whether an entry of the context is an array or series with one value per row."""
+    return getattr(value, "shape", None) == (frame.length,)
+
+
+def _other_columns(formula: Formula, frame: Frame, arguments: Mapping[str, Any]) -> tuple[str, ...]:
+    """What "." stands for: the columns that are not the response, a grouping or an argument."""
+    expressions = [*formula.offsets, *(e for term in formula.random for e in term.group)]
+    expressions += [formula.response] if formula.response else []
+    taken = {name for expression in expressions for name in expression.names}
+    taken.update(value for value in arguments.values() if isinstance(value, str))
+    return tuple(name for name in frame.names if name not in taken)

@@ -1,0 +1,112 @@
+"""The parts of an encoding as plain JSON, and back."""
+
+import ast
+import datetime
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from countmix.design.layout import Layout
+from countmix.design.random import GroupingEncoding
+from countmix.design.specification import Specification
+from countmix.design.variables import Categorical, Numeric, Variable
+from countmix.formula.parse import RandomTerm, Term
+from countmix.formula.transforms import TRANSFORMS
+
+
+def _write_level(level: Any) -> Any:
+    """A level of another type is saved as its text, by which new data are matched anyway."""
+    if isinstance(level, tuple):
+        return [_write_level(part) for part in level]
+    if isinstance(level, datetime.date):
+        kind = "datetime" if isinstance(level, datetime.datetime) else "date"
+        return {kind: level.isoformat()}
+    is_plain = isinstance(level, str | int) or (isinstance(level, float) and np.isfinite(level))
+    return level if is_plain else str(level)
+
+
+def _read_level(level: Any) -> Any:
+    match level:
+        case list():
+            return tuple(map(_read_level, level))
+        case {"date": text}:
+            return datetime.date.fromisoformat(text)
+        case {"datetime": text}:
+            return pd.Timestamp(text)
+        case str() | int() | float():
+            return level
+    raise TypeError("a level")
+
+
+def write_context(context: Mapping[str, Any]) -> dict[str, Any]:
+    """The entries that are numbers, text or lists of them."""
+    arrays = {name: np.asarray(value) for name, value in context.items() if not callable(value)}
+    return {
+        name: array.tolist()
+        for name, array in arrays.items()
+        if array.dtype.kind in "biuU" or (array.dtype.kind == "f" and np.isfinite(array).all())
+    }
+
+
+def write_layout(layout: Layout) -> dict[str, Any]:
+    return {text: _write_variable(variable) for text, variable in layout.variables.items()}
+
+
+def read_layout(record: Mapping[str, Any], terms: tuple[Term, ...]) -> Layout:
+    texts = dict.fromkeys(expression.text for term in terms for expression in term)
+    return Layout.of(terms, {text: _read_variable(record[text]) for text in texts})
+
+
+def _write_variable(variable: Variable) -> dict[str, Any]:
+    if isinstance(variable, Numeric):
+        fields = None if variable.fields is None else list(variable.fields)
+        return {"fields": fields, "spans_intercept": variable.spans_intercept}
+    return {
+        "levels": _write_level(variable.levels),
+        "reference": variable.reference,
+        "contrasts": None if variable.contrasts is None else variable.contrasts.tolist(),
+        "contrast_suffixes": list(variable.contrast_suffixes),
+        "custom": variable.custom,
+    }
+
+
+def _read_variable(record: Mapping[str, Any]) -> Variable:
+    if "levels" not in record:
+        fields = None if record["fields"] is None else tuple(record["fields"])
+        return Numeric(fields, bool(record["spans_intercept"]))
+    levels, suffixes = _read_level(record["levels"]), tuple(record["contrast_suffixes"])
+    reference = range(len(levels)).index(record["reference"])
+    contrasts = record["contrasts"]
+    if contrasts is not None:
+        contrasts = np.array(contrasts, dtype=np.float64).reshape(len(levels), len(suffixes))
+    return Categorical(levels, reference, contrasts, suffixes, bool(record["custom"]))
+
+
+def write_grouping(grouping: GroupingEncoding) -> dict[str, Any]:
+    return {
+        "sources": [list(source) for source in grouping.sources],
+        "levels": _write_level(grouping.levels),
+        "transform": grouping.transform.tolist(),
+    }
+
+
+def read_grouping(
+    record: Mapping[str, Any], random: Sequence[RandomTerm], layouts: Sequence[Layout]
+) -> GroupingEncoding:
+    sources = [(term, column) for term, column in record["sources"]]
+    transform = np.array(record["transform"], dtype=np.float64).reshape(len(sources), len(sources))
+    return GroupingEncoding.of(random, layouts, sources, _read_level(record["levels"]), transform)
+
+
+def read_state(record: Mapping[str, Any], specification: Specification) -> dict[str, Any]:
+    """Every transform must have its state, or it would learn a new one from the new data."""
+    zero = [expression for term in specification.zero_terms for expression in term]
+    ours = TRANSFORMS.keys() - specification.context.keys()
+    for expression in (*specification.formula.predictors, *zero):
+        for node in ast.walk(expression.tree):
+            is_transform = isinstance(node, ast.Call) and ast.unparse(node.func) in ours
+            if is_transform and not record[ast.unparse(node)]:
+                raise KeyError(ast.unparse(node))
+    return {call: dict(state) for call, state in record.items()}

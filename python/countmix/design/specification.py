@@ -1,0 +1,96 @@
+"""A model's formulas, with each name in them resolved to a column, a constant or a function."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from countmix.data.frames import suggestion
+from countmix.errors import FormulaError
+from countmix.formula.expression import Expression
+from countmix.formula.functions import CONSTANTS, FUNCTIONS
+from countmix.formula.parse import Formula, RandomTerm, Term, parse
+from countmix.formula.transforms import TRANSFORMS
+
+Arrays = tuple[tuple[str, ...], tuple[str, ...]]
+"""For a model from arrays: the names of the columns of X, and of the groupings."""
+
+
+@dataclass(frozen=True, eq=False)
+class Specification:
+    text: str
+    zero_text: str | None
+    dot: tuple[str, ...]
+    """The columns that "." stands for."""
+    arrays: Arrays | None
+    formula: Formula
+    zero_terms: tuple[Term, ...]
+    columns: tuple[str, ...]
+    """The names that are read from the data."""
+    context: Mapping[str, Any]
+    """The entries of the user's context that the formulas use."""
+
+    @classmethod
+    def resolve(
+        cls,
+        text: str,
+        zero_text: str | None,
+        available: Collection[str],
+        context: Mapping[str, Any],
+        dot: tuple[str, ...] = (),
+        arrays: Arrays | None = None,
+    ) -> Specification:
+        formula = parse(text, dot) if arrays is None else _array_formula(*arrays)
+        zero_terms = () if zero_text is None else _zero_terms(zero_text, dot)
+        expressions = [*formula.predictors, *(e for term in zero_terms for e in term)]
+        expressions += [formula.response] if formula.response else []
+        known, columns, used = set(available), {}, {}
+        for expression in expressions:
+            for name in expression.functions:
+                if name in context:
+                    used[name] = context[name]
+                elif name not in FUNCTIONS and name not in TRANSFORMS:
+                    raise _unknown_function(name, [*context, *FUNCTIONS, *TRANSFORMS])
+            for name in expression.names:
+                if name in known:
+                    columns[name] = None
+                elif name in context and not expression.is_column:
+                    value = context[name]
+                    used[name] = value if callable(value) else copy.copy(value)
+                elif name not in CONSTANTS or expression.is_column:
+                    raise FormulaError(
+                        f"The data have no column {name!r}.{suggestion(name, available)}"
+                        + " Other values come from context={...}." * (not expression.is_column)
+                    )
+        zero_text = zero_text if zero_terms else None
+        return cls(text, zero_text, dot, arrays, formula, zero_terms, tuple(columns), used)
+
+    def columns_of(self, expressions: Iterable[Expression]) -> list[str]:
+        names = {name for expression in expressions for name in expression.names}
+        return [name for name in self.columns if name in names]
+
+
+def _unknown_function(name: str, known: list[str]) -> FormulaError:
+    return FormulaError(
+        f"The function {name} is not allowed in a formula.{suggestion(name, known)} Pass a "
+        f"function of your own as context={{{name!r}: ...}}, or compute the term as a column."
+    )
+
+
+def _zero_terms(text: str, dot: tuple[str, ...]) -> tuple[Term, ...]:
+    if not isinstance(text, str):
+        raise FormulaError(f'zero_inflation is a right-hand side such as "1" or "x", not {text!r}.')
+    formula = parse(text, dot)
+    if formula.response or formula.random or formula.offsets or formula.has_dot:
+        raise FormulaError(
+            'zero_inflation lists its terms, as in "1" or "x + f": it takes no response, random '
+            'term, offset or ".".'
+        )
+    return formula.fixed
+
+
+def _array_formula(columns: tuple[str, ...], groups: tuple[str, ...]) -> Formula:
+    random = tuple(RandomTerm(((),), (Expression.column(name),), True) for name in groups)
+    return Formula(None, tuple((Expression.column(name),) for name in columns), (), random)

@@ -1,0 +1,174 @@
+"""How one variable of a formula becomes columns."""
+
+from __future__ import annotations
+
+import datetime
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from formulaic.transforms.contrasts import (
+    Contrasts,
+    CustomContrasts,
+    SASContrasts,
+    TreatmentContrasts,
+)
+from formulaic.utils.sentinels import UNSET
+from numpy.typing import NDArray
+
+from countmix import limits
+from countmix.data import checks
+from countmix.data.arrays import Codes, Floats
+from countmix.data.labels import Labels, Levels, least_numeric, looks_numeric, spelling
+from countmix.errors import DataError, FormulaError
+from countmix.formula.evaluate import Scope
+from countmix.formula.expression import Expression
+from countmix.formula.values import Basis, Factor
+
+
+@dataclass(frozen=True, eq=False)
+class Numeric:
+    """One numeric column, or a basis of several."""
+
+    fields: tuple[str, ...] | None = None
+    spans_intercept: bool = False
+
+    def width(self, reduced: bool) -> int:
+        return 1 if self.fields is None else len(self.fields) - reduced
+
+    def suffixes(self, reduced: bool) -> list[str]:
+        return [""] if self.fields is None else [f"[{field}]" for field in self.fields[reduced:]]
+
+    def columns(self, expression: Expression, scope: Scope, reduced: bool) -> NDArray[Any]:
+        """Columns by rows."""
+        value = scope.value(expression)
+        if isinstance(value, Basis):
+            return value.columns[reduced:]
+        values = value.values if isinstance(value, Factor) else value
+        return checks.numbers(values, expression.text)[None]
+
+
+@dataclass(frozen=True, eq=False)
+class Categorical:
+    """A factor: one indicator per level or, when reduced, its contrasts."""
+
+    levels: Levels
+    reference: int = 0
+    """The level that treatment coding leaves out."""
+    contrasts: Floats | None = None
+    """Levels by columns, for any other coding."""
+    contrast_suffixes: tuple[str, ...] = ()
+    custom: bool = False
+    """The user's own contrasts, which hold even where the factor is not reduced."""
+
+    @property
+    def spans_intercept(self) -> bool:
+        return True
+
+    def is_indicators(self, reduced: bool) -> bool:
+        return self.contrasts is None or not (reduced or self.custom)
+
+    def width(self, reduced: bool) -> int:
+        if self.is_indicators(reduced):
+            return len(self.levels) - reduced
+        return len(self.contrast_suffixes)
+
+    def suffixes(self, reduced: bool) -> list[str]:
+        if not self.is_indicators(reduced):
+            return list(self.contrast_suffixes)
+        if not reduced:
+            return [f"[{level}]" for level in self.levels]
+        return [f"[T.{level}]" for i, level in enumerate(self.levels) if i != self.reference]
+
+    def places(self, reduced: bool) -> Codes:
+        """Each level's indicator column, or -1."""
+        places = np.arange(len(self.levels), dtype=np.int32)
+        if reduced:
+            places[self.reference :] -= 1
+            places[self.reference] = -1
+        return places
+
+    def codes(self, expression: Expression, scope: Scope) -> Codes:
+        labels = scope.labels(expression)
+        codes = labels.codes_in(self.levels)
+        if codes.min(initial=0) < 0:
+            new = [labels.levels[code] for code in np.unique(labels.codes[codes < 0])]
+            problem = f"{expression.text} has the new level(s) {checks.listing(new)}"
+            advice = f"The model knows only {checks.listing(self.levels)}."
+            checks.refuse(codes < 0, scope.kept, problem, advice)
+        return codes
+
+    def columns(self, expression: Expression, scope: Scope, reduced: bool) -> NDArray[Any]:
+        """Columns by rows."""
+        codes = self.codes(expression, scope)
+        if self.contrasts is not None and not self.is_indicators(reduced):
+            return self.contrasts.T[:, codes]
+        return np.equal(np.arange(self.width(reduced))[:, None], self.places(reduced)[codes])  # type: ignore[no-any-return]
+
+
+Variable = Numeric | Categorical
+
+
+def learn_variable(expression: Expression, scope: Scope) -> Variable:
+    if scope.is_numeric_column(expression):
+        return Numeric()
+    value = scope.value(expression)
+    if isinstance(value, Basis):
+        return Numeric(value.fields, value.spans_intercept)
+    if isinstance(value, Labels):
+        if not value.declared:
+            _check_is_text(value, expression.text)
+        return Categorical(value.levels)
+    if isinstance(value, Factor):
+        levels = _ordered(scope.labels(expression).levels, value, expression.text)
+        try:
+            return _with_contrasts(levels, value.contrasts, expression.text)
+        except (TypeError, ValueError, IndexError) as error:
+            raise FormulaError(f"Cannot use the contrasts of {expression.text}: {error}") from error
+    return Numeric()
+
+
+def _check_is_text(labels: Labels, name: str) -> None:
+    remedy = f"Convert it to numbers or, for one coefficient per value, write C({name})."
+    if isinstance(labels.levels[0], datetime.date | datetime.timedelta | np.timedelta64):
+        raise DataError(f"{name} holds dates or durations. {remedy}")
+    if looks_numeric(labels):
+        examples = checks.listing(least_numeric(labels))
+        raise DataError(f"{name} is text that looks like numbers, such as {examples}. {remedy}")
+
+
+def _find(level: Any, levels: Levels, name: str) -> int:
+    spellings = [spelling(other) for other in levels]
+    if spelling(level) not in spellings:
+        raise FormulaError(f"{name} has no level {level!r}, only {checks.listing(levels)}.")
+    return spellings.index(spelling(level))
+
+
+def _ordered(levels: Levels, factor: Factor, name: str) -> Levels:
+    if factor.levels is not None:
+        rank = {spelling(level): i for i, level in enumerate(factor.levels)}
+        if others := [level for level in levels if spelling(level) not in rank]:
+            raise DataError(f"{name} has values outside its levels: {checks.listing(others)}.")
+        levels = tuple(sorted(levels, key=lambda level: rank[spelling(level)]))
+    first = 0 if factor.first is None else _find(factor.first, levels, name)
+    return (levels[first], *levels[:first], *levels[first + 1 :])
+
+
+def _with_contrasts(levels: Levels, contrasts: Any, name: str) -> Categorical:
+    contrasts = contrasts() if callable(contrasts) else contrasts
+    if contrasts is None or len(levels) == 1:
+        return Categorical(levels)
+    if isinstance(contrasts, TreatmentContrasts):
+        default = len(levels) - 1 if isinstance(contrasts, SASContrasts) else 0
+        base = contrasts.base
+        return Categorical(levels, default if base is UNSET else _find(base, levels, name))
+    if len(levels) > limits.MAX_CONTRAST_LEVELS:
+        raise ValueError(f"only treatment coding takes over {limits.MAX_CONTRAST_LEVELS:,} levels")
+    if not isinstance(contrasts, Contrasts):
+        contrasts = CustomContrasts(contrasts)
+    with np.errstate(all="ignore"):
+        matrix = contrasts.get_coding_matrix(list(levels))
+    pattern = contrasts.get_factor_format(levels)
+    suffixes = tuple(pattern.format(name="", field=column) for column in matrix.columns)
+    custom = isinstance(contrasts, CustomContrasts)
+    return Categorical(levels, 0, np.array(matrix, dtype=np.float64), suffixes, custom)

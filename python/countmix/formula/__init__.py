@@ -1,0 +1,1 @@
+"""Formulas: parsed into terms, and evaluated without running any code that they contain."""

@@ -1,0 +1,155 @@
+"""One variable of a formula, such as `log(dose + 10)`, as a syntax tree of allowed nodes."""
+
+from __future__ import annotations
+
+import ast
+import keyword
+import re
+from dataclasses import dataclass
+
+from countmix import limits
+from countmix.errors import FormulaError
+
+_ALLOWED = (
+    *(ast.Name, ast.Constant, ast.Call, ast.keyword, ast.List, ast.Tuple, ast.Dict, ast.Load),
+    *(ast.BinOp, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow),
+    *(ast.UnaryOp, ast.unaryop, ast.BoolOp, ast.boolop),
+    *(ast.Compare, ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.In, ast.NotIn),
+)
+_KEYWORDS = frozenset(keyword.kwlist) - {"True", "False", "None", "and", "or", "not", "in"}
+_QUOTED = re.compile(r"""`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""", re.DOTALL)
+_NAME = re.compile(r"(?<![\w.)\]])\.?[^\W\d][\w.]*")
+_STAND_IN = re.compile(r"_countmix_(\d+)_")
+_R_OPERATORS = (("^", "**"), ("%in%", " in "), ("%%", "%"), ("%/%", "//"), ("&&", "&"), ("||", "|"))
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    text: str
+    """As it appears in the names of coefficients."""
+    tree: ast.expr
+    names: tuple[str, ...]
+    """The columns and constants that it reads."""
+    functions: tuple[str, ...] = ()
+
+    @classmethod
+    def column(cls, name: str) -> Expression:
+        return cls(name, ast.Name(name, ast.Load()), (name,))
+
+    @property
+    def is_column(self) -> bool:
+        return isinstance(self.tree, ast.Name)
+
+
+class Quotes:
+    """Swaps quoted text and awkward names for plain words, so that no parser trips over them."""
+
+    def __init__(self, formula: str) -> None:
+        if _STAND_IN.search(formula):
+            raise FormulaError("Names such as _countmix_0_ are reserved. Rename the column.")
+        self._originals: list[str] = []
+        self.masked = _QUOTED.sub(lambda match: self._hide(match[0]), formula)
+        if stray := re.search("[`'\"]", self.masked):
+            raise FormulaError(f"The formula has a quote {stray[0]} that is never closed.")
+
+    def _hide(self, text: str) -> str:
+        self._originals.append(text)
+        return f"_countmix_{len(self._originals) - 1}_"
+
+    def restore(self, text: str) -> str:
+        return _STAND_IN.sub(lambda match: self._originals[int(match[1])], text)
+
+    def name(self, word: str) -> Expression:
+        """A term that is a single word."""
+        name = self.restore(word)
+        if name[0] in "'\"":
+            raise FormulaError(f"Write the column {name} in back quotes: `{name[1:-1]}`.")
+        return Expression.column(name.strip("`"))
+
+    def expression(self, code: str) -> Expression:
+        shown = self.restore(code).strip()
+        code = _NAME.sub(lambda match: self._pythonic(match[0]), " ".join(code.split()))
+        for theirs, ours in _R_OPERATORS:
+            code = code.replace(theirs, ours)
+        code = re.sub("!(?!=)", " not ", code)
+        try:
+            # & and | bind more loosely than comparisons, as in R.
+            tree = self._parse(code.replace("&", " and ").replace("|", " or "))
+            _check(tree, shown)
+            text = ast.unparse(self._unmask(self._parse(code) if "not" not in code else tree))
+            tree = _Columns().visit(self._unmask(tree))
+        except (SyntaxError, RecursionError, MemoryError, ValueError) as error:
+            if isinstance(error, FormulaError):
+                raise
+            raise FormulaError(
+                f"{shown[:200]} is not an expression that a formula allows."
+            ) from None
+        nodes = list(ast.walk(tree))
+        called = {node.func for node in nodes if isinstance(node, ast.Call)}
+        words = [node for node in nodes if isinstance(node, ast.Name)]
+        names = tuple(dict.fromkeys(word.id for word in words if word not in called))
+        return Expression(text, tree, names, tuple(word.id for word in words if word in called))
+
+    def _pythonic(self, name: str) -> str:
+        """Hides the names that Python would split (a.b), refuse (yield) or normalise (µ)."""
+        if "." in name or name in _KEYWORDS or not name.isascii():
+            return self._hide(self.restore(name))
+        return name
+
+    @staticmethod
+    def _parse(code: str) -> ast.expr:
+        if "#" in code:  # Python would ignore the rest
+            raise SyntaxError
+        return ast.parse(code.strip(), mode="eval").body
+
+    def _unmask(self, tree: ast.expr) -> ast.expr:
+        restore = self.restore
+
+        class Unmask(ast.NodeTransformer):
+            def visit_Name(self, node: ast.Name) -> ast.expr:
+                word = restore(node.id)
+                if word[0] in "'\"":
+                    return ast.Constant(re.sub(r"\\([\\'\"])", r"\1", word[1:-1]))
+                return ast.Name(word, ast.Load())
+
+            def visit_keyword(self, node: ast.keyword) -> ast.keyword:
+                return ast.keyword(restore(node.arg or ""), self.visit(node.value))
+
+        unmasked: ast.expr = Unmask().visit(tree)
+        return unmasked
+
+
+class _Columns(ast.NodeTransformer):
+    """Turns `a b` and Q("a b") into plain references to a column."""
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return ast.Name(node.id.strip("`"), ast.Load())
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        match node:
+            case ast.Call(ast.Name("Q"), [ast.Constant(str(name))], []):
+                return ast.Name(name, ast.Load())
+            case ast.Call(ast.Name()):
+                return self.generic_visit(node)
+        raise SyntaxError
+
+
+def _check(node: ast.AST, shown: str, depth: int = 0) -> None:
+    if depth > limits.MAX_EXPRESSION_DEPTH:
+        raise FormulaError(
+            f"{shown[:60]}... is more than {limits.MAX_EXPRESSION_DEPTH} operations deep. "
+            "Compute it as a column."
+        )
+    if (
+        not isinstance(node, _ALLOWED)
+        or (isinstance(node, ast.Constant) and not isinstance(node.value, int | float | None))
+        or (isinstance(node, ast.keyword) and node.arg is None)
+        or (isinstance(node, ast.Dict) and None in node.keys)
+    ):
+        raise FormulaError(
+            f"{shown[:200]} is not allowed: a formula may use only columns, arithmetic, "
+            "comparisons and the documented functions. Compute it as a column, or pass a "
+            "function in context={...}."
+        )
+    for child in ast.iter_child_nodes(node):
+        _check(child, shown, depth + 1)

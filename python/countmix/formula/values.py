@@ -1,0 +1,38 @@
+"""What a formula's functions return, besides numbers and labels."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from countmix.data.arrays import Floats
+from countmix.data.labels import Labels
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """Several numeric columns."""
+
+    columns: Floats
+    """Columns by rows."""
+    fields: tuple[str, ...]
+    spans_intercept: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """Values that the formula calls categorical."""
+
+    values: NDArray[Any] | Labels
+    contrasts: Any = None
+    levels: tuple[Any, ...] | None = None
+    first: Any = None
+    """A level to move to the front."""
+
+
+def floats(value: Any) -> Floats:
+    """An operand of arithmetic: never integers, which overflow silently or grow without end."""
+    if not isinstance(value, int | float | np.number | np.bool_ | np.ndarray):
+        raise TypeError("it needs one column of numbers, or a number")
+    return np.asarray(value, dtype=np.float64)
