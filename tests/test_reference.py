@@ -39,7 +39,7 @@ def test_reference_fit(name, expected):
     llf_tolerance, estimate_tolerance, error_tolerance = TOLERANCES[model["method"]]
     terms = table["terms"]
 
-    assert fit.status == "converged"
+    assert fit.status == found.get("status", "converged")
     assert sorted(fit.params.index) == sorted(terms)
     assert fit.llf == pytest.approx(found["llf"], abs=llf_tolerance)
     shift = (fit.params[terms] - expected["params"]) / expected["bse"]
@@ -47,7 +47,10 @@ def test_reference_fit(name, expected):
     assert_allclose(fit.bse[terms], expected["bse"], rtol=error_tolerance)
     # The reference gives no errors for the other parameters, so their tolerance is relative.
     assert_allclose(np.sort(fit.sd), found.get("sd", []), rtol=estimate_tolerance)
-    assert fit.dispersion == pytest.approx(found.get("dispersion"), rel=estimate_tolerance)
+    if "dispersion" in found:
+        assert fit.dispersion == pytest.approx(found["dispersion"], rel=estimate_tolerance)
+    else:
+        assert fit.dispersion is None
     if "zero_params" in found:
         assert_allclose(fit.zero_params, found["zero_params"], rtol=estimate_tolerance)
 
