@@ -37,8 +37,8 @@ class PoissonLognormal:
 
     def logpmf(self, k: ArrayLike) -> Values:
         y = np.asarray(k, dtype=np.float64)
-        possible_or_nan = np.isnan(y) | (y == np.floor(y))
-        y = np.where(possible_or_nan, y, -1.0)
+        whole_or_nan = np.isnan(y) | (y == np.floor(y))
+        y = np.where(whole_or_nan, y, -1.0)
         return self._evaluate(_log_pmf, y, -np.inf, -np.inf, np.where(y == 0, 0.0, -np.inf))
 
     def pmf(self, k: ArrayLike) -> Values:
@@ -98,7 +98,7 @@ def _search(level: Floats, rate: Floats, sd: Floats) -> Floats:
     low, high = np.full(len(level), -1.0), np.full(len(level), np.inf)
     while (todo := np.flatnonzero((high - low > 1) & (low < MAX_COUNT))).size:
         doubled = np.minimum(np.maximum(2 * low[todo] + 2, np.floor(rate[todo])), MAX_COUNT)
-        trial = np.where(np.isinf(high[todo]), doubled, (low[todo] + high[todo]) // 2)
+        trial = np.where(np.isinf(high[todo]), doubled, np.floor((low[todo] + high[todo]) / 2))
         reached = PoissonLognormal(rate[todo], sd[todo]).cdf(trial) >= level[todo]
         high[todo[reached]], low[todo[~reached]] = trial[reached], trial[~reached]
     return high

@@ -9,7 +9,7 @@ from typing import Any
 from countmix import _core
 from countmix.api.result import Fit
 from countmix.design import Sample, prepare, prepare_arrays
-from countmix.errors import warn
+from countmix.errors import FormulaError, warn
 from countmix.estimation.families import FAMILIES
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.fitting import fit_sample, refusing_large_models
@@ -123,6 +123,11 @@ class Model:
         return f"<Model {formula!r}: {family}, {self._sample.nobs:,} rows>"
 
     def _adopt(self, sample: Sample, options: Options) -> None:
+        if not options.family.has_likelihood and (sample.groupings or sample.zero_design):
+            raise FormulaError(
+                f'family="{options.family.name}" has no likelihood, so it cannot have random terms '
+                'or zero inflation. Use family="nb1", whose variance is likewise linear.'
+            )
         self._sample = sample
         self._options = replace(options, family=FAMILIES["olre"]) if sample.row_effect else options
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -182,13 +182,14 @@ class Fit:
         return coefficients.count_coefficients(self._fitted)
 
     def _rows(self, data: Any, kind: str, exposure: Any, offset: Any) -> Predictors:
-        if data is not None:
-            return self._fitted.encoding.encode(
-                data, exposure=exposure, offset=offset, groups=kind == "conditional"
-            )
-        if exposure is not None or offset is not None:
-            raise ValueError("exposure and offset belong to new rows: pass data as well.")
-        return self._fitted.training
+        if data is None:
+            if exposure is not None or offset is not None:
+                raise ValueError("exposure and offset belong to new rows: pass data as well.")
+            return self._fitted.training
+        encoding = self._fitted.encoding
+        if kind == "zero":  # which depends on neither
+            encoding = replace(encoding, exposure=exposure is not None, offset=offset is not None)
+        return encoding.encode(data, exposure=exposure, offset=offset, groups=kind == "conditional")
 
 
 def _series(values: Floats, names: Sequence[str]) -> pd.Series[float]:

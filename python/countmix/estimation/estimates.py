@@ -51,10 +51,11 @@ class Estimates:
         separation, null_space = None, found.null_space
         if (apart := found.separation) is not None:
             sizes = _column_sizes(design)
+            reach = np.abs(apart.direction) * sizes
             separation = Separation(
                 apart.rows,
                 np.asarray(abs(apart.null_space).sum(axis=1)).ravel() > 0,
-                apart.direction / np.max(np.abs(apart.direction) * sizes),
+                np.where(reach > 1e-13 * reach.max(), apart.direction / reach.max(), 0.0),
                 _probe(apart.null_space, sizes),
             )
         return cls(

@@ -60,11 +60,7 @@ def _score_clusters(sample: Sample, rows: _core.Rows) -> tuple[Codes | None, int
                 f"cluster must contain the grouping factor {name!r}, but it splits some of that "
                 f"factor's levels. Cluster by {name!r} or by something coarser."
             )
-    if codes is None:
-        return None, None
-    if codes.max() == 0:
-        raise DataError("cluster has a single level; robust errors need several.")
-    return codes, int(codes.max()) + 1
+    return codes, None if codes is None else int(codes.max()) + 1
 
 
 def _as_quasi_poisson(poisson: Fitted) -> Fitted:

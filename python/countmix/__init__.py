@@ -1,0 +1,21 @@
+"""Exact, fast regression for overdispersed and clustered counts."""
+
+from countmix.api.model import Model, fit
+from countmix.api.overdispersion import overdispersion
+from countmix.api.result import Fit
+from countmix.distribution import poisson_lognormal
+from countmix.errors import DataError, FitWarning, FormulaError
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DataError",
+    "Fit",
+    "FitWarning",
+    "FormulaError",
+    "Model",
+    "__version__",
+    "fit",
+    "overdispersion",
+    "poisson_lognormal",
+]

@@ -1,0 +1,80 @@
+"""The summary in its three forms."""
+
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import countmix as cm
+from countmix.report.document import Document, Heading, Paragraph, Table, number
+
+DOSE = "y ~ log(dose + 10)"
+
+
+def test_text(salmonella):
+    text = str(cm.fit(DOSE, salmonella).summary())
+    assert "per row" in text.splitlines()[0]
+    for part in (DOSE, "quadrature", "converged", "-65.4496", "0.1208", "0.05081", "0.2822"):
+        assert part in text
+    assert f"multiplies the rate by {np.exp(0.282203):.3f}" in " ".join(text.split())
+    assert max(map(len, text.splitlines())) <= 88
+
+
+@pytest.mark.parametrize(
+    ("family", "variance"),
+    [
+        ("olre", "m + m^2 (exp(sd^2) - 1)"),
+        ("poisson", "m, at mean m"),
+        ("quasipoisson", "phi m"),
+        ("nb2", "m + alpha m^2"),
+        ("nb1", "m (1 + alpha)"),
+        ("genpoisson", "m (1 + phi m)^2"),
+    ],
+)
+def test_variance_formula(salmonella, family, variance):
+    text = str(cm.fit(DOSE, salmonella, family).summary())
+    assert variance in text
+    assert ("Log-likelihood" in text) == (family != "quasipoisson")
+
+
+def test_every_estimate_and_note_is_shown(epil):
+    fit = cm.fit(
+        "y ~ lbase + (1 + V4 | subject)", epil, "nb2", zero_inflation="1", method="laplace"
+    )
+    text = " ".join(str(fit.summary()).split())
+    assert set(fit.tidy().component) == {"count", "zero", "sd", "corr", "dispersion"}
+    for row in fit.tidy().itertuples():
+        assert f"{row.term} {number(row.estimate)}" in text
+    boundary = cm.fit("y ~ 1", {"y": [3, 4] * 10})
+    assert boundary.notes[0] in " ".join(str(boundary.summary()).split())
+
+
+def test_labels_stay_text(salmonella):
+    label = r"<script>alert(1)</script> & 5% $x_1$ \input{a}"
+    fit = cm.fit("y ~ f", salmonella.assign(f=np.where(salmonella.dose > 50, label, "!")))
+    page = ElementTree.fromstring(fit._repr_html_())
+    assert f"f[T.{label}]" in [cell.text for cell in page.iter("th")]
+    assert r"\& 5\% \$x\_1\$ \textbackslash{}input\{a\}" in fit.summary().as_latex()
+
+
+@given(st.text(st.characters(max_codepoint=0x17F)))
+def test_no_text_changes_the_structure(text):
+    def document(text):
+        return Document([Heading(text), Paragraph(text), Table([(text, text)], (text, text))])
+
+    def tags(text):
+        return [element.tag for element in ElementTree.fromstring(document(text).as_html()).iter()]
+
+    def latex_specials(text):
+        latex = document(text).as_latex()
+        return [latex.count(c) - latex.count("\\" + c) for c in "&%$#_^~"], latex.count("\n")
+
+    assert tags(text) == tags("plain")
+    assert latex_specials(text) == latex_specials("plain")
+
+
+@given(st.floats(allow_nan=False, min_value=-1e300, max_value=1e300))
+def test_numbers_keep_four_digits(value):
+    assert float(number(value).replace(",", "")) == pytest.approx(value, rel=6e-4, abs=0)
