@@ -59,7 +59,7 @@ def test_no_extra_zeros():
     fit = cm.fit("y ~ 1", data, "poisson", zero_inflation="x")
     np.testing.assert_array_equal(fit.zero_params, [-np.inf, np.nan])
     assert "no extra zeros" in said(fit)
-    assert_allclose(fit.fittedvalues, cm.fit("y ~ 1", data, "poisson").fittedvalues)
+    assert_allclose(fit.fittedvalues, 4.5)
     assert (fit.predict(kind="zero") == 0).all()
 
 
