@@ -96,10 +96,19 @@ class DensityOf final : public Density {
   void evaluate(RowBatch& batch, Index count, Depth depth) const override {
     with_depth(depth, [&]<Depth kDepth>() {
       const Maths maths = maths_;  // a local copy stays in registers across the stores
+      // Two short loops overlap their iterations better than one long one.
+      if constexpr (kTakesMean) {
+        for (Index i = 0; i < count; i += kLanes)
+          store(batch.value + i, bounded_mean(load(batch.eta + i)));
+      }
       for (Index i = 0; i < count; i += kLanes) {
-        const Jet terms =
-            maths.terms(load(batch.y + i), load(batch.log_y + i), load(batch.eta + i));
-        store_terms<kDepth, Maths::kHasParameter>(batch, i, terms);
+        const Pack y = load(batch.y + i), log_y = load(batch.log_y + i), eta = load(batch.eta + i);
+        if constexpr (kTakesMean) {
+          store_terms<kDepth, Maths::kHasParameter>(
+              batch, i, maths.terms(y, log_y, eta, load(batch.value + i)));
+        } else {
+          store_terms<kDepth, Maths::kHasParameter>(batch, i, maths.terms(y, log_y, eta));
+        }
       }
     });
   }
@@ -110,6 +119,8 @@ class DensityOf final : public Density {
   }
 
  private:
+  // `terms` takes y, log y and eta, and e^eta too if it asks for it.
+  static constexpr bool kTakesMean = requires(Maths maths, Pack x) { maths.terms(x, x, x, x); };
   Maths maths_;
 };
 

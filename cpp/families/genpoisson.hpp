@@ -13,8 +13,8 @@ struct GenPoisson {
   double phi;
 
   // l - l(mu = y) = y log(lambda / y) - (lambda - y).
-  COUNTMIX_INLINE Jet terms(Pack y, Pack, Pack eta) const {
-    const Pack mu = bounded_mean(eta), over_y = 1.0 / max(y, splat(1));
+  COUNTMIX_INLINE Jet terms(Pack y, Pack, Pack, Pack mu) const {
+    const Pack over_y = 1.0 / max(y, splat(1));
     const Pack r = 1.0 / (1.0 + phi * mu), m = mu * r, b = 1.0 + phi * y;
     const Pack gap = (mu - y) * r;  // lambda - y
     const Pack gap_e = b * m * r, bend = 2.0 * r - 1.0;

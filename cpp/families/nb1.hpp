@@ -11,8 +11,8 @@ struct Nb1 {
 
   // With c = mu + alpha y, the value of nb2.hpp becomes
   // y log(c / (y (1 + alpha))) - mu d L(alpha d), where d = (mu - y) / c.
-  COUNTMIX_INLINE Jet terms(Pack y, Pack, Pack eta) const {
-    const Jet phi = Jet::parameter(alpha), mu = Jet::exponential(bounded_mean(eta));
+  COUNTMIX_INLINE Jet terms(Pack y, Pack, Pack, Pack mean) const {
+    const Jet phi = Jet::parameter(alpha), mu = Jet::exponential(mean);
     const Pack over_mu = 1.0 / mu.value, over_y = 1.0 / max(y, splat(1));
     const Jet c = mu + y * phi, s = -y + mu, over_c = inverse(c), over_a = inverse(1.0 + phi);
     const Jet d = s * over_c, u = phi * d;

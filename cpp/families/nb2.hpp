@@ -20,13 +20,18 @@ struct Nb2 {
 
   // With a = 1 + alpha mu, b = 1 + alpha y, t = (mu - y) / b and L(u) = log(1 + u) / u,
   // l - l(mu = y) = y log(mu b / (y a)) - t L(alpha t). Nothing divides by alpha.
-  COUNTMIX_INLINE Jet terms(Pack y, Pack, Pack eta) const {
-    const Pack mu = bounded_mean(eta), a = 1.0 + alpha * mu, b = 1.0 + alpha * y;
-    const Pack y1 = max(y, splat(1)), r = 1.0 / (a * b * y1);
-    const Pack over_ya = r * b, over_a = over_ya * y1, over_b = r * a * y1;
+  COUNTMIX_INLINE Jet terms(Pack y, Pack log_y, Pack eta, Pack mu) const {
+    const Pack a = 1.0 + alpha * mu, b = 1.0 + alpha * y;
+    const Pack over_a = 1.0 / a, over_b = 1.0 / b;
     const Pack s = mu - y, t = s * over_b, curvature = mu * over_a * over_a;
     const Derivatives ratio = log1p_ratio(alpha * t, a * over_b, b * over_a);
-    return {.value = y * log1p(s * over_ya, mu * b * over_ya) - t * ratio.d0,
+    // The first logarithm follows from the second, but for large counts that cancels.
+    Pack log_odds = min(eta, splat(150)) - log_y - alpha * t * ratio.d0;
+    if (any(y > 1000.0)) {
+      const Pack over_ya = over_a / max(y, splat(1));
+      log_odds = log1p(s * over_ya, mu * b * over_ya);
+    }
+    return {.value = y * log_odds - t * ratio.d0,
             .e = -s * over_a,
             .ee = -b * curvature,
             .eee = -b * curvature * (1.0 - alpha * mu) * over_a,

@@ -6,7 +6,17 @@
 namespace countmix {
 namespace {
 
-constexpr Goal kRough{1e-2, false};
+Maximum rough_maximum(const Problem& problem, const Vector& start, Workers& workers) {
+  Settings settings = problem.settings;
+  settings.rough = true;
+  const auto likelihood = make_likelihood(problem.rows, settings, workers);
+  return maximise(*likelihood, start, problem.constraints(), {1e-2, false, 2e-2});
+}
+
+// Quadrature over two effects costs the square of its nodes, so a rough rule goes first.
+bool is_costly(const Problem& problem) {
+  return problem.settings.group_nodes != 1 && problem.layout().loadings.size() > 1;
+}
 
 // One IRLS step from means halfway between each count and the mean count.
 Vector first_coefficients(const Problem& poisson, Workers& workers) {
@@ -80,14 +90,14 @@ Vector from_poisson(const Problem& problem, Workers& workers) {
   return theta;
 }
 
+Vector first_guess(const Problem& problem, Workers& workers);
+
 // A sample's estimate, moved off the flat places where it may have ended and all the rows would
 // not.
 std::optional<Vector> from_sample(const Problem& problem, Workers& workers) {
   const std::optional<Problem> sample = problem.sample(workers);
   if (!sample) return std::nullopt;
-  const auto likelihood = make_likelihood(sample->rows, sample->settings, workers);
-  Maximum found =
-      maximise(*likelihood, starting_values(*sample, workers), sample->constraints(), kRough);
+  Maximum found = rough_maximum(*sample, first_guess(*sample, workers), workers);
   if (!found.converged) return std::nullopt;
   const Layout layout = problem.layout();
   if (const Design& zero = problem.rows.zero_design; zero.width() > 0) {
@@ -103,11 +113,16 @@ std::optional<Vector> from_sample(const Problem& problem, Workers& workers) {
   return found.theta;
 }
 
+Vector first_guess(const Problem& problem, Workers& workers) {
+  if (std::optional<Vector> theta = from_sample(problem, workers)) return *theta;
+  return from_poisson(problem, workers);
+}
+
 }  // namespace
 
 Vector starting_values(const Problem& problem, Workers& workers) {
-  if (std::optional<Vector> theta = from_sample(problem, workers)) return *theta;
-  return from_poisson(problem, workers);
+  const Vector guess = first_guess(problem, workers);
+  return is_costly(problem) ? rough_maximum(problem, guess, workers).theta : guess;
 }
 
 }  // namespace countmix

@@ -21,7 +21,8 @@ std::unique_ptr<Likelihood> make_likelihood(const Rows& rows, const Settings& se
   if (nodes == 1) return std::make_unique<Laplace>(rows, model, workers);
   if (model.joint() || !Quadrature::allows(rows))
     throw std::invalid_argument("quadrature cannot integrate this model");
-  if (nodes == 0) return std::make_unique<Quadrature>(rows, model, 0, workers);
+  if (nodes == 0 || settings.rough)
+    return std::make_unique<Quadrature>(rows, model, 0, settings.rough, workers);
   return std::make_unique<FixedNodes>(rows, model, nodes, workers);
 }
 

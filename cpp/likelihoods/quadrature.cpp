@@ -6,12 +6,18 @@
 namespace countmix {
 namespace {
 
-constexpr double kErrorPerRow = 1e-10, kErrorPerUnit = 1e-7;
+constexpr double kErrorPerRow = 2e-10, kRoughErrorPerRow = 1e-5;
+constexpr double kMostRowsCounted =
+    500;  // a larger unit is allowed no more error than this many rows
 constexpr Index kMostNodesInTwoDimensions = 160;
-constexpr Index kBatchSize = 1536;  // row and node pairs that stay in the cache
+constexpr Index kBatchSize = 3072;  // row and node pairs that stay in the cache
+
+// The rule's estimate is about right for the skewed posteriors that need many nodes, and far too
+// high for the nearly normal ones that need few.
+double error_scale(Index nodes) { return nodes <= 12 ? 1e-2 : nodes <= 16 ? 0.1 : 4; }
 
 struct Normalised {
-  double log_total, squared_error;
+  double log_total, error;
 };
 
 // Turns log weights into probabilities.
@@ -28,7 +34,7 @@ Normalised normalise(double* weights, const HermiteRule& rule) {
   for (Index k = 0; k < count; k += kLanes) store(weights + k, scale * load(weights + k));
   const double a = dot_packs(weights, rule.last.data(), count);
   const double b = dot_packs(weights, rule.next_to_last.data(), count);
-  return {top - std::log(scale), a * a + b * b};
+  return {top - std::log(scale), error_scale(rule.size) * (a * a + b * b)};
 }
 
 }  // namespace
@@ -120,12 +126,13 @@ class Quadrature::Pass {
   // The error estimates are far too high for a posterior with a heavy tail, so agreement with the
   // rule before also ends the climb.
   double integrate_to_tolerance() {
-    const double tolerance = std::min(kErrorPerRow * unit_weight_, kErrorPerUnit);
+    const double tolerance = q_.error_per_row() * std::min(unit_weight_, kMostRowsCounted);
     const Index most = two_axes_ ? kMostNodesInTwoDimensions : kMaxNodes;
-    NodeLadder outer(outer_spread_, most), inner(inner_spread_, most);
+    const double care = q_.rough_ ? 0.3 : 1;
+    NodeLadder outer(care * outer_spread_, most), inner(care * inner_spread_, most);
     for (double previous = INFINITY;;) {
       const double value = integrate(outer.size(), inner.size());
-      if (!(std::abs(value - previous) > 3 * tolerance)) return value;
+      if (!(std::abs(value - previous) > tolerance / 4)) return value;
       const bool outer_climbed = outer.climb(outer_error_, tolerance);
       if (!inner.climb(inner_error_, tolerance) && !outer_climbed) return value;
       previous = value;
@@ -166,7 +173,7 @@ class Quadrature::Pass {
       for (Index k = 0; k < outer_count; ++k) {
         const Normalised inner = normalise(weights + k * span, *inner_rule_);
         outer_weights_[k] += inner.log_total;
-        errors_[k] += inner.squared_error;
+        errors_[k] += inner.error;
       }
       log_scales += std::log(part.scale);
       weights += nodes_;
@@ -178,7 +185,7 @@ class Quadrature::Pass {
     for (Index k = 0; k < outer_count; ++k)
       outer_weights_[k] -= 0.5 * std::pow(effects_(k * span, kOuter), 2);
     const Normalised outer = normalise(outer_weights_.data(), *outer_rule_);
-    outer_error_ = outer.squared_error;
+    outer_error_ = outer.error;
     inner_error_ = dot(outer_weights_.data(), errors_.data(), outer_count);
     return log_scales + outer.log_total;
   }
@@ -357,8 +364,11 @@ bool Quadrature::allows(const Rows& rows) {
          rows.outermost() >= 0;
 }
 
-Quadrature::Quadrature(Rows rows, RowModel model, Index nodes, Workers& workers)
-    : BlockSum(std::move(rows), model, workers), nodes_(nodes), modes_(rows_, layout_, workers) {
+Quadrature::Quadrature(Rows rows, RowModel model, Index nodes, bool rough, Workers& workers)
+    : BlockSum(std::move(rows), model, workers),
+      nodes_(nodes),
+      rough_(rough),
+      modes_(rows_, layout_, workers) {
   const RandomDesign& design = modes_.design;
   const bool nested = rows_.groupings.size() == 2;
   if (design.width() == 2) {
@@ -377,8 +387,10 @@ Quadrature::Quadrature(Rows rows, RowModel model, Index nodes, Workers& workers)
   blocks_ = cluster_blocks(unit_starts, block_rows() / (outer_slot_ < 0 ? 4 : 16));
 }
 
+double Quadrature::error_per_row() const { return rough_ ? kRoughErrorPerRow : kErrorPerRow; }
+
 double Quadrature::noise(double value) const {
-  return BlockSum::noise(value) + kErrorPerRow * (100 + rows_.counts.total_weight);
+  return BlockSum::noise(value) + error_per_row() * (100 + rows_.counts.total_weight);
 }
 
 Sums Quadrature::add_up(const Vector& theta, const Density& density, Depth depth) {

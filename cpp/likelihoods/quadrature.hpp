@@ -18,8 +18,9 @@ class Quadrature final : public BlockSum {
  public:
   static bool allows(const Rows& rows);
 
-  // With `nodes` = 0, each unit takes as many as it needs.
-  Quadrature(Rows rows, RowModel model, Index nodes, Workers& workers);
+  // With `nodes` = 0, each unit takes as many as it needs; `rough` asks only for enough to
+  // get near the maximum.
+  Quadrature(Rows rows, RowModel model, Index nodes, bool rough, Workers& workers);
 
   double noise(double value) const override;
 
@@ -27,7 +28,10 @@ class Quadrature final : public BlockSum {
   class Pass;
   Sums add_up(const Vector& theta, const Density& density, Depth depth) override;
 
+  double error_per_row() const;
+
   const Index nodes_;
+  const bool rough_;
   Modes modes_;
   Index outer_slot_ = -1, inner_slot_ = 0;
   std::vector<Index> first_parts_;  // by unit

@@ -50,8 +50,13 @@ COUNTMIX_INLINE Pack load_strided(const double* from, Index stride) {
 }
 
 COUNTMIX_INLINE Pack select(Mask mask, Pack yes, Pack no) { return mask ? yes : no; }
+#if defined(__AVX2__)
+COUNTMIX_INLINE Pack min(Pack a, Pack b) { return _mm256_min_pd(a, b); }
+COUNTMIX_INLINE Pack max(Pack a, Pack b) { return _mm256_max_pd(a, b); }
+#else
 COUNTMIX_INLINE Pack min(Pack a, Pack b) { return a < b ? a : b; }
 COUNTMIX_INLINE Pack max(Pack a, Pack b) { return a > b ? a : b; }
+#endif
 COUNTMIX_INLINE Pack abs(Pack x) { return Pack(Bits(x) & ~Bits(splat(-0.0))); }
 COUNTMIX_INLINE Pack clamp(Pack x, double low, double high) {
   return min(max(x, splat(low)), splat(high));
@@ -106,8 +111,13 @@ COUNTMIX_INLINE Pack load_some(const double* from, Index count) {
 
 // A dot product of short arrays whose length is a multiple of the lane count.
 COUNTMIX_INLINE double dot_packs(const double* a, const double* b, Index count) {
-  Pack total = load(a) * load(b);
-  for (Index i = kLanes; i < count; i += kLanes) total += load(a + i) * load(b + i);
+  const auto term = [&](Index i) { return load(a + i) * load(b + i); };
+  Pack total = term(0);
+  Index i = kLanes;
+  for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
+    total += (term(i) + term(i + kLanes)) + (term(i + 2 * kLanes) + term(i + 3 * kLanes));
+  }
+  for (; i < count; i += kLanes) total += term(i);
   return sum(total);
 }
 

@@ -7,20 +7,21 @@ namespace countmix {
 
 Maximum maximise(Objective& objective, const Vector& start, const Constraints& constraints,
                  Goal goal) {
-  const auto climb = [&](Objective& view, Maximum from, double tolerance, int max_iterations) {
+  const auto climb = [&](Objective& view, Maximum from, Goal until, int max_iterations) {
     if (std::isfinite(from.sums.value)) view.add_hessian(from.theta, from.sums);
-    return newton(view, std::move(from), constraints, tolerance, max_iterations);
+    return newton(view, std::move(from), constraints, until, max_iterations);
   };
   Maximum at{start, objective.evaluate(start)};
-  if (objective.exact_hessian()) return climb(objective, std::move(at), goal.tolerance, 200);
+  if (objective.exact_hessian()) return climb(objective, std::move(at), goal, 200);
 
   // A differenced Hessian costs a gradient per parameter. Go well past the tolerance without one,
   // so that the first is also the last.
   Secant secant(objective, constraints);
-  at = climb(secant, std::move(at), goal.true_hessian ? goal.tolerance / 10 : goal.tolerance, 150);
+  at =
+      climb(secant, std::move(at), {goal.true_hessian ? goal.tolerance / 10 : goal.tolerance}, 150);
   if (!goal.true_hessian) return at;
   Differenced differenced(objective, constraints, at.sums.hessian);
-  return climb(differenced, std::move(at), std::max(goal.tolerance, 1e-9), 50);
+  return climb(differenced, std::move(at), {std::max(goal.tolerance, 1e-9)}, 50);
 }
 
 }  // namespace countmix

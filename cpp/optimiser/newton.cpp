@@ -68,9 +68,22 @@ bool line_search(Objective& objective, Maximum& at, const Vector& step, double s
   return false;
 }
 
+bool is_negligible(const Objective& objective, const Maximum& at, const Direction& direction,
+                   const Constraints& constraints, double size) {
+  const Vector& step = direction.step;
+  const Index b = constraints.bounded;
+  if (!direction.semidefinite ||
+      !(direction.decrement < 50 * size && step.lpNorm<Eigen::Infinity>() < size))
+    return false;
+  if (b >= 0 &&
+      std::abs(step[b]) > std::min(at.theta[b] / 2, 3 * size * (at.theta[b] + constraints.shift)))
+    return false;
+  return objective.reach(at.theta, step * (0.5 / size)) >= 1;  // in case the units are large
+}
+
 }  // namespace
 
-Maximum newton(Objective& objective, Maximum at, const Constraints& constraints, double tolerance,
+Maximum newton(Objective& objective, Maximum at, const Constraints& constraints, Goal goal,
                int max_iterations) {
   at.converged = false;
   if (!std::isfinite(at.sums.value) || !at.sums.hessian.all_finite()) return at;
@@ -78,10 +91,16 @@ Maximum newton(Objective& objective, Maximum at, const Constraints& constraints,
   for (int iteration = 0; iteration < max_iterations; ++iteration, ++at.iterations) {
     Direction direction = newton_direction(at, constraints);
     at.decrement = direction.decrement;
+    if (is_negligible(objective, at, direction, constraints, goal.negligible_step)) {
+      at.theta += direction.step;
+      at.sums.value += at.decrement / 2;
+      at.converged = true;
+      break;
+    }
     const double noise = objective.noise(at.sums.value);
     const bool within_noise = at.decrement < 1e-8 + 10 * noise;
     const bool stationary =
-        at.decrement < tolerance || (within_noise && at.decrement > previous / 2);
+        at.decrement < goal.tolerance || (within_noise && at.decrement > previous / 2);
     if (stationary && (direction.semidefinite || direction.escape.size() == 0)) {
       at.converged = direction.semidefinite;
       break;

@@ -5,8 +5,8 @@
 namespace countmix {
 
 // Damped Newton ascent from `start`, whose sums are those at its theta, until the decrement is
-// below `tolerance` with no direction of positive curvature left.
-Maximum newton(Objective& objective, Maximum start, const Constraints& constraints,
-               double tolerance, int max_iterations);
+// below the tolerance with no direction of positive curvature left.
+Maximum newton(Objective& objective, Maximum start, const Constraints& constraints, Goal goal,
+               int max_iterations);
 
 }  // namespace countmix

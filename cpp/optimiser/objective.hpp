@@ -62,6 +62,14 @@ struct Constraints {
   double shift = 1;
 };
 
+struct Goal {
+  double tolerance;          // on the Newton decrement
+  bool true_hessian = true;  // false if an estimate of it will do at the end
+  // A last step that moves nothing by more than this is taken unseen: the quadratic model then
+  // gives the value, and the Hessian changes by about this fraction.
+  double negligible_step = 0;
+};
+
 struct Maximum {
   Vector theta;
   Sums sums;
