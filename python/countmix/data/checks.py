@@ -1,5 +1,6 @@
 """What counts, weights, exposures and predictors must be. `kept` maps rows back to the input."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -46,14 +47,15 @@ def numbers(values: Values, name: str) -> NDArray[Any]:
     )
 
 
+def is_finite(values: NDArray[Any]) -> bool:
+    """Without a temporary of their size."""
+    return math.isfinite(values.min(initial=0)) and math.isfinite(values.max(initial=0))
+
+
 def check_finite(values: NDArray[Any], name: str, kept: Positions | None) -> None:
-    """`values` has the rows on its last axis."""
-    if values.dtype.kind != "f" or not values.size:
-        return
-    if not (np.isfinite(values.min()) and np.isfinite(values.max())):
-        bad = ~np.isfinite(np.atleast_2d(values)).all(axis=0)
+    if not is_finite(values):
         advice = "Correct or remove those rows, or change the term: log(0) is infinite, for one."
-        refuse(np.asarray(bad), kept, f"{name} is infinite or undefined", advice)
+        refuse(~np.isfinite(values), kept, f"{name} is infinite or undefined", advice)
 
 
 def non_negative(values: Values, name: str, kept: Positions | None) -> Floats:

@@ -83,7 +83,8 @@ def _from_numpy(array: NDArray[Any], name: str) -> Column:
     if isinstance(array, np.ma.MaskedArray):
         return _from_objects(np.where(np.ma.getmaskarray(array), None, array.data), name)  # type: ignore[call-overload]
     if array.dtype.kind in "fiub":
-        return _numbers(array.astype(array.dtype.newbyteorder("="), copy=False))
+        native = array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
+        return _numbers(native)
     if array.dtype.kind in "cV":
         raise DataError(f"{name} holds values of type {array.dtype}: neither counts nor labels.")
     return _from_objects(array.astype(str) if array.dtype.kind == "S" else array, name)
@@ -108,11 +109,11 @@ def _from_pandas(source: Any, name: str) -> Column:
     dtype = source.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         codes = getattr(source, "array", source).codes
-        return _labels(codes, dtype.categories.tolist(), declared=True, sort=False)
+        return _labels(codes, list(dtype.categories.to_numpy(object)), declared=True, sort=False)
     if dtype.kind not in "fiubc":
         return _from_objects(source, name)
     if isinstance(dtype, np.dtype | pd.SparseDtype):
-        return _from_numpy(source.to_numpy(), name)
+        return _from_numpy(np.asarray(source.values), name)
     values = source.to_numpy(dtype=dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0))
     return _numbers(values, np.array(source.isna()))
 
@@ -126,13 +127,17 @@ def _from_narwhals(series: nw.Series[Any], name: str) -> Column:
         return _numbers(filled.to_numpy(), series.is_null().to_numpy())
     if dtype == nw.Date or dtype == nw.Datetime:
         return _from_objects(series.to_numpy(), name)
+    if dtype == nw.Categorical and series.implementation.is_pyarrow():
+        # Unless a dictionary is ordered, its order is an accident.
+        encoded = series.to_native().to_pandas().array
+        levels = encoded.categories.tolist()
+        return _labels(encoded.codes, levels, declared=True, sort=not encoded.ordered)
     if dtype not in (nw.String, nw.Categorical, nw.Enum) or series.null_count() == len(series):
         return _from_objects(_as_array(series.to_list(), name), name)
-    text, ordered = series.cast(nw.String), nw.is_ordered_categorical(series)
-    distinct = series.cat.get_categories() if ordered else text.drop_nulls().unique()
-    levels = distinct.to_list()
-    old = distinct.cast(nw.String).to_list()
-    codes = text.replace_strict(old, range(len(old)), default=-1, return_dtype=nw.Int32)
-    return _labels(
-        codes.fill_null(-1).to_numpy(), levels, declared=dtype != nw.String, sort=not ordered
-    )
+    text = series.cast(nw.String)
+    if isinstance(dtype, nw.Enum):
+        levels = list(dtype.categories)
+    else:
+        levels = sorted(text.drop_nulls().unique().to_list())
+    codes = text.replace_strict(levels, range(len(levels)), default=-1, return_dtype=nw.Int32)
+    return _labels(codes.fill_null(-1).to_numpy(), levels, declared=dtype != nw.String, sort=False)

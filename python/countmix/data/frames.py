@@ -9,7 +9,6 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 import pandas as pd
-from scipy.sparse import issparse
 
 from countmix.data.checks import check_design_size
 from countmix.data.columns import Column, is_single, read_column
@@ -72,7 +71,7 @@ def matrix_frame(matrix: Any, names: tuple[str, ...] | None = None) -> Frame:
     """A design given as a table, or as an array whose columns are `names`, or x0, x1 and so on."""
     if isinstance(matrix, Mapping) or hasattr(matrix, "columns"):
         return Frame(matrix)
-    if issparse(matrix):
+    if hasattr(matrix, "toarray"):  # scipy.sparse
         check_design_size(matrix.shape[1], matrix.shape[0])
         matrix = matrix.toarray(order="F")
     array = matrix if np.ma.isMaskedArray(matrix) else np.asarray(matrix)

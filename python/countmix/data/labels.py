@@ -40,7 +40,8 @@ class Labels:
         return Labels(self.codes.copy(), self.levels, self.declared)
 
     def to_objects(self) -> NDArray[np.object_]:
-        return np.fromiter(self.levels, dtype=object, count=len(self.levels))[self.codes]
+        levels: NDArray[np.object_] = np.fromiter(self.levels, object, len(self.levels))
+        return levels[self.codes]
 
     def reordered(self, order: Sequence[int]) -> Labels:
         """Only the levels at `order`; the other labels become missing."""
@@ -53,8 +54,8 @@ class Labels:
         if levels == self.levels:
             return self.codes.astype(np.int32)
         known = {spelling(level): code for code, level in enumerate(levels)}
-        new = [known.get(spelling(level), -1) for level in self.levels]
-        return np.array(new, dtype=np.int32)[self.codes]
+        new: Codes = np.array([known.get(spelling(v), -1) for v in self.levels], dtype=np.int32)
+        return new[self.codes]
 
 
 def spelling(level: Any) -> Hashable:

@@ -78,6 +78,10 @@ class Layout:
         for block, span in numeric:
             self._fill(dense[first : first + len(span)], block, scope)
             first += len(span)
+        if not checks.is_finite(dense):
+            places = (place for _, span in numeric for place in span)
+            for place, column in zip(places, dense, strict=True):
+                checks.check_finite(column, self.names[place], scope.kept)
         factors.sort(key=lambda factor: -len(factor[1]))
         positions = [place for _, places in factors for place in places]
         positions += [place for _, span in numeric for place in span]
@@ -132,7 +136,6 @@ class Layout:
                 with np.errstate(all="ignore"):
                     view *= columns[:, None]
             stride *= width
-        checks.check_finite(out, ":".join(text for text, _ in block), scope.kept)
 
 
 def _column_names(block: Block, variables: Mapping[str, Variable]) -> list[str]:

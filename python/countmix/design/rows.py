@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
+from countmix import _core
 from countmix.data.arrays import Codes, Floats, Positions
-
-if TYPE_CHECKING:
-    from countmix import _core
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +31,6 @@ class Design:
         return max(self.positions, default=-1) + 1
 
     def core(self) -> _core.Design:
-        from countmix import _core
-
         return _core.Design(self.dense, self.coded, self.positions)
 
     def take(self, rows: Positions | slice) -> Design:
@@ -66,8 +62,6 @@ class Grouping:
     """Each effect's whitened values (None for an intercept) and the number of its term."""
 
     def core(self) -> _core.Grouping:
-        from countmix import _core
-
         return _core.Grouping(self.codes, self.levels, self.effects)
 
     def take(self, rows: Positions | slice) -> Grouping:

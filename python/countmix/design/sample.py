@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from countmix import _core
 from countmix.data import checks
 from countmix.data.arrays import Codes, Flags, Floats, Positions
 from countmix.data.columns import Column, read_column
@@ -19,9 +20,6 @@ from countmix.design.rows import Placement, Predictors
 from countmix.design.selection import select_rows
 from countmix.design.specification import Specification
 from countmix.errors import DataError, warn
-
-if TYPE_CHECKING:
-    from countmix import _core
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +57,6 @@ class Sample(Predictors):
         return self.placement.count if self.weights is None else int(self.weights.sum())
 
     def core_rows(self, threads: int) -> _core.Rows:
-        from countmix import _core
-
         if self.y is None:
             raise DataError('There are no counts to fit: write "y ~ ...", or pass y= to fit().')
         zero = self.zero_design.core() if self.zero_design else None
@@ -172,10 +168,11 @@ def _cluster_codes(labels: Labels, name: str) -> Codes:
 def _check_enough_rows(fixed: Layout, zero: Layout | None, rows: float) -> None:
     width = len(fixed.names) + (len(zero.names) if zero else 0)
     if width > rows:
-        widest = max(fixed.terms, key=lambda term: len(fixed.terms[term]), default="Intercept")
+        wide = [term for term, span in fixed.terms.items() if 2 * len(span) > max(width, 2)]
+        hint = f"Most of them are for {wide[0]}." if wide else "Remove terms."
         raise DataError(
             f"The model has more parameters than rows: {width:,} coefficients for "
-            f"{checks.count_rows(int(rows))}. Remove terms; the widest is {widest}."
+            f"{checks.count_rows(int(rows))}. {hint}"
         )
 
 

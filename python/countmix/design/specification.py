@@ -46,7 +46,8 @@ class Specification:
         zero_terms = () if zero_text is None else _zero_terms(zero_text, dot)
         expressions = [*formula.predictors, *(e for term in zero_terms for e in term)]
         expressions += [formula.response] if formula.response else []
-        known, columns, used = set(available), {}, {}
+        known, used = set(available), {}
+        columns: dict[str, None] = {}
         for expression in expressions:
             for name in expression.functions:
                 if name in context:

@@ -103,7 +103,7 @@ class Categorical:
         codes = self.codes(expression, scope)
         if self.contrasts is not None and not self.is_indicators(reduced):
             return self.contrasts.T[:, codes]
-        return np.equal(np.arange(self.width(reduced))[:, None], self.places(reduced)[codes])  # type: ignore[no-any-return]
+        return np.equal(np.arange(self.width(reduced))[:, None], self.places(reduced)[codes])
 
 
 Variable = Numeric | Categorical

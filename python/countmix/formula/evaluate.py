@@ -170,6 +170,8 @@ class Scope:
             return self._call_theirs(name, arguments, options)
         if name in FUNCTIONS:
             return FUNCTIONS[name](*arguments, **options)
+        if not arguments:
+            raise TypeError("its first argument must be a column, without a keyword")
         x, text = floats(self._sized(arguments[0])), ast.unparse(node)
         checks.check_finite(x, ast.unparse(node.args[0]), self.kept)
         given = Input(text, x, self.weights, self.state.setdefault(text, {}))

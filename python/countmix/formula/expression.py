@@ -76,7 +76,8 @@ class Quotes:
             # & and | bind more loosely than comparisons, as in R.
             tree = self._parse(code.replace("&", " and ").replace("|", " or "))
             _check(tree, shown)
-            text = ast.unparse(self._unmask(self._parse(code) if "not" not in code else tree))
+            written = tree if re.search(r"[&|]\s*not\b", code) else self._parse(code)
+            text = ast.unparse(self._unmask(written))
             tree = _Columns().visit(self._unmask(tree))
         except (SyntaxError, RecursionError, MemoryError, ValueError) as error:
             if isinstance(error, FormulaError):

@@ -1,5 +1,6 @@
 """The functions and constants that a formula may use without a context."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -20,7 +21,7 @@ def _elementwise(ufunc: np.ufunc, *arguments: Any) -> Any:
     return ufunc(*map(floats, arguments))
 
 
-def _log(x: Any, base: Any = np.e) -> Any:
+def _log(x: Any, base: Any = math.e) -> Any:
     return np.log(floats(x)) / np.log(floats(base))
 
 
@@ -29,7 +30,8 @@ def _round(x: Any, digits: int = 0) -> Any:
 
 
 def _clip(x: Any, low: Any, high: Any) -> Any:
-    return np.clip(floats(x), *(None if end is None else floats(end) for end in (low, high)))
+    low, high = (None if end is None else floats(end) for end in (low, high))
+    return np.clip(floats(x), low, high)
 
 
 def _ifelse(test: Any, yes: Any, no: Any) -> Any:
@@ -101,6 +103,6 @@ CONSTANTS: dict[str, Any] = {
     **dict.fromkeys(("TRUE", "T"), True),
     **dict.fromkeys(("FALSE", "F"), False),
     **dict.fromkeys(("pi", "np.pi"), np.pi),
-    "np.e": np.e,
+    "np.e": math.e,
     "np.inf": np.inf,
 }

@@ -46,7 +46,9 @@ class Input:
 
 
 def _size(value: Any, name: str, low: int, high: int) -> int:
-    if not (isinstance(value, int | float | np.number) and low <= value <= high and value % 1 == 0):
+    if not (
+        isinstance(value, int | float | np.integer) and low <= value <= high and value % 1 == 0
+    ):
         raise ValueError(f"{name} must be a whole number from {low} to {high}")
     return int(value)
 
