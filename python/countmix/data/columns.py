@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,7 @@ from countmix.errors import DataError
 
 Values = NDArray[Any] | Labels
 
+_PANDAS = (pd.Series, pd.Index, pd.api.extensions.ExtensionArray)
 _NUMERIC_OBJECTS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
 
 
@@ -36,7 +38,7 @@ class Column:
 
 def read_column(source: Any, name: str, length: int | None = None) -> Column:
     """Read by position; any index is ignored. A single value is repeated to `length`."""
-    if isinstance(source, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+    if isinstance(source, _PANDAS):
         column = _from_pandas(source, name)
     elif isinstance(
         series := nw.from_native(source, series_only=True, pass_through=True), nw.Series
@@ -69,7 +71,7 @@ def _as_array(source: Any, name: str) -> NDArray[Any]:
 
 
 def _numbers(values: NDArray[Any], missing: Flags | None = None) -> Column:
-    if values.dtype.kind == "f" and len(values) and np.isnan(values.min()):
+    if values.dtype.kind == "f" and len(values) and math.isnan(values.min()):
         missing = np.isnan(values) if missing is None else missing | np.isnan(values)
     return Column(values, missing if missing is not None and missing.any() else None)
 

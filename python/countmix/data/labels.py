@@ -41,7 +41,7 @@ class Labels:
 
     def to_objects(self) -> NDArray[np.object_]:
         levels: NDArray[np.object_] = np.fromiter(self.levels, object, len(self.levels))
-        return levels[self.codes]
+        return levels.take(self.codes)
 
     def reordered(self, order: Sequence[int]) -> Labels:
         """Only the levels at `order`; the other labels become missing."""
@@ -55,7 +55,7 @@ class Labels:
             return self.codes.astype(np.int32)
         known = {spelling(level): code for code, level in enumerate(levels)}
         new: Codes = np.array([known.get(spelling(v), -1) for v in self.levels], dtype=np.int32)
-        return new[self.codes]
+        return new.take(self.codes)
 
 
 def spelling(level: Any) -> Hashable:

@@ -104,15 +104,13 @@ class Layout:
         """Each row's code, and each code's coefficient."""
         if len(parts) == 1:
             expression, factor, reduced = parts[0]
-            places = factor.places(reduced)
-            return factor.codes(expression, scope), np.where(
-                places < 0, -1, places + span.start
-            ).tolist()
+            places = [-1 if place < 0 else span[place] for place in factor.places(reduced).tolist()]
+            return factor.codes(expression, scope), places
         # Rows at any reference level share one code, after those of the cells.
         cells, stride = np.zeros(scope.count, dtype=np.int32), 1
         for expression, factor, reduced in parts:
-            places = factor.places(reduced)
-            steps = np.where(places < 0, len(span), places * stride).astype(np.int32)
+            own = factor.places(reduced)
+            steps = np.where(own < 0, len(span), own * stride).astype(np.int32)
             cells += steps[factor.codes(expression, scope)]
             stride *= factor.width(reduced)
         has_reference = any(reduced for _, _, reduced in parts)
@@ -129,6 +127,9 @@ class Layout:
             width = self.variables[text].width(reduced)
             if columns.shape != (width, scope.count):
                 raise FormulaError(f"{text} does not give the {width} column(s) that it should.")
+            if len(block) == 1:
+                out[:] = columns
+                return
             view = out.reshape(len(out) // (width * stride), width, stride, scope.count)
             if i == 0:
                 view[:] = columns[:, None]
@@ -139,5 +140,8 @@ class Layout:
 
 
 def _column_names(block: Block, variables: Mapping[str, Variable]) -> list[str]:
+    if len(block) == 1:
+        text, reduced = block[0]
+        return [text + suffix for suffix in variables[text].suffixes(reduced)]
     parts = [[text + s for s in variables[text].suffixes(reduced)] for text, reduced in block]
     return [":".join(reversed(names)) or "Intercept" for names in product(*reversed(parts))]
