@@ -145,7 +145,9 @@ def variance(family: str, phi: float, mean: _Floats) -> _Floats: ...
 def log_pmf(family: str, phi: float, y: _Floats, eta: _Floats, threads: int) -> _Floats:
     """For whole y >= 0 and finite eta."""
 
-def tails(family: str, phi: float, y: _Floats, eta: _Floats, threads: int) -> tuple[_Floats, _Floats]:
+def tails(
+    family: str, phi: float, y: _Floats, eta: _Floats, threads: int
+) -> tuple[_Floats, _Floats]:
     """P(Y <= y) and P(Y > y), each accurate when small, for "poisson", "olre" and "nb2"."""
 
 def is_nested(inner: Grouping, outer: Grouping) -> bool: ...

@@ -12,9 +12,9 @@ import pandas as pd
 
 from countmix.data.arrays import Floats
 from countmix.design import Predictors
-from countmix.estimation import coefficients, prediction
+from countmix.estimation import coefficients, prediction, simulation
 from countmix.estimation.fitted import Fitted
-from countmix.estimation.options import check_choice
+from countmix.estimation.options import check_choice, check_repeats
 from countmix.report import notes, summary, tables
 from countmix.report.document import Document
 
@@ -155,6 +155,16 @@ class Fit:
         check_choice("scale", scale, prediction.SCALES)
         rows = self._rows(data, kind, exposure, offset)
         return rows.placement.series(prediction.predict(self._fitted, rows, kind, scale))
+
+    def simulate(self, n: int = 1, seed: Any = None, *, keep_clusters: bool = False) -> Floats:
+        """An array of the input's rows by `n` new counts, as floats, with NaN in dropped rows.
+
+        Every random effect is drawn afresh; `keep_clusters` holds the clusters as estimated.
+        """
+        check_repeats(n)
+        rng = np.random.default_rng(seed)
+        counts = simulation.simulate(self._fitted, n, rng, keep_clusters=keep_clusters)
+        return self._fitted.training.placement.spread(counts.T)
 
     def summary(self, alpha: float = 0.05) -> Document:
         """Prints as text; it also has `as_html()` and `as_latex()`."""

@@ -10,6 +10,7 @@ from countmix import _core
 from countmix.estimation.families import FAMILIES, Family
 
 MAX_THREADS = 1024
+MAX_REPEATS = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,11 @@ def check_choice(option: str, value: object, choices: Collection[str]) -> None:
 def check_alpha(alpha: object) -> None:
     if not isinstance(alpha, Real) or not 0 < float(alpha) < 1:
         raise ValueError(f"alpha must be between 0 and 1 (0.05 for 95%), not {alpha!r}.")
+
+
+def check_repeats(n: object) -> None:
+    if _whole_number("n", n, MAX_REPEATS) is None:
+        raise ValueError("n must be a whole number, not None.")
 
 
 def _whole_number(option: str, value: object, largest: int) -> int | None:

@@ -1,0 +1,114 @@
+"""New counts from a fitted model."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.random import Generator
+from scipy.special import expit
+
+from countmix.data.arrays import Floats
+from countmix.design import Placement, Predictors, Sample
+from countmix.errors import DataError
+from countmix.estimation.fitted import Fitted
+from countmix.estimation.linear import cluster_part
+from countmix.limits import MAX_COUNT, MAX_SIMULATED_COUNTS
+
+
+class Simulator:
+    """Draws one count for each of `rows`, which are the training rows or their `expanded` form.
+
+    With `keep_clusters` the clusters stay at their modes. Row effects are always new.
+    """
+
+    def __init__(self, fitted: Fitted, rows: Predictors, *, keep_clusters: bool = False) -> None:
+        self._fitted = fitted
+        self._eta = fitted.eta(rows, clusters=keep_clusters)
+        self._zero = None if (zeta := fitted.zeta(rows)) is None else expit(zeta)
+        factors = [part.factor(fitted.estimates.theta) for part in fitted.layout.factors]
+        self._redrawn = [] if keep_clusters else list(zip(rows.groupings, factors, strict=True))
+
+    def draw(self, rng: Generator) -> Floats:
+        eta = self._eta
+        for grouping, factor in self._redrawn:
+            effects = rng.standard_normal((grouping.levels, len(factor))) @ factor.T
+            eta = eta + cluster_part(grouping, effects)
+        return draw_counts(self._fitted, eta, self._zero, rng)
+
+
+def simulate(fitted: Fitted, n: int, rng: Generator, *, keep_clusters: bool = False) -> Floats:
+    """`n` responses by the training rows. A row gets one count whatever its weight."""
+    rows = fitted.training
+    _check_size(n * rows.placement.length)
+    simulator = Simulator(fitted, rows, keep_clusters=keep_clusters)
+    counts = np.empty((n, rows.placement.count))
+    for response in counts:
+        response[:] = simulator.draw(rng)
+    return counts
+
+
+def expanded(sample: Sample) -> Sample:
+    """Each row repeated as often as its weight, so that every copy can have its own count."""
+    if sample.weights is None:
+        return sample
+    _check_size(sample.nobs)
+    rows = np.repeat(np.arange(len(sample.weights)), sample.weights.astype(np.intp))
+    return replace(
+        sample,
+        design=sample.design.take(rows),
+        zero_design=sample.zero_design.take(rows) if sample.zero_design else None,
+        offset=None if sample.offset is None else sample.offset[rows],
+        groupings=tuple(grouping.take(rows) for grouping in sample.groupings),
+        placement=Placement(len(rows), None, None),
+        y=None if sample.y is None else sample.y[rows],
+        weights=None,
+        clusters=None if sample.clusters is None else sample.clusters[rows],
+        unexposed=rows[:0],
+        spare=None,
+    )
+
+
+def draw_counts(fitted: Fitted, eta: Floats, zero: Floats | None, rng: Generator) -> Floats:
+    """Counts of the fitted family at the log rates `eta`; `zero` is P(structural zero)."""
+    if fitted.row_variance:
+        eta = eta + rng.normal(0, np.sqrt(fitted.row_variance), eta.shape)
+    mean = np.exp(np.minimum(eta, np.log(MAX_COUNT)))
+    counts = np.minimum(_draw(fitted.family.name, fitted.dispersion or 0.0, mean, rng), MAX_COUNT)
+    if zero is not None:
+        counts[rng.random(eta.shape) < zero] = 0
+    return counts
+
+
+def _draw(family: str, dispersion: float, mean: Floats, rng: Generator) -> Floats:
+    if family == "quasipoisson":  # which fixes two moments only: NB1 or a binomial has them
+        if dispersion < 1:
+            trials = np.maximum(np.ceil(np.minimum(mean / (1 - dispersion), MAX_COUNT)), 1)
+            return rng.binomial(trials.astype(np.int64), mean / trials).astype(np.float64)
+        family, dispersion = "nb1", dispersion - 1
+    if dispersion > 0:
+        if family == "genpoisson":
+            ancestors = mean / (1 + dispersion * mean)
+            return _total_progeny(ancestors, dispersion * ancestors, rng)
+        if family == "nb1":
+            mean = dispersion * rng.standard_gamma(mean / dispersion)
+        else:
+            mean = mean * dispersion * rng.standard_gamma(1 / dispersion, mean.shape)
+    return rng.poisson(np.minimum(mean, MAX_COUNT)).astype(np.float64)
+
+
+def _total_progeny(ancestors: Floats, offspring: Floats, rng: Generator) -> Floats:
+    """The generalized Poisson: all members of a branching process with these Poisson means."""
+    total = rng.poisson(ancestors.ravel()).astype(np.float64)
+    alive = np.flatnonzero(total)
+    generation, rates = total[alive], offspring.ravel()
+    while alive.size:
+        born = rng.poisson(generation * rates[alive])
+        alive, generation = alive[born > 0], born[born > 0].astype(np.float64)
+        total[alive] += generation
+    return total.reshape(ancestors.shape)
+
+
+def _check_size(counts: int) -> None:
+    if counts > MAX_SIMULATED_COUNTS:
+        raise DataError(
+            f"This would simulate {counts:,} counts at once; the limit is {MAX_SIMULATED_COUNTS:,}."
+        )

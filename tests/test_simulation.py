@@ -1,0 +1,63 @@
+"""Simulated counts follow the fitted model."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import countmix as cm
+from countmix import _core
+from countmix.estimation.simulation import expanded
+from support.simulate import simulate
+
+
+@pytest.mark.parametrize("family", ["poisson", "olre", "nb2", "nb1", "genpoisson"])
+@pytest.mark.parametrize("zero", [None, "1"])
+def test_counts_follow_the_probability_function(family, zero):
+    data = simulate(2000, row_sd=0.5, mean=4, zero_share=0.3 if zero else 0)
+    fit = cm.fit("y ~ 1", data, family, zero_inflation=zero)
+    counts = fit.simulate(50, seed=1).astype(int).ravel()
+    k = np.arange(9.0)
+    pmf = np.exp(_core.log_pmf(family, fit._fitted.phi, k, np.full(9, fit.params.iloc[0]), 1))
+    share = fit.predict(kind="zero").iloc[0]
+    pmf = (1 - share) * pmf + share * (k == 0)
+    expected = np.append(pmf, 1 - pmf.sum()) * len(counts)
+    assert stats.chisquare(np.bincount(np.minimum(counts, 9)), expected).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("y", [[2, 30, 11, 6, 21] * 20, [10, 12, 14, 9, 15] * 20])
+def test_quasi_poisson_counts_have_its_two_moments(y):
+    fit = cm.fit("y ~ 1", {"y": y}, "quasipoisson")
+    counts = fit.simulate(1000, seed=1)
+    assert counts.mean() == pytest.approx(np.mean(y), rel=0.01)
+    assert counts.var() == pytest.approx(fit.dispersion * np.mean(y), rel=0.05)
+
+
+@pytest.mark.parametrize(("keep", "kind"), [(False, "marginal"), (True, "conditional")])
+def test_means_are_the_predictions(keep, kind):
+    data = simulate(300, row_sd=0.4, g_sd=0.6, slope_sd=0.3, h_sd=0.4, h_size=30)
+    fit = cm.fit("y ~ x1 + (1 + x1 | g) + (1 | h)", data)
+    counts = fit.simulate(3000, seed=1, keep_clusters=keep)
+    z = (counts.mean(axis=1) - fit.predict(kind=kind)) / stats.sem(counts, axis=1)
+    assert np.abs(z).max() < 4.5
+
+
+def test_rows_keep_their_places_and_a_seed_repeats():
+    data = simulate(50).astype({"y": float})
+    data.loc[3, "y"] = np.nan
+    with pytest.warns(cm.FitWarning):
+        fit = cm.fit("y ~ x1", data)
+    counts = fit.simulate(4, seed=2)
+    assert counts.shape == (50, 4)
+    assert np.flatnonzero(np.isnan(counts).any(axis=1)).tolist() == [3]
+    np.testing.assert_array_equal(counts, fit.simulate(4, seed=2))
+    with pytest.raises(ValueError, match="whole number"):
+        fit.simulate(0)
+
+
+def test_expanding_weights_keeps_the_likelihood():
+    data = simulate(100, g_sd=0.5, zero_share=0.3).assign(w=np.arange(100) % 3 + 1)
+    fit = cm.fit("y ~ x1 + f + (1 | g)", data, "nb2", freq_weights="w", zero_inflation="1")
+    fitted = fit._fitted
+    rows = expanded(fitted.training).core_rows(1)
+    loglik = _core.loglik(rows, fitted.integration.core(), fitted.estimates.theta, 1)
+    assert loglik == pytest.approx(fit.llf, abs=1e-6)
