@@ -9,5 +9,6 @@ PYBIND11_MODULE(COUNTMIX_MODULE, module) {
   pybind11::register_local_exception<countmix::TooLarge>(module, "TooLarge", PyExc_ValueError);
   countmix::bind_data(module);
   countmix::bind_fitting(module);
+  countmix::bind_many(module);
   countmix::bind_statistics(module);
 }

@@ -9,7 +9,7 @@ Cholesky factor of its effects' covariance, row by row, without entries that lin
 """
 
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -110,6 +110,29 @@ def fit(
     """Maximum likelihood. Robust errors sum scores by `clusters`, or by row, scaled by G/(G - 1).
 
     `progress` is called about ten times a second with the number of steps so far.
+    """
+
+def fit_many(
+    rows: Rows,
+    settings: Settings,
+    count: int,
+    values: _Floats,
+    sparse: tuple[NDArray[np.int64], _Codes] | None,
+    offsets: _Floats | None,
+    threads: int,
+    robust: bool,
+    clusters: _Codes | None,
+    statistics: bool,
+    progress: Callable[[int], object] | None,
+) -> dict[str, NDArray[Any]]:
+    """`fit` for `count` responses in place of the rows' own; `progress` counts responses.
+
+    `values` and `offsets` are responses by rows, unless `sparse` has the starts and rows of
+    compressed values. A row leaves a fit if its count is NaN or its offset is not finite.
+    The arrays have a row per response: `Estimate`'s status (numbered, then 4 for all zeros and 5
+    for too few rows), loglik, theta, standard_errors, aliased, runaway and no_extra_zeros; the
+    separation's direction and the coefficients that it leaves unbounded; nobs; and the first
+    four `RowStatistics`, which are NaN unless asked for.
     """
 
 def loglik(rows: Rows, settings: Settings, theta: _Floats, threads: int) -> float: ...

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
-from countmix.data.arrays import Floats
+from countmix.data.arrays import Flags, Floats
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.options import check_alpha
 
@@ -17,7 +17,7 @@ class Coefficients:
     names: tuple[str, ...]
     values: Floats
     errors: Floats
-    df: int | None = None
+    df: int | Floats | None = None
     """Student's degrees of freedom, if the scale was estimated; otherwise tests are normal."""
 
     @property
@@ -40,8 +40,7 @@ def count_coefficients(fitted: Fitted) -> Coefficients:
     estimates, place = fitted.estimates, fitted.layout.count
     values = estimates.theta[place].copy()
     if (separation := estimates.separation) is not None:
-        heading = separation.direction[separation.unbounded]
-        values[separation.unbounded] = np.where(heading == 0, np.nan, np.copysign(np.inf, heading))
+        values = separated_values(values, separation.unbounded, separation.direction)
     return _labelled(fitted, fitted.encoding.fixed.names, values, place)
 
 
@@ -49,13 +48,24 @@ def zero_coefficients(fitted: Fitted) -> Coefficients:
     """Empty without zero inflation."""
     estimates, place = fitted.estimates, fitted.layout.zero
     names = fitted.encoding.zero.names if fitted.encoding.zero else ()
-    values = estimates.theta[place]
-    if estimates.no_extra_zeros:
-        sinking = [name == "Intercept" or "Intercept" not in names for name in names]
-        values = np.where(sinking, -np.inf, np.nan)
-    else:
-        values = np.where(estimates.runaway[place], np.copysign(np.inf, values), values)
+    values = zero_values(
+        names, estimates.theta[place], estimates.runaway[place], estimates.no_extra_zeros
+    )
     return _labelled(fitted, names, values, place)
+
+
+def separated_values(values: Floats, unbounded: Flags, direction: Floats) -> Floats:
+    """An unbounded coefficient is infinite, or NaN if the data do not even give its sign."""
+    limit = np.where(direction == 0, np.nan, np.copysign(np.inf, direction))
+    return np.where(unbounded, limit, values)
+
+
+def zero_values(
+    names: tuple[str, ...], values: Floats, runaway: Flags, no_extra_zeros: Flags | bool
+) -> Floats:
+    sinking = [name == "Intercept" or "Intercept" not in names for name in names]
+    found = np.where(runaway, np.copysign(np.inf, values), values)
+    return np.where(no_extra_zeros, np.where(sinking, -np.inf, np.nan), found)
 
 
 def count_covariance(fitted: Fitted) -> Floats:

@@ -50,13 +50,11 @@ class Estimates:
     def of(cls, found: _core.Estimate, design: Design) -> Estimates:
         separation, null_space = None, found.null_space
         if (apart := found.separation) is not None:
-            sizes = _column_sizes(design)
-            reach = np.abs(apart.direction) * sizes
             separation = Separation(
                 apart.rows,
                 np.asarray(abs(apart.null_space).sum(axis=1)).ravel() > 0,
-                np.where(reach > 1e-13 * reach.max(), apart.direction / reach.max(), 0.0),
-                _probe(apart.null_space, sizes),
+                unit_direction(apart.direction, design),
+                _probe(apart.null_space, _column_sizes(design)),
             )
         return cls(
             found.status,
@@ -72,6 +70,13 @@ class Estimates:
             found.iterations,
             found.decrement,
         )
+
+
+def unit_direction(direction: Floats, design: Design) -> Floats:
+    """Along the last axis, scaled to move rows by about one, and without rounding error."""
+    reach = np.abs(direction) * _column_sizes(design)
+    furthest = reach.max(axis=-1, keepdims=True)
+    return np.where(reach > 1e-13 * furthest, direction / furthest, 0.0)
 
 
 def _column_sizes(design: Design) -> Floats:

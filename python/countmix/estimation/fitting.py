@@ -30,7 +30,7 @@ def fit_sample(sample: Sample, options: Options) -> Fitted:
     with refusing_large_models():
         rows = sample.core_rows(threads)
         integration = choose_integration(options, rows, grouped=bool(sample.groupings))
-        clusters, count = _score_clusters(sample, rows) if options.robust else (None, None)
+        clusters, count = score_clusters(sample, rows) if options.robust else (None, None)
         with progress_bar(options.progress, "Fitting", "steps") as report:
             found = _core.fit(rows, integration.core(), threads, options.robust, clusters, report)
     estimates = Estimates.of(found, sample.design)
@@ -40,7 +40,7 @@ def fit_sample(sample: Sample, options: Options) -> Fitted:
     return fitted if options.family.has_likelihood else _as_quasi_poisson(fitted)
 
 
-def _score_clusters(sample: Sample, rows: _core.Rows) -> tuple[Codes | None, int | None]:
+def score_clusters(sample: Sample, rows: _core.Rows) -> tuple[Codes | None, int | None]:
     """The independent units whose scores robust errors sum, and their number; None for rows."""
     codes = sample.clusters
     if sample.groupings:

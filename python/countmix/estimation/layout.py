@@ -21,8 +21,8 @@ class FactorLayout:
 
     def factor(self, theta: Floats) -> Floats:
         size = len(self.grouping.effects)
-        factor = np.zeros((size, size))
-        factor[self.entries] = theta[self.place]
+        factor = np.zeros((*theta.shape[:-1], size, size))
+        factor[..., self.entries[0], self.entries[1]] = theta[..., self.place]
         return factor
 
     def user_factor(self, theta: Floats) -> Floats:
@@ -30,7 +30,7 @@ class FactorLayout:
         return self.grouping.transform @ self.factor(theta)
 
     def sd(self, theta: Floats) -> Floats:
-        sd: Floats = np.linalg.norm(self.user_factor(theta), axis=1)
+        sd: Floats = np.linalg.norm(self.user_factor(theta), axis=-1)
         return sd
 
     def corr(self, theta: Floats) -> Floats:

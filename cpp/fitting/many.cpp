@@ -1,0 +1,162 @@
+#include "fitting/many.hpp"
+
+#include <algorithm>
+
+#include "likelihoods/modes.hpp"
+
+namespace countmix {
+namespace {
+
+Column<double> counts_of(const Responses& responses, Index j, Index size) {
+  if (!responses.starts) return Column<double>(responses.values + j * size);
+  Column<double> y = Column<double>::allocate(size);
+  std::fill_n(y.writable(), size, 0.0);
+  for (Index k = responses.starts[j]; k < responses.starts[j + 1]; ++k)
+    y.writable()[responses.rows[k]] += responses.values[k];
+  return y;
+}
+
+// The rows of response j. `sorted` is the shared rows after `order`, which may be empty.
+Rows rows_of(const Rows& sorted, const Order& order, const Responses& responses, Index j,
+             Workers& workers) {
+  const Index size = sorted.size();
+  Rows rows = sorted;
+  Column<double> y = counts_of(responses, j, size);
+  if (!order.empty()) y = y.take(order, workers);
+  if (responses.offsets) {
+    const double* own = responses.offsets + j * size;
+    rows.offset = Column<double>::allocate(size);
+    for (Index i = 0; i < size; ++i) {
+      rows.offset.writable()[i] =
+          own[order.empty() ? i : order[i]] + (sorted.offset ? sorted.offset[i] : 0.0);
+    }
+  }
+  Order kept;
+  kept.reserve(size);
+  for (Code i = 0; i < size; ++i) {
+    if (!std::isnan(y[i]) && (!rows.offset || std::isfinite(rows.offset[i]))) kept.push_back(i);
+  }
+  rows.counts.y = y;
+  if (std::ssize(kept) < size) return rows.take(kept, workers);
+  rows.counts = Counts(y, rows.weights, size, workers);
+  return rows;
+}
+
+bool has_enough_rows(const Rows& rows) {
+  const auto varies = [&](const Column<Code>& codes) {
+    return std::any_of(codes.data(), codes.data() + rows.size(),
+                       [&](Code code) { return code != codes[0]; });
+  };
+  const Index width = rows.design.user_width() + rows.zero_design.user_width();
+  return rows.counts.total_weight >= static_cast<double>(std::max<Index>(width, 1)) &&
+         (!rows.clusters || varies(rows.clusters)) &&
+         std::ranges::all_of(rows.groupings, varies, &Grouping::codes);
+}
+
+// Adds z b, with b the modes of each row's clusters.
+void add_cluster_modes(Rows rows, const Settings& settings, const Estimate& estimate, Vector& eta,
+                       Workers& workers) {
+  Vector theta = user_order(rows, *settings.family).transpose() * estimate.theta;
+  if (estimate.no_extra_zeros) {
+    const Index width = rows.design.width(), rest = theta.size() - width - rows.zero_design.width();
+    theta = (Vector(width + rest) << theta.head(width), theta.tail(rest)).finished();
+    rows.zero_design = Design();
+    rows.zero_design.rows = rows.size();
+  }
+  const auto effects = random_effects(rows, settings.row_model(rows), theta, workers);
+  for (Index g = 0; g < std::ssize(effects); ++g) {
+    const Grouping& grouping = rows.groupings[g];
+    for (Index a = 0; a < grouping.width(); ++a) {
+      for (Index i = 0; i < rows.size(); ++i)
+        eta[i] += grouping.effects[a].at(i) * effects[g].modes(a, grouping.codes[i]);
+    }
+  }
+}
+
+RowStatistics statistics_at(const Rows& rows, const Settings& settings, const Estimate& estimate,
+                            Workers& workers) {
+  const auto times = [&](const Design& design, const Vector& coefficients) {
+    return design.times(design.from_user(coefficients), workers);
+  };
+  const Index width = rows.design.user_width(), zero_width = rows.zero_design.user_width();
+  Vector eta = times(rows.design, estimate.theta.head(width)), zeta;
+  if (rows.offset) eta += Eigen::Map<const Vector>(rows.offset.data(), rows.size());
+  if (!rows.groupings.empty()) add_cluster_modes(rows, settings, estimate, eta, workers);
+  if (estimate.separation) {
+    const Vector moved = times(rows.design, estimate.separation->direction);
+    eta = (moved.array() < 1e-9 * moved.minCoeff()).select(-INFINITY, eta);
+  }
+  if (rows.inflated() && !estimate.no_extra_zeros)
+    zeta = times(rows.zero_design, estimate.theta.segment(width, zero_width));
+  const double phi = settings.family->has_parameter ? estimate.theta[width + zero_width] : 0;
+  return row_statistics(rows, *settings.family, phi, eta.data(),
+                        zeta.size() ? zeta.data() : nullptr, workers);
+}
+
+}  // namespace
+
+Refits::Refits(Index responses, Index parameters, Index coefficients)
+    : status(responses),
+      loglik(Vector::Constant(responses, NAN)),
+      nobs(responses),
+      theta(Matrix::Constant(parameters, responses, NAN)),
+      standard_errors(theta),
+      direction(Matrix::Zero(coefficients, responses)),
+      aliased(FlagMatrix::Zero(parameters, responses)),
+      runaway(aliased),
+      unbounded(FlagMatrix::Zero(coefficients, responses)),
+      no_extra_zeros(Flags::Zero(responses)),
+      pearson_chi2(loglik),
+      deviance(loglik),
+      score_numerator(loglik),
+      score_variance(loglik) {}
+
+void Refits::record(Index j, const Estimate& estimate) {
+  status[j] = static_cast<int>(estimate.status);
+  loglik[j] = estimate.loglik;
+  theta.col(j) = estimate.theta;
+  standard_errors.col(j) = estimate.standard_errors;
+  aliased.col(j) = estimate.aliased;
+  runaway.col(j) = estimate.runaway;
+  no_extra_zeros[j] = estimate.no_extra_zeros;
+  if (!estimate.separation) return;
+  direction.col(j) = estimate.separation->direction;
+  const Sparse& null_space = estimate.separation->null_space;
+  for (Index k = 0; k < null_space.cols(); ++k) {
+    for (Sparse::InnerIterator it(null_space, k); it; ++it)
+      unbounded(it.row(), j) |= it.value() != 0;
+  }
+}
+
+void Refits::record(Index j, const RowStatistics& sums) {
+  pearson_chi2[j] = sums.pearson_chi2;
+  deviance[j] = sums.deviance;
+  score_numerator[j] = sums.score_numerator;
+  score_variance[j] = sums.score_variance;
+}
+
+Refits fit_many(const Rows& given, const Responses& responses, const Settings& settings,
+                bool robust, bool statistics, Workers& workers) {
+  const Order order = given.cluster_order();
+  const Rows sorted = order.empty() ? given : given.take(order, workers);
+  Refits refits(responses.count, user_order(given, *settings.family).rows(),
+                given.design.user_width());
+  workers.run(responses.count, [&](Index j) {
+    Workers serial(workers);
+    const Rows rows = rows_of(sorted, order, responses, j, serial).in_cluster_order(serial);
+    refits.nobs[j] = rows.counts.total_weight;
+    if (!has_enough_rows(rows)) {
+      refits.status[j] = static_cast<int>(Skipped::kTooFewRows);
+    } else if (rows.counts.total == 0) {
+      refits.status[j] = static_cast<int>(Skipped::kAllZero);
+    } else {
+      const Estimate estimate = fit(rows, settings, robust, serial);
+      refits.record(j, estimate);
+      if (statistics) refits.record(j, statistics_at(rows, settings, estimate, serial));
+    }
+    workers.count_step();
+  });
+  return refits;
+}
+
+}  // namespace countmix
