@@ -52,6 +52,7 @@ auto released(int threads, const Work& work, const py::object& progress = py::no
 void bind_data(py::module_& module);
 void bind_fitting(py::module_& module);
 void bind_many(py::module_& module);
+void bind_parts(py::module_& module);
 void bind_statistics(py::module_& module);
 
 }  // namespace countmix

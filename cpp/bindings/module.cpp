@@ -10,5 +10,6 @@ PYBIND11_MODULE(COUNTMIX_MODULE, module) {
   countmix::bind_data(module);
   countmix::bind_fitting(module);
   countmix::bind_many(module);
+  countmix::bind_parts(module);
   countmix::bind_statistics(module);
 }

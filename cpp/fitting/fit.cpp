@@ -53,6 +53,10 @@ Flags runaway_coefficients(const Rows& rows, const Vector& standard_errors) {
 Sparse robust_root(const Solution& solution, const Sparse& root, double clusters,
                    Workers& workers) {
   const Problem& problem = solution.problem;
+  if (const auto& whole = problem.whole) {
+    const Query query = whole->query(problem, solution.maximum.theta);
+    return sandwich_root(root, whole->score_products(query)).sparseView();
+  }
   const RowScores scores =
       make_likelihood(problem.rows, problem.settings, workers)->row_scores(solution.maximum.theta);
   const Matrix meat = score_products(problem.rows, problem.layout(), scores, workers);
@@ -61,8 +65,14 @@ Sparse robust_root(const Solution& solution, const Sparse& root, double clusters
 
 }  // namespace
 
-Estimate fit(const Rows& rows, const Settings& settings, bool robust, Workers& workers) {
+Estimate fit(const Rows& rows, const Settings& settings, bool robust, Workers& workers,
+             std::optional<Whole> whole) {
   Prepared prepared = prepare(rows, settings, workers);
+  if (whole) {
+    whole->mix = prepared.mix;
+    whole->zero_mix = prepared.zero_mix;
+    prepared.problem.whole = std::make_shared<const Whole>(std::move(*whole));
+  }
   const Solution solution = search(prepared.problem, workers);
   const Maximum& maximum = solution.maximum;
   const Sparse to_user = product(prepared.to_user, placement(solution, prepared.to_user.cols()));

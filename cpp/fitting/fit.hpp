@@ -1,6 +1,7 @@
 #pragma once
 
 #include "fitting/prepare.hpp"
+#include "fitting/whole.hpp"
 
 namespace countmix {
 
@@ -22,6 +23,8 @@ struct Estimate {
   double decrement;
 };
 
-Estimate fit(const Rows& rows, const Settings& settings, bool robust, Workers& workers);
+// With `whole`, the rows are its pilot.
+Estimate fit(const Rows& rows, const Settings& settings, bool robust, Workers& workers,
+             std::optional<Whole> whole = {});
 
 }  // namespace countmix

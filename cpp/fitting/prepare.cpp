@@ -58,6 +58,7 @@ Prepared prepare(const Rows& given, const Settings& settings, Workers& workers) 
   }
 
   Entries to_original;
+  Matrix zero_mix;
   Flags held(width + zero_width);
   rows.design = basis.design;
   held.head(width) = basis.held;
@@ -66,6 +67,7 @@ Prepared prepare(const Rows& given, const Settings& settings, Workers& workers) 
     const Basis zero = find_basis(rows.zero_design, Flags::Zero(zero_width), {}, workers);
     const Aliases aliases = find_aliases(zero);
     rows.zero_design = zero.design;
+    zero_mix = zero.mix;
     held.tail(zero_width) = zero.held;
     aliased.segment(width, zero_width) = aliases.dropped;
     add_block(to_original, product(aliases.projection, zero.to_original()), width);
@@ -73,7 +75,11 @@ Prepared prepare(const Rows& given, const Settings& settings, Workers& workers) 
   for (Index j = held.size(); j < order.cols(); ++j) to_original.emplace_back(j, j, 1);
   return {Problem(std::move(rows), settings, held, workers),
           product(order, sparse_from(order.cols(), order.cols(), to_original)),
-          (order * aliased.cast<double>().matrix()).array() > 0, null_space, std::move(separation)};
+          (order * aliased.cast<double>().matrix()).array() > 0,
+          null_space,
+          std::move(separation),
+          basis.mix,
+          zero_mix};
 }
 
 }  // namespace countmix

@@ -23,6 +23,7 @@ struct Prepared {
   Flags aliased;      // over the user's theta
   Sparse null_space;  // of the count design
   std::optional<Separation> separation;
+  Matrix mix, zero_mix;  // of the two designs' bases
 };
 
 // Drops aliased columns, sets separated rows aside, conditions the designs and sorts the rows.

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "fitting/basis.hpp"
+#include "fitting/whole.hpp"
 
 namespace countmix {
 namespace {
@@ -44,6 +45,13 @@ Problem::Problem(Rows working, Settings chosen, const Flags& held_columns, Worke
   }
 }
 
+Index Problem::size() const { return whole ? whole->rows : rows.size(); }
+
+std::unique_ptr<Objective> Problem::objective(Workers& workers) const {
+  if (whole) return whole_objective(*this, workers);
+  return make_likelihood(rows, settings, workers);
+}
+
 Constraints Problem::constraints() const {
   // Around the phi that doubles the Poisson variance, the likelihood turns from linear to
   // logarithmic.
@@ -56,11 +64,12 @@ Parts Problem::optional_parts() const {
   return zero_constant.size() > 0 ? all : all & ~kZeros;
 }
 
-Problem Problem::without(Parts dropped, Workers& workers) const {
+Problem Problem::without(Parts lacking, Workers& workers) const {
   const Layout at = layout();
   Problem nested = *this;
-  if (dropped & kPhi) nested.settings.family = &find_family("poisson");
-  if (dropped & kZeros) {
+  nested.dropped |= lacking;
+  if (lacking & kPhi) nested.settings.family = &find_family("poisson");
+  if (lacking & kZeros) {
     nested.rows.zero_design = {};
     nested.rows.zero_design.rows = rows.size();
     nested.zero_constant = {};
@@ -76,15 +85,15 @@ Problem Problem::without(Parts dropped, Workers& workers) const {
         if (other.grouping == grouping && other.row == column)
           touched |= parts[at.first_loading + k];
       }
-      if (row == column && !(touched & dropped)) {
+      if (row == column && !(touched & lacking)) {
         nested.rows.groupings[grouping].effects.push_back(rows.groupings[grouping].effects[row]);
       }
     }
-    if (!(touched & dropped)) kept.push_back(j);
+    if (!(touched & lacking)) kept.push_back(j);
   }
   std::erase_if(nested.rows.groupings,
                 [](const Grouping& grouping) { return grouping.effects.empty(); });
-  if (dropped >= kFirstEffect) nested.rows = nested.rows.in_cluster_order(workers);
+  if (lacking >= kFirstEffect) nested.rows = nested.rows.in_cluster_order(workers);
   nested.held = held(kept);
   nested.places.clear();
   nested.parts.clear();
@@ -96,6 +105,11 @@ Problem Problem::without(Parts dropped, Workers& workers) const {
 }
 
 std::optional<Problem> Problem::sample(Workers& workers) const {
+  if (whole) {
+    Problem pilot = *this;
+    pilot.whole = nullptr;
+    return pilot;
+  }
   constexpr double kShare = 1.0 / 16;
   constexpr Index kLeastUnits = 100, kLeastRows = 1500;
   const auto enough = [&](Index all, Index least) {

@@ -12,6 +12,8 @@ namespace countmix {
 using Parts = std::uint64_t;
 inline constexpr Parts kPhi = 1, kZeros = 2, kFirstEffect = 4;
 
+struct Whole;
+
 struct Problem {
   Rows rows;
   Settings settings;
@@ -21,16 +23,20 @@ struct Problem {
   std::vector<Index> places;
   std::vector<Parts> parts;
   Vector zero_constant;  // zero-part coefficients that make zeta 1; empty if there are none
+  Parts dropped = 0;     // what it lacks of the full model
+  std::shared_ptr<const Whole> whole;  // if `rows` are only a pilot
 
   // `held_columns` covers the count design and then the zero design.
   Problem(Rows rows, Settings settings, const Flags& held_columns, Workers& workers);
 
   Layout layout() const { return {rows, *settings.family}; }
+  Index size() const;
+  std::unique_ptr<Objective> objective(Workers& workers) const;
   Constraints constraints() const;
   Parts optional_parts() const;
 
   // The model nested in this one that lacks these parts.
-  Problem without(Parts dropped, Workers& workers) const;
+  Problem without(Parts lacking, Workers& workers) const;
   // A spread-out sample of whole clusters, if the rows are many and the sample identifies beta.
   std::optional<Problem> sample(Workers& workers) const;
   // This model's theta for the estimate of one nested in it, with zeros for what that lacks.

@@ -15,7 +15,7 @@ constexpr int kMostPartsExplored = 4;
 
 // Each further pass over many rows costs more, and each standard error is steadier.
 Goal goal_for(const Problem& problem) {
-  const auto rows = static_cast<double>(problem.rows.size());
+  const auto rows = static_cast<double>(problem.size());
   return {std::clamp(1e-12 * rows, 1e-11, 1e-6), true, std::clamp(2e-9 * rows, 2e-6, 2e-4)};
 }
 
@@ -56,7 +56,7 @@ class Search {
 
  private:
   Solution climb(const Problem& problem, const Vector& start) {
-    const auto likelihood = make_likelihood(problem.rows, problem.settings, workers_);
+    const auto likelihood = problem.objective(workers_);
     Constraints constraints = problem.constraints();
     Maximum found = maximise(*likelihood, start, constraints, goal_for(problem));
     if (Vector theta = found.theta; snap_singular_terms(problem, found, theta, constraints.held)) {
@@ -99,7 +99,7 @@ class Search {
     const Problem& problem = solution.problem;
     const Parts all = problem.optional_parts();
     // A mixture's likelihood often has several maxima, and few rows are quick to try again.
-    if (!solution.maximum.converged || (problem.rows.inflated() && problem.rows.size() < 2000 &&
+    if (!solution.maximum.converged || (problem.rows.inflated() && problem.size() < 2000 &&
                                         std::popcount(all) <= kMostPartsExplored)) {
       return std::popcount(all) <= kMostPartsExplored ? all : std::bit_floor(all);
     }

@@ -6,10 +6,9 @@
 namespace countmix {
 namespace {
 
-Maximum rough_maximum(const Problem& problem, const Vector& start, Workers& workers) {
-  Settings settings = problem.settings;
-  settings.rough = true;
-  const auto likelihood = make_likelihood(problem.rows, settings, workers);
+Maximum rough_maximum(Problem problem, const Vector& start, Workers& workers) {
+  problem.settings.rough = true;
+  const auto likelihood = problem.objective(workers);
   return maximise(*likelihood, start, problem.constraints(), {1e-2, false, 2e-2});
 }
 

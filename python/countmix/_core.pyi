@@ -135,6 +135,33 @@ def fit_many(
     four `RowStatistics`, which are NaN unless asked for.
     """
 
+_Query = tuple[_Floats, _Floats, int, bool, _Floats]
+_Sums = tuple[float, _Floats, _Floats, _Floats, float]
+
+def fit_whole(
+    pilot: Rows,
+    settings: Settings,
+    threads: int,
+    robust: bool,
+    rows: int,
+    sums: Callable[[_Query], _Sums],
+    score_products: Callable[[_Query], _Floats],
+) -> Estimate:
+    """`fit` for `rows` rows held elsewhere, whose span and separation the pilot shares.
+
+    The callbacks add up `part_sums`, entry by entry, and `part_score_products`, scaled by
+    G/(G - 1), over parts that hold whole clusters and no separated rows.
+    """
+
+def part_sums(rows: Rows, settings: Settings, query: _Query, threads: int) -> _Sums:
+    """The first entry is the log-likelihood; if that is -inf, the others mean nothing."""
+
+def part_score_products(
+    rows: Rows, settings: Settings, query: _Query, clusters: _Codes | None, threads: int
+) -> _Floats: ...
+def find_span(rows: Rows, threads: int) -> tuple[csc_matrix[np.float64], Separation | None]:
+    """The `null_space` and `separation` that a fit to these rows would report."""
+
 def loglik(rows: Rows, settings: Settings, theta: _Floats, threads: int) -> float: ...
 def derivatives(
     rows: Rows, settings: Settings, theta: _Floats, threads: int

@@ -1,0 +1,68 @@
+#include "bindings/bindings.hpp"
+#include "fitting/fit.hpp"
+
+namespace countmix {
+namespace {
+
+// Plain tuples, which any process can unpickle whichever build of the core it runs.
+using PlainQuery = std::tuple<Matrix, Matrix, Parts, bool, Vector>;
+using PlainSums = std::tuple<double, Vector, Vector, Matrix, double>;
+
+PlainQuery plain(const Query& query) {
+  return {query.mix, query.zero_mix, query.dropped, query.rough, query.theta};
+}
+
+Estimate fit_whole(const Borrowing<Rows>& pilot, const Settings& settings, int threads, bool robust,
+                   Index rows, const py::object& sums, const py::object& score_products) {
+  const auto ask_sums = [&](const Query& query) {
+    const py::gil_scoped_acquire acquire;
+    NoisySums total;
+    std::tie(total.sums.value, total.sums.gradient, total.sums.hessian.diagonal,
+             total.sums.hessian.panel, total.noise) = sums(plain(query)).cast<PlainSums>();
+    return total;
+  };
+  const auto ask_products = [&](const Query& query) {
+    const py::gil_scoped_acquire acquire;
+    return score_products(plain(query)).cast<Matrix>();
+  };
+  return released(threads, [&](Workers& workers) {
+    return fit(pilot.value, settings, robust, workers, Whole{rows, ask_sums, ask_products});
+  });
+}
+
+PlainSums sums_of(const Borrowing<Rows>& rows, const Settings& settings, const PlainQuery& query,
+                  int threads) {
+  const auto [sums, noise] = released(threads, [&](Workers& workers) {
+    return part_sums(rows.value, settings, std::make_from_tuple<Query>(query), workers);
+  });
+  return {sums.value, sums.gradient, sums.hessian.diagonal, sums.hessian.panel, noise};
+}
+
+Matrix products_of(Borrowing<Rows> rows, const Settings& settings, const PlainQuery& query,
+                   const std::optional<Array<Code>>& clusters, int threads) {
+  rows.value.clusters = rows.borrow(clusters, rows.value.size());
+  return released(threads, [&](Workers& workers) {
+    return part_score_products(rows.value, settings, std::make_from_tuple<Query>(query), workers);
+  });
+}
+
+std::pair<Sparse, std::optional<Separation>> find_span(const Borrowing<Rows>& rows, int threads) {
+  return released(threads, [&](Workers& workers) {
+    const Prepared prepared = prepare(rows.value, {&find_family("poisson")}, workers);
+    return std::pair(prepared.null_space, prepared.separation);
+  });
+}
+
+}  // namespace
+
+void bind_parts(py::module_& module) {
+  using namespace py::literals;
+  module.def("fit_whole", &fit_whole, "pilot"_a, "settings"_a, "threads"_a, "robust"_a, "rows"_a,
+             "sums"_a, "score_products"_a);
+  module.def("part_sums", &sums_of, "rows"_a, "settings"_a, "query"_a, "threads"_a);
+  module.def("part_score_products", &products_of, "rows"_a, "settings"_a, "query"_a, "clusters"_a,
+             "threads"_a);
+  module.def("find_span", &find_span, "rows"_a, "threads"_a);
+}
+
+}  // namespace countmix

@@ -1,0 +1,45 @@
+// Rows that are not in memory. A problem then holds only a pilot: a sample that spans what all the
+// rows span, and has the same ones separated. The pilot settles the basis and the starting values,
+// and every sum that the estimate depends on is asked of the whole, a part at a time.
+#pragma once
+
+#include <functional>
+
+#include "fitting/problem.hpp"
+
+namespace countmix {
+
+// What turns a part's rows into those of a problem, and where to evaluate it.
+struct Query {
+  Matrix mix, zero_mix;  // as in Basis
+  Parts dropped;
+  bool rough;
+  Vector theta;
+};
+
+struct NoisySums {
+  Sums sums;
+  double noise = 0;
+};
+
+struct Whole {
+  Index rows;
+  std::function<NoisySums(const Query&)> sums;
+  std::function<Matrix(const Query&)> score_products;  // scaled by G / (G - 1)
+  Matrix mix = {}, zero_mix = {};
+
+  Query query(const Problem& problem, const Vector& theta) const {
+    return {mix, zero_mix, problem.dropped, problem.settings.rough, theta};
+  }
+};
+
+// The log-likelihood of the whole of a problem.
+std::unique_ptr<Objective> whole_objective(const Problem& problem, Workers& workers);
+
+// One part's share. It must hold whole clusters, and no separated row.
+NoisySums part_sums(const Rows& rows, const Settings& settings, const Query& query,
+                    Workers& workers);
+Matrix part_score_products(const Rows& rows, const Settings& settings, const Query& query,
+                           Workers& workers);
+
+}  // namespace countmix
