@@ -106,6 +106,16 @@ class Fitted:
             sample.core_rows(threads), self.integration.core(), theta, threads
         )
 
+    @property
+    def cluster_df(self) -> float:
+        """The degrees of freedom that the modes use: the sum of tr(I - prior^-1 posterior)."""
+        total = 0.0
+        for part, (_, posterior) in zip(self.layout.factors, self.modes, strict=True):
+            factor = part.factor(self.estimates.theta)
+            prior = factor @ factor.T
+            total += np.trace(np.linalg.pinv(prior) @ (prior - posterior).sum(axis=0))
+        return total
+
     @cached_property
     def statistics(self) -> Statistics:
         sample, threads = self.training, self.options.workers

@@ -106,23 +106,13 @@ def _is_underdispersed(fitted: Fitted) -> bool:
     inflation that test does not apply.
     """
     sums, separation = fitted.statistics, fitted.estimates.separation
-    df = fitted.df_resid - _cluster_df(fitted) - (separation.rows if separation else 0)
+    df = fitted.df_resid - fitted.cluster_df - (separation.rows if separation else 0)
     if df < 1 or chdtr(df, sums.pearson_chi2) > 0.05:
         return False
     if fitted.encoding.zero and not fitted.estimates.no_extra_zeros:
         return True
     absorbed = sums.fitted_total * (1 - df / fitted.nobs)
     return bool(ndtr((sums.score_numerator + absorbed) / math.sqrt(sums.score_variance)) < 0.05)
-
-
-def _cluster_df(fitted: Fitted) -> float:
-    """The degrees of freedom that the modes use: the sum of tr(I - prior^-1 posterior)."""
-    total = 0.0
-    for part, (_, posterior) in zip(fitted.layout.factors, fitted.modes, strict=True):
-        factor = part.factor(fitted.estimates.theta)
-        prior = factor @ factor.T
-        total += np.trace(np.linalg.pinv(prior) @ (prior - posterior).sum(axis=0))
-    return total
 
 
 def _misfit(fitted: Fitted) -> Iterator[str]:
