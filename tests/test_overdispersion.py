@@ -47,5 +47,5 @@ def test_a_row_effect_in_the_formula_does_not_hide_overdispersion(salmonella):
 
 def test_report(salmonella):
     text = str(cm.overdispersion(DOSE, salmonella))
-    for part in (DOSE, "4.099", "16 degrees of freedom", "Score test"):
+    for part in (DOSE, "4.099", "16 degrees of freedom", "Score"):
         assert part in text

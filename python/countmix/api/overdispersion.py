@@ -5,19 +5,28 @@ from typing import Any
 
 from countmix.api.model import fit_and_warn
 from countmix.design import prepare
+from countmix.errors import DataError
 from countmix.estimation.options import read_options
 from countmix.inference.overdispersion import Measures, measure
-from countmix.report.overdispersion import describe_overdispersion
+from countmix.report.overdispersion import advise, describe_overdispersion
 
 
 class Overdispersion(Measures):
     """The measures, which print as a report."""
+
+    @property
+    def advice(self) -> str:
+        """A paragraph on what the test and the band say, and what to do next."""
+        return advise(self)
 
     def __repr__(self) -> str:
         return describe_overdispersion(self).as_text()
 
     def _repr_html_(self) -> str:
         return describe_overdispersion(self).as_html()
+
+    def _repr_latex_(self) -> str:
+        return describe_overdispersion(self).as_latex()
 
 
 def overdispersion(
@@ -50,4 +59,7 @@ def overdispersion(
         missing=missing,
         context=context,
     )
-    return Overdispersion(**vars(measure(fit_and_warn(sample, options))))
+    poisson = fit_and_warn(sample, options)
+    if poisson.df_resid < 1:
+        raise DataError("Judging overdispersion needs more rows than coefficients.")
+    return Overdispersion(**vars(measure(poisson)))

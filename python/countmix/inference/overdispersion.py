@@ -12,16 +12,24 @@ from scipy.special import ndtr
 
 from countmix.design import Sample
 from countmix.estimation.fitted import Fitted
+from countmix.inference.dispersion_test import dispersion_test, likelihood_ratio, nb2_rival
+from countmix.inference.mixtures import mixture_tail
+
+LEVEL = 0.05
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Measures:
-    """Given the clusters' modes, if there are clusters."""
+    """The classical measures are given the clusters' modes, if there are clusters."""
 
     formula: str
+    nobs: int
+    grouped: bool
     pearson_chi2: float
     df_resid: int
     pearson_ratio: float
+    expected_ratio: float
+    """The Pearson ratio to expect if the Poisson model is true."""
     deviance_ratio: float
     relative_variance: float
     """Variance over mean, averaged over sets of like rows; NaN if no rows are alike."""
@@ -30,21 +38,72 @@ class Measures:
     score_chi2: float
     score_pvalue: float
     """One-sided, against overdispersion."""
+    tests: pd.DataFrame
+    """The score, likelihood-ratio and Wald tests against NB2, by their large-sample laws."""
+    pvalue: float
+    """The headline test, one-sided against overdispersion."""
+    under_pvalue: float
+    """The same test against underdispersion."""
+    replicates: int
+    """The simulated data sets behind `pvalue`; 0 if it is asymptotic."""
+
+    @property
+    def band(self) -> str:
+        """The rule of thumb of Payne and others (2018) for this Pearson ratio."""
+        return band_of(self.pearson_ratio, self.grouped)
+
+    @property
+    def overdispersed(self) -> bool:
+        return self.pvalue <= LEVEL
+
+    @property
+    def underdispersed(self) -> bool:
+        return self.under_pvalue <= LEVEL / 2 and self.pearson_ratio < self.expected_ratio
 
 
 def measure(poisson: Fitted) -> Measures:
     sums, df = poisson.statistics, poisson.df_resid
     score = sums.score_numerator / math.sqrt(sums.score_variance)
+    nb2 = nb2_rival(poisson)
+    headline = dispersion_test(poisson, nb2)
     return Measures(
         formula=poisson.encoding.formula,
+        nobs=poisson.nobs,
+        grouped=bool(poisson.encoding.groupings),
         pearson_chi2=sums.pearson_chi2,
         df_resid=df,
         pearson_ratio=poisson.pearson_ratio,
-        deviance_ratio=sums.deviance / df if df > 0 else math.nan,
+        expected_ratio=headline.expected_ratio,
+        deviance_ratio=sums.deviance / df,
         relative_variance=relative_variance(poisson.training),
         score=score,
         score_chi2=score**2,
         score_pvalue=float(ndtr(-score)),
+        tests=_classical_tests(poisson, nb2, score),
+        pvalue=headline.pvalue,
+        under_pvalue=headline.under_pvalue,
+        replicates=headline.replicates,
+    )
+
+
+def band_of(ratio: float, grouped: bool) -> str:
+    if ratio <= 1.2:
+        return "poisson"
+    if ratio <= 1.5 and not grouped:
+        return "negative-binomial"
+    if ratio <= (2.5 if grouped else 5):
+        return "negative-binomial-mixed"
+    return "caution" if ratio < (5 if grouped else 10) else "unreliable"
+
+
+def _classical_tests(poisson: Fitted, nb2: Fitted, score: float) -> pd.DataFrame:
+    ratio, wald = likelihood_ratio(poisson, nb2), 0.0
+    if nb2.phi > 0:
+        wald = nb2.phi / float(nb2.estimates.standard_errors[nb2.layout.family])
+    pvalues = [ndtr(-score), mixture_tail(ratio, {0: 0.5, 1: 0.5}), ndtr(-wald)]
+    return pd.DataFrame(
+        {"statistic": [score, ratio, wald], "pvalue": pvalues},
+        index=["score", "likelihood_ratio", "wald"],
     )
 
 
