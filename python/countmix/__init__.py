@@ -1,5 +1,6 @@
 """Exact, fast regression for overdispersed and clustered counts."""
 
+from countmix.api.many import ManyFits, fit_many
 from countmix.api.model import Model, fit
 from countmix.api.overdispersion import overdispersion
 from countmix.api.result import Fit
@@ -13,9 +14,11 @@ __all__ = [
     "Fit",
     "FitWarning",
     "FormulaError",
+    "ManyFits",
     "Model",
     "__version__",
     "fit",
+    "fit_many",
     "overdispersion",
     "poisson_lognormal",
 ]

@@ -81,15 +81,18 @@ def whole_numbers(values: Values, name: str, kept: Positions | None, advice: str
     return whole
 
 
-def counts(values: Values, name: str, kept: Positions | None, family: str) -> Floats:
+def count_values(values: Values, name: str, kept: Positions | None, family: str) -> Floats:
     if family == "quasipoisson":
-        y = non_negative(values, name, kept)
-    else:
-        advice = (
-            "To model a rate, give the count as the response and its denominator as exposure=; "
-            'family="quasipoisson" accepts fractions.'
-        )
-        y = whole_numbers(values, name, kept, advice)
+        return non_negative(values, name, kept)
+    advice = (
+        "To model a rate, give the count as the response and its denominator as exposure=; "
+        'family="quasipoisson" accepts fractions.'
+    )
+    return whole_numbers(values, name, kept, advice)
+
+
+def counts(values: Values, name: str, kept: Positions | None, family: str) -> Floats:
+    y = count_values(values, name, kept, family)
     if not y.max(initial=0):
         raise DataError(f"{name} is zero in every row, so no rate can be estimated.")
     return y
@@ -118,6 +121,13 @@ def looks_unlogged(offset: Floats) -> bool:
     if low < 0 or high < 5:
         return False
     return bool(high > 30 or (low < high and np.array_equal(offset, np.rint(offset))))
+
+
+def unlogged_note(name: str) -> str:
+    return (
+        f"{name} looks like an exposure that has not been logged. An offset is on the log scale: "
+        "take its logarithm, or pass it as exposure=."
+    )
 
 
 def check_design_size(columns: int, rows: int) -> None:

@@ -57,11 +57,7 @@ def select_rows(
         aside[unexposed] = True
         scope = scope_without(union([left_out, aside]))
         offset, suspects = inputs.offset(specification, scope)
-    notes += [
-        f"{name} looks like an exposure that has not been logged. An offset is on the log scale: "
-        "take its logarithm, or pass it as exposure=."
-        for name in suspects
-    ]
+    notes += [checks.unlogged_note(name) for name in suspects]
     response = _response(specification, inputs, scope)
     y = checks.counts(response[1], response[0], scope.kept, family) if response else None
     unusable = union([weightless, *other_gaps])

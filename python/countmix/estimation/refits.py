@@ -13,7 +13,7 @@ from scipy.sparse import csc_array, issparse
 from countmix import _core
 from countmix.data.arrays import Codes, Flags, Floats
 from countmix.design import Sample
-from countmix.estimation.coefficients import separated_values, zero_values
+from countmix.estimation.coefficients import Coefficients, separated_values, zero_values
 from countmix.estimation.estimates import unit_direction
 from countmix.estimation.fitting import refusing_large_models, score_clusters
 from countmix.estimation.integration import Integration, choose_integration
@@ -49,6 +49,7 @@ class Refits:
     """theta as a single fit reports it: NaN if aliased, and infinite if separated."""
     errors: Floats
     """The standard errors of `values`; NaN where those are not finite."""
+    aliased: Flags
     sd: Floats
     """In the order of the layout's `sd_names`."""
     dispersion: Floats
@@ -125,6 +126,16 @@ def fit_columns(
     return _interpret(plan, found)
 
 
+def refit_coefficients(plan: RefitPlan, refits: Refits, *, zero: bool = False) -> Coefficients:
+    """Responses by the coefficients of the count part, or of the zero part."""
+    encoding, options = plan.sample.encoding, plan.options
+    part, place = (encoding.zero, plan.layout.zero) if zero else (encoding.fixed, plan.layout.count)
+    scaled = not (options.family.has_likelihood or options.robust)
+    df = refits.df_resid[:, None] if scaled else None
+    names = part.names if part else ()
+    return Coefficients(names, refits.values[:, place], refits.errors[:, place], df)
+
+
 def _interpret(plan: RefitPlan, found: dict[str, NDArray[Any]]) -> Refits:
     family, layout, theta = plan.options.family, plan.layout, found["theta"]
     values = _reported_values(plan, found)
@@ -146,6 +157,7 @@ def _interpret(plan: RefitPlan, found: dict[str, NDArray[Any]]) -> Refits:
         theta=theta,
         values=values,
         errors=errors,
+        aliased=found["aliased"],
         sd=np.hstack([own, *(factor.sd(theta) for factor in layout.factors)]),
         dispersion=dispersion,
         pearson_chi2=found["pearson_chi2"],

@@ -1,0 +1,197 @@
+"""One design fitted to many responses."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from countmix.api.model import Model
+from countmix.data.arrays import Floats
+from countmix.data.matrices import is_matrix
+from countmix.design.responses import Responses
+from countmix.errors import FormulaError, warn
+from countmix.estimation.coefficients import Coefficients
+from countmix.estimation.progress import progress_bar
+from countmix.estimation.refits import (
+    RefitPlan,
+    Refits,
+    fit_columns,
+    plan_refits,
+    refit_coefficients,
+)
+from countmix.formula.parse import parse
+from countmix.report import many as report
+from countmix.report.document import Document
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ManyFits:
+    """Each attribute has a row per response, and means what it does for a single `Fit`."""
+
+    _plan: RefitPlan
+    _refits: Refits
+    _labels: pd.Index[Any]
+    notes: tuple[str, ...]
+
+    @property
+    def params(self) -> pd.DataFrame:
+        return self._frame(self._count.values, self._count.names)
+
+    @property
+    def bse(self) -> pd.DataFrame:
+        return self._frame(self._count.errors, self._count.names)
+
+    @property
+    def pvalues(self) -> pd.DataFrame:
+        """Unadjusted; `tidy` has the adjusted ones too."""
+        return self._frame(self._count.pvalues, self._count.names)
+
+    @property
+    def zero_params(self) -> pd.DataFrame:
+        found = refit_coefficients(self._plan, self._refits, zero=True)
+        return self._frame(found.values, found.names)
+
+    @property
+    def sd(self) -> pd.DataFrame:
+        return self._frame(self._refits.sd, self._plan.layout.sd_names)
+
+    @property
+    def dispersion(self) -> pd.Series[float]:
+        """NaN for a family without one."""
+        return self._series(self._refits.dispersion, "dispersion")
+
+    @property
+    def llf(self) -> pd.Series[float]:
+        return self._series(self._refits.loglik, "llf")
+
+    @property
+    def aic(self) -> pd.Series[float]:
+        parameters = np.count_nonzero(~self._refits.aliased, axis=1)
+        return self._series(2 * parameters - 2 * self._refits.loglik, "aic")
+
+    @property
+    def nobs(self) -> pd.Series[int]:
+        return self._series(self._refits.nobs.astype(np.int64), "nobs")
+
+    @property
+    def status(self) -> pd.Series[str]:
+        """A single fit's statuses, or "all_zero" or "too_few_rows" if nothing could be fitted."""
+        return self._series(self._refits.status, "status")
+
+    @property
+    def converged(self) -> pd.Series[bool]:
+        return self._series(self._refits.converged, "converged")
+
+    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
+        """A row for each response and coefficient.
+
+        `adjusted_pvalue` is Benjamini-Hochberg's, over the responses, for each coefficient apart.
+        """
+        return report.tidy(self._plan, self._refits, self._labels, alpha)
+
+    def summary(self) -> Document:
+        return report.describe(self._plan, self._refits, self.notes)
+
+    def __len__(self) -> int:
+        return len(self._labels)
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+    @property
+    def _count(self) -> Coefficients:
+        return refit_coefficients(self._plan, self._refits)
+
+    def _frame(self, values: Floats, names: Sequence[str]) -> pd.DataFrame:
+        return pd.DataFrame(values, index=self._labels.copy(), columns=list(names), copy=True)
+
+    def _series(self, values: NDArray[Any], name: str) -> pd.Series[Any]:
+        return pd.Series(values, index=self._labels.copy(), name=name, copy=True)
+
+
+def fit_many(
+    formula: str,
+    data: Any,
+    counts: Any,
+    family: str = "olre",
+    *,
+    exposure: Any = None,
+    offset: Any = None,
+    freq_weights: Any = None,
+    zero_inflation: str | None = None,
+    method: str = "auto",
+    nodes: int | None = None,
+    cov: str = "model",
+    cluster: Any = None,
+    missing: str = "drop",
+    context: Mapping[str, Any] | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> ManyFits:
+    """Fit one model to every column of `counts`. Other arguments are those of `fit`.
+
+    Args:
+        formula: Without a response, such as "~ x + (1 | site)".
+        counts: Rows by responses: a frame, an array or a scipy.sparse matrix.
+        exposure: One column for all responses, or a matrix like `counts`.
+        offset: Likewise.
+    """
+    if parse(formula).response is not None:
+        raise FormulaError(
+            'The responses are the columns of counts, so start the formula with the ~, as in "~ x".'
+        )
+    own_exposure, own_offset = (value if is_matrix(value) else None for value in (exposure, offset))
+    model = Model(
+        formula,
+        data,
+        family,
+        exposure=exposure if own_exposure is None else None,
+        offset=offset if own_offset is None else None,
+        freq_weights=freq_weights,
+        zero_inflation=zero_inflation,
+        method=method,
+        nodes=nodes,
+        cov=cov,
+        cluster=cluster,
+        missing=missing,
+        context=context,
+        threads=threads,
+        progress=progress,
+    )
+    plan = plan_refits(model._sample, model._options)
+    responses = Responses.read(plan.sample, counts, own_exposure, own_offset)
+    notes = responses.validate()
+    return _assemble(plan, _fit_batches(plan, responses), responses.counts.labels, notes)
+
+
+def _fit_batches(plan: RefitPlan, responses: Responses) -> list[Refits]:
+    options, total, parts, done = plan.options, len(responses.counts.labels), [], 0
+    with progress_bar(options.progress, "Fitting", "responses", total) as show:
+
+        def advance(in_batch: int) -> None:
+            if show:
+                show(done + in_batch)
+
+        for batch in responses.batches(options.workers):
+            parts.append(fit_columns(plan, batch.counts, batch.offsets, progress=advance))
+            done += batch.counts.shape[1]
+            advance(0)
+    return parts
+
+
+def _assemble(
+    plan: RefitPlan, parts: Sequence[Refits], labels: pd.Index[Any], notes: Sequence[str]
+) -> ManyFits:
+    refits = Refits.join(parts)
+    notes = [*notes, *report.warnings(plan, refits, labels)]
+    for note in notes:
+        warn(note)
+    return ManyFits(plan, refits, labels.copy(), (*plan.sample.notes, *notes))

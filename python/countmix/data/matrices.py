@@ -1,0 +1,105 @@
+"""Tables of rows by responses, which are read a few columns at a time and never copied whole."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csc_array, issparse
+
+from countmix.data import checks
+from countmix.data.arrays import Floats
+from countmix.data.columns import read_column
+from countmix.data.frames import Frame
+from countmix.errors import DataError
+
+Block = Floats | csc_array
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """A view of the caller's memory."""
+
+    name: str
+    length: int
+    labels: pd.Index[Any]
+    index: pd.Index[Any] | None
+    block: Callable[[slice], Block]
+    """Some columns as floats, with NaN for what is missing; sparse if the matrix is."""
+
+
+def is_matrix(source: Any) -> bool:
+    """Whether an argument holds several columns."""
+    if isinstance(source, list | tuple):
+        return len(source) > 0 and np.ndim(source[0]) == 1 and len(source[0]) > 1
+    shape = getattr(source, "shape", ())
+    return isinstance(source, Mapping) or (len(shape) == 2 and shape[1] > 1)
+
+
+def read_matrix(source: Any, name: str) -> Matrix:
+    if isinstance(source, pd.Series):
+        source = source.to_frame()
+    if isinstance(source, pd.DataFrame):
+        return _from_pandas(source, name)
+    if isinstance(source, Mapping) or hasattr(source, "columns"):
+        frame = Frame(source)
+        labels = pd.Index(getattr(source, "column_names", frame.names))
+        block = _by_column(lambda j: frame.source(labels[j]), name, labels, frame.length)
+        return Matrix(name, frame.length, labels, None, block)
+    array = source if issparse(source) or np.ma.isMaskedArray(source) else np.asarray(source)
+    if array.ndim not in (1, 2):
+        raise DataError(f"{name} must be rows by responses, but has shape {array.shape}.")
+    array = array.reshape((-1, 1)) if array.ndim == 1 else array
+    length, labels = array.shape[0], pd.RangeIndex(array.shape[1])
+    if issparse(array):
+        if array.dtype.kind not in "fiub":
+            raise DataError(f"{name} must be real numbers, but holds {array.dtype}.")
+        array = csc_array(array)
+    elif array.dtype.kind not in "fiub" or np.ma.isMaskedArray(array):
+        block = _by_column(lambda j: array[:, j], name, labels, length)
+        return Matrix(name, length, labels, None, block)
+    return Matrix(name, length, labels, None, lambda span: array[:, span].astype(np.float64))
+
+
+def dense(block: Block) -> Floats:
+    return block if isinstance(block, np.ndarray) else block.toarray()
+
+
+def check_same_order(what: str, own: pd.Index[Any] | None, other: pd.Index[Any] | None) -> None:
+    """Values are matched by position, which the same labels in another order show to be wrong."""
+    if own is None or other is None or own.equals(other):
+        return
+    if own.isin(other).all() and other.isin(own).all():
+        raise DataError(
+            f"{what} have the same labels in a different order. They are matched by position: "
+            "reorder one with .loc, or pass .to_numpy() if the positions are right."
+        )
+
+
+def _from_pandas(frame: pd.DataFrame, name: str) -> Matrix:
+    def at_once(span: slice) -> Floats:
+        return frame.iloc[:, span].to_numpy(np.float64, copy=True)
+
+    plain = all(isinstance(t, np.dtype) and t.kind in "fiub" for t in set(frame.dtypes))
+    in_turn = _by_column(lambda j: frame.iloc[:, j], name, frame.columns, len(frame))
+    return Matrix(name, len(frame), frame.columns, frame.index, at_once if plain else in_turn)
+
+
+def _by_column(
+    source: Callable[[int], Any], name: str, labels: pd.Index[Any], length: int
+) -> Callable[[slice], Floats]:
+    def block(span: slice) -> Floats:
+        places = range(len(labels))[span]
+        values = np.empty((len(places), length))
+        for row, j, label in zip(values, places, labels[span].tolist(), strict=True):
+            title = f"Column {label!r} of {name}"
+            column = read_column(source(j), title, length)
+            row[:] = checks.numbers(column.values, title)
+            if column.missing is not None:
+                row[column.missing] = np.nan
+        return values.T
+
+    return block

@@ -1,0 +1,147 @@
+"""Many responses for one sample, validated and handed out in batches of bounded size."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from countmix.data import checks
+from countmix.data.arrays import Flags, Floats, Positions
+from countmix.data.matrices import Block, Matrix, check_same_order, dense, read_matrix
+from countmix.design.sample import Sample
+from countmix.errors import DataError
+
+BATCH_CELLS = 2**20
+RESPONSES_PER_THREAD = 8  # in a batch at least, so that threads seldom wait for its last fit
+
+Check = Callable[[Floats, str, Positions | None], Floats]
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Some responses at the sample's kept rows. It can be pickled."""
+
+    counts: Block
+    offsets: Floats | None
+    incomplete: int
+    """The number of its responses that lose rows to missing values."""
+
+
+@dataclass(frozen=True, eq=False)
+class Responses:
+    """`exposure` and `offset` are there only if they differ by response."""
+
+    sample: Sample
+    counts: Matrix
+    exposure: Matrix | None
+    offset: Matrix | None
+
+    @classmethod
+    def read(cls, sample: Sample, counts: Any, exposure: Any, offset: Any) -> Responses:
+        matrix = read_matrix(counts, "counts")
+        if not len(matrix.labels):
+            raise DataError("counts has no columns, so there is no response to fit.")
+        _check_rows(matrix, sample)
+        given = {"exposure": exposure, "offset": offset}
+        others = [None if v is None else read_matrix(v, name) for name, v in given.items()]
+        for other in filter(None, others):
+            _check_rows(other, sample)
+            if len(other.labels) != len(matrix.labels):
+                raise DataError(
+                    f"{other.name} has {len(other.labels):,} columns but counts has "
+                    f"{len(matrix.labels):,}. Give one column for all responses, or one for each."
+                )
+            check_same_order(f"The columns of {other.name} and counts", other.labels, matrix.labels)
+            check_same_order(f"The rows of {other.name} and counts", other.index, matrix.index)
+        return cls(sample, matrix, *others)
+
+    def batches(self, threads: int) -> Iterator[Batch]:
+        size = max(BATCH_CELLS // self.counts.length, RESPONSES_PER_THREAD * threads)
+        for start in range(0, len(self.counts.labels), size):
+            yield self._batch(slice(start, start + size))
+
+    def validate(self) -> list[str]:
+        """Reads everything once, so that bad input is refused before any fit. Returns notes."""
+        incomplete, notes = sum(batch.incomplete for batch in self.batches(1)), []
+        if incomplete:
+            notes.append(
+                f"Rows with missing values were left out of {incomplete:,} of "
+                f"{len(self.counts.labels):,} responses; nobs has the rows that each one used."
+            )
+        if self.offset and checks.looks_unlogged(np.nan_to_num(dense(self.offset.block(slice(8))))):
+            notes.append(checks.unlogged_note("The offset"))
+        return notes
+
+    def _batch(self, span: slice) -> Batch:
+        sample, kept = self.sample, self.sample.placement.kept
+        whole = self.counts.block(span)
+        if len(rows := sample.unexposed):
+            self._refuse_unexposed(dense(whole[rows]), True, rows, span)
+        check = partial(checks.count_values, family=sample.options.family)
+        counts, gaps = self._checked(self.counts, whole, span, check)
+        offsets = None
+        for matrix, convert in ((self.exposure, _log_exposure), (self.offset, _offset)):
+            if matrix:
+                part, absent = self._checked(matrix, dense(matrix.block(span)), span, convert)
+                offsets, gaps = dense(part) + (0 if offsets is None else offsets), gaps | absent
+        if offsets is not None and (idle := np.isneginf(offsets)).any():
+            self._refuse_unexposed(dense(counts), idle, kept, span)
+        return Batch(counts, offsets, int(gaps.sum()))
+
+    def _checked(
+        self, matrix: Matrix, block: Block, span: slice, check: Check
+    ) -> tuple[Block, Flags]:
+        """The kept rows after `check`, and which columns have missing values among them."""
+        kept, refusing = self.sample.placement.kept, self.sample.options.missing == "raise"
+        block = block if kept is None else block[kept]
+        values = block if isinstance(block, np.ndarray) else block.data
+        absent = np.isnan(values)
+        try:
+            checks.refuse(absent.ravel() & refusing, None, matrix.name)
+            values[absent] = 0
+            clean = check(values, matrix.name, None)
+        except DataError:  # find the response to name
+            values[absent] = np.nan
+            for label, column in zip(matrix.labels[span].tolist(), dense(block).T, strict=True):
+                name, gap = f"Column {label!r} of {matrix.name}", np.isnan(column)
+                advice = 'Fill them in, or leave those rows out with missing="drop".'
+                checks.refuse(gap & refusing, kept, f"{name} has missing values", advice)
+                check(np.where(gap, 0.0, column), name, kept)
+            raise
+        values[...] = np.where(absent, np.nan, clean)
+        return block, np.isnan(block.sum(axis=0))
+
+    def _refuse_unexposed(
+        self, counts: Floats, idle: Flags | bool, rows: Positions | None, span: slice
+    ) -> None:
+        bad = idle & (np.abs(counts) > 0)
+        for j in np.flatnonzero(bad.any(axis=0))[:1]:
+            name = f"column {self.counts.labels[span].tolist()[j]!r} of counts"
+            checks.check_unexposed(bad[:, j], name, np.arange(len(bad)) if rows is None else rows)
+
+
+def _check_rows(matrix: Matrix, sample: Sample) -> None:
+    length = sample.placement.length
+    if matrix.length != length:
+        hint = " It must be rows by responses: transpose it." * (len(matrix.labels) == length)
+        raise DataError(
+            f"{matrix.name} has {matrix.length:,} rows but the data have {length:,}.{hint}"
+        )
+    check_same_order(
+        f"The rows of {matrix.name} and the data", matrix.index, sample.placement.index
+    )
+
+
+def _log_exposure(values: Floats, name: str, kept: Positions | None) -> Floats:
+    with np.errstate(divide="ignore"):
+        return np.log(checks.non_negative(values, name, kept))
+
+
+def _offset(values: Floats, name: str, kept: Positions | None) -> Floats:
+    if np.isposinf(values).any():
+        checks.refuse(np.isposinf(values).ravel(), kept, f"{name} is infinite")
+    return values

@@ -1,0 +1,100 @@
+"""The tidy frame, the notes and the summary of many fits."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from countmix.data.arrays import Floats
+from countmix.data.checks import listing
+from countmix.estimation.refits import RefitPlan, Refits, refit_coefficients
+from countmix.inference.multiplicity import benjamini_hochberg
+from countmix.report.document import Document, Heading, Paragraph, Table, number
+
+DISCOVERY_RATE = 0.05
+_TROUBLES = {
+    "separation": "Some coefficients have no finite estimate (separation)",
+    "not_converged": "The fit did not converge",
+    "all_zero": "Every count is zero, so nothing was fitted,",
+    "too_few_rows": "Too few rows or clusters were left, so nothing was fitted,",
+}
+
+
+def tidy(plan: RefitPlan, refits: Refits, labels: pd.Index[Any], alpha: float) -> pd.DataFrame:
+    count, zero = (refit_coefficients(plan, refits, zero=part) for part in (False, True))
+    both = [
+        (c.values, c.errors, c.statistics, c.pvalues, *c.interval(alpha)) for c in (count, zero)
+    ]
+    estimate, error, statistic, pvalue, lower, upper = map(np.hstack, zip(*both, strict=True))
+    terms = [*count.names, *zero.names]
+    components = ["count"] * len(count.names) + ["zero"] * len(zero.names)
+    columns = {
+        "response": labels.to_flat_index().repeat(len(terms)),
+        "component": components * len(labels),
+        "term": terms * len(labels),
+        "estimate": estimate.ravel(),
+        "std_error": error.ravel(),
+        "statistic": statistic.ravel(),
+        "pvalue": pvalue.ravel(),
+        "adjusted_pvalue": _adjusted(pvalue, refits).ravel(),
+        "lower": lower.ravel(),
+        "upper": upper.ravel(),
+        "status": refits.status.repeat(len(terms)),
+    }
+    return pd.DataFrame(columns)
+
+
+def warnings(plan: RefitPlan, refits: Refits, labels: pd.Index[Any]) -> list[str]:
+    """One sentence for each kind of trouble, however many responses have it."""
+    troubles = {text: refits.status == status for status, text in _TROUBLES.items()}
+    encoding = plan.sample.encoding
+    names = [*encoding.fixed.names, *(encoding.zero.names if encoding.zero else ())]
+    if dropped := [names[j] for j in np.flatnonzero(refits.aliased.any(axis=0))]:
+        text = f"Columns that are combinations of others ({listing(dropped)}) were dropped"
+        troubles[text] = refits.aliased.any(axis=1)
+    return [
+        f"{text} for {hit.sum():,} of {len(hit):,} responses: {listing(labels[hit].tolist())}."
+        for text, hit in troubles.items()
+        if hit.any()
+    ]
+
+
+def describe(plan: RefitPlan, refits: Refits, notes: Sequence[str]) -> Document:
+    statuses, counts = np.unique(refits.status, return_counts=True)
+    facts = [
+        ("Formula", plan.sample.encoding.formula),
+        ("Responses", ", ".join(f"{n:,} {s}" for s, n in zip(statuses, counts, strict=True))),
+        ("Rows", f"{plan.sample.nobs:,}"),
+        ("Integration", plan.integration.name),
+    ]
+    found = refit_coefficients(plan, refits)
+    discovered = _adjusted(found.pvalues, refits) < DISCOVERY_RATE
+    rows = [
+        (
+            name,
+            number(np.median(finite) if len(finite := values[np.isfinite(values)]) else np.nan),
+            f"{np.count_nonzero(hits & (values > 0)):,}",
+            f"{np.count_nonzero(hits & (values < 0)):,}",
+        )
+        for name, values, hits in zip(found.names, found.values.T, discovered.T, strict=True)
+    ]
+    legend = (
+        "Up and down count the responses whose Benjamini-Hochberg adjusted p-value for that "
+        f"coefficient is below {DISCOVERY_RATE}."
+    )
+    return Document(
+        [
+            Heading(f"{plan.options.family.label}, fitted to {len(refits.status):,} responses"),
+            Table(facts),
+            Table(rows, ("", "median estimate", "up", "down")),
+            *map(Paragraph, [legend, *notes]),
+        ]
+    )
+
+
+def _adjusted(pvalues: Floats, refits: Refits) -> Floats:
+    """A fit that did not converge makes no discovery, and is not counted as a test."""
+    return benjamini_hochberg(np.where(refits.status[:, None] == "not_converged", np.nan, pvalues))
