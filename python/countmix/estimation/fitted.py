@@ -17,6 +17,9 @@ from countmix.estimation.linear import cluster_part, fixed_part, zero_part
 from countmix.estimation.options import Options
 from countmix.estimation.statistics import Statistics
 
+VANISHED = -200.0
+"""An offset that leaves a row no mean to speak of."""
+
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
@@ -98,13 +101,20 @@ class Fitted:
         """For each grouping, its clusters' modes and covariances, for the whitened effects."""
         if not self.encoding.groupings:
             return []
-        threads = self.options.workers
+        rows, theta = self.core_model()
+        return _core.random_effects(rows, self.integration.core(), theta, self.options.workers)
+
+    def core_model(self) -> tuple[_core.Rows, Floats]:
+        """The rows and theta as estimated: separated rows have no mean, and an empty zero part
+        is left out."""
         sample, theta = self.training, self.estimates.theta
+        if self.estimates.separation is not None:
+            apart = np.isneginf(self.eta(sample, clusters=False))
+            offset = np.where(apart, VANISHED, 0.0 if sample.offset is None else sample.offset)
+            sample = replace(sample, offset=offset)
         if self.estimates.no_extra_zeros:
             sample, theta = replace(sample, zero_design=None), np.delete(theta, self.layout.zero)
-        return _core.random_effects(
-            sample.core_rows(threads), self.integration.core(), theta, threads
-        )
+        return sample.core_rows(self.options.workers), theta
 
     @property
     def cluster_df(self) -> float:
