@@ -2,6 +2,10 @@
 #include "effects/schur.hpp"
 #include "numeric/gauss_hermite.hpp"
 
+namespace countmix {
+void bind_diagnostics(py::module_& module);
+}
+
 PYBIND11_MODULE(COUNTMIX_MODULE, module) {
   module.attr("INSTRUCTION_SET") = COUNTMIX_BUILD;
   module.attr("MAX_NODES") = countmix::kMaxNodes;
@@ -12,4 +16,5 @@ PYBIND11_MODULE(COUNTMIX_MODULE, module) {
   countmix::bind_many(module);
   countmix::bind_parts(module);
   countmix::bind_statistics(module);
+  countmix::bind_diagnostics(module);
 }

@@ -3,24 +3,6 @@
 namespace countmix {
 namespace {
 
-constexpr Index kPanelNodes = 12;
-
-// Gauss-Legendre on [0, 1], from the eigenvectors of its Jacobi matrix.
-struct PanelRule {
-  Vector nodes, weights;
-  PanelRule() {
-    Matrix jacobi = Matrix::Zero(kPanelNodes, kPanelNodes);
-    for (Index k = 1; k < kPanelNodes; ++k) jacobi(k, k - 1) = 1 / std::sqrt(4 - std::pow(k, -2));
-    const Spectrum eigen = spectrum(jacobi);
-    nodes = (eigen.values.array() + 1) / 2;
-    weights = eigen.vectors.row(0).cwiseAbs2();
-  }
-};
-
-Pack count_only_terms(const Density& density, Pack y) {
-  return saturated_poisson(y) + density.count_terms(y).value;
-}
-
 struct Tail {
   double probability;
   bool upper;
@@ -29,7 +11,7 @@ struct Tail {
 // P(Y > y) has the slope (y + 1) P(Y = y + 1) in eta, which is log-concave. Integrating that from
 // eta away from its mode gives one of the tails with full relative accuracy.
 Tail tail(const Density& density, double y, double eta, RowBatch& batch) {
-  static const PanelRule rule;
+  const PanelRule& rule = panel_rule();
   std::fill_n(batch.y, kPanelNodes, y + 1);
   std::fill_n(batch.log_y, kPanelNodes, std::log(y + 1));
   std::fill_n(batch.eta, kLanes, eta);
@@ -53,6 +35,17 @@ Tail tail(const Density& density, double y, double eta, RowBatch& batch) {
 }
 
 }  // namespace
+
+// From the eigenvectors of its Jacobi matrix.
+const PanelRule& panel_rule() {
+  static const PanelRule rule = [] {
+    Matrix jacobi = Matrix::Zero(kPanelNodes, kPanelNodes);
+    for (Index k = 1; k < kPanelNodes; ++k) jacobi(k, k - 1) = 1 / std::sqrt(4 - std::pow(k, -2));
+    const Spectrum eigen = spectrum(jacobi);
+    return PanelRule{(eigen.values.array() + 1) / 2, eigen.vectors.row(0).cwiseAbs2()};
+  }();
+  return rule;
+}
 
 void load_counts(const double* y, Index count, RowBatch& batch) {
   std::copy_n(y, count, batch.y);

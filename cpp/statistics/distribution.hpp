@@ -6,6 +6,19 @@
 
 namespace countmix {
 
+inline constexpr Index kPanelNodes = 12;
+
+// Gauss-Legendre on [0, 1].
+struct PanelRule {
+  Vector nodes, weights;
+};
+const PanelRule& panel_rule();
+
+// What a log-probability has beyond the density's value.
+inline Pack count_only_terms(const Density& density, Pack y) {
+  return saturated_poisson(y) + density.count_terms(y).value;
+}
+
 // Fills a batch's counts and their logs, and pads it.
 void load_counts(const double* y, Index count, RowBatch& batch);
 

@@ -7,31 +7,34 @@
 namespace countmix {
 namespace {
 
-// The sum over rows of the most that the density's eta-dependent part can be. A zero's is 0.
 double saturated_total(const Counts& counts, const Density& density, Workers& workers) {
   const Counts::Tally& tally = *counts.tally;
   return sum_blocks(workers, row_blocks(std::ssize(tally.values), kTile), [&](Range tile) {
     RowBatch batch(kTile);
     load_counts(&tally.values[tile.begin], tile.size(), batch);
-    std::copy_n(batch.log_y, tile.size(), batch.eta);
-    for (double gain = 1, rounds = 0; gain > 1e-12 && rounds < 100; ++rounds) {
-      density.evaluate(batch, tile.size(), Depth::kMode);
-      gain = 0;
-      for (Index i = 0; i < tile.size(); ++i) {
-        if (batch.y[i] == 0) {
-          batch.value[i] = 0;
-          continue;
-        }
-        const double step = batch.e[i] / std::max(-batch.ee[i], std::abs(batch.e[i]) + 1e-300);
-        batch.eta[i] += step;
-        gain = std::max(gain, step * batch.e[i]);
-      }
-    }
+    saturate(density, batch, tile.size());
     return dot(batch.value, &tally.weights[tile.begin], tile.size());
   });
 }
 
 }  // namespace
+
+void saturate(const Density& density, RowBatch& batch, Index count) {
+  std::copy_n(batch.log_y, count, batch.eta);
+  for (double gain = 1, rounds = 0; gain > 1e-12 && rounds < 100; ++rounds) {
+    density.evaluate(batch, count, Depth::kMode);
+    gain = 0;
+    for (Index i = 0; i < count; ++i) {
+      if (batch.y[i] == 0) {
+        batch.value[i] = 0;
+        continue;
+      }
+      const double step = batch.e[i] / std::max(-batch.ee[i], std::abs(batch.e[i]) + 1e-300);
+      batch.eta[i] += step;
+      gain = std::max(gain, step * batch.e[i]);
+    }
+  }
+}
 
 RowStatistics& RowStatistics::operator+=(const RowStatistics& other) {
   pearson_chi2 += other.pearson_chi2;

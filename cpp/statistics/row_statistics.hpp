@@ -17,6 +17,9 @@ struct RowStatistics {
   RowStatistics& operator+=(const RowStatistics& other);
 };
 
+// Sets the value of each count in the batch to the most that any eta can give. A zero's is 0.
+void saturate(const Density& density, RowBatch& batch, Index count);
+
 // `eta` has the row effect at zero. `zeta` is null without zero inflation.
 RowStatistics row_statistics(const Rows& rows, const Family& family, double phi, const double* eta,
                              const double* zeta, Workers& workers);

@@ -201,3 +201,30 @@ def tails(
     """P(Y <= y) and P(Y > y), each accurate when small, for "poisson", "olre" and "nb2"."""
 
 def is_nested(inner: Grouping, outer: Grouping) -> bool: ...
+def split_probabilities(family: str, phi: float, y: _Floats, eta: _Floats, threads: int) -> _Floats:
+    """Rows by P(Y < y), P(Y = y) and P(Y > y), each to about six digits, for whole y."""
+
+def row_deviances(
+    family: str, phi: float, y: _Floats, eta: _Floats, zeta: _Floats | None, threads: int
+) -> _Floats: ...
+def row_slopes(
+    family: str, phi: float, y: _Floats, eta: _Floats, zeta: _Floats | None, threads: int
+) -> _Floats:
+    """Rows by the log-likelihood's slopes in eta, phi and zeta."""
+
+def draw_effects(
+    rows: Rows, settings: Settings, theta: _Floats, seed: int, threads: int
+) -> list[_Floats]:
+    """One posterior draw of the standardised effects: for each grouping, effects by levels."""
+
+def influence(
+    rows: Rows,
+    settings: Settings,
+    theta: _Floats,
+    directions: csc_matrix[np.float64],
+    signs: _Floats,
+    count_only: int,
+    units: _Codes | None,
+    threads: int,
+) -> tuple[_Floats, _Floats]:
+    """Leverage and the squared one-step change, by row or unit; see statistics/influence.hpp."""

@@ -12,6 +12,7 @@ import pandas as pd
 
 from countmix.data.arrays import Floats
 from countmix.design import Predictors
+from countmix.diagnostics import influence, residuals
 from countmix.estimation import coefficients, prediction, simulation
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.options import check_choice, check_repeats
@@ -165,6 +166,24 @@ class Fit:
         rng = np.random.default_rng(seed)
         counts = simulation.simulate(self._fitted, n, rng, keep_clusters=keep_clusters)
         return self._fitted.training.placement.spread(counts.T)
+
+    def residuals(self, kind: str = "quantile", seed: Any = None) -> pd.Series[float]:
+        """Randomised quantile residuals, which are standard normal if the model is right.
+
+        The other kinds are "pearson", "deviance" and "response", given the clusters' modes.
+        """
+        values = residuals.residuals(self._fitted, kind, np.random.default_rng(seed))
+        return self._fitted.training.placement.series(values)
+
+    def influence(self, by: Any = None) -> pd.DataFrame:
+        """`leverage` and `cooks_distance` for each row, or for each cluster of `by`: the name of
+        a grouping factor, or a label for each row."""
+        if by is None:
+            placement = self._fitted.training.placement
+            found = vars(influence.influence(self._fitted))
+            return pd.DataFrame({k: placement.spread(v) for k, v in found.items()}, placement.index)
+        codes, levels = influence.clusters_of(self._fitted, by)
+        return pd.DataFrame(vars(influence.influence(self._fitted, codes)), pd.Index(levels))
 
     def summary(self, alpha: float = 0.05) -> Document:
         """Prints as text; it also has `as_html()` and `as_latex()`."""

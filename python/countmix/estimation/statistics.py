@@ -36,13 +36,13 @@ class Statistics:
             sums.fitted_total,
             float(np.sum(y if sample.weights is None else y * sample.weights)),
             sums.worst_chi2,
-            _row_name(sample.placement, sums.worst_row),
+            row_name(sample.placement, sums.worst_row),
             float(y[largest]),
-            _row_name(sample.placement, largest),
+            row_name(sample.placement, largest),
         )
 
 
-def _row_name(placement: Placement, row: int) -> str:
+def row_name(placement: Placement, row: int) -> str:
     """A kept row as the user knows it: by position, and by label too where that differs."""
     position = row if placement.kept is None else int(placement.kept[row])
     label = str(position if placement.index is None else placement.index[position])

@@ -1,0 +1,252 @@
+#include "statistics/influence.hpp"
+
+#include "likelihoods/modes.hpp"
+
+namespace countmix {
+namespace {
+
+constexpr Index kPanel = 16;  // directions that are worked on together
+
+class Deletions {
+ public:
+  Deletions(const Rows& rows, const Settings& settings, const Vector& theta, Workers& workers)
+      : rows_(rows), layout_(rows, *settings.family), workers_(workers), n_(rows.size()) {
+    const std::unique_ptr<Density> density = settings.row_model(rows).at(layout_.phi_of(theta));
+    scores_ = make_likelihood(rows, settings, workers)->row_scores(theta);
+    if (!rows.groupings.empty()) {
+      modes_.emplace(rows, layout_, workers);
+      if (!modes_->search(theta, *density, Modes::Accuracy::kExact))
+        throw std::domain_error("the random effects have no finite mode at these estimates");
+    }
+    find_curvatures(theta, *density);
+    units_ = rows.clusters ? *std::max_element(&rows.clusters[0], &rows.clusters[n_]) + 1 : n_;
+    absorbed_ = leverage_ = squares_ = Vector::Zero(units_);
+    if (modes_) find_absorbed();
+  }
+
+  Influence measure(const Directions& directions) {
+    std::vector<Index> dense;
+    Vector lone = Vector::Zero(rows_.design.diagonal_width());
+    for (Index j = 0; j < directions.vectors.cols(); ++j) {
+      // Most directions of a wide factor move one level alone, and need no pass of their own.
+      const Sparse::InnerIterator entry(directions.vectors, j);
+      if (!modes_ && !rows_.clusters && directions.vectors.col(j).nonZeros() == 1 &&
+          entry.row() < lone.size()) {
+        lone[entry.row()] += entry.value() * entry.value();
+      } else {
+        dense.push_back(j);
+      }
+    }
+    for (Index i = 0; i < n_ && lone.size() > 0 && !rows_.clusters; ++i) {
+      const double variance = lone[rows_.design.coded[0].codes[i]];
+      leverage_[i] = weights_[i] / rows_.weight(i) * variance;
+      squares_[i] = scores_.eta[i] * scores_.eta[i] * variance;
+    }
+    for (Index first = 0; first < std::ssize(dense); first += kPanel) {
+      std::vector<Move> moves;
+      for (Index k = first; k < std::min(first + kPanel, std::ssize(dense)); ++k) {
+        const Index j = dense[k];
+        moves.push_back(
+            {directions.vectors.col(j), {}, directions.signs[j], j < directions.count_only});
+        if (modes_) follow_modes(moves.back());
+      }
+      rows_.clusters ? add_by_cluster(moves) : add_by_row(moves);
+    }
+    return finish(directions.count_only);
+  }
+
+ private:
+  struct Move {
+    Vector theta, u;  // a direction, and how the modes follow it
+    double sign;
+    bool count_only;
+  };
+
+  // Along a move, for a tile: the changes in x beta and in each row's weighted slope in eta, with
+  // the effects held; then in Z Lambda u; and the rows' shares of the score.
+  struct Changes {
+    double fixed[kTile], slope[kTile], effects[kTile], share[kTile];
+  };
+
+  void find_curvatures(const Vector& theta, const Density& density) {
+    weights_.resize(n_);
+    ep_.resize(modes_ && layout_.phi >= 0 ? n_ : 0);
+    ez_.resize(modes_ && rows_.inflated() ? n_ : 0);
+    for_blocks(workers_, row_blocks(n_), [&](Range block) {
+      RowBatch batch(kTile);
+      for_tiles(block, [&](Range tile) {
+        modes_ ? modes_->load(tile, batch) : load_tile(rows_, tile, theta, batch);
+        density.evaluate(batch, tile.size(), Depth::kHessian);
+        for (Index i = 0, row = tile.begin; row < tile.end; ++i, ++row) {
+          weights_[row] = rows_.weight(row) * std::max(-batch.ee[i], 0.0);
+          if (ep_.size() > 0) ep_[row] = rows_.weight(row) * batch.ep[i];
+          if (ez_.size() > 0) ez_[row] = rows_.weight(row) * batch.ez[i];
+        }
+      });
+    });
+    if (modes_) modes_->precision.factor(weights_);
+  }
+
+  // Which groupings leave with a unit, and its share of the information on the effects that stay.
+  void find_absorbed() {
+    const RandomDesign& design = modes_->design;
+    Matrix products;
+    modes_->precision.invert(products);
+    const Grouping units{rows_.clusters, units_, {}};
+    for (const Grouping& grouping : rows_.groupings) {
+      const Index first = design.first_slots[std::ssize(leaves_)];
+      leaves_.push_back(rows_.clusters && is_nested(grouping, units, n_));
+      if (rows_.clusters && (leaves_.back() || !is_nested(units, grouping, n_))) continue;
+      for (Index s = first; s < first + grouping.width(); ++s) {
+        for (Index i = 0; i < n_; ++i) {
+          const double share = weights_[i] * design.loaded(i, s) * products(i, s);
+          rows_.clusters ? absorbed_[rows_.clusters[i]] += share
+                         : absorbed_[i] += share / rows_.weight(i);
+        }
+      }
+    }
+    if (rows_.clusters) return;
+    variances_ = design.loaded.cwiseProduct(products).rowwise().sum();
+  }
+
+  void find_changes(Range tile, const Move& move, Changes& out) const {
+    const Index count = tile.size(), first = tile.begin;
+    std::fill_n(out.fixed, count, 0.0);
+    rows_.design.add_product(tile, move.theta.data(), out.fixed);
+    for (Index i = 0; i < count; ++i) {
+      out.slope[i] = -weights_[first + i] * out.fixed[i];
+      out.share[i] = scores_.eta[first + i] * out.fixed[i];
+    }
+    if (!move.count_only) add_other_parameters(tile, move.theta, out);
+    std::fill_n(out.effects, count, 0.0);
+    if (move.u.size() > 0) modes_->design.add_product(tile, move.u, out.effects);
+  }
+
+  void add_other_parameters(Range tile, const Vector& step, Changes& out) const {
+    const auto add = [&](double* to, const double* values, double factor) {
+      for (Index i = 0; i < tile.size(); ++i) to[i] += factor * values[tile.begin + i];
+    };
+    if (rows_.inflated()) {
+      double zeta[kTile] = {};
+      rows_.zero_design.add_product(tile, &step[layout_.zero], zeta);
+      for (Index i = 0; i < tile.size(); ++i) {
+        out.share[i] += scores_.zeta[tile.begin + i] * zeta[i];
+        if (modes_) out.slope[i] += ez_[tile.begin + i] * zeta[i];
+      }
+    }
+    if (layout_.phi >= 0) {
+      add(out.share, scores_.rest.data(), step[layout_.phi]);
+      if (modes_) add(out.slope, ep_.data(), step[layout_.phi]);
+    }
+    // A loading's score belongs to whole clusters, and counts only where they leave.
+    for (Index k = 0; k < std::ssize(layout_.loadings); ++k) {
+      if (!leaves_[layout_.loadings[k].grouping]) continue;
+      add(out.share, &scores_.rest(0, (layout_.phi >= 0) + k), step[layout_.first_loading + k]);
+    }
+  }
+
+  void follow_modes(Move& move) const {
+    Vector slopes(n_);
+    for_blocks(workers_, row_blocks(n_), [&](Range block) {
+      Changes changes;
+      for_tiles(block, [&](Range tile) {
+        find_changes(tile, move, changes);
+        std::copy_n(changes.slope, tile.size(), &slopes[tile.begin]);
+      });
+    });
+    move.u = modes_->precision.solve(modes_->design.transposed(slopes));
+  }
+
+  void add_by_row(const std::vector<Move>& moves) {
+    for_blocks(workers_, row_blocks(n_), [&](Range block) {
+      Changes c;
+      double copy[kTile], pull[kTile], own[kTile];
+      for_tiles(block, [&](Range tile) {
+        const Index first = tile.begin, count = tile.size();
+        for (Index i = 0; i < count; ++i) {
+          copy[i] = 1 / rows_.weight(first + i);
+          pull[i] = scores_.eta[first + i] / (1 - absorbed_[first + i]);
+          own[i] = modes_ ? variances_[first + i] * copy[i] : 0;
+        }
+        for (const Move& move : moves) {
+          find_changes(tile, move, c);
+          const double sign = move.sign, counted = move.count_only;
+          for (Index i = 0; i < count; ++i) {
+            const double score = c.share[i] + pull[i] * (c.effects[i] - own[i] * c.slope[i]);
+            const double eta = c.fixed[i] + c.effects[i];
+            squares_[first + i] += sign * score * score;
+            leverage_[first + i] += counted * copy[i] * weights_[first + i] * eta * eta;
+          }
+        }
+      });
+    });
+  }
+
+  void add_by_cluster(const std::vector<Move>& moves) {
+    Matrix squares(units_, moves.size()), leverages = Matrix::Zero(units_, moves.size());
+    workers_.run(std::ssize(moves), [&](Index k) {
+      const Move& move = moves[k];
+      const Vector staying = without_leaving(move.u);
+      Vector scores = Vector::Zero(units_);
+      Changes c;
+      for_tiles({0, n_}, [&](Range tile) {
+        find_changes(tile, move, c);
+        double others[kTile] = {};
+        if (modes_) modes_->design.add_product(tile, staying, others);
+        for (Index i = 0, row = tile.begin; row < tile.end; ++i, ++row) {
+          scores[rows_.clusters[row]] += c.share[i] + scores_.eta[row] * others[i];
+          leverages(rows_.clusters[row], k) += move.count_only * weights_[row] *
+                                               (c.fixed[i] + c.effects[i]) *
+                                               (c.fixed[i] + others[i]);
+        }
+      });
+      squares.col(k) = move.sign * scores.cwiseAbs2();
+    });
+    for (Index k = 0; k < std::ssize(moves); ++k) {
+      squares_ += squares.col(k);
+      leverage_ += leverages.col(k);
+    }
+  }
+
+  Vector without_leaving(Vector u) const {
+    for (Index g = 0; g < std::ssize(leaves_); ++g) {
+      const Grouping& grouping = rows_.groupings[g];
+      const Index first = modes_->design.slots[modes_->design.first_slots[g]].first;
+      if (leaves_[g]) u.segment(first, grouping.levels * grouping.width()).setZero();
+    }
+    return u;
+  }
+
+  // A cluster's information is taken as spread evenly over the coefficients.
+  Influence finish(Index coefficients) {
+    const double rank = rows_.clusters ? static_cast<double>(std::max<Index>(coefficients, 1)) : 1;
+    for (Index j = 0; j < units_; ++j) {
+      const double left = 1 - absorbed_[j] - leverage_[j] / rank;
+      const double factor = (rows_.clusters ? 1 : (1 - absorbed_[j]) / rows_.weight(j)) / left;
+      squares_[j] = left > 1e-8 ? std::max(squares_[j], 0.0) * factor * factor : NAN;
+      if (!rows_.clusters) leverage_[j] = std::min(leverage_[j] + absorbed_[j], 1.0);
+    }
+    return {std::move(leverage_), std::move(squares_)};
+  }
+
+  const Rows& rows_;
+  const Layout layout_;
+  Workers& workers_;
+  const Index n_;
+  Index units_;
+  RowScores scores_;
+  std::optional<Modes> modes_;
+  Vector weights_, ep_, ez_;  // weighted; the first is -ee, or 0 where that is negative
+  Vector variances_;          // of each row's Z Lambda u, given the counts
+  std::vector<bool> leaves_;  // by grouping
+  Vector absorbed_, leverage_, squares_;
+};
+
+}  // namespace
+
+Influence influence(const Rows& rows, const Settings& settings, const Vector& theta,
+                    const Directions& directions, Workers& workers) {
+  return Deletions(rows, settings, theta, workers).measure(directions);
+}
+
+}  // namespace countmix

@@ -1,0 +1,135 @@
+#include "statistics/posterior.hpp"
+
+#include <random>
+
+#include "likelihoods/modes.hpp"
+
+namespace countmix {
+namespace {
+
+// A sweep rejects about a quarter of its proposals, and more where the posterior is skewed.
+constexpr int kSweeps = 5;
+
+class Chain {
+ public:
+  Chain(const Rows& rows, Modes& modes, const Density& density, std::uint64_t seed,
+        Workers& workers)
+      : rows_(rows),
+        modes_(modes),
+        design_(modes.design),
+        density_(density),
+        workers_(workers),
+        engine_(seed),
+        mode_(modes.u),
+        weights_(modes.weights.cwiseMax(0)),
+        values_(rows.size()),
+        proposed_(rows.size()),
+        pulls_(rows.size()) {
+    // H^-1 (a + (Z Lambda)' W^1/2 b), for standard normal a and b, has the covariance H^-1.
+    if (weights_ != modes.weights) modes.precision.factor(weights_);
+    const Vector noise =
+        design_.transposed(normals(rows.size()).cwiseProduct(weights_.cwiseSqrt()));
+    modes.u += modes.precision.solve(noise + normals(design_.size));
+    evaluate(values_);
+  }
+
+  // Updates one effect at every level of its grouping; given the rest, these are independent. The
+  // proposal is Student's with two degrees of freedom, about the normal approximation's conditional
+  // mean: its heavy tails reach the long side of a cluster of zeros.
+  void update(Index s, Index levels) {
+    const RandomDesign::Slot slot = design_.slots[s];
+    const Vector before = modes_.u, away = before - mode_;
+    for_blocks(workers_, row_blocks(rows_.size()), [&](Range block) {
+      pulls_.segment(block.begin, block.size()).setZero();
+      design_.add_product(block, away, &pulls_[block.begin]);
+    });
+    Vector precision = Vector::Ones(levels), pull = Vector::Zero(levels), log_ratio(levels);
+    for (Index i = 0; i < rows_.size(); ++i) {
+      const double z = design_.loaded(i, s);
+      precision[slot.codes[i]] += weights_[i] * z * z;
+      pull[slot.codes[i]] += weights_[i] * z * pulls_[i];
+    }
+    for (Index level = 0; level < levels; ++level) {
+      const Index k = slot.first + slot.stride * level;
+      const double centre = before[k] - (pull[level] + away[k]) / precision[level];
+      const double scale = 1 / std::sqrt(precision[level]), p = uniform();
+      const double t = (2 * p - 1) / std::sqrt(2 * p * (1 - p)), old = (before[k] - centre) / scale;
+      const double u = modes_.u[k] = centre + scale * t, ratio = (2 + t * t) / (2 + old * old);
+      log_ratio[level] =
+          0.5 * (before[k] * before[k] - u * u) + std::log(ratio * std::sqrt(ratio) / uniform());
+    }
+    evaluate(proposed_);
+    for (Index i = 0; i < rows_.size(); ++i) log_ratio[slot.codes[i]] += proposed_[i] - values_[i];
+    for (Index i = 0; i < rows_.size(); ++i) {
+      if (log_ratio[slot.codes[i]] > 0) values_[i] = proposed_[i];
+    }
+    for (Index level = 0, k = slot.first; level < levels; ++level, k += slot.stride) {
+      if (!(log_ratio[level] > 0)) modes_.u[k] = before[k];
+    }
+  }
+
+ private:
+  double uniform() { return (static_cast<double>(engine_() >> 12) + 0.5) * 0x1p-52; }
+
+  // By Marsaglia's polar method: the library's normals differ between platforms.
+  Vector normals(Index count) {
+    Vector out(count + 1);
+    for (Index k = 0; k < count;) {
+      const double a = 2 * uniform() - 1, b = 2 * uniform() - 1, square = a * a + b * b;
+      if (square >= 1) continue;
+      const double factor = std::sqrt(-2 * std::log(square) / square);
+      out[k++] = a * factor;
+      out[k++] = b * factor;
+    }
+    return out.head(count);
+  }
+
+  void evaluate(Vector& values) const {
+    for_blocks(workers_, row_blocks(rows_.size()), [&](Range block) {
+      RowBatch batch(kTile);
+      for_tiles(block, [&](Range tile) {
+        modes_.load(tile, batch);
+        density_.evaluate(batch, tile.size(), Depth::kValue);
+        weigh(rows_, tile, batch.value);
+        std::copy_n(batch.value, tile.size(), &values[tile.begin]);
+      });
+    });
+  }
+
+  const Rows& rows_;
+  Modes& modes_;  // its u is the chain's state
+  const RandomDesign& design_;
+  const Density& density_;
+  Workers& workers_;
+  std::mt19937_64 engine_;
+  const Vector mode_, weights_;
+  Vector values_, proposed_, pulls_;
+};
+
+}  // namespace
+
+std::vector<Matrix> draw_effects(const Rows& rows, const RowModel& model, const Vector& theta,
+                                 std::uint64_t seed, Workers& workers) {
+  const Layout layout(rows, *model.family);
+  const std::unique_ptr<Density> density = model.at(layout.phi_of(theta));
+  Modes modes(rows, layout, workers);
+  if (!modes.search(theta, *density, Modes::Accuracy::kExact))
+    throw std::domain_error("the random effects have no finite mode at these estimates");
+  Chain chain(rows, modes, *density, seed, workers);
+  const Index groupings = std::ssize(rows.groupings);
+  for (int sweep = 0; sweep < kSweeps; ++sweep) {
+    for (Index g = 0; g < groupings; ++g) {
+      for (Index a = 0; a < rows.groupings[g].width(); ++a)
+        chain.update(modes.design.first_slots[g] + a, rows.groupings[g].levels);
+    }
+  }
+  std::vector<Matrix> draws;
+  for (Index g = 0; g < groupings; ++g) {
+    const double* first = &modes.u[modes.design.slots[modes.design.first_slots[g]].first];
+    draws.emplace_back(
+        Eigen::Map<const Matrix>(first, rows.groupings[g].width(), rows.groupings[g].levels));
+  }
+  return draws;
+}
+
+}  // namespace countmix

@@ -1,0 +1,1 @@
+"""Whether a model fits: residuals, influence and checks."""

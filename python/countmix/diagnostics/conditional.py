@@ -1,0 +1,97 @@
+"""The distribution of each training row, given its clusters' effects."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.random import Generator
+from scipy.special import expit
+
+from countmix import _core
+from countmix.data.arrays import Floats, Positions
+from countmix.estimation.fitted import Fitted
+from countmix.estimation.integration import EXACT
+from countmix.estimation.linear import cluster_part
+
+SMALLEST = 1e-300
+"""Where probabilities are cut off; a normal score there is 37."""
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """P(Y < y), P(Y = y) and P(Y > y), each accurate when it is small."""
+
+    below: Floats
+    at: Floats
+    above: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Conditional:
+    """Independent rows, with their own effects integrated out."""
+
+    fitted: Fitted
+    eta: Floats
+    zeta: Floats | None
+    effects: tuple[Floats, ...] = ()
+    """If drawn: for each grouping, levels by effects, standard normal under the model."""
+
+    @classmethod
+    def at_modes(cls, fitted: Fitted) -> Conditional:
+        return cls(fitted, fitted.eta(fitted.training), fitted.zeta(fitted.training))
+
+    @classmethod
+    def drawn(cls, fitted: Fitted, rng: Generator) -> Conditional:
+        """Given one posterior draw. Modes would fit the counts better than the true effects do."""
+        sample, threads = fitted.training, fitted.options.workers
+        eta, effects = fitted.eta(sample, clusters=False), []
+        if sample.groupings:
+            rows, theta = fitted.core_model()
+            exact = _core.Settings(fitted.family.core, EXACT, EXACT)
+            draws = _core.draw_effects(rows, exact, theta, int(rng.integers(2**63)), threads)
+            effects = [draw.T for draw in draws]
+        for grouping, part, u in zip(sample.groupings, fitted.layout.factors, effects, strict=True):
+            eta += cluster_part(grouping, u @ part.factor(fitted.estimates.theta).T)
+        return cls(fitted, eta, fitted.zeta(sample), tuple(effects))
+
+    def take(self, rows: Positions | slice) -> Conditional:
+        return replace(
+            self, eta=self.eta[rows], zeta=None if self.zeta is None else self.zeta[rows]
+        )
+
+    @property
+    def family(self) -> tuple[str, float]:
+        """The core's family and parameter. NB1 stands in for an overdispersed quasi-Poisson."""
+        scale = self.fitted.estimates.scale
+        return ("nb1", scale - 1) if scale > 1 else (self.fitted.family.core, self.fitted.phi)
+
+    def moments(self) -> tuple[Floats, Floats]:
+        """Means and variances."""
+        fitted = self.fitted
+        mean = np.exp(self.eta + fitted.row_variance / 2)
+        variance = fitted.estimates.scale * _core.variance(fitted.family.core, fitted.phi, mean)
+        if self.zeta is None:
+            return mean, variance
+        counted = expit(-self.zeta)
+        return counted * mean, counted * (variance + (1 - counted) * mean**2)
+
+    def split(self, y: Floats) -> Split:
+        parts = _core.split_probabilities(*self.family, y, self.eta, self.fitted.options.workers).T
+        if self.zeta is not None:
+            parts *= expit(-self.zeta)
+            structural = expit(self.zeta)
+            parts[0] += structural * (y > 0)
+            parts[1] += structural * (y == 0)
+        return Split(*parts)
+
+
+def counts(fitted: Fitted) -> Floats:
+    y = fitted.training.y
+    assert y is not None
+    return y
+
+
+def has_whole_counts(fitted: Fitted) -> bool:
+    """Only quasi-Poisson accepts fractions, and they have no distribution function."""
+    return fitted.family.has_likelihood or not np.any(counts(fitted) % 1)

@@ -1,0 +1,82 @@
+"""Leverage and Cook's distance: the one-step change in the fixed effects when rows are deleted."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csc_matrix, hstack
+from scipy.sparse.linalg import splu
+
+from countmix import _core
+from countmix.data.arrays import Codes, Floats
+from countmix.data.columns import read_column
+from countmix.data.frames import suggestion
+from countmix.data.labels import used_labels
+from countmix.errors import DataError
+from countmix.estimation.fitted import Fitted
+from countmix.estimation.fitting import fit_sample
+
+
+@dataclass(frozen=True, eq=False)
+class Influence:
+    leverage: Floats
+    cooks_distance: Floats
+
+
+def influence(fitted: Fitted, units: Codes | None = None) -> Influence:
+    """By training row, or by the codes `units`, under the model's own covariance."""
+    if fitted.options.robust:
+        fitted = fit_sample(fitted.training, replace(fitted.options, robust=False, progress=False))
+    vectors, signs, count_only = _directions(fitted)
+    rows, theta = fitted.core_model()
+    settings, threads = fitted.integration.core(), fitted.options.workers
+    leverage, distance = _core.influence(
+        rows, settings, theta, vectors, signs, count_only, units, threads
+    )
+    return Influence(leverage, distance / (max(count_only, 1) * fitted.estimates.scale))
+
+
+def clusters_of(fitted: Fitted, by: Any) -> tuple[Codes, tuple[Hashable, ...]]:
+    """Codes and levels, for the name of a grouping factor or for a label for each input row."""
+    sample = fitted.training
+    if isinstance(by, str):
+        names = [grouping.name for grouping in fitted.encoding.groupings]
+        if by not in names:
+            raise DataError(
+                f"The model has no grouping factor {by!r}.{suggestion(by, names)} For other "
+                f"clusters pass their labels, as in by=data[{by!r}]."
+            )
+        place = names.index(by)
+        return sample.groupings[place].codes, fitted.encoding.groupings[place].levels
+    column, kept = read_column(by, "by", sample.placement.length), sample.placement.kept
+    if column.missing is not None and column.missing[slice(None) if kept is None else kept].any():
+        raise DataError("by has missing labels in rows that the model uses.")
+    labels = used_labels(column.at(kept), "by")
+    return labels.codes_in(labels.levels), labels.levels
+
+
+def _directions(fitted: Fitted) -> tuple[csc_matrix[np.float64], Floats, int]:
+    """Vectors d and signs, such that a score s moves beta by sum(sign (d's)^2) in its own metric.
+
+    That size is s' H^-1 s less r' H_rr^-1 r, with r the part of s for the other parameters. The
+    covariance's root is [[A, B], [0, C]], and H_rr^-1 = C (I + G'G)^-1 C' with G = A^-1 B.
+    """
+    layout, estimates = fitted.layout, fitted.estimates
+    root, width = estimates.root / np.sqrt(estimates.scale), layout.count.stop
+    if estimates.no_extra_zeros:
+        root = root[np.delete(np.arange(layout.size), layout.zero)]
+    sizes = abs(root)
+    mixed = np.ravel(sizes[width:].sum(axis=0)) > 0
+    own = root[:, (np.ravel(sizes.sum(axis=0)) > 0) & ~mixed]
+    if not mixed.any():
+        return own, np.ones(own.shape[1]), own.shape[1]
+    others = root[:, mixed].toarray()
+    used = np.flatnonzero(np.ravel(sizes[:width].sum(axis=1)))
+    link = splu(own[used]).solve(others[used]) if len(used) else others[used]
+    factor = np.linalg.cholesky(np.eye(link.shape[1]) + link.T @ link)
+    alone = np.linalg.solve(factor, others.T).T
+    alone[:width] = 0
+    vectors = csc_matrix(hstack([own, csc_matrix(np.hstack([others, alone]))]))
+    signs = np.repeat([1.0, -1.0], [own.shape[1] + len(factor), len(factor)])
+    return vectors, signs, own.shape[1]

@@ -1,0 +1,75 @@
+"""Each predictor's values by training row, read back from the design, since no frame is kept."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from countmix.data.arrays import Codes, Floats
+from countmix.design import Design
+from countmix.design.variables import Categorical
+from countmix.estimation.fitted import Fitted
+
+
+@dataclass(frozen=True, eq=False)
+class NumericPredictor:
+    name: str
+    values: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class FactorPredictor:
+    name: str
+    codes: Codes
+    levels: tuple[Hashable, ...]
+
+
+Predictor = NumericPredictor | FactorPredictor
+
+
+def predictors(fitted: Fitted) -> Iterator[Predictor]:
+    """The variables of the count part. A spline, or an interaction whose variables do not all
+    have terms of their own, is given by its fitted effect."""
+    layout, design = fitted.encoding.fixed, fitted.training.design
+    alone = {block[0][0] for block, _ in layout.blocks if len(block) == 1}
+    for block, span in layout.blocks:
+        names = [text for text, _ in block]
+        if len(block) != 1 and alone.issuperset(names):
+            continue
+        variable = layout.variables[names[0]]
+        if len(block) == 1 and isinstance(variable, Categorical):
+            yield FactorPredictor(names[0], _codes(design, variable, span), variable.levels)
+        elif span[0] in design.positions[_first_dense(design) :] and (
+            len(span) == 1 or (len(block) == 1 and names[0].startswith("poly("))
+        ):
+            yield NumericPredictor(layout.names[span[0]], _column(design, span[0]))
+        else:
+            beta = np.zeros(design.width)
+            beta[span] = fitted.estimates.theta[span]
+            effect = design.core().times(beta, fitted.options.workers)
+            yield NumericPredictor(f"effect of {':'.join(names)}", effect)
+
+
+def _first_dense(design: Design) -> int:
+    return len(design.positions) - len(design.dense)
+
+
+def _column(design: Design, place: int) -> Floats:
+    column: Floats = design.dense[design.positions.index(place) - _first_dense(design)]
+    return column
+
+
+def _codes(design: Design, factor: Categorical, span: range) -> Codes:
+    first = 0
+    for codes, levels in design.coded:
+        if span[0] in design.positions[first : first + levels]:
+            return codes
+        first += levels
+    # Other contrasts are dense. A generic combination of their columns tells the levels apart.
+    assert factor.contrasts is not None
+    generic = np.random.default_rng(0).uniform(1, 2, len(span))
+    marks = factor.contrasts @ generic
+    order = np.argsort(marks)
+    values = sum(weight * _column(design, j) for weight, j in zip(generic, span, strict=True))
+    between = (marks[order][1:] + marks[order][:-1]) / 2
+    return np.asarray(order[np.searchsorted(between, values)], dtype=np.int32)

@@ -1,0 +1,47 @@
+"""Residuals of the training rows. A weighted row gets the residual of one of its copies."""
+
+import numpy as np
+from numpy.random import Generator
+from scipy.special import ndtri
+
+from countmix import _core
+from countmix.data.arrays import Floats
+from countmix.diagnostics.conditional import SMALLEST, Conditional, counts, has_whole_counts
+from countmix.errors import DataError
+from countmix.estimation.fitted import Fitted
+from countmix.estimation.options import check_choice
+
+KINDS = ("quantile", "pearson", "deviance", "response")
+
+
+def residuals(fitted: Fitted, kind: str, rng: Generator) -> Floats:
+    check_choice("kind", kind, KINDS)
+    if kind == "quantile":
+        return quantile_residuals(Conditional.drawn(fitted, rng), rng)
+    rows, y = Conditional.at_modes(fitted), counts(fitted)
+    mean, variance = rows.moments()
+    if kind == "response":
+        return y - mean
+    if kind == "pearson":  # quasi-Poisson's scale stays out, as it does of `pearson_chi2`
+        return (y - mean) / np.sqrt(np.maximum(variance / fitted.estimates.scale, SMALLEST))
+    model = fitted.family.core, fitted.phi, y, rows.eta, rows.zeta, fitted.options.workers
+    # The sign is that of the way to the row's best mean, which a skewed family moves from y.
+    return np.copysign(np.sqrt(_core.row_deviances(*model)), _core.row_slopes(*model)[:, 0])
+
+
+def quantile_residuals(rows: Conditional, rng: Generator) -> Floats:
+    """The normal score of a uniform draw between P(Y < y) and P(Y <= y)."""
+    if not has_whole_counts(rows.fitted):
+        raise DataError(
+            'Quantile residuals need whole counts, and these have fractions. Use kind="pearson".'
+        )
+    split = rows.split(counts(rows.fitted))
+    share = rng.random(len(split.at)) * split.at
+    lower, upper = split.below + share, split.above + (split.at - share)
+    return normal_score(lower, upper)
+
+
+def normal_score(lower: Floats, upper: Floats) -> Floats:
+    """The z with these probabilities on either side, from the smaller one."""
+    tail = np.minimum(lower, upper)
+    return np.copysign(ndtri(np.maximum(tail, SMALLEST, out=tail), out=tail), lower - upper)
