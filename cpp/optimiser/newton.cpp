@@ -91,7 +91,11 @@ Maximum newton(Objective& objective, Maximum at, const Constraints& constraints,
   for (int iteration = 0; iteration < max_iterations; ++iteration, ++at.iterations) {
     Direction direction = newton_direction(at, constraints);
     at.decrement = direction.decrement;
-    if (is_negligible(objective, at, direction, constraints, goal.negligible_step)) {
+    // Within the tolerance a larger step is safe, and it is free: it makes estimates from
+    // different starts agree to rounding rather than to the tolerance.
+    const bool close = goal.negligible_step > 0 && at.decrement < goal.tolerance;
+    const double unseen = std::max(goal.negligible_step, close ? 1e-3 : 0);
+    if (is_negligible(objective, at, direction, constraints, unseen)) {
       at.theta += direction.step;
       at.sums.value += at.decrement / 2;
       at.converged = true;
