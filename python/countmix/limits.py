@@ -9,6 +9,7 @@ MAX_COLUMNS = 10_000
 MAX_CONTRAST_LEVELS = 1_000  # for contrasts other than treatment, which need a matrix
 MAX_DEGREE = 20
 MAX_SPLINE_DF = 500
+MAX_STREAMED_SPLINE_VALUES = 100_000  # distinct values from which knots are placed
 MAX_RANDOM_EFFECTS = 32
 MAX_DESIGN_BYTES = 32 * 2**30
 MAX_COUNT = 2**53  # past this a float cannot hold every whole number

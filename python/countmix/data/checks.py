@@ -22,9 +22,13 @@ def listing(items: Sequence[Any]) -> str:
     return ", ".join(repr(item) for item in items[:_SHOWN]) + more
 
 
-def name_rows(bad: Flags, kept: Positions | None) -> str:
-    rows = (np.flatnonzero(bad) if kept is None else kept[bad]).tolist()
-    return f"row{'s' * (len(rows) > 1)} {listing(rows)} (counting from 0)"
+class RowError(DataError):
+    """Its arguments are the problem, the rows' positions and the advice."""
+
+    def __str__(self) -> str:
+        problem, rows, advice = self.args
+        named = f"row{'s' * (len(rows) > 1)} {listing(rows.tolist())} (counting from 0)"
+        return f"{problem} in {named}. {advice}".rstrip()
 
 
 def count_rows(count: int) -> str:
@@ -33,7 +37,7 @@ def count_rows(count: int) -> str:
 
 def refuse(bad: Flags, kept: Positions | None, problem: str, advice: str = "") -> None:
     if bad.any():
-        raise DataError(f"{problem} in {name_rows(bad, kept)}. {advice}".rstrip())
+        raise RowError(problem, np.flatnonzero(bad) if kept is None else kept[bad], advice)
 
 
 def numbers(values: Values, name: str) -> NDArray[Any]:

@@ -36,7 +36,8 @@ class Frame:
         else:
             raise DataError(
                 "data must be a pandas or polars frame, an Arrow table or a dict of arrays, "
-                f"not {type(data).__name__}."
+                f"not {type(data).__name__}. Parquet files, lazy frames and Dask frames are for "
+                "cm.fit, cm.overdispersion, cm.compare and predict."
             )
         self._data = data
         self._keys = {str(key): key for key in keys}

@@ -73,15 +73,28 @@ def union(masks: Iterable[Flags | None]) -> Flags | None:
 
 def missing_note(gaps: list[tuple[str, Flags]], kept: Positions | None, missing: str) -> list[str]:
     """The sentence on incomplete rows, if there are any; under "raise", an error."""
+    names, count = count_incomplete(gaps, kept, missing)
+    return dropped_note(names, count, len(gaps[0][1])) if gaps else []
+
+
+def count_incomplete(
+    gaps: list[tuple[str, Flags]], kept: Positions | None, missing: str
+) -> tuple[list[str], int]:
+    """The columns with missing values, and the number of such rows; under "raise", an error."""
     gaps = [(name, mask) for name, mask in gaps if mask.any()]
     incomplete = union(mask for _, mask in gaps)
     if incomplete is None:
-        return []
-    names = checks.listing([name for name, _ in gaps])
+        return [], 0
+    names = [name for name, _ in gaps]
     if missing == "raise":
         advice = 'Fill them in, or leave those rows out with missing="drop".'
-        checks.refuse(incomplete, kept, f"Values of {names} are missing", advice)
-    if incomplete.all():
+        checks.refuse(incomplete, kept, f"Values of {checks.listing(names)} are missing", advice)
+    return names, int(incomplete.sum())
+
+
+def dropped_note(columns: list[str], incomplete: int, length: int) -> list[str]:
+    names = checks.listing(columns)
+    if incomplete == length:
         raise DataError(f"No rows are left: every row has a missing value in {names}.")
-    dropped = checks.count_rows(int(incomplete.sum()))
-    return [f"Dropped {dropped} of {len(incomplete):,} with missing values in {names}."]
+    dropped = checks.count_rows(incomplete)
+    return [f"Dropped {dropped} of {length:,} with missing values in {names}."] * bool(incomplete)

@@ -29,18 +29,39 @@ def prepare(
     context: Mapping[str, Any] | None = None,
 ) -> Sample:
     """Validates and encodes the data. A formula with no response gives a sample without counts."""
-    parsed, frame = parse(formula), Frame(data)
+    frame, arguments = Frame(data), _arguments(exposure, offset, freq_weights, cluster)
+    given = context.items() if isinstance(context, Mapping) else ()
+    extra = {name: v for name, v in given if name not in frame and _is_column(v, frame)}
+    specification = resolve(formula, zero_inflation, frame.names, arguments, context, tuple(extra))
+    return _prepare(specification, frame, extra, arguments, family, missing)
+
+
+def resolve(
+    formula: str,
+    zero_inflation: str | None,
+    names: tuple[str, ...],
+    arguments: Mapping[str, Any],
+    context: Mapping[str, Any] | None,
+    extra: tuple[str, ...] = (),
+) -> Specification:
+    """For a table with the columns `names`, and the `extra` ones of the context."""
+    parsed = parse(formula)
     if "~" not in formula:
         raise FormulaError(f'The formula needs a ~, as in "y ~ {formula[:100]}".')
     if context is not None and not isinstance(context, Mapping):
         raise FormulaError(f"context must be a dict of names, not {type(context).__name__}.")
-    arguments = _arguments(exposure, offset, freq_weights, cluster)
-    dot = _other_columns(parsed, frame, arguments) if parsed.has_dot else ()
-    context = context or {}
-    extra = {name: v for name, v in context.items() if name not in frame and _is_column(v, frame)}
-    names = (*frame.names, *extra)
-    specification = Specification.resolve(formula, zero_inflation, names, context, dot)
-    return _prepare(specification, frame, extra, arguments, family, missing)
+    dot = _other_columns(parsed, names, arguments) if parsed.has_dot else ()
+    return Specification.resolve(formula, zero_inflation, (*names, *extra), context or {}, dot)
+
+
+def read_options(family: str, missing: str, arguments: Mapping[str, Any]) -> Options:
+    if missing not in ("drop", "raise"):
+        raise ValueError(f'missing must be "drop" or "raise", not {missing!r}.')
+    exposure, offset = (
+        value if isinstance(value, str) else value is not None
+        for value in (arguments.get("exposure"), arguments.get("offset"))
+    )
+    return Options(family, missing, exposure, offset)
 
 
 def prepare_arrays(
@@ -93,18 +114,13 @@ def _prepare(
     missing: str,
 ) -> Sample:
     """`extra` has the columns that are not in the frame."""
-    if missing not in ("drop", "raise"):
-        raise ValueError(f'missing must be "drop" or "raise", not {missing!r}.')
+    options = read_options(family, missing, arguments)
     names = specification.columns
     inputs = Inputs.read(frame, (name for name in names if name not in extra), arguments)
     if extra:
         others = {n: read_column(extra[n], repr(n), frame.length) for n in names if n in extra}
         inputs = replace(inputs, columns={**inputs.columns, **others})
-    exposure, offset = (
-        value if isinstance(value, str) else value is not None
-        for value in (arguments["exposure"], arguments["offset"])
-    )
-    return make_sample(specification, inputs, Options(family, missing, exposure, offset))
+    return make_sample(specification, inputs, options)
 
 
 def _is_column(value: Any, frame: Frame) -> bool:
@@ -112,10 +128,12 @@ def _is_column(value: Any, frame: Frame) -> bool:
     return getattr(value, "shape", None) == (frame.length,)
 
 
-def _other_columns(formula: Formula, frame: Frame, arguments: Mapping[str, Any]) -> tuple[str, ...]:
+def _other_columns(
+    formula: Formula, names: tuple[str, ...], arguments: Mapping[str, Any]
+) -> tuple[str, ...]:
     """What "." stands for: the columns that are not the response, a grouping or an argument."""
     expressions = [*formula.offsets, *(e for term in formula.random for e in term.group)]
     expressions += [formula.response] if formula.response else []
     taken = {name for expression in expressions for name in expression.names}
     taken.update(value for value in arguments.values() if isinstance(value, str))
-    return tuple(name for name in frame.names if name not in taken)
+    return tuple(name for name in names if name not in taken)

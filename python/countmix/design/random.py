@@ -63,7 +63,7 @@ class GroupingEncoding:
         )
 
     def codes(self, scope: Scope) -> Codes:
-        return _clusters(self.group, scope).codes_in(self.levels)
+        return cluster_labels(self.group, scope).codes_in(self.levels)
 
     def build(self, layouts: Sequence[Layout], scope: Scope, codes: Codes) -> Grouping:
         raw = self.raw_effects(layouts, scope)
@@ -101,7 +101,7 @@ def learn_groupings(
             row_effect |= intercept is not None
         if sources:
             first = sources[0][0]
-            own = labels if first == members[0] else _clusters(random[first].group, scope)
+            own = labels if first == members[0] else cluster_labels(random[first].group, scope)
             identity = np.eye(len(sources))
             encoding = GroupingEncoding.of(random, layouts, sources, own.levels, identity)
             _whiten(encoding, encoding.raw_effects(layouts, scope), scope)
@@ -109,7 +109,7 @@ def learn_groupings(
     return groupings, row_effect
 
 
-def _clusters(group: Term, scope: Scope) -> Labels:
+def cluster_labels(group: Term, scope: Scope) -> Labels:
     return crossed([scope.labels(expression) for expression in group])
 
 
@@ -128,7 +128,7 @@ def _partitions(random: Sequence[RandomTerm], scope: Scope) -> list[tuple[Labels
     """The distinct ways in which the terms group the rows, each with the terms that do so."""
     partitions: list[tuple[Labels, list[int]]] = []
     for t, term in enumerate(random):
-        labels = _clusters(term.group, scope)
+        labels = cluster_labels(term.group, scope)
         if len(labels.levels) < 2:
             raise DataError(
                 f"The grouping {term_name(term.group)} has the single level {labels.levels[0]!r}, "

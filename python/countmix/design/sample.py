@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -88,25 +89,34 @@ class Sample(Predictors):
         kept = sample.placement.kept
         return replace(sample, y=checks.counts(column.at(kept), "y", kept, self.options.family))
 
-    def _without(self, absent: Flags, note: str) -> Sample:
-        rows, kept = np.flatnonzero(~absent), self.placement.kept
-        groupings, encodings = [], []
-        for grouping, encoding in zip(self.groupings, self.encoding.groupings, strict=True):
-            labels = used_labels(Labels(grouping.codes[rows], encoding.levels), encoding.name)
-            codes = _cluster_codes(labels, f"The grouping {encoding.name}")
-            groupings.append(replace(grouping.take(rows), codes=codes, levels=len(labels.levels)))
-            encodings.append(replace(encoding, levels=labels.levels))
-        sample = replace(
+    def take(self, rows: Positions) -> Sample:
+        """Some of the kept rows. Clusters keep their codes, so some codes may go unused."""
+        kept = self.placement.kept
+        return replace(
             self,
             design=self.design.take(rows),
             zero_design=self.zero_design.take(rows) if self.zero_design else None,
             offset=None if self.offset is None else self.offset[rows],
-            groupings=tuple(groupings),
+            groupings=tuple(grouping.take(rows) for grouping in self.groupings),
             placement=replace(self.placement, kept=rows if kept is None else kept[rows]),
+            y=None if self.y is None else self.y[rows],
             weights=None if self.weights is None else self.weights[rows],
-            clusters=None
-            if self.clusters is None
-            else _clusters(Column(self.clusters, None), rows),
+            clusters=None if self.clusters is None else self.clusters[rows],
+        )
+
+    def _without(self, absent: Flags, note: str) -> Sample:
+        sample = self.take(np.flatnonzero(~absent))
+        groupings, encodings = [], []
+        for grouping, encoding in zip(sample.groupings, self.encoding.groupings, strict=True):
+            labels = used_labels(Labels(grouping.codes, encoding.levels), encoding.name)
+            codes = _cluster_codes(labels, f"The grouping {encoding.name}")
+            groupings.append(replace(grouping, codes=codes, levels=len(labels.levels)))
+            encodings.append(replace(encoding, levels=labels.levels))
+        clusters = sample.clusters
+        sample = replace(
+            sample,
+            groupings=tuple(groupings),
+            clusters=None if clusters is None else _clusters(Column(clusters, None), None),
             notes=(*self.notes, note),
             encoding=replace(self.encoding, groupings=tuple(encodings)),
         )
@@ -115,8 +125,20 @@ class Sample(Predictors):
 
 
 def make_sample(specification: Specification, inputs: Inputs, options: Options) -> Sample:
-    """Chooses the rows, learns the encoding from them, and encodes them."""
-    selection = select_rows(specification, inputs, options.family, options.missing)
+    sample = learn_sample(specification, inputs, options, {})
+    for note in sample.notes:
+        warn(note)
+    return sample
+
+
+def learn_sample(
+    specification: Specification,
+    inputs: Inputs,
+    options: Options,
+    state: Mapping[str, dict[str, Any]],
+) -> Sample:
+    """Chooses the rows, learns from them what `state` lacks of the encoding, and encodes them."""
+    selection = select_rows(specification, inputs, options.family, options.missing, state)
     scope, formula = selection.scope, specification.formula
     fixed = Layout.learn(formula.fixed, scope)
     zero = Layout.learn(specification.zero_terms, scope) if specification.zero_terms else None
@@ -125,7 +147,7 @@ def make_sample(specification: Specification, inputs: Inputs, options: Options) 
     groupings, row_effect = learn_groupings(formula.random, random, scope, options.family)
     encodings = tuple(encoding for encoding, _ in groupings)
     cluster = inputs.arguments.get("cluster")
-    sample = Sample(
+    return Sample(
         design=fixed.build(scope, coded=True),
         zero_design=zero.build(scope, coded=False) if zero else None,
         offset=selection.offset,
@@ -150,9 +172,6 @@ def make_sample(specification: Specification, inputs: Inputs, options: Options) 
         options=options,
         spare=(selection.uncounted, inputs.copy()) if len(selection.uncounted) else None,
     )
-    for note in sample.notes:
-        warn(note)
-    return sample
 
 
 def _clusters(column: Column, kept: Positions | None) -> Codes:

@@ -1,18 +1,21 @@
 """Which rows a model keeps, by position, and their counts, weights and offsets."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from countmix.data import checks
 from countmix.data.arrays import Flags, Floats, Positions
 from countmix.data.columns import Values
-from countmix.design.inputs import Inputs, missing_note, union
+from countmix.design.inputs import Inputs, count_incomplete, dropped_note, union
 from countmix.design.specification import Specification
 from countmix.errors import DataError
 from countmix.formula.evaluate import Scope
 
 _NONE = np.empty(0, dtype=np.intp)
+NO_ROWS_LEFT = "No rows are left: each has a missing value, or no weight or exposure."
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,47 +27,67 @@ class Selection:
     unexposed: Positions
     uncounted: Positions
     """The rows that lack only their count."""
+    gaps: list[str]
+    """The columns whose missing values left rows out."""
+    incomplete: int
 
 
 def select_rows(
-    specification: Specification, inputs: Inputs, family: str, missing: str
+    specification: Specification,
+    inputs: Inputs,
+    family: str,
+    missing: str,
+    state: Mapping[str, dict[str, Any]],
+    *,
+    partial: bool = False,
 ) -> Selection:
-    """Leaves out rows of weight zero, then incomplete rows, then rows of zero exposure."""
+    """Leaves out rows of weight zero, then incomplete rows, then rows of zero exposure.
+
+    `state` has what transforms have learnt already. `partial` inputs are one batch of the data,
+    which may keep no row (then there is no `y`) or only zeros.
+    """
     if not inputs.length:
         raise DataError("The data have no rows.")
     weights, weightless = _weights(inputs)
     gaps, other_gaps = _gaps(specification, inputs, weightless)
-    notes = missing_note(gaps, None, missing)
+    names, incomplete = count_incomplete(gaps, None, missing)
+    notes = [] if partial else dropped_note(names, incomplete, inputs.length)
     left_out = union([weightless, *(mask for _, mask in gaps)])
 
     def scope_without(rows: Flags | None) -> Scope:
         scope = inputs.scope(specification, rows)
-        if not scope.count:
-            raise DataError("No rows are left: each has a missing value, or no weight or exposure.")
+        if not (scope.count or partial):
+            raise DataError(NO_ROWS_LEFT)
+        scope.state = dict(state)
         if weights is not None:
             scope.weights = weights if scope.kept is None else weights[scope.kept]
         return scope
 
     scope, unexposed = scope_without(left_out), _NONE
-    offset, suspects = inputs.offset(specification, scope)
+    offset, suspects = inputs.offset(specification, scope) if scope.count else (None, [])
     if offset is not None and offset.min() == -np.inf:
         idle = offset == -np.inf
         unexposed = np.flatnonzero(idle) if scope.kept is None else scope.kept[idle]
         if response := _response(specification, inputs, scope):
             checks.check_unexposed(response[1][idle], response[0], unexposed)
-        notes.append(f"Set aside {checks.count_rows(len(unexposed))} with zero exposure.")
+        notes += unexposed_note(len(unexposed))
         aside = np.zeros(inputs.length, dtype=bool)
         aside[unexposed] = True
         scope = scope_without(union([left_out, aside]))
-        offset, suspects = inputs.offset(specification, scope)
+        offset, suspects = inputs.offset(specification, scope) if scope.count else (None, [])
     notes += [checks.unlogged_note(name) for name in suspects]
-    response = _response(specification, inputs, scope)
-    y = checks.counts(response[1], response[0], scope.kept, family) if response else None
+    y, read_counts = None, checks.count_values if partial else checks.counts
+    if scope.count and (response := _response(specification, inputs, scope)):
+        y = read_counts(response[1], response[0], scope.kept, family)
     unusable = union([weightless, *other_gaps])
     uncounted = _NONE
     if left_out is not None:
         uncounted = np.flatnonzero(left_out if unusable is None else left_out & ~unusable)
-    return Selection(scope, y, offset, notes, unexposed, uncounted)
+    return Selection(scope, y, offset, notes, unexposed, uncounted, names, incomplete)
+
+
+def unexposed_note(rows: int) -> list[str]:
+    return [f"Set aside {checks.count_rows(rows)} with zero exposure."] * bool(rows)
 
 
 def _weights(inputs: Inputs) -> tuple[Floats | None, Flags | None]:
