@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from countmix import _core
 from countmix.api.result import Fit
 from countmix.design import Sample, prepare, prepare_arrays
-from countmix.errors import FormulaError, warn
-from countmix.estimation.families import FAMILIES
+from countmix.errors import warn
 from countmix.estimation.fitted import Fitted
-from countmix.estimation.fitting import fit_sample, refusing_large_models
+from countmix.estimation.fitting import fit_sample, refusing_large_models, settle_family
 from countmix.estimation.integration import choose_integration
 from countmix.estimation.options import Options, read_options
 from countmix.estimation.theta import pack_theta
 from countmix.report import notes
+from countmix.sources import as_source
 
 
 class Model:
@@ -123,13 +122,7 @@ class Model:
         return f"<Model {formula!r}: {family}, {self._sample.nobs:,} rows>"
 
     def _adopt(self, sample: Sample, options: Options) -> None:
-        if not options.family.has_likelihood and (sample.groupings or sample.zero_design):
-            raise FormulaError(
-                f'family="{options.family.name}" has no likelihood, so it cannot have random terms '
-                'or zero inflation. Use family="nb1", whose variance is likewise linear.'
-            )
-        self._sample = sample
-        self._options = replace(options, family=FAMILIES["olre"]) if sample.row_effect else options
+        self._sample, self._options = sample, settle_family(options, sample)
 
     def _with_counts(self, y: Any) -> Sample:
         return self._sample if y is None else self._sample.with_counts(y)
@@ -164,7 +157,8 @@ def fit(
 
     Args:
         formula: Such as "ticks ~ C(year) + height + (1 | brood)".
-        data: A pandas or polars frame, an Arrow table, or a dict of arrays.
+        data: A pandas or polars frame, an Arrow table, or a dict of arrays. Or, read in batches,
+            a Parquet path, folder or glob, an Arrow dataset, a polars LazyFrame or a Dask frame.
         family: "olre" (Poisson with a normal effect per row), "poisson", "quasipoisson", "nb2",
             "nb1" or "genpoisson".
         exposure: Time or effort at risk, on its natural scale; a column's name or an array.
@@ -181,6 +175,22 @@ def fit(
         threads: By default the usable cores. The result is the same for any number.
         progress: By default a bar appears only for long fits in a terminal or notebook.
     """
+    if (source := as_source(data)) is not None:
+        from countmix.api.streamed import fit_source
+
+        fitted = fit_source(
+            formula,
+            source,
+            read_options(family, method, nodes, cov, cluster, threads, progress),
+            exposure=exposure,
+            offset=offset,
+            freq_weights=freq_weights,
+            zero_inflation=zero_inflation,
+            cluster=cluster,
+            missing=missing,
+            context=context,
+        )
+        return Fit(fitted)
     return Model(
         formula,
         data,

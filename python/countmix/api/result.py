@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +18,7 @@ from countmix.estimation.fitted import Fitted
 from countmix.estimation.options import check_choice, check_repeats
 from countmix.report import notes, summary, tables
 from countmix.report.document import Document
+from countmix.sources import as_source
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -154,6 +155,12 @@ class Fit:
         """
         check_choice("kind", kind, prediction.KINDS)
         check_choice("scale", scale, prediction.SCALES)
+        _check_new_rows(data, exposure, offset)
+        source = as_source(data)
+        if source is not None or (data is None and self._fitted.streamed):
+            from countmix.api.streamed import predict
+
+            return predict(self._fitted, source, kind, scale, exposure=exposure, offset=offset)
         rows = self._rows(data, kind, exposure, offset)
         return rows.placement.series(prediction.predict(self._fitted, rows, kind, scale))
 
@@ -211,14 +218,15 @@ class Fit:
         return coefficients.count_coefficients(self._fitted)
 
     def _rows(self, data: Any, kind: str, exposure: Any, offset: Any) -> Predictors:
+        _check_new_rows(data, exposure, offset)
         if data is None:
-            if exposure is not None or offset is not None:
-                raise ValueError("exposure and offset belong to new rows: pass data as well.")
             return self._fitted.training
-        encoding = self._fitted.encoding
-        if kind == "zero":  # which depends on neither
-            encoding = replace(encoding, exposure=exposure is not None, offset=offset is not None)
-        return encoding.encode(data, exposure=exposure, offset=offset, groups=kind == "conditional")
+        return prediction.encode_for(self._fitted, kind, data, exposure, offset)
+
+
+def _check_new_rows(data: Any, exposure: Any, offset: Any) -> None:
+    if data is None and (exposure is not None or offset is not None):
+        raise ValueError("exposure and offset belong to new rows: pass data as well.")
 
 
 def _series(values: Floats, names: Sequence[str]) -> pd.Series[float]:

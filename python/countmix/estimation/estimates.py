@@ -25,6 +25,15 @@ class Separation:
     probe: Floats
     """x @ probe is 0 for a row whose mean has a finite estimate."""
 
+    @classmethod
+    def of(cls, apart: _core.Separation, design: Design) -> Separation:
+        return cls(
+            apart.rows,
+            np.asarray(abs(apart.null_space).sum(axis=1)).ravel() > 0,
+            unit_direction(apart.direction, design),
+            _probe(apart.null_space, _column_sizes(design)),
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Estimates:
@@ -48,14 +57,7 @@ class Estimates:
 
     @classmethod
     def of(cls, found: _core.Estimate, design: Design) -> Estimates:
-        separation, null_space = None, found.null_space
-        if (apart := found.separation) is not None:
-            separation = Separation(
-                apart.rows,
-                np.asarray(abs(apart.null_space).sum(axis=1)).ravel() > 0,
-                unit_direction(apart.direction, design),
-                _probe(apart.null_space, _column_sizes(design)),
-            )
+        apart = found.separation
         return cls(
             found.status,
             found.loglik,
@@ -63,8 +65,8 @@ class Estimates:
             found.root,
             np.array(found.standard_errors),
             np.array(found.aliased),
-            _probe(null_space, _column_sizes(design)) if null_space.shape[1] else None,
-            separation,
+            alias_probe(found.null_space, design),
+            None if apart is None else Separation.of(apart, design),
             found.no_extra_zeros,
             np.array(found.runaway),
             found.iterations,
@@ -86,6 +88,10 @@ def _column_sizes(design: Design) -> Floats:
     largest = np.maximum(design.dense.max(axis=1), -design.dense.min(axis=1))
     sizes[places] = np.where(largest > 0, largest, 1.0)
     return sizes
+
+
+def alias_probe(null_space: csc_matrix[np.float64], design: Design) -> Floats | None:
+    return _probe(null_space, _column_sizes(design)) if null_space.shape[1] else None
 
 
 def _probe(null_space: csc_matrix[np.float64], sizes: Floats) -> Floats:

@@ -4,16 +4,20 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import TypeVar
 
 from countmix import _core
 from countmix.data.arrays import Codes
 from countmix.design import Sample
-from countmix.errors import DataError
+from countmix.errors import DataError, FormulaError
 from countmix.estimation.estimates import Estimates
+from countmix.estimation.families import FAMILIES
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.integration import choose_integration
 from countmix.estimation.options import Options
 from countmix.estimation.progress import progress_bar
+
+AnyFitted = TypeVar("AnyFitted", bound=Fitted)
 
 
 @contextmanager
@@ -22,6 +26,16 @@ def refusing_large_models() -> Iterator[None]:
         yield
     except _core.TooLarge as error:
         raise DataError(str(error)) from None
+
+
+def settle_family(options: Options, sample: Sample) -> Options:
+    """A random intercept for each row makes the family "olre"."""
+    if not options.family.has_likelihood and (sample.groupings or sample.zero_design):
+        raise FormulaError(
+            f'family="{options.family.name}" has no likelihood, so it cannot have random terms '
+            'or zero inflation. Use family="nb1", whose variance is likewise linear.'
+        )
+    return replace(options, family=FAMILIES["olre"]) if sample.row_effect else options
 
 
 def fit_sample(sample: Sample, options: Options) -> Fitted:
@@ -37,7 +51,7 @@ def fit_sample(sample: Sample, options: Options) -> Fitted:
     fitted = Fitted(
         options, sample.encoding, integration, estimates, sample.nobs, count, sample.notes, sample
     )
-    return fitted if options.family.has_likelihood else _as_quasi_poisson(fitted)
+    return fitted if options.family.has_likelihood else as_quasi_poisson(fitted)
 
 
 def score_clusters(sample: Sample, rows: _core.Rows) -> tuple[Codes | None, int | None]:
@@ -63,7 +77,7 @@ def score_clusters(sample: Sample, rows: _core.Rows) -> tuple[Codes | None, int 
     return codes, None if codes is None else int(codes.max()) + 1
 
 
-def _as_quasi_poisson(poisson: Fitted) -> Fitted:
+def as_quasi_poisson(poisson: AnyFitted) -> AnyFitted:
     if poisson.df_resid < 1:
         raise DataError("Quasi-Poisson needs more rows than coefficients to estimate dispersion.")
     scale, found = poisson.pearson_ratio, poisson.estimates

@@ -1,5 +1,8 @@
 """Expected counts. A normal effect of variance v, averaged over, multiplies the mean by e^(v/2)."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 from scipy.special import expit, log_expit
 
@@ -10,6 +13,14 @@ from countmix.estimation.linear import cluster_variance
 
 KINDS = ("conditional", "marginal", "typical", "zero")
 SCALES = ("response", "link")
+
+
+def encode_for(fitted: Fitted, kind: str, data: Any, exposure: Any, offset: Any) -> Predictors:
+    """New rows, of which only what this kind of prediction needs is required."""
+    encoding = fitted.encoding
+    if kind == "zero":  # which depends on neither
+        encoding = replace(encoding, exposure=exposure is not None, offset=offset is not None)
+    return encoding.encode(data, exposure=exposure, offset=offset, groups=kind == "conditional")
 
 
 def predict(fitted: Fitted, rows: Predictors, kind: str, scale: str) -> Floats:

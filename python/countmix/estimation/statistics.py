@@ -41,6 +41,22 @@ class Statistics:
             row_name(sample.placement, largest),
         )
 
+    def __add__(self, other: "Statistics") -> "Statistics":
+        worst = max(self, other, key=lambda part: part.worst_chi2)
+        largest = max(self, other, key=lambda part: part.largest_count)
+        return Statistics(
+            self.pearson_chi2 + other.pearson_chi2,
+            self.deviance + other.deviance,
+            self.score_numerator + other.score_numerator,
+            self.score_variance + other.score_variance,
+            self.fitted_total + other.fitted_total,
+            self.observed_total + other.observed_total,
+            worst.worst_chi2,
+            worst.worst_row,
+            largest.largest_count,
+            largest.largest_row,
+        )
+
 
 def row_name(placement: Placement, row: int) -> str:
     """A kept row as the user knows it: by position, and by label too where that differs."""

@@ -1,0 +1,78 @@
+"""Predictions for a source, a batch at a time. Only the answers are kept."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from countmix.data.arrays import Floats
+from countmix.estimation.fitted import Fitted
+from countmix.estimation.prediction import encode_for, predict
+from countmix.estimation.streamed import StreamedFitted, counting_batches
+from countmix.sources.batch import Batch
+from countmix.sources.partitions import Source
+from countmix.sources.reader import Reader, check_arguments
+
+
+def predict_source(
+    fitted: Fitted, source: Source, kind: str, scale: str, arguments: Mapping[str, Any]
+) -> Floats:
+    """`arguments` are the exposure and the offset."""
+    names, encoding = source.names, fitted.encoding
+    check_arguments(arguments, names)
+    specification = encoding.specification
+    zero = [expression for term in specification.zero_terms for expression in term]
+    wanted = specification.columns_of([*specification.formula.predictors, *zero])
+    wanted += [encoding.exposure, encoding.offset, *arguments.values()]  # type: ignore[list-item]
+    columns = [name for name in names if name in wanted] or list(names[:1])
+    return _pass(
+        fitted, source, columns, partial(_predict, _portable(fitted), kind, scale, arguments)
+    )
+
+
+def predict_training(fitted: StreamedFitted, kind: str, scale: str) -> Floats:
+    reader = fitted.reader
+    arguments = {name: reader.arguments.get(name) for name in ("exposure", "offset")}
+    each = partial(_predict, _portable(fitted), kind, scale, arguments)
+    return _pass(fitted, fitted.source, reader.columns, partial(_at_kept_rows, reader, each))
+
+
+def _pass(
+    fitted: Fitted, source: Source, columns: list[str], each: Callable[[Batch], Floats]
+) -> Floats:
+    with (
+        counting_batches(fitted.options, "Predicting") as tick,
+        source.open(columns, fitted.options.workers, tick) as scan,
+    ):
+        return np.concatenate([np.empty(0), *scan.batches.map(each).collect()])
+
+
+def _portable(fitted: Fitted) -> Fitted:
+    """For one thread, and without the training rows or their source."""
+    options = replace(fitted.options, threads=1)
+    light = Fitted(
+        options, fitted.encoding, fitted.integration, fitted.estimates, fitted.nobs, None, (), None
+    )
+    vars(light)["modes"] = fitted.modes  # fills the cache
+    return light
+
+
+def _predict(
+    fitted: Fitted, kind: str, scale: str, arguments: Mapping[str, Any], batch: Batch
+) -> Floats:
+    with batch.naming_rows():
+        rows = encode_for(fitted, kind, batch.table, **arguments)
+        return rows.placement.spread(predict(fitted, rows, kind, scale))
+
+
+def _at_kept_rows(reader: Reader, each: Callable[[Batch], Floats], batch: Batch) -> Floats:
+    with batch.naming_rows():
+        scope = reader.select(reader.inputs(batch)).scope
+    if scope.kept is None:
+        return each(batch)
+    values = np.full(len(batch), np.nan)
+    if scope.count:
+        values[scope.kept] = each(batch.take(scope.kept))
+    return values

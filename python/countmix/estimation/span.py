@@ -1,0 +1,103 @@
+"""Grows a pilot until it has the rank and the separation of all the rows.
+
+That holds once every row is either a combination of the pilot's unseparated rows, or a zero that
+the pilot's separating direction sends to a mean of 0. Rows that are neither join the pilot. A
+pilot of full rank with no separation, which is the usual one, needs no pass at all.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from countmix import _core
+from countmix.data.arrays import Flags, Floats
+from countmix.design import Design, Sample
+from countmix.errors import DataError
+from countmix.estimation.estimates import Separation, alias_probe
+from countmix.estimation.linear import SEPARATION_TOLERANCE
+from countmix.sources.batch import Batch
+from countmix.sources.stream import Encoder, Stream
+
+_MAX_ROUNDS = 50
+
+
+@dataclass(frozen=True, eq=False)
+class _Span:
+    aliases: Floats | None
+    separation: Separation | None
+    zero_aliases: Floats | None
+    nullity: tuple[int, int, int]
+
+    @classmethod
+    def of(cls, pilot: Sample, threads: int) -> _Span:
+        null_space, apart = _core.find_span(pilot.core_rows(threads), threads)
+        separation = None if apart is None else Separation.of(apart, pilot.design)
+        zero_aliases, zero_nullity = None, 0
+        if pilot.zero_design is not None:
+            zero = pilot.zero_design.take(np.flatnonzero(~separated(separation, pilot)))
+            rows = _core.Rows(np.ones(zero.dense.shape[1]), zero.core(), None, None, None, [], 1)
+            zero_space = _core.find_span(rows, threads)[0]
+            zero_aliases, zero_nullity = alias_probe(zero_space, zero), zero_space.shape[1]
+        nullity = null_space.shape[1], apart.null_space.shape[1] if apart else 0, zero_nullity
+        return cls(alias_probe(null_space, pilot.design), separation, zero_aliases, nullity)
+
+
+def spanning_pilot(stream: Stream, threads: int) -> tuple[Sample, Separation | None]:
+    """The pilot, and the separation of all the rows."""
+    rows, nullity = stream.pilot, None
+    for _ in range(_MAX_ROUNDS):
+        pilot = stream.reader.learn(rows)
+        span = _Span.of(pilot, threads)
+        if not any(span.nullity):
+            return pilot, None
+        # Rows that seemed to lie outside the span but added nothing to it were rounding error.
+        settled = span.nullity == nullity
+        search = partial(_outsiders, stream.encoder(pilot.encoding), span, settled)
+        found = stream.batches.map(search).collect()
+        if not (outsiders := [batch for batch, _ in found if len(batch)]):
+            apart = sum(count for _, count in found)
+            return pilot, span.separation and replace(span.separation, rows=apart)
+        rows, nullity = Batch.join([rows, *outsiders]), span.nullity
+    raise DataError(
+        "Some zeros are so nearly singled out by the predictors that their separation could not be "
+        "settled in batches. Merge the rare levels, or load the data into memory."
+    )
+
+
+def separated(separation: Separation | None, sample: Sample) -> Flags:
+    direction = None if separation is None else separation.direction
+    return _products(sample.design, direction) < -SEPARATION_TOLERANCE
+
+
+def _products(design: Design, probe: Floats | None) -> Floats:
+    return np.zeros(design.dense.shape[1]) if probe is None else design.core().times(probe, 1)
+
+
+def _outsiders(
+    encode: Encoder, span: _Span, settled: bool, batch: Batch
+) -> tuple[Batch, int] | None:
+    """A few rows that the pilot does not account for, and the number that are separated."""
+    if (sample := encode(batch)) is None:
+        return None
+    assert sample.y is not None
+    assert sample.placement.kept is not None
+    apart = separated(span.separation, sample) & (sample.y == 0)
+    outside = []
+    if span.separation is not None:
+        outside.append(np.where(apart, 0, _products(sample.design, span.separation.probe)))
+    if not settled:
+        outside.append(_products(sample.design, span.aliases))
+    if not settled and sample.zero_design is not None:
+        outside.append(np.where(apart, 0, _products(sample.zero_design, span.zero_aliases)))
+    chosen = [np.empty(0, dtype=np.intp)]
+    for products in outside:
+        # Rows with different products are unlike, so a spread of them adds most to the span.
+        rows = np.flatnonzero(np.abs(products) > SEPARATION_TOLERANCE)
+        rows = rows[np.unique(products[rows], return_index=True)[1]]
+        most = min(len(rows), 16 + 4 * sum(span.nullity))
+        chosen.append(rows[np.linspace(0, len(rows) - 1, most).astype(np.intp)])
+    positions = sample.placement.kept[np.concatenate(chosen)]
+    return batch.take(batch.positions().searchsorted(positions)), int(apart.sum())

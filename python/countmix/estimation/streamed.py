@@ -1,0 +1,201 @@
+"""Fits rows that are not in memory: the core's search, with each sum taken over the partitions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from countmix import _core
+from countmix.data.arrays import Codes, Floats
+from countmix.data.labels import make_labels
+from countmix.design import Sample
+from countmix.errors import DataError, warn
+from countmix.estimation.estimates import Estimates, Separation
+from countmix.estimation.fitted import Fitted
+from countmix.estimation.fitting import (
+    as_quasi_poisson,
+    refusing_large_models,
+    score_clusters,
+    settle_family,
+)
+from countmix.estimation.integration import Integration, choose_integration
+from countmix.estimation.options import Options
+from countmix.estimation.progress import progress_bar
+from countmix.estimation.span import separated, spanning_pilot
+from countmix.estimation.statistics import Statistics
+from countmix.sources.partitions import Partitions, Source, Tick
+from countmix.sources.reader import Reader
+from countmix.sources.stream import CROSSED, Stream, open_stream
+
+Modes = list[tuple[Floats, Floats]]
+
+
+@dataclass(frozen=True, eq=False)
+class StreamedFitted(Fitted):
+    """It has no sample. What reports need of the rows was gathered while they were open."""
+
+    source: Source
+    reader: Reader
+    gathered: tuple[Modes, Statistics]
+    streamed = True
+
+    @property
+    def modes(self) -> Modes:
+        return self.gathered[0]
+
+    @property
+    def statistics(self) -> Statistics:
+        return self.gathered[1]
+
+    @property
+    def training(self) -> Sample:
+        raise ValueError(
+            "This needs the training rows in memory, and this model read them in batches. Fit a "
+            "sample of the rows (of whole clusters, if there are any) as an ordinary frame."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """An open source, to which any number of families can be fitted."""
+
+    source: Source
+    stream: Stream
+    pilot: Sample
+    separation: Separation | None
+    parts: Partitions[Sample]
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return (*self.stream.notes, *self.pilot.notes)
+
+
+@contextmanager
+def counting_batches(options: Options, description: str) -> Iterator[Tick]:
+    with progress_bar(options.progress, description, "batches") as report:
+        done = 0
+
+        def tick(batches: int) -> None:
+            nonlocal done
+            done += batches
+            if report:
+                report(done)
+
+        yield tick
+
+
+@contextmanager
+def prepare_source(source: Source, reader: Reader, options: Options) -> Iterator[Prepared]:
+    """Warns as preparing a sample does."""
+    threads = options.workers
+    with (
+        refusing_large_models(),
+        counting_batches(options, "Fitting") as tick,
+        open_stream(source, reader, threads, tick) as stream,
+    ):
+        pilot, separation = spanning_pilot(stream, threads)
+        if pilot.groupings and pilot.core_rows(threads).outermost() < 0:
+            raise DataError(CROSSED)
+        parts = stream.batches.map(stream.encoder(pilot.encoding)).persist()
+        prepared = Prepared(source, stream, pilot, separation, parts)
+        for note in prepared.notes:
+            warn(note)
+        yield prepared
+
+
+def fit_prepared(prepared: Prepared, options: Options) -> StreamedFitted:
+    """Raises no warnings."""
+    stream, pilot, threads = prepared.stream, prepared.pilot, options.workers
+    options = settle_family(options, pilot)
+    rows = pilot.core_rows(threads)
+    integration = choose_integration(options, rows, grouped=bool(pilot.groupings))
+    clusters = None
+    if options.robust and score_clusters(pilot, rows)[0] is not None:
+        groupings = pilot.encoding.groupings
+        clusters = stream.clusters or min(len(stream.levels[g.name]) for g in groupings)
+    parts = prepared.parts
+    if prepared.separation is not None:
+        parts = parts.map(partial(_unseparated, prepared.separation))
+
+    def sums(query: Any) -> Any:
+        return parts.map(partial(_sums, integration, query)).reduce(_add_sums)
+
+    def score_products(query: Any) -> Floats:
+        outermost, units = rows.outermost(), clusters or stream.nobs
+        total = parts.map(partial(_products, integration, outermost, query)).reduce(np.add)
+        assert total is not None
+        return total * (units / (units - 1))
+
+    settings = integration.core()
+    found = _core.fit_whole(
+        rows, settings, threads, options.robust, stream.rows, sums, score_products
+    )
+    estimates = replace(Estimates.of(found, pilot.design), separation=prepared.separation)
+    core = Fitted(
+        options, pilot.encoding, integration, estimates, stream.nobs, clusters, prepared.notes, None
+    )
+    fitted = _with_rows_gathered(core, prepared)
+    return fitted if options.family.has_likelihood else as_quasi_poisson(fitted)
+
+
+def _unseparated(separation: Separation, part: Sample) -> Sample | None:
+    rows = np.flatnonzero(~separated(separation, part))
+    return part.take(rows) if len(rows) else None
+
+
+def _sums(integration: Integration, query: Any, part: Sample) -> tuple[Any, ...]:
+    return _core.part_sums(part.core_rows(1), integration.core(), query, 1)
+
+
+def _add_sums(left: tuple[Any, ...], right: tuple[Any, ...]) -> tuple[Any, ...]:
+    for sums in (left, right):
+        if not math.isfinite(sums[0]):
+            return sums
+    return tuple(a + b for a, b in zip(left, right, strict=True))
+
+
+def _products(integration: Integration, outermost: int, query: Any, part: Sample) -> Floats:
+    units: Codes | None = part.clusters
+    if units is None and part.groupings:
+        units = part.groupings[outermost].codes
+    return _core.part_score_products(part.core_rows(1), integration.core(), query, units, 1)
+
+
+def on_part(fitted: Fitted, part: Sample) -> Fitted:
+    """The fit, as if this partition were its sample."""
+    own = {field.name: getattr(fitted, field.name) for field in fields(Fitted)}
+    changes = {"options": replace(fitted.options, threads=1), "encoding": part.encoding}
+    return Fitted(**{**own, **changes, "sample": part})
+
+
+def _gather(fitted: Fitted, part: Sample) -> tuple[list[Modes], Statistics]:
+    own = on_part(fitted, part)
+    return [own.modes], own.statistics
+
+
+def _with_rows_gathered(fitted: Fitted, prepared: Prepared) -> StreamedFitted:
+    """Finds the statistics and the modes, and numbers all the clusters in order of label."""
+    gathered = prepared.parts.map(partial(_gather, fitted)).reduce(
+        lambda a, b: (a[0] + b[0], a[1] + b[1])
+    )
+    assert gathered is not None
+    groupings, modes = [], []
+    for grouping, *pieces in zip(fitted.encoding.groupings, *gathered[0], strict=True):
+        levels = list(prepared.stream.levels[grouping.name])
+        labels = make_labels(np.arange(len(levels)), levels, declared=True, sort=True)
+        order = np.argsort(labels.codes)
+        means, covariances = (np.concatenate(arrays)[order] for arrays in zip(*pieces, strict=True))
+        groupings.append(replace(grouping, levels=labels.levels))
+        modes.append((means, covariances))
+    own = {field.name: getattr(fitted, field.name) for field in fields(Fitted)}
+    own["encoding"] = replace(fitted.encoding, groupings=tuple(groupings))
+    reader = prepared.stream.reader
+    return StreamedFitted(
+        **own, source=prepared.source, reader=reader, gathered=(modes, gathered[1])
+    )

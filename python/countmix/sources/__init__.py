@@ -1,0 +1,35 @@
+"""Data that are read a partition at a time. Only the modules within import pyarrow or Dask."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from countmix.sources.partitions import Source
+
+
+def as_source(data: Any) -> Source | None:
+    """None for data that are in memory."""
+    if isinstance(data, str | os.PathLike):
+        from countmix.sources.files import ParquetFiles
+
+        return ParquetFiles(os.fspath(data))
+    if _is_instance(data, "pyarrow.dataset", "Dataset"):
+        from countmix.sources.files import ArrowDataset
+
+        return ArrowDataset(data)
+    if _is_instance(data, "polars", "LazyFrame"):
+        from countmix.sources.lazy import LazyFrame
+
+        return LazyFrame(data)
+    if _is_instance(data, "dask.dataframe", "DataFrame"):
+        from countmix.sources.distributed import DaskFrame
+
+        return DaskFrame(data)
+    return None
+
+
+def _is_instance(data: Any, module: str, name: str) -> bool:
+    return isinstance(data, getattr(sys.modules.get(module), name, ()))

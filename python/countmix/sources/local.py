@@ -1,0 +1,167 @@
+"""Partitions on this machine: one thread reads them while others compute."""
+
+from __future__ import annotations
+
+import math
+import pickle
+import tempfile
+from abc import abstractmethod
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from countmix.data.checks import RowError
+from countmix.errors import DataError
+from countmix.sources.batch import Batch
+from countmix.sources.partitions import Keys, Partitions, Scan, Source, T, Tick, U
+
+BATCH_ROWS = 2**17
+
+Piece = tuple[Batch, str | None]
+"""A batch that does not know its place yet, and the name of its file."""
+
+
+class LocalSource(Source):
+    @abstractmethod
+    def count(self, columns: Sequence[str]) -> int:
+        """The number of rows, once the columns are known to be readable."""
+
+    @abstractmethod
+    def read(self, columns: Sequence[str]) -> Generator[Piece]:
+        """Every row, in order. Raises if they are not what they were."""
+
+    @contextmanager
+    def open(self, columns: Sequence[str], threads: int, tick: Tick) -> Iterator[Scan]:
+        with ExitStack() as cleanup:
+            scan = _LocalScan(self, columns, _Machine(threads, tick, cleanup))
+            try:
+                yield scan
+            except RowError as error:
+                raise DataError(f"{error}{scan.locate(int(error.args[1][0]))}") from None
+
+
+@dataclass(frozen=True)
+class _Machine:
+    threads: int
+    tick: Tick
+    cleanup: ExitStack
+
+    def folder(self) -> Path:
+        return Path(self.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="countmix-")))
+
+
+@dataclass(frozen=True)
+class _LocalPartitions(Partitions[T]):
+    machine: _Machine
+    read: Callable[[], Generator[Any]]
+    function: Callable[[Any], T | None]
+    spilled: bool
+    """They are in temporary files already, so they may as well be kept there when prepared."""
+
+    def map(self, function: Callable[[T], U | None]) -> _LocalPartitions[U]:
+        def composed(item: Any) -> U | None:
+            part = self.function(item)
+            return None if part is None else function(part)
+
+        return _LocalPartitions(self.machine, self.read, composed, self.spilled)
+
+    def reduce(self, combine: Callable[[T, T], T]) -> T | None:
+        with closing(self.results()) as results:
+            first = next(results, None)
+            return None if first is None else reduce(combine, results, first)
+
+    def persist(self) -> Partitions[T]:
+        if not self.spilled:
+            return self
+        folder = self.machine.folder()
+        with closing(self.results()) as results:
+            paths = [_append(folder / str(i), part) for i, part in enumerate(results)]
+        return replace(self, read=lambda: (p for p in paths), function=lambda p: _load(p)[0])
+
+    def results(self) -> Generator[T]:
+        """In order, with at most one partition waiting for a thread."""
+        threads = self.machine.threads
+        running: deque[Future[T | None]] = deque()
+
+        def finish(leaving: int) -> Iterator[T]:
+            while len(running) > leaving:
+                result = running.popleft().result()
+                self.machine.tick(1)
+                if result is not None:
+                    yield result
+
+        with ThreadPoolExecutor(threads) as pool, closing(self.read()) as items:
+            for item in items:
+                running.append(pool.submit(self.function, item))
+                yield from finish(leaving=threads)
+            yield from finish(leaving=0)
+
+
+class _LocalScan(Scan):
+    batches: _LocalPartitions[Batch]
+
+    def __init__(self, source: LocalSource, columns: Sequence[str], machine: _Machine) -> None:
+        self._source, self._columns, self._machine = source, columns, machine
+        self._first_rows: dict[str, int] = {}
+        self.length = source.count(columns)
+        self.batches = _LocalPartitions(machine, self._read, lambda batch: batch, spilled=False)
+
+    def locate(self, position: int) -> str:
+        """A sentence that names a row's file, if it has one."""
+        if not self._first_rows:
+            return ""
+        before = bisect_right(list(self._first_rows.values()), position)
+        return f" Row {position} is in {list(self._first_rows)[before - 1]}."
+
+    def shuffled(self, keys: Callable[[Batch], Keys]) -> Partitions[Batch]:
+        count, folder = math.ceil(self.length / (2 * BATCH_ROWS)), self._machine.folder()
+
+        def split(batch: Batch) -> list[tuple[int, Batch]]:
+            buckets = (keys(batch) % np.uint64(count)).astype(np.min_scalar_type(count))
+            order = np.argsort(buckets, kind="stable")
+            pieces = np.split(order, np.cumsum(np.bincount(buckets))[:-1])
+            return [(i, batch.take(rows)) for i, rows in enumerate(pieces) if len(rows)]
+
+        with closing(self.batches.map(split).results()) as results:
+            used = {_append(folder / str(i), piece) for own in results for i, piece in own}
+        paths = sorted(used)
+        return _LocalPartitions(
+            self._machine, lambda: (p for p in paths), lambda p: Batch.join(_load(p)), spilled=True
+        )
+
+    def _read(self) -> Generator[Batch]:
+        position = 0
+        with closing(self._source.read(self._columns)) as pieces:
+            for batch, origin in pieces:
+                if len(batch):
+                    if origin is not None:
+                        self._first_rows.setdefault(origin, position)
+                    yield replace(batch, place=position)
+                    position += len(batch)
+        if position != self.length:
+            raise DataError(
+                f"The data changed between passes, from {self.length:,} rows to {position:,}."
+            )
+
+
+def _append(path: Path, item: object) -> Path:
+    with path.open("ab") as file:
+        pickle.dump(item, file, protocol=5)
+    return path
+
+
+def _load(path: Path) -> list[Any]:
+    """The file is our own, in a folder that no other user can enter."""
+    items = []
+    with path.open("rb") as file:
+        while file.peek(1):
+            items.append(pickle.load(file))
+    return items

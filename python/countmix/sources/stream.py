@@ -1,0 +1,88 @@
+"""A source that has been surveyed for a model, and is open for passes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+
+from countmix.data.labels import Levels
+from countmix.design import Encoding, Sample
+from countmix.design.inputs import dropped_note
+from countmix.design.selection import NO_ROWS_LEFT, unexposed_note
+from countmix.errors import DataError
+from countmix.sources.batch import Batch
+from countmix.sources.clusters import by_cluster
+from countmix.sources.partitions import Partitions, Source, Tick
+from countmix.sources.reader import Reader
+from countmix.sources.survey import Survey, survey
+from countmix.sources.transforms import check_own_functions, learn_transforms
+
+Encoder = Callable[[Batch], Sample | None]
+
+CROSSED = (
+    "Crossed grouping factors cannot be fitted in batches, since they leave no independent "
+    "clusters to read one by one. Nest them, make one a fixed factor, or load the data into memory."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    reader: Reader
+    batches: Partitions[Batch]
+    """Each holds whole clusters."""
+    pilot: Batch
+    length: int
+    rows: int
+    """Those that are kept."""
+    nobs: int
+    clusters: int
+    """The number of labels of the `cluster` argument."""
+    levels: dict[str, Levels]
+    """Each grouping's labels, partition after partition."""
+    notes: tuple[str, ...]
+
+    def encoder(self, encoding: Encoding) -> Encoder:
+        """Its samples are stored and sent, so they carry no labels and none of the user's code."""
+        bare = replace(
+            encoding,
+            specification=replace(encoding.specification, context={}),
+            groupings=tuple(replace(grouping, levels=()) for grouping in encoding.groupings),
+        )
+        return partial(self.reader.encode, bare, self.length)
+
+
+@contextmanager
+def open_stream(source: Source, reader: Reader, threads: int, tick: Tick) -> Iterator[Stream]:
+    with source.open(reader.columns, threads, tick) as scan:
+        if not scan.length:
+            raise DataError("The data have no rows.")
+        reader = learn_transforms(reader, scan.batches)
+        batches = by_cluster(reader, scan)
+        found = batches.map(partial(survey, reader, scan.length)).reduce(Survey.__add__)
+        assert found is not None
+        notes = dropped_note(found.gaps, found.incomplete, scan.length)
+        if not found.rows:
+            raise DataError(NO_ROWS_LEFT)
+        pilot, levels = found.pilot(), _levels(found, reader)
+        check_own_functions(reader, pilot)
+        notes += unexposed_note(found.unexposed)
+        counts = scan.length, found.rows, found.nobs, found.clusters
+        del found
+        yield Stream(reader, batches, pilot, *counts, levels, tuple(notes))
+
+
+def _levels(found: Survey, reader: Reader) -> dict[str, Levels]:
+    levels = {n: tuple(chain(*(part[n] for part in found.levels))) for n in found.levels[0]}
+    for name, labels in levels.items():
+        if len(set(labels)) == len(labels):
+            continue
+        if reader.arguments.get("cluster") is None:
+            raise DataError(CROSSED)
+        raise DataError(
+            f"cluster must contain the grouping factor {name!r}, but it splits some of that "
+            f"factor's levels. Cluster by {name!r} or by something coarser."
+        )
+    return levels

@@ -1,0 +1,92 @@
+"""Dask frames, on a cluster of two worker processes that the tests start on loopback."""
+
+import os
+import signal
+
+import dask.dataframe as dd
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+
+import countmix as cm
+from countmix.estimation import streamed
+from support.sources import assert_same_fit, awkward_table, fit_both, write_files
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    with (
+        LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            local_directory=str(tmp_path_factory.mktemp("workers")),
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+@pytest.fixture(scope="module")
+def table():
+    return awkward_table()
+
+
+@pytest.fixture(scope="module")
+def frame(client, table, tmp_path_factory):
+    return dd.read_parquet(write_files(table, tmp_path_factory.mktemp("files")))
+
+
+@pytest.mark.parametrize(
+    ("terms", "options"),
+    [
+        ("scale(x)", {"exposure": "days", "cov": "robust"}),
+        ("x + (1 | site)", {"family": "nb2"}),
+        ("x + (1 | plot) + (1 | site)", {"family": "poisson", "cluster": "region"}),
+    ],
+    ids=str,
+)
+def test_the_fit_is_that_in_memory(table, frame, terms, options):
+    found, expected = fit_both(f"y ~ kind + {terms}", frame, table, **options)
+    pd.testing.assert_series_equal(found.predict(frame), expected.predict(table), rtol=1e-5)
+
+
+def test_categories_and_empty_partitions(client, table):
+    table = table.astype({"kind": pd.CategoricalDtype(["yew", "ash", "pine", "oak"])})
+    frame = dd.from_pandas(table, npartitions=20)
+    kept = table[table.y != 1].reset_index(drop=True)
+    fit_both("y ~ kind + (1 | site)", frame[frame.y != 1], kept, family="poisson")
+
+
+def test_errors_come_back_from_the_workers(client, table):
+    table = table.assign(y=table.y.where(table.index != 1700, -1))
+    with pytest.raises(cm.DataError, match="y is negative in row 1700 "):
+        cm.fit("y ~ x", dd.from_pandas(table, npartitions=4))
+
+
+def test_a_worker_is_killed_during_the_fit(client, table, frame, monkeypatch):
+    formula, killed, fit_whole = "y ~ x + kind + (1 | site)", [], streamed._core.fit_whole
+
+    def with_a_loss(*arguments):
+        *first, sums, products = arguments
+
+        def sums_then_kill(query):
+            total = sums(query)
+            if not killed:
+                holdings = client.has_what()
+                busiest = max(holdings, key=lambda worker: len(holdings[worker]))
+                killed.append(client.run(os.getpid)[busiest])
+                os.kill(killed[0], getattr(signal, "SIGKILL", signal.SIGTERM))
+            return total
+
+        return fit_whole(*first, sums_then_kill, products)
+
+    undisturbed = cm.fit(formula, frame, "poisson")
+    monkeypatch.setattr(streamed._core, "fit_whole", with_a_loss)
+    found = cm.fit(formula, frame, "poisson")
+    client.wait_for_workers(2)
+    assert killed[0] not in client.run(os.getpid).values()
+    assert found.params.equals(undisturbed.params)
+    assert_same_fit(found, cm.fit(formula, table, "poisson"))
