@@ -88,13 +88,17 @@ def _resident_bytes(field):
     return 1024 * int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
 
 
-def _peak_growth(library, workload, data):
+def peak_growth(call):
     # Hand back what the simulator freed, which the fit could reuse unseen, and reset the peak.
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     before = _resident_bytes("VmRSS")
-    LIBRARIES[library](workload.model, data)
+    call()
     return _resident_bytes("VmHWM") - before
+
+
+def _peak_growth(library, workload, data):
+    return peak_growth(lambda: LIBRARIES[library](workload.model, data))
 
 
 def peak_memory(library, workload):

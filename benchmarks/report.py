@@ -25,6 +25,7 @@ class Report:
     timings: dict = field(default_factory=dict)
     memory: dict = field(default_factory=dict)
     neighbours: dict = field(default_factory=dict)
+    sentences: list = field(default_factory=list)
 
     def lines(self):
         peers = _markdown(
@@ -38,7 +39,7 @@ class Report:
             ["workload", "rows", "seconds", "neighbour", "cost per row and column", "limit"],
             [self._against_neighbour(*pair) for pair in SHAPES if pair[0].name in self.neighbours],
         )
-        return ["", *peers, "", *shapes]
+        return ["", *peers, "", *shapes, "", *self.sentences]
 
     def _against_peers(self, workload):
         ours = self.timings[workload.name, "countmix"]

@@ -1,5 +1,6 @@
 """Exact, fast regression for overdispersed and clustered counts."""
 
+from countmix import study
 from countmix.api.many import ManyFits, fit_many
 from countmix.api.model import Model, fit
 from countmix.api.overdispersion import overdispersion
@@ -21,4 +22,5 @@ __all__ = [
     "fit_many",
     "overdispersion",
     "poisson_lognormal",
+    "study",
 ]

@@ -70,9 +70,9 @@ def check_alpha(alpha: object) -> None:
         raise ValueError(f"alpha must be between 0 and 1 (0.05 for 95%), not {alpha!r}.")
 
 
-def check_repeats(n: object) -> None:
-    if _whole_number("n", n, MAX_REPEATS) is None:
-        raise ValueError("n must be a whole number, not None.")
+def check_repeats(n: object, name: str = "n") -> None:
+    if _whole_number(name, n, MAX_REPEATS) is None:
+        raise ValueError(f"{name} must be a whole number, not None.")
 
 
 def _whole_number(option: str, value: object, largest: int) -> int | None:

@@ -28,11 +28,14 @@ class Simulator:
         self._redrawn = [] if keep_clusters else list(zip(rows.groupings, factors, strict=True))
 
     def draw(self, rng: Generator) -> Floats:
+        return draw_counts(self._fitted, self.log_rates(rng), self._zero, rng)
+
+    def log_rates(self, rng: Generator) -> Floats:
         eta = self._eta
         for grouping, factor in self._redrawn:
             effects = rng.standard_normal((grouping.levels, len(factor))) @ factor.T
             eta = eta + cluster_part(grouping, effects)
-        return draw_counts(self._fitted, eta, self._zero, rng)
+        return eta
 
 
 def simulate(fitted: Fitted, n: int, rng: Generator, *, keep_clusters: bool = False) -> Floats:

@@ -1,0 +1,141 @@
+"""The threshold study on the rows, means and clusters of a user's own fit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from countmix.api.result import Fit
+from countmix.design import Sample
+from countmix.estimation.families import FAMILIES
+from countmix.estimation.fitted import Fitted
+from countmix.estimation.options import check_repeats, read_options
+from countmix.estimation.progress import progress_bar
+from countmix.estimation.refits import fit_columns, plan_refits
+from countmix.estimation.simulation import Simulator, expanded
+from countmix.limits import MAX_COUNT
+from countmix.report.document import Document
+from countmix.study import experiment, verdict
+from countmix.study.contamination import SOURCES, DataSets
+from countmix.study.experiment import MIXED_MODELS, PLAIN_MODELS, Experiment
+from countmix.study.figures import coverage_figure
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+COLUMNS = ("source", "target_ratio", "achieved_ratio", "reached", "amount", "model")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class OwnThresholds:
+    """Prints its verdict in plain words."""
+
+    formula: str
+    terms: tuple[str, ...]
+    table: pd.DataFrame
+    """As from `thresholds`, with a row for each source, ratio and model."""
+    floor: float
+    """The coverage, in percent, below which a model has failed."""
+    observed_ratio: float
+    """The Pearson ratio of the Poisson model for the counts that were observed."""
+
+    @property
+    def limits(self) -> pd.DataFrame:
+        """Models by sources: the highest ratio up to which coverage holds; NaN if it never does."""
+        return verdict.limits(self.table, self.floor)
+
+    def summary(self) -> Document:
+        return verdict.describe(
+            self.formula, self.terms, self.table, self.floor, self.observed_ratio
+        )
+
+    def plot(self) -> Figure:
+        return coverage_figure(self.table)
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+
+def thresholds_for(
+    fit: Fit,
+    source: str | Sequence[str] | None = None,
+    ratios: Any = None,
+    terms: str | Sequence[str] | None = None,
+    replicates: int = 200,
+    seed: Any = 0,
+    *,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> OwnThresholds:
+    """At which Pearson ratio each model's intervals stop covering, for this fit's design.
+
+    The truth is the fit's coefficients and cluster variances, with Poisson counts at its means and
+    no extra zeros. Coverage is averaged over `terms`: by default every coefficient but the
+    intercept. All three sources are tried by default. Other arguments are those of `thresholds`.
+    """
+    if not isinstance(fit, Fit):
+        raise TypeError(
+            f"thresholds_for needs the result of countmix.fit, not {type(fit).__name__}."
+        )
+    if not fit.converged:
+        raise ValueError(f"The fit's status is {fit.status!r}, so it cannot serve as the truth.")
+    check_repeats(replicates, "replicates")
+    experiment.check_size(replicates, fit.nobs)
+    sources = experiment.read_choices("source", source, SOURCES)
+    targets = experiment.read_ratios(ratios)
+    estimated = list(fit.params.dropna().index)
+    slopes = [name for name in estimated if name != "Intercept"] or estimated
+    names = experiment.read_choices("terms", slopes if terms is None else terms, estimated)
+    rows = expanded(fit._fitted.training)
+    trial = _experiment(fit._fitted, rows, names, replicates, np.random.default_rng(seed), threads)
+
+    records: list[dict[str, Any]] = []
+    total = len(sources) * len(targets) * len(trial.models) * replicates
+    with progress_bar(read_options(progress=progress).progress, "Study", "fits", total) as show:
+        for cell in (cell for name in sources for cell in trial.run(name, targets)):
+            records += cell
+            if show:
+                show(len(records) * replicates)
+    table = pd.DataFrame(records)[[*COLUMNS, *experiment.SCORES, "fits"]]
+    observed = fit_columns(trial.reference, np.asarray(rows.y)[:, None], statistics=True)
+    floor = verdict.coverage_floor(replicates)
+    return OwnThresholds(fit.formula, tuple(names), table, floor, float(observed.pearson_ratio[0]))
+
+
+def _experiment(
+    fitted: Fitted,
+    rows: Sample,
+    terms: Sequence[str],
+    replicates: int,
+    rng: np.random.Generator,
+    threads: int | None,
+) -> Experiment:
+    simulator, shift = Simulator(fitted, rows), fitted.row_variance / 2
+    eta = np.array([simulator.log_rates(rng) for _ in range(replicates)]) + shift
+    means = np.exp(np.minimum(eta, math.log(MAX_COUNT)))
+    sets = DataSets(means, np.arange(rows.nobs), int(rng.integers(2**63)))
+
+    # The row effect's share of the mean joins the offset, so that no true coefficient moves.
+    offset = np.full(rows.nobs, shift) + (0 if rows.offset is None else rows.offset)
+    sample = replace(
+        rows, offset=offset, zero_design=None, encoding=replace(rows.encoding, zero=None)
+    )
+    method = "laplace" if fitted.options.method == "laplace" else "auto"
+    options = read_options(
+        method=method, threads=fitted.options.threads if threads is None else threads
+    )
+    models = MIXED_MODELS if rows.groupings else PLAIN_MODELS
+    plans = {
+        name: plan_refits(sample, replace(options, family=FAMILIES[name.partition("-")[0]]))
+        for name in models
+    }
+    places = np.array([fitted.encoding.fixed.names.index(term) for term in terms])
+    return Experiment(sets, plans[models[0]], plans, places, fitted.estimates.theta[places])
