@@ -65,7 +65,8 @@ def test_fit_many_sparse_memory(report, count):
     seconds, fits = found[0]
     dense = 8 * np.prod(counts.shape)
     report.sentences.append(
-        f"fit_many, {count:,} sparse responses on 5,000 rows ({8 * counts.nnz / dense:.0%} not zero): "
+        f"fit_many, {count:,} sparse responses on 5,000 rows "
+        f"({8 * counts.nnz / dense:.0%} not zero): "
         f"{seconds:.3g} s, {fits.converged.sum():,} converged, peak memory {peak / 1e6:.0f} MB "
         f"against {dense / 1e6:.0f} MB if dense."
     )

@@ -35,7 +35,7 @@ def is_matrix(source: Any) -> bool:
     """Whether an argument holds several columns."""
     if isinstance(source, list | tuple):
         return len(source) > 0 and np.ndim(source[0]) == 1 and len(source[0]) > 1
-    shape = getattr(source, "shape", ())
+    shape: tuple[int, ...] = getattr(source, "shape", ())
     return isinstance(source, Mapping) or (len(shape) == 2 and shape[1] > 1)
 
 
@@ -49,16 +49,17 @@ def read_matrix(source: Any, name: str) -> Matrix:
         labels = pd.Index(getattr(source, "column_names", frame.names))
         block = _by_column(lambda j: frame.source(labels[j]), name, labels, frame.length)
         return Matrix(name, frame.length, labels, None, block)
-    array = source if issparse(source) or np.ma.isMaskedArray(source) else np.asarray(source)
+    sparse, masked = bool(issparse(source)), bool(np.ma.isMaskedArray(source))
+    array: Any = source if sparse or masked else np.asarray(source)
     if array.ndim not in (1, 2):
         raise DataError(f"{name} must be rows by responses, but has shape {array.shape}.")
     array = array.reshape((-1, 1)) if array.ndim == 1 else array
     length, labels = array.shape[0], pd.RangeIndex(array.shape[1])
-    if issparse(array):
+    if sparse:
         if array.dtype.kind not in "fiub":
             raise DataError(f"{name} must be real numbers, but holds {array.dtype}.")
         array = csc_array(array)
-    elif array.dtype.kind not in "fiub" or np.ma.isMaskedArray(array):
+    elif array.dtype.kind not in "fiub" or masked:
         block = _by_column(lambda j: array[:, j], name, labels, length)
         return Matrix(name, length, labels, None, block)
     return Matrix(name, length, labels, None, lambda span: array[:, span].astype(np.float64))

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csc_array, issparse
 
 from countmix import _core
 from countmix.data.arrays import Codes, Flags, Floats
@@ -104,11 +103,11 @@ def fit_columns(
     options, threads = plan.options, plan.options.workers
     if counts.shape[0] != plan.sample.placement.count:
         raise ValueError("The counts need one row for each of the sample's kept rows.")
-    if issparse(counts):
-        columns = csc_array(counts)
-        values, sparse = columns.data, (columns.indptr, columns.indices)
-    else:
+    if isinstance(counts, np.ndarray):
         values, sparse = counts.T, None
+    else:
+        columns = counts.tocsc()
+        values, sparse = columns.data, (columns.indptr, columns.indices)
     with refusing_large_models():
         found = _core.fit_many(
             plan.sample.core_rows(threads),

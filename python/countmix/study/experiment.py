@@ -136,7 +136,7 @@ def read_ratios(given: Any) -> list[float]:
 def read_choices(name: str, given: str | Sequence[str] | None, choices: Sequence[str]) -> list[str]:
     """One name or several; all of them for None."""
     names = list(choices if given is None else [given] if isinstance(given, str) else given)
-    for value in names or [given]:
+    for value in names or [str(given)]:
         check_choice(name, value, choices)
     return list(dict.fromkeys(names))
 
