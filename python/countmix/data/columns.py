@@ -40,6 +40,10 @@ def read_column(source: Any, name: str, length: int | None = None) -> Column:
     """Read by position; any index is ignored. A single value is repeated to `length`."""
     if isinstance(source, _PANDAS):
         column = _from_pandas(source, name)
+    elif isinstance(source, Labels):
+        column = _with_gaps(source)
+    elif isinstance(source, np.ndarray) and source.ndim:
+        column = _from_numpy(_as_array(source, name), name)
     elif isinstance(
         series := nw.from_native(source, series_only=True, pass_through=True), nw.Series
     ):
@@ -77,7 +81,10 @@ def _numbers(values: NDArray[Any], missing: Flags | None = None) -> Column:
 
 
 def _labels(codes: NDArray[Any], levels: list[Any], *, declared: bool, sort: bool) -> Column:
-    labels = make_labels(codes, levels, declared=declared, sort=sort)
+    return _with_gaps(make_labels(codes, levels, declared=declared, sort=sort))
+
+
+def _with_gaps(labels: Labels) -> Column:
     return Column(labels, labels.codes < 0 if labels.codes.min(initial=0) < 0 else None)
 
 

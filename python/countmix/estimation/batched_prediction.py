@@ -63,7 +63,7 @@ def _predict(
     fitted: Fitted, kind: str, scale: str, arguments: Mapping[str, Any], batch: Batch
 ) -> Floats:
     with batch.naming_rows():
-        rows = encode_for(fitted, kind, batch.table, **arguments)
+        rows = encode_for(fitted, kind, batch.arrays(), **arguments)
         return rows.placement.spread(predict(fitted, rows, kind, scale))
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,9 @@ import pyarrow as pa
 
 from countmix.data.arrays import Positions
 from countmix.data.checks import RowError
-from countmix.data.columns import Column
-from countmix.data.frames import Frame
-from countmix.data.labels import Labels
-from countmix.design.inputs import Inputs
+from countmix.data.labels import make_labels
+
+TEXT_TYPES = (pa.string(), pa.large_string())
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,10 +34,10 @@ class Batch:
             return self.place + (np.arange(len(self)) if rows is None else rows)
         return self.place if rows is None else self.place[rows]
 
-    def inputs(self, names: Iterable[str], arguments: Mapping[str, Any]) -> Inputs:
-        inputs = Inputs.read(Frame(self.table), names, arguments)
-        columns = {n: _undeclared(c) if n in self.text else c for n, c in inputs.columns.items()}
-        return replace(inputs, columns=columns)
+    def arrays(self) -> dict[str, Any]:
+        """The columns, as a table that the design can read."""
+        columns = zip(self.table.column_names, self.table.columns, strict=True)
+        return {name: _unwrapped(column, name not in self.text) for name, column in columns}
 
     def take(self, rows: Positions) -> Batch:
         """A copy that carries no more of a dictionary than it needs."""
@@ -69,7 +68,15 @@ class Batch:
             raise RowError(problem, self.positions(rows), advice) from None
 
 
-def _undeclared(column: Column) -> Column:
-    if not isinstance(column.values, Labels):
+def _unwrapped(column: pa.ChunkedArray, declared: bool) -> Any:
+    """The commonest kinds skip the general reader, whose fixed cost adds up over batches."""
+    kind = column.type
+    if (pa.types.is_floating(kind) or pa.types.is_integer(kind)) and not column.null_count:
+        return column.to_numpy()
+    if not (pa.types.is_dictionary(kind) and kind.value_type in TEXT_TYPES):
         return column
-    return replace(column, values=replace(column.values, declared=False))
+    whole = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    codes = whole.indices.cast(pa.int32())
+    codes = codes.fill_null(-1) if codes.null_count else codes
+    levels = [level or "" for level in whole.dictionary.to_pylist()]  # a blank is missing
+    return make_labels(codes.to_numpy(), levels, declared=declared, sort=not kind.ordered)

@@ -15,7 +15,7 @@ from pyarrow.fs import LocalFileSystem
 
 from countmix.errors import DataError
 from countmix.sources import local
-from countmix.sources.batch import Batch
+from countmix.sources.batch import TEXT_TYPES, Batch
 from countmix.sources.local import LocalSource, Piece
 
 
@@ -98,7 +98,7 @@ class ParquetFiles(LocalSource):
     def read(self, columns: Sequence[str]) -> Generator[Piece]:
         for i, (path, schema) in enumerate(self._files.schemas.items()):
             stored = [name for name in columns if name in schema.names]
-            text = [n for n in stored if schema.field(n).type in (pa.string(), pa.large_string())]
+            text = [n for n in stored if schema.field(n).type in TEXT_TYPES]
             self._files.check_unchanged(path)
             with (
                 _reading(path),

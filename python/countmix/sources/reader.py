@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from countmix.data.columns import is_single
-from countmix.data.frames import suggestion
+from countmix.data.frames import Frame, suggestion
 from countmix.data.labels import Labels, used_labels
 from countmix.design import Encoding, Placement, Sample
 from countmix.design.inputs import Inputs
@@ -72,7 +72,7 @@ class Reader:
         return [*formula.predictors, *zero, *([formula.response] if formula.response else [])]
 
     def inputs(self, batch: Batch) -> Inputs:
-        return batch.inputs(self.specification.columns, self.arguments)
+        return Inputs.read(Frame(batch.arrays()), self.specification.columns, self.arguments)
 
     def select(self, inputs: Inputs) -> Selection:
         family, missing = self.options.family, self.options.missing
