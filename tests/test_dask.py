@@ -4,6 +4,7 @@ import os
 import signal
 
 import dask.dataframe as dd
+import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
@@ -64,6 +65,15 @@ def test_errors_come_back_from_the_workers(client, table):
     table = table.assign(y=table.y.where(table.index != 1700, -1))
     with pytest.raises(cm.DataError, match="y is negative in row 1700 "):
         cm.fit("y ~ x", dd.from_pandas(table, npartitions=4))
+
+
+def test_many_responses(client, table):
+    counts = np.random.default_rng(0).poisson(1 + table.y.to_numpy()[:200, None], (200, 21))
+    found, expected = (
+        cm.fit_many("~ x + (1 | bed)", table[:200], counts, client=c) for c in (client, None)
+    )
+    assert found.tidy().equals(expected.tidy())
+    assert any(name.endswith("fit") for name in client.cluster.scheduler.task_prefixes)
 
 
 def test_a_worker_is_killed_during_the_fit(client, table, frame, monkeypatch):

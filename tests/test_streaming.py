@@ -186,6 +186,29 @@ def test_the_fit_outlives_its_files(table, tmp_path):
     assert copy.predict(table).equals(fit.predict(table))
 
 
+@pytest.mark.parametrize("terms", ["1", "(1 | site)"])
+@pytest.mark.parametrize("counts", ["overdispersed", "even"])
+def test_overdispersion(table, tmp_path, terms, counts):
+    if counts == "even":
+        table = table.assign(y=np.random.default_rng(0).binomial(60, 0.04, len(table)))
+    formula = f"y ~ kind + C(bed) + {terms}"
+    found, expected = (cm.overdispersion(formula, d) for d in (write_files(table, tmp_path), table))
+    for name in ("pearson_ratio", "deviance_ratio", "relative_variance", "score", "pvalue"):
+        assert getattr(found, name) == pytest.approx(getattr(expected, name), rel=1e-4), name
+    pd.testing.assert_frame_equal(found.tests, expected.tests, rtol=1e-3)
+    assert found.expected_ratio == pytest.approx(expected.expected_ratio, abs=0.1)
+    assert found.band == expected.band
+
+
+def test_overdispersion_that_must_be_simulated(table, folder, tmp_path):
+    few = table[::20].reset_index()
+    found, expected = (cm.overdispersion("y ~ x", d) for d in (write_files(few, tmp_path), few))
+    assert found.replicates > 0
+    assert str(found) == str(expected)
+    with pytest.raises(cm.DataError, match="the test must simulate"):
+        cm.overdispersion("y ~ x + (1 | site)", folder, method="laplace")
+
+
 def test_progress(folder, capsys):
     cm.fit("y ~ x", folder, progress=True)
     assert "batches" in capsys.readouterr().err

@@ -24,6 +24,7 @@ from countmix.estimation.refits import (
     plan_refits,
     refit_coefficients,
 )
+from countmix.estimation.spread import fit_on_client
 from countmix.formula.parse import parse
 from countmix.report import many as report
 from countmix.report.document import Document
@@ -135,6 +136,7 @@ def fit_many(
     context: Mapping[str, Any] | None = None,
     threads: int | None = None,
     progress: bool | None = None,
+    client: Any = None,
 ) -> ManyFits:
     """Fit one model to every column of `counts`. Other arguments are those of `fit`.
 
@@ -143,6 +145,7 @@ def fit_many(
         counts: Rows by responses: a frame, an array or a scipy.sparse matrix.
         exposure: One column for all responses, or a matrix like `counts`.
         offset: Likewise.
+        client: A `dask.distributed.Client` whose workers share the responses.
     """
     if parse(formula).response is not None:
         raise FormulaError(
@@ -169,7 +172,8 @@ def fit_many(
     plan = plan_refits(model._sample, model._options)
     responses = Responses.read(plan.sample, counts, own_exposure, own_offset)
     notes = responses.validate()
-    return _assemble(plan, _fit_batches(plan, responses), responses.counts.labels, notes)
+    parts = _fit_batches(plan, responses) if client is None else _spread(client, plan, responses)
+    return _assemble(plan, parts, responses.counts.labels, notes)
 
 
 def _fit_batches(plan: RefitPlan, responses: Responses) -> list[Refits]:
@@ -184,6 +188,17 @@ def _fit_batches(plan: RefitPlan, responses: Responses) -> list[Refits]:
             parts.append(fit_columns(plan, batch.counts, batch.offsets, progress=advance))
             done += batch.counts.shape[1]
             advance(0)
+    return parts
+
+
+def _spread(client: Any, plan: RefitPlan, responses: Responses) -> list[Refits]:
+    total, parts, done = len(responses.counts.labels), [], 0
+    with progress_bar(plan.options.progress, "Fitting", "responses", total) as show:
+        for part in fit_on_client(client, plan, responses):
+            parts.append(part)
+            done += len(part.status)
+            if show:
+                show(done)
     return parts
 
 

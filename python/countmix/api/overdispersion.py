@@ -5,10 +5,10 @@ from typing import Any
 
 from countmix.api.model import fit_and_warn
 from countmix.design import prepare
-from countmix.errors import DataError
 from countmix.estimation.options import read_options
 from countmix.inference.overdispersion import Measures, measure
 from countmix.report.overdispersion import advise, describe_overdispersion
+from countmix.sources import as_source
 
 
 class Overdispersion(Measures):
@@ -49,17 +49,16 @@ def overdispersion(
     the Poisson model is being tested against.
     """
     options = read_options("poisson", method, nodes, threads=threads, progress=progress)
-    sample = prepare(
-        formula,
-        data,
-        family="poisson",
-        exposure=exposure,
-        offset=offset,
-        freq_weights=freq_weights,
-        missing=missing,
-        context=context,
-    )
-    poisson = fit_and_warn(sample, options)
-    if poisson.df_resid < 1:
-        raise DataError("Judging overdispersion needs more rows than coefficients.")
+    arguments: dict[str, Any] = {
+        "exposure": exposure,
+        "offset": offset,
+        "freq_weights": freq_weights,
+        "missing": missing,
+        "context": context,
+    }
+    if (source := as_source(data)) is not None:
+        from countmix.api.streamed import measure_source
+
+        return Overdispersion(**vars(measure_source(formula, source, options, **arguments)))
+    poisson = fit_and_warn(prepare(formula, data, family="poisson", **arguments), options)
     return Overdispersion(**vars(measure(poisson)))

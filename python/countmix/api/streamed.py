@@ -1,5 +1,8 @@
 """The entry points' work for data that are read in batches. Importing this imports pyarrow."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -8,17 +11,35 @@ from countmix.errors import warn
 from countmix.estimation.batched_prediction import predict_source, predict_training
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.options import Options
-from countmix.estimation.streamed import StreamedFitted, fit_prepared, prepare_source
+from countmix.estimation.streamed import Prepared, StreamedFitted, fit_prepared, prepare_source
+from countmix.inference.overdispersion import Measures
+from countmix.inference.streamed import measure_prepared
 from countmix.report import notes
 from countmix.sources.partitions import Source
 from countmix.sources.reader import Reader
 
 
-def fit_source(formula: str, source: Source, options: Options, **arguments: Any) -> Fitted:
+@contextmanager
+def opened(formula: str, source: Source, options: Options, **arguments: Any) -> Iterator[Prepared]:
     """`arguments` are those of `Reader.of`."""
     reader = Reader.of(formula, source.names, family=options.family.name, **arguments)
     with prepare_source(source, reader, options) as prepared:
-        fitted = fit_prepared(prepared, options)
+        yield prepared
+
+
+def fit_source(formula: str, source: Source, options: Options, **arguments: Any) -> Fitted:
+    with opened(formula, source, options, **arguments) as prepared:
+        return _warning(fit_prepared(prepared, options))
+
+
+def measure_source(formula: str, source: Source, options: Options, **arguments: Any) -> Measures:
+    with opened(formula, source, options, **arguments) as given:
+        # As in memory, a term for each row is left out and does not become the row effect.
+        prepared = replace(given, pilot=replace(given.pilot, row_effect=False))
+        return measure_prepared(prepared, _warning(fit_prepared(prepared, options)))
+
+
+def _warning(fitted: Fitted) -> Fitted:
     for message in notes.warnings(fitted):
         warn(message)
     return fitted

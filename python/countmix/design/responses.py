@@ -60,7 +60,11 @@ class Responses:
         return cls(sample, matrix, *others)
 
     def batches(self, threads: int) -> Iterator[Batch]:
-        size = max(BATCH_CELLS // self.counts.length, RESPONSES_PER_THREAD * threads)
+        return self.batches_of(
+            max(BATCH_CELLS // self.counts.length, RESPONSES_PER_THREAD * threads)
+        )
+
+    def batches_of(self, size: int) -> Iterator[Batch]:
         for start in range(0, len(self.counts.labels), size):
             yield self._batch(slice(start, start + size))
 

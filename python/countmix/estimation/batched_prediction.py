@@ -1,7 +1,6 @@
 """Predictions for a source, a batch at a time. Only the answers are kept."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from countmix.data.arrays import Floats
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.prediction import encode_for, predict
-from countmix.estimation.streamed import StreamedFitted, counting_batches
+from countmix.estimation.streamed import StreamedFitted, counting_batches, portable
 from countmix.sources.batch import Batch
 from countmix.sources.partitions import Source
 from countmix.sources.reader import Reader, check_arguments
@@ -28,14 +27,14 @@ def predict_source(
     wanted += [encoding.exposure, encoding.offset, *arguments.values()]  # type: ignore[list-item]
     columns = [name for name in names if name in wanted] or list(names[:1])
     return _pass(
-        fitted, source, columns, partial(_predict, _portable(fitted), kind, scale, arguments)
+        fitted, source, columns, partial(_predict, _with_modes(fitted), kind, scale, arguments)
     )
 
 
 def predict_training(fitted: StreamedFitted, kind: str, scale: str) -> Floats:
     reader = fitted.reader
     arguments = {name: reader.arguments.get(name) for name in ("exposure", "offset")}
-    each = partial(_predict, _portable(fitted), kind, scale, arguments)
+    each = partial(_predict, _with_modes(fitted), kind, scale, arguments)
     return _pass(fitted, fitted.source, reader.columns, partial(_at_kept_rows, reader, each))
 
 
@@ -49,12 +48,8 @@ def _pass(
         return np.concatenate([np.empty(0), *scan.batches.map(each).collect()])
 
 
-def _portable(fitted: Fitted) -> Fitted:
-    """For one thread, and without the training rows or their source."""
-    options = replace(fitted.options, threads=1)
-    light = Fitted(
-        options, fitted.encoding, fitted.integration, fitted.estimates, fitted.nobs, None, (), None
-    )
+def _with_modes(fitted: Fitted) -> Fitted:
+    light = portable(fitted)
     vars(light)["modes"] = fitted.modes  # fills the cache
     return light
 

@@ -167,11 +167,19 @@ def _products(integration: Integration, outermost: int, query: Any, part: Sample
     return _core.part_score_products(part.core_rows(1), integration.core(), query, units, 1)
 
 
+def portable(fitted: Fitted) -> Fitted:
+    """For one thread, and without the training rows or their source."""
+    options = replace(fitted.options, threads=1)
+    return replace(Fitted(**_fields(fitted)), options=options, sample=None)
+
+
 def on_part(fitted: Fitted, part: Sample) -> Fitted:
     """The fit, as if this partition were its sample."""
-    own = {field.name: getattr(fitted, field.name) for field in fields(Fitted)}
-    changes = {"options": replace(fitted.options, threads=1), "encoding": part.encoding}
-    return Fitted(**{**own, **changes, "sample": part})
+    return replace(portable(fitted), encoding=part.encoding, sample=part)
+
+
+def _fields(fitted: Fitted) -> dict[str, Any]:
+    return {field.name: getattr(fitted, field.name) for field in fields(Fitted)}
 
 
 def _gather(fitted: Fitted, part: Sample) -> tuple[list[Modes], Statistics]:
@@ -193,8 +201,7 @@ def _with_rows_gathered(fitted: Fitted, prepared: Prepared) -> StreamedFitted:
         means, covariances = (np.concatenate(arrays)[order] for arrays in zip(*pieces, strict=True))
         groupings.append(replace(grouping, levels=labels.levels))
         modes.append((means, covariances))
-    own = {field.name: getattr(fitted, field.name) for field in fields(Fitted)}
-    own["encoding"] = replace(fitted.encoding, groupings=tuple(groupings))
+    own = _fields(replace(fitted, encoding=replace(fitted.encoding, groupings=tuple(groupings))))
     reader = prepared.stream.reader
     return StreamedFitted(
         **own, source=prepared.source, reader=reader, gathered=(modes, gathered[1])

@@ -11,7 +11,7 @@ With plenty of data and an exact likelihood, the usual likelihood ratio takes it
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -70,8 +70,12 @@ def nb2_rival(poisson: Fitted) -> Fitted:
 
 
 def _is_asymptotic(poisson: Fitted) -> bool:
+    return _too_heavy_to_expand(poisson.training) or has_asymptotic_law(poisson)
+
+
+def has_asymptotic_law(poisson: Fitted) -> bool:
     """Needs many rows, many counts above 1, few coefficients and an exact likelihood."""
-    return _too_heavy_to_expand(poisson.training) or (
+    return bool(
         poisson.nobs >= 2_000
         and poisson.statistics.score_variance > 400
         and _root_bias(poisson) < 0.25
@@ -80,14 +84,20 @@ def _is_asymptotic(poisson: Fitted) -> bool:
 
 
 def _asymptotic_test(poisson: Fitted, root: float) -> DispersionTest:
-    """The signed root of the likelihood ratio against NB2 is normal, once its bias is removed."""
-    if root == 0:  # the fit stops at the boundary, and the gain tells how far beyond it lies
-        root = min(_as_root(_gain(poisson)), 0)
-    z = root + _root_bias(poisson)
     ratios = []
     if poisson.encoding.groupings and not _too_heavy_to_expand(poisson.training):
         twins = islice(_twins(poisson), 1 + 50_000 // poisson.nobs)
         ratios = [twin.pearson_ratio for twin in twins]
+    return by_large_sample_law(poisson, root, lambda: _gain(poisson), ratios)
+
+
+def by_large_sample_law(
+    poisson: Fitted, root: float, gain: Callable[[], float], ratios: list[float]
+) -> DispersionTest:
+    """The signed root of the likelihood ratio against NB2 is normal, once its bias is removed."""
+    if root == 0:  # the fit stops at the boundary, and the gain tells how far beyond it lies
+        root = min(_as_root(gain()), 0)
+    z = root + _root_bias(poisson)
     return DispersionTest(float(ndtr(-z)), float(ndtr(z)), _expected_ratio(poisson, ratios), 0)
 
 
@@ -109,17 +119,21 @@ def _simulated_test(poisson: Fitted, root: float) -> DispersionTest:
 
 
 def _gain(poisson: Fitted) -> float:
+    return loglik_at_aim(poisson, poisson.statistics.score_variance) - poisson.estimates.loglik
+
+
+def loglik_at_aim(poisson: Fitted, score_variance: float) -> float:
     sample, estimates, layout = poisson.training, poisson.estimates, poisson.layout
     theta = np.insert(estimates.theta, layout.zero.stop, 0.0)
     # The information on NB2's dispersion at 0 is sum(mu^2) / 2.
-    theta[layout.zero.stop] = AIM / math.sqrt(poisson.statistics.score_variance / 4)
+    theta[layout.zero.stop] = AIM / math.sqrt(score_variance / 4)
     if estimates.separation:  # whose means of 0 no finite theta gives
         sample = replace(sample, offset=np.maximum(poisson.eta(sample, clusters=False), -100))
         theta[layout.count] = 0
     if estimates.no_extra_zeros:
         sample, theta = replace(sample, zero_design=None), np.delete(theta, layout.zero)
     threads, settings = poisson.options.workers, replace(poisson.integration, family="nb2").core()
-    return _core.loglik(sample.core_rows(threads), settings, theta, threads) - estimates.loglik
+    return _core.loglik(sample.core_rows(threads), settings, theta, threads)
 
 
 def _twins(poisson: Fitted) -> Iterator[Fitted]:

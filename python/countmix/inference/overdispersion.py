@@ -11,8 +11,14 @@ from numpy.typing import NDArray
 from scipy.special import ndtr
 
 from countmix.design import Sample
+from countmix.errors import DataError
 from countmix.estimation.fitted import Fitted
-from countmix.inference.dispersion_test import dispersion_test, likelihood_ratio, nb2_rival
+from countmix.inference.dispersion_test import (
+    DispersionTest,
+    dispersion_test,
+    likelihood_ratio,
+    nb2_rival,
+)
 from countmix.inference.mixtures import mixture_tail
 
 LEVEL = 0.05
@@ -62,10 +68,18 @@ class Measures:
 
 
 def measure(poisson: Fitted) -> Measures:
+    if poisson.df_resid < 1:
+        raise DataError("Judging overdispersion needs more rows than coefficients.")
+    nb2 = nb2_rival(poisson)
+    relative = relative_variance(poisson.training)
+    return measures_from(poisson, nb2, dispersion_test(poisson, nb2), relative)
+
+
+def measures_from(
+    poisson: Fitted, nb2: Fitted, headline: DispersionTest, relative: float
+) -> Measures:
     sums, df = poisson.statistics, poisson.df_resid
     score = sums.score_numerator / math.sqrt(sums.score_variance)
-    nb2 = nb2_rival(poisson)
-    headline = dispersion_test(poisson, nb2)
     return Measures(
         formula=poisson.encoding.formula,
         nobs=poisson.nobs,
@@ -75,7 +89,7 @@ def measure(poisson: Fitted) -> Measures:
         pearson_ratio=poisson.pearson_ratio,
         expected_ratio=headline.expected_ratio,
         deviance_ratio=sums.deviance / df,
-        relative_variance=relative_variance(poisson.training),
+        relative_variance=relative,
         score=score,
         score_chi2=score**2,
         score_pvalue=float(ndtr(-score)),
@@ -112,7 +126,7 @@ def relative_variance(sample: Sample) -> float:
     assert sample.y is not None
     y, sets = sample.y, np.zeros(len(sample.y), dtype=np.intp)
     weights = np.ones(len(y)) if sample.weights is None else sample.weights
-    for column in _columns(sample):
+    for column in like_columns(sample):
         codes, values = pd.factorize(column)
         sets, distinct = pd.factorize(sets * len(values) + codes)
         if len(distinct) == len(y):
@@ -124,7 +138,7 @@ def relative_variance(sample: Sample) -> float:
     return float(np.mean(squares[used] / (size[used] - 1) / mean[used])) if used.any() else math.nan
 
 
-def _columns(sample: Sample) -> Iterator[NDArray[Any]]:
+def like_columns(sample: Sample) -> Iterator[NDArray[Any]]:
     yield from sample.design.dense
     yield from (codes for codes, _ in sample.design.coded)
     if sample.offset is not None:
