@@ -4,7 +4,8 @@
 
 namespace countmix {
 void bind_diagnostics(py::module_& module);
-}
+void bind_profile(py::module_& module);
+}  // namespace countmix
 
 PYBIND11_MODULE(COUNTMIX_MODULE, module) {
   module.attr("INSTRUCTION_SET") = COUNTMIX_BUILD;
@@ -15,6 +16,7 @@ PYBIND11_MODULE(COUNTMIX_MODULE, module) {
   countmix::bind_fitting(module);
   countmix::bind_many(module);
   countmix::bind_parts(module);
+  countmix::bind_profile(module);
   countmix::bind_statistics(module);
   countmix::bind_diagnostics(module);
 }

@@ -4,7 +4,7 @@ from countmix import study
 from countmix.api.many import ManyFits, fit_many
 from countmix.api.model import Model, fit
 from countmix.api.overdispersion import overdispersion
-from countmix.api.result import Fit
+from countmix.api.result import Fit, load
 from countmix.distribution import poisson_lognormal
 from countmix.errors import DataError, FitWarning, FormulaError
 
@@ -20,6 +20,7 @@ __all__ = [
     "__version__",
     "fit",
     "fit_many",
+    "load",
     "overdispersion",
     "poisson_lognormal",
     "study",

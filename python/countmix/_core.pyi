@@ -162,6 +162,25 @@ def part_score_products(
 def find_span(rows: Rows, threads: int) -> tuple[csc_matrix[np.float64], Separation | None]:
     """The `null_space` and `separation` that a fit to these rows would report."""
 
+class Profile:
+    """Prepares and fits the model once, for many points of its profile likelihoods."""
+
+    def __init__(self, rows: Rows, settings: Settings, threads: int) -> None: ...
+    def toward(
+        self,
+        map: _Floats,
+        is_length: bool,
+        target: float,
+        stiffness: float,
+        start: _Floats | None,
+        threads: int,
+    ) -> tuple[float, float, _Floats, bool]:
+        """Maximises loglik - stiffness (g - target)^2 / 2, for g = map @ theta or its length.
+
+        Returns the g reached, the log-likelihood lost there, a `start` for points nearby, and
+        whether it converged. A row of `map` may hold one count coefficient at most.
+        """
+
 def loglik(rows: Rows, settings: Settings, theta: _Floats, threads: int) -> float: ...
 def derivatives(
     rows: Rows, settings: Settings, theta: _Floats, threads: int
@@ -172,6 +191,9 @@ def random_effects(
     rows: Rows, settings: Settings, theta: _Floats, threads: int
 ) -> list[tuple[_Floats, _Floats]]:
     """For each grouping: modes (levels, effects) and covariances (levels, effects, effects)."""
+
+def effect_variances(rows: Rows, settings: Settings, theta: _Floats, threads: int) -> _Floats:
+    """For each row, the variance of the sum of its cluster effects, given the data."""
 
 class RowStatistics:
     pearson_chi2: float

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from countmix import _core
 from countmix.data.arrays import Floats
 from countmix.estimation.options import usable_cores
-from countmix.limits import MAX_COUNT
+from countmix.estimation.quantiles import first_reaching
 
 Values = Floats | np.float64
 Kernel = Callable[[float, Floats, Floats], Floats]
@@ -57,7 +57,12 @@ class PoissonLognormal:
         level, rate, sd = np.broadcast_arrays(np.asarray(q, dtype=np.float64), self.rate, self.sd)
         inside = (level > 0) & (level < 1)
         quantiles = np.select([level == 0, level == 1], [-1.0, np.inf], np.nan)
-        quantiles[inside] = _search(level[inside], rate[inside], sd[inside])
+        rates, sds = rate[inside], sd[inside]
+        quantiles[inside] = first_reaching(
+            lambda k, at: np.asarray(PoissonLognormal(rates[at], sds[at]).cdf(k)),
+            level[inside],
+            rates,
+        )
         return quantiles[()]
 
     def rvs(self, size: int | tuple[int, ...] | None = None, random_state: Any = None) -> Any:
@@ -91,17 +96,6 @@ class PoissonLognormal:
             if run.size:
                 values.flat[run] = kernel(sd[run[0]] ** 2, y[run], np.log(rate[run]))
         return values[()]
-
-
-def _search(level: Floats, rate: Floats, sd: Floats) -> Floats:
-    """Doubles and then bisects, keeping cdf(low) < level <= cdf(high)."""
-    low, high = np.full(len(level), -1.0), np.full(len(level), np.inf)
-    while (todo := np.flatnonzero((high - low > 1) & (low < MAX_COUNT))).size:
-        doubled = np.minimum(np.maximum(2 * low[todo] + 2, np.floor(rate[todo])), MAX_COUNT)
-        trial = np.where(np.isinf(high[todo]), doubled, np.floor((low[todo] + high[todo]) / 2))
-        reached = PoissonLognormal(rate[todo], sd[todo]).cdf(trial) >= level[todo]
-        high[todo[reached]], low[todo[~reached]] = trial[reached], trial[~reached]
-    return high
 
 
 def poisson_lognormal(rate: ArrayLike, sd: ArrayLike) -> PoissonLognormal:

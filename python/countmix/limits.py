@@ -14,3 +14,4 @@ MAX_RANDOM_EFFECTS = 32
 MAX_DESIGN_BYTES = 32 * 2**30
 MAX_COUNT = 2**53  # past this a float cannot hold every whole number
 MAX_SIMULATED_COUNTS = 2**30
+MAX_SAVED_BYTES = 2**29

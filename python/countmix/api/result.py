@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,9 +17,14 @@ from countmix.diagnostics import influence, residuals
 from countmix.estimation import coefficients, prediction, simulation
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.options import check_choice, check_repeats
+from countmix.inference import hypotheses, profile
+from countmix.inference.combinations import read_combinations
+from countmix.inference.count_intervals import count_interval
+from countmix.inference.mean_intervals import mean_interval
 from countmix.report import notes, summary, tables
 from countmix.report.document import Document
 from countmix.sources import as_source
+from countmix.storage import files
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,10 +79,33 @@ class Fit:
         names = list(self._count.names)
         return pd.DataFrame(coefficients.count_covariance(self._fitted), names, names)
 
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Wald intervals for `params`, in the columns `lower` and `upper`."""
-        lower, upper = self._count.interval(alpha)
-        return pd.DataFrame({"lower": lower, "upper": upper}, index=list(self._count.names))
+    def conf_int(self, alpha: float = 0.05, method: str = "wald") -> pd.DataFrame:
+        """Intervals for `params` by "wald" or "profile", in the columns `lower` and `upper`."""
+        check_choice("method", method, ("wald", "profile"))
+        if method == "profile":
+            return _limits(profile.coefficient_intervals(self._fitted, alpha), self._count.names)
+        return _limits(np.transpose(self._count.interval(alpha)), self._count.names)
+
+    def sd_conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Profile-likelihood intervals for `sd`; `lower` may be 0."""
+        return _limits(profile.sd_intervals(self._fitted, alpha), self._fitted.layout.sd_names)
+
+    def dispersion_conf_int(self, alpha: float = 0.05) -> tuple[float, float]:
+        """The profile-likelihood interval for `dispersion`; its lower limit may be 0."""
+        return profile.dispersion_interval(self._fitted, alpha)
+
+    def wald_test_terms(self) -> pd.DataFrame:
+        """For each term, the test that all its coefficients are 0: `statistic`, `df`, `pvalue`."""
+        return hypotheses.term_tests(self._fitted)
+
+    def contrast(self, *combinations: Any, alpha: float = 0.05) -> pd.DataFrame:
+        """Linear combinations of `params`, with tests, intervals and rate ratios.
+
+        Each is text such as "f[T.b] - f[T.c]", a dict of weights by coefficient, or a list of
+        weights. A dict of those gives them labels.
+        """
+        labels, weights, constants = read_combinations(combinations, self._count.names)
+        return hypotheses.contrasts(self._fitted, labels, weights, constants, alpha)
 
     @property
     def zero_params(self) -> pd.Series[float] | None:
@@ -164,6 +193,25 @@ class Fit:
         rows = self._rows(data, kind, exposure, offset)
         return rows.placement.series(prediction.predict(self._fitted, rows, kind, scale))
 
+    def predict_interval(
+        self,
+        data: Any = None,
+        kind: str = "conditional",
+        of: str = "mean",
+        alpha: float = 0.05,
+        exposure: Any = None,
+        offset: Any = None,
+    ) -> pd.DataFrame:
+        """`predict` as `mean`, with `lower` and `upper` for it, or for a new count."""
+        check_choice("kind", kind, prediction.KINDS)
+        check_choice("of", of, ("mean", "count"))
+        rows = self._rows(data, kind, exposure, offset)
+        interval = mean_interval if of == "mean" else count_interval
+        limits = interval(self._fitted, rows, kind, alpha)
+        mean = prediction.predict(self._fitted, rows, kind, "response")
+        values = rows.placement.spread(np.column_stack([mean, *limits]))
+        return pd.DataFrame(values, rows.placement.index, ["mean", "lower", "upper"])
+
     def simulate(self, n: int = 1, seed: Any = None, *, keep_clusters: bool = False) -> Floats:
         """An array of the input's rows by `n` new counts, as floats, with NaN in dropped rows.
 
@@ -204,6 +252,10 @@ class Fit:
         """exp(params), with intervals and p-values. The intercept's is the baseline rate."""
         return tables.rate_ratios(self._fitted, alpha)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes versioned JSON without the training rows, for `load`."""
+        files.save(self._fitted, path)
+
     def __repr__(self) -> str:
         return f"<Fit {self.formula!r}: {self.family}, {self.nobs:,} rows, {self.status}>"
 
@@ -227,6 +279,15 @@ class Fit:
 def _check_new_rows(data: Any, exposure: Any, offset: Any) -> None:
     if data is None and (exposure is not None or offset is not None):
         raise ValueError("exposure and offset belong to new rows: pass data as well.")
+
+
+def load(path: str | os.PathLike[str], context: Mapping[str, Any] | None = None) -> Fit:
+    """Opens a saved fit, and runs no code from it. `context` has the formula's own functions."""
+    return Fit(files.load(path, context or {}))
+
+
+def _limits(values: Floats, names: Sequence[str]) -> pd.DataFrame:
+    return pd.DataFrame(values, list(names), ["lower", "upper"])
 
 
 def _series(values: Floats, names: Sequence[str]) -> pd.Series[float]:

@@ -31,9 +31,14 @@ class Coefficients:
         return 2 * (ndtr(below) if self.df is None else stdtr(self.df, below))
 
     def interval(self, alpha: float) -> tuple[Floats, Floats]:
-        check_alpha(alpha)
-        critical = -(ndtri(alpha / 2) if self.df is None else stdtrit(self.df, alpha / 2))
+        critical = critical_value(alpha, self.df)
         return self.values - critical * self.errors, self.values + critical * self.errors
+
+
+def critical_value(alpha: float, df: int | None = None) -> float:
+    """For a two-sided interval: the normal's, or Student's on `df` degrees of freedom."""
+    check_alpha(alpha)
+    return -float(ndtri(alpha / 2) if df is None else stdtrit(df, alpha / 2))
 
 
 def count_coefficients(fitted: Fitted) -> Coefficients:

@@ -96,7 +96,10 @@ class Fitted:
     @property
     def training(self) -> Sample:
         if self.sample is None:
-            raise ValueError("This needs the training rows, which a saved fit does not hold.")
+            raise ValueError(
+                "This needs the training rows, which a saved fit does not hold. Fit the model "
+                "again, or keep fits with pickle. To predict, pass new data."
+            )
         return self.sample
 
     @cached_property

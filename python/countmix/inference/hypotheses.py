@@ -1,0 +1,80 @@
+"""Wald tests of whole terms and of linear combinations of the count part's coefficients."""
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_matrix
+from scipy.special import chdtrc, fdtrc
+
+from countmix.data.arrays import Flags, Floats
+from countmix.estimation.coefficients import Coefficients, count_coefficients
+from countmix.estimation.fitted import Fitted
+from countmix.estimation.linear import ALIAS_TOLERANCE, SEPARATION_TOLERANCE
+
+RANK_TOLERANCE = 1e-10
+
+
+def term_tests(fitted: Fitted) -> pd.DataFrame:
+    """For each term, the test that all its coefficients are 0, with the other terms kept."""
+    found, root = count_coefficients(fitted), _count_root(fitted)
+    dropped = fitted.estimates.aliased[fitted.layout.count]
+    rows = {}
+    for term, span in fitted.encoding.fixed.terms.items():
+        places = [j for j in span if not dropped[j]]
+        df, errors = len(places), found.errors[places]
+        chi2 = np.nan
+        if df and np.all(errors > 0):
+            unit_root = root[places].toarray() / errors[:, None]
+            chi2 = _squared_distance(found.values[places] / errors, unit_root)
+        if found.df is None:
+            rows[term] = chi2, df, chdtrc(df, chi2)
+        else:
+            ratio = chi2 / max(df, 1)
+            rows[term] = ratio, df, fdtrc(df, found.df, ratio)
+    return pd.DataFrame(list(rows.values()), list(rows), ["statistic", "df", "pvalue"])
+
+
+def _squared_distance(z: Floats, root: Floats) -> float:
+    """z' (R R')^-1 z; NaN if R R' is singular, as it is with fewer clusters than coefficients."""
+    solution, _, rank, _ = np.linalg.lstsq(root, z, rcond=RANK_TOLERANCE)
+    return float(solution @ solution) if rank == len(z) else np.nan
+
+
+def contrasts(
+    fitted: Fitted, labels: list[str], weights: Floats, constants: Floats, alpha: float
+) -> pd.DataFrame:
+    """`weights @ beta + constants`, tested against 0."""
+    values = weights @ fitted.estimates.theta[fitted.layout.count] + constants
+    errors = np.linalg.norm(weights @ _count_root(fitted), axis=1)
+    unknown = ~_estimable(fitted, weights)
+    values[unknown] = errors[unknown] = np.nan
+    found = Coefficients(tuple(labels), values, errors, count_coefficients(fitted).df)
+    lower, upper = found.interval(alpha)
+    with np.errstate(over="ignore"):
+        columns = {
+            "estimate": values,
+            "std_error": errors,
+            "statistic": found.statistics,
+            "pvalue": found.pvalues,
+            "lower": lower,
+            "upper": upper,
+            "rate_ratio": np.exp(values),
+            "ratio_lower": np.exp(lower),
+            "ratio_upper": np.exp(upper),
+        }
+    return pd.DataFrame(columns, index=labels)
+
+
+def _estimable(fitted: Fitted, weights: Floats) -> Flags:
+    estimates = fitted.estimates
+    probes = [(estimates.alias_probe, ALIAS_TOLERANCE)]
+    if estimates.separation is not None:
+        probes.append((estimates.separation.probe, SEPARATION_TOLERANCE))
+    estimable = np.ones(len(weights), dtype=bool)
+    for probe, tolerance in probes:
+        if probe is not None:  # the weights have any scale, so judge by how far the terms cancel
+            estimable &= np.abs(weights @ probe) <= tolerance * (np.abs(weights) @ np.abs(probe))
+    return estimable
+
+
+def _count_root(fitted: Fitted) -> "csr_matrix[np.float64]":
+    return fitted.estimates.root.tocsr()[fitted.layout.count]

@@ -1,0 +1,60 @@
+"""How well the training data have pinned down the cluster effects of some rows."""
+
+import numpy as np
+
+from countmix import _core
+from countmix.data.arrays import Floats
+from countmix.design import Design, Grouping, Predictors
+from countmix.estimation.fitted import Fitted
+from countmix.estimation.fitting import refusing_large_models
+
+NO_WEIGHT = 1e-200
+LOWEST_RATE = -200.0  # on the log scale; it stands for a separated row's -inf
+
+
+def has_known_clusters(rows: Predictors) -> bool:
+    return any((grouping.codes >= 0).any() for grouping in rows.groupings)
+
+
+def effect_variances(fitted: Fitted, rows: Predictors) -> Floats:
+    """The variance of the sum of each row's known effects, given the data and the estimates.
+
+    Groupings' effects are correlated given the data, in combinations that no training row may
+    have. So the rows join the training rows with no weight, and the core reports on them all.
+    """
+    if fitted.sample is None:
+        raise ValueError(
+            "An interval for a known cluster needs the training rows, which a saved fit does not "
+            'hold. Use kind="marginal" or "typical", or fit the model again.'
+        )
+    sample, added, threads = fitted.sample, rows.placement.count, fitted.options.workers
+    assert sample.y is not None
+
+    def as_design(predictor: Floats) -> _core.Design:
+        return Design(np.pad(predictor, (0, added))[None], (), (0,)).core()
+
+    eta, zeta = np.maximum(fitted.eta(sample, clusters=False), LOWEST_RATE), fitted.zeta(sample)
+    weights = np.ones(len(eta)) if sample.weights is None else sample.weights
+    coefficients = np.ones(1 if zeta is None else 2)
+    theta = np.append(coefficients, fitted.estimates.theta[fitted.layout.zero.stop :])
+    with refusing_large_models():
+        joined = _core.Rows(
+            np.pad(sample.y, (0, added)),
+            as_design(eta),
+            None,
+            np.pad(weights, (0, added), constant_values=NO_WEIGHT),
+            None if zeta is None else as_design(zeta),
+            list(map(_joined, sample.groupings, rows.groupings)),
+            threads,
+        )
+        return _core.effect_variances(joined, fitted.integration.core(), theta, threads)[len(eta) :]
+
+
+def _joined(old: Grouping, new: Grouping) -> _core.Grouping:
+    """A row of an unseen cluster is put in the first one, with effects that do not reach it."""
+    known, ones = new.codes >= 0, np.ones(len(old.codes))
+    effects = [
+        (np.append(ones if before is None else before, known if z is None else known * z), term)
+        for (before, term), (z, _) in zip(old.effects, new.effects, strict=True)
+    ]
+    return _core.Grouping(np.append(old.codes, np.maximum(new.codes, 0)), old.levels, effects)

@@ -1,0 +1,1 @@
+"""Fits saved as versioned JSON; docs/saving.md defines the format."""

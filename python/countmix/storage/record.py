@@ -1,0 +1,203 @@
+"""A fit as the JSON of format 1, and back.
+
+Every key is spelt out, because saved files outlive our classes. A key may be added if files
+without it still load; any other change needs a new format, beside this one's reader.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from scipy.sparse import csc_matrix
+
+from countmix import _core, limits
+from countmix.data.arrays import Floats
+from countmix.design import Encoding, GroupingEncoding
+from countmix.errors import DataError, FormulaError
+from countmix.estimation.estimates import Estimates, Separation
+from countmix.estimation.families import FAMILIES
+from countmix.estimation.fitted import Fitted
+from countmix.estimation.integration import Integration
+from countmix.estimation.layout import ThetaLayout
+from countmix.estimation.options import Options
+from countmix.estimation.statistics import Statistics
+from countmix.storage.fields import Fields, write_flags, write_number, write_numbers
+
+STATUSES = ("converged", "boundary", "separation", "not_converged")
+METHODS_USED = ("none", "quadrature", "laplace", "quadrature+laplace", "laplace+quadrature")
+SUMS = (
+    "pearson_chi2",
+    "deviance",
+    "score_numerator",
+    "score_variance",
+    "fitted_total",
+    "observed_total",
+    "worst_chi2",
+    "largest_count",
+)
+ROW_NAMES = ("worst_row", "largest_row")
+
+
+def write_fit(fitted: Fitted) -> dict[str, Any]:
+    options, integration, encoding = fitted.options, fitted.integration, fitted.encoding.to_json()
+    return {
+        "family": options.family.name,
+        "method": {
+            "asked": options.method,
+            "nodes": options.nodes,
+            "used": integration.name,
+            "row_nodes": integration.row_nodes,
+            "group_nodes": integration.group_nodes,
+        },
+        "robust": options.robust,
+        "robust_clusters": fitted.clusters,
+        "nobs": fitted.nobs,
+        "data_notes": list(fitted.data_notes),
+        "needs_context": sorted(fitted.encoding.specification.context.keys() - encoding["context"]),
+        "encoding": encoding,
+        "estimates": _write_estimates(fitted.estimates),
+        "clusters": [
+            {"modes": write_numbers(modes), "covariances": write_numbers(covariances)}
+            for modes, covariances in fitted.modes
+        ],
+        "statistics": {
+            **{key: write_number(getattr(fitted.statistics, key)) for key in SUMS},
+            **{key: getattr(fitted.statistics, key) for key in ROW_NAMES},
+        },
+    }
+
+
+def read_fit(record: Any, context: Mapping[str, Any]) -> Fitted:
+    fit = Fields(record, "fit")
+    family, method = FAMILIES[fit.choice("family", FAMILIES)], fit.part("method")
+    encoding = _read_encoding(fit, context)
+    options = Options(
+        family,
+        method.choice("asked", ("auto", "laplace", "quadrature")),
+        method.whole("nodes", 1, _core.MAX_NODES) if method.has("nodes") else None,
+        fit.value("robust", bool),
+        threads=None,
+        progress=None,
+    )
+    integration = Integration(
+        family.core,
+        method.whole("row_nodes", 0, _core.MAX_NODES),
+        method.whole("group_nodes", 0, _core.MAX_NODES),
+        method.choice("used", METHODS_USED),
+    )
+    fitted = Fitted(
+        options,
+        encoding,
+        integration,
+        _read_estimates(fit.part("estimates"), ThetaLayout.of(family, encoding)),
+        fit.whole("nobs", 1),
+        fit.whole("robust_clusters", 1) if fit.has("robust_clusters") else None,
+        fit.texts("data_notes"),
+        sample=None,
+    )
+    clusters = fit.parts("clusters", len(encoding.groupings))
+    vars(fitted).update(  # the cached properties that would otherwise read the rows
+        modes=list(map(_read_modes, clusters, encoding.groupings)),
+        statistics=_read_statistics(fit.part("statistics")),
+    )
+    return fitted
+
+
+def _read_encoding(fit: Fields, context: Mapping[str, Any]) -> Encoding:
+    """Takes just the context that the fit had, so that no name in its formula changes meaning."""
+    needed = fit.texts("needs_context")
+    if absent := [name for name in needed if name not in context]:
+        raise FormulaError(
+            f"The saved formula uses {absent} from its context, which a file cannot hold. Pass "
+            f"it again: load(path, context={{{absent[0]!r}: ...}})."
+        )
+    try:
+        return Encoding.from_json(fit.value("encoding", dict), {n: context[n] for n in needed})
+    except FormulaError as error:
+        raise DataError(str(error)) from None
+
+
+def _write_estimates(estimates: Estimates) -> dict[str, Any]:
+    root, separation, probe = estimates.root.tocoo(), estimates.separation, estimates.alias_probe
+    return {
+        "status": estimates.status,
+        "loglik": write_number(estimates.loglik),
+        "theta": write_numbers(estimates.theta),
+        "standard_errors": write_numbers(estimates.standard_errors),
+        "root": {
+            "width": root.shape[1],
+            "rows": root.row.tolist(),
+            "columns": root.col.tolist(),
+            "values": write_numbers(root.data),
+        },
+        "scale": write_number(estimates.scale),
+        "aliased": write_flags(estimates.aliased),
+        "alias_probe": None if probe is None else write_numbers(probe),
+        "separation": separation
+        and {
+            "rows": separation.rows,
+            "unbounded": write_flags(separation.unbounded),
+            "direction": write_numbers(separation.direction),
+            "probe": write_numbers(separation.probe),
+        },
+        "no_extra_zeros": estimates.no_extra_zeros,
+        "runaway": write_flags(estimates.runaway),
+        "iterations": estimates.iterations,
+        "decrement": write_number(estimates.decrement),
+    }
+
+
+def _read_estimates(found: Fields, layout: ThetaLayout) -> Estimates:
+    size, width = layout.size, layout.count.stop
+    theta = found.numbers("theta", size)
+    own = layout.family
+    found.require("theta", own is None or theta[own] >= 0, "without a negative dispersion")
+    return Estimates(
+        status=found.choice("status", STATUSES),
+        loglik=found.number("loglik"),
+        theta=theta,
+        root=_read_root(found.part("root"), size),
+        standard_errors=found.numbers("standard_errors", size, finite=False),
+        aliased=found.flags("aliased", size),
+        alias_probe=found.numbers("alias_probe", width) if found.has("alias_probe") else None,
+        separation=_read_separation(found.part("separation"), width)
+        if found.has("separation")
+        else None,
+        no_extra_zeros=found.value("no_extra_zeros", bool),
+        runaway=found.flags("runaway", size),
+        iterations=found.whole("iterations"),
+        decrement=found.number("decrement"),
+        scale=found.number("scale"),
+    )
+
+
+def _read_root(root: Fields, size: int) -> "csc_matrix[Any]":
+    # The root also has a column for each reference level, of which a coefficient has one at most.
+    width = root.whole("width", 0, 2 * size + limits.MAX_TERMS)
+    rows, columns = root.places("rows", size), root.places("columns", width)
+    root.require("columns", len(columns) == len(rows), "as long as rows")
+    values = root.numbers("values", len(rows), finite=False)
+    return csc_matrix((values, (rows, columns)), shape=(size, width))
+
+
+def _read_separation(apart: Fields, width: int) -> Separation:
+    return Separation(
+        rows=apart.whole("rows"),
+        unbounded=apart.flags("unbounded", width),
+        direction=apart.numbers("direction", width),
+        probe=apart.numbers("probe", width),
+    )
+
+
+def _read_modes(clusters: Fields, grouping: GroupingEncoding) -> tuple[Floats, Floats]:
+    levels, effects = len(grouping.levels), len(grouping.effects)
+    return (
+        clusters.numbers("modes", levels, effects, finite=False),
+        clusters.numbers("covariances", levels, effects, effects, finite=False),
+    )
+
+
+def _read_statistics(sums: Fields) -> Statistics:
+    values: dict[str, Any] = {key: sums.number(key) for key in SUMS}
+    sums.require("observed_total", values["observed_total"] > 0, "positive")
+    sums.require("score_variance", not values["score_variance"] <= 0, "positive")
+    return Statistics(**values, **{key: sums.value(key, str) for key in ROW_NAMES})

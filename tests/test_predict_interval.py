@@ -1,0 +1,99 @@
+"""Prediction intervals, against differences of `predict`, dense algebra and simulation."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import countmix as cm
+from support.simulate import simulate
+
+Z = stats.norm.ppf(0.975)
+
+
+def log_errors(interval):
+    return np.log(interval.upper / interval["mean"]).to_numpy() / Z
+
+
+@pytest.mark.parametrize("kind", ["conditional", "marginal", "typical", "zero"])
+def test_the_delta_method_covers_every_parameter(kind):
+    data = simulate(400, row_sd=0.4, g_sd=0.6, slope_sd=0.4, zero_share=0.2, mean=4)
+    fit = cm.fit("y ~ x1 + f + (1 + x1 | g)", data, zero_inflation="x2")
+    new, fitted = data[:5].assign(g=-1), fit._fitted
+
+    def link(step):
+        moved = replace(fitted.estimates, theta=fitted.estimates.theta + step)
+        return cm.Fit(replace(fitted, estimates=moved)).predict(new, kind, "link")
+
+    slopes = [(link(1e-4 * r) - link(-1e-4 * r)) / 2e-4 for r in fitted.estimates.root.T.toarray()]
+    upper = fit.predict(new, kind, "link") + Z * np.linalg.norm(slopes, axis=0)
+    expected = stats.logistic.cdf(upper) if kind == "zero" else np.exp(upper)
+    np.testing.assert_allclose(fit.predict_interval(new, kind).upper, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_known_clusters_against_the_joint_information(nested):
+    data = simulate(2000, g_sd=0.6, h_sd=0.6, g_size=20, h_size=60, nested=nested, mean=8)
+    fit = cm.fit("y ~ x1 + (1 | g) + (1 | h)", data, "poisson")
+    new = data[:20].assign(h=np.r_[data.h[:10], data.h[20:30]])
+
+    def design(rows):
+        levels = [rows[[g]].to_numpy() == fit.random_effects[g].index.to_numpy() for g in "gh"]
+        return np.column_stack([np.ones(len(rows)), rows.x1, *levels])
+
+    prior = [np.full(len(fit.random_effects[g]), fit.sd[g] ** -2) for g in "gh"]
+    information = design(data).T * fit.fittedvalues.to_numpy() @ design(data)
+    covariance = np.linalg.inv(information + np.diag(np.concatenate([[0, 0], *prior])))
+    held_sds = np.sqrt(np.sum(design(new) @ covariance * design(new), axis=1))
+    ratio = log_errors(fit.predict_interval(new)) / held_sds
+    assert 0.999 < ratio.min() < ratio.max() < 1.06  # the sds' own uncertainty adds a little
+
+
+def test_a_shifted_column_changes_nothing():
+    data = simulate(300, row_sd=0.5, g_sd=0.5)
+    shifted = data.assign(x1=data.x1 + 1e8)
+    for kind in ("conditional", "marginal"):
+        plain, far = (
+            cm.fit("y ~ x1 + (1 | g)", d).predict_interval(kind=kind) for d in (data, shifted)
+        )
+        pd.testing.assert_frame_equal(plain, far, rtol=1e-4)
+
+
+@pytest.mark.parametrize("family", ["poisson", "olre", "nb2", "nb1", "genpoisson"])
+@pytest.mark.parametrize("mean", [3, 400])
+def test_counts_have_the_quantiles_of_simulated_ones(family, mean):
+    data = simulate(3000, row_sd=0.3, g_sd=0.6, zero_share=0.05, mean=mean)
+    fit = cm.fit("y ~ 1 + (1 | g)", data, family, zero_inflation="1")
+    found = fit.predict_interval(data[:1], "marginal", "count", alpha=0.4).iloc[0]
+    counts = fit.simulate(100, seed=1)
+    for limit, level in ((found.lower, 0.2), (found.upper, 0.8)):
+        assert np.mean(counts < limit) - 0.006 < level < np.mean(counts <= limit) + 0.006
+
+
+def test_a_poisson_count_is_poisson_lognormal():
+    data = simulate(100, mean=50)
+    fit = cm.fit("y ~ x1", data, "poisson")
+    new = pd.DataFrame({"x1": [-20.0, -3, 0, 5, 12]})
+    counts = cm.poisson_lognormal(fit.predict(new), log_errors(fit.predict_interval(new)))
+    found = fit.predict_interval(new, of="count")
+    np.testing.assert_array_equal([found.lower, found.upper], counts.ppf([[0.025], [0.975]]))
+
+
+def test_new_counts_of_known_clusters_are_covered():
+    data = simulate(4000, row_sd=0.2, g_sd=1.0, g_size=6, mean=200)
+    fit = cm.fit("y ~ x1 + x2 + x3 + f + (1 | g)", data[:2000])
+    found = fit.predict_interval(data[2000:], of="count", alpha=0.1)
+    assert data.y[2000:].between(found.lower, found.upper).mean() == pytest.approx(0.9, abs=0.025)
+
+
+@pytest.mark.parametrize("of", ["mean", "count"])
+def test_rows_keep_their_places(of):
+    data = simulate(100, row_sd=0.5).assign(t=2.0)
+    fit = cm.fit("y ~ x1", data, "quasipoisson", exposure="t")
+    new = pd.DataFrame({"x1": [0, np.nan, 0], "t": [1, 1, 0]}, index=list("abc"))
+    found = fit.predict_interval(new, of=of)
+    assert found.lower["a"] < found["mean"]["a"] < found.upper["a"]
+    assert found.loc["b"].isna().all()
+    assert found.loc["c"].tolist() == [0, 0, 0]
