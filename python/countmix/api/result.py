@@ -18,6 +18,7 @@ from countmix.estimation import coefficients, prediction, simulation
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.options import check_choice, check_repeats
 from countmix.inference import hypotheses, profile
+from countmix.inference.bootstrap import Bootstrap, bootstrap
 from countmix.inference.combinations import read_combinations
 from countmix.inference.count_intervals import count_interval
 from countmix.inference.mean_intervals import mean_interval
@@ -106,6 +107,11 @@ class Fit:
         """
         labels, weights, constants = read_combinations(combinations, self._count.names)
         return hypotheses.contrasts(self._fitted, labels, weights, constants, alpha)
+
+    def bootstrap(self, n: int, seed: Any = None, *, progress: bool | None = None) -> Bootstrap:
+        """Refits the model to `n` responses simulated from it, on the fit's threads."""
+        check_repeats(n)
+        return bootstrap(self._fitted, n, np.random.default_rng(seed), progress)
 
     @property
     def zero_params(self) -> pd.Series[float] | None:

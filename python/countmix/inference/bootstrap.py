@@ -1,0 +1,93 @@
+"""The parametric bootstrap: the model refitted to counts simulated from itself."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from numpy.random import Generator
+
+from countmix.data.arrays import Flags
+from countmix.errors import warn
+from countmix.estimation.fitted import Fitted
+from countmix.estimation.options import check_alpha
+from countmix.estimation.progress import progress_bar
+from countmix.estimation.refits import Refits, fit_columns, plan_refits
+from countmix.estimation.simulation import Simulator, expanded
+
+BATCH_COUNTS = 2**22  # simulated counts held at once
+USABLE = ("converged", "boundary", "separation")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bootstrap:
+    """Estimates with a row for each replicate, which is NaN if its fit failed."""
+
+    params: pd.DataFrame
+    sd: pd.DataFrame
+    dispersion: "pd.Series[float] | None"
+    zero_params: pd.DataFrame | None
+    status: "pd.Series[str]"
+
+    @property
+    def bse(self) -> "pd.Series[float]":
+        """The standard deviation of `params`; infinite if a replicate is, under separation."""
+        infinite = self.params.abs() == np.inf
+        return self.params.mask(infinite).std().mask(infinite.any(), np.inf)
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Percentile intervals for `params`."""
+        return _percentiles(self.params, alpha)
+
+    def sd_conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Percentile intervals for `sd`."""
+        return _percentiles(self.sd, alpha)
+
+    def __repr__(self) -> str:
+        return f"<Bootstrap: {len(self.status):,} replicates>"
+
+
+def bootstrap(fitted: Fitted, n: int, rng: Generator, progress: bool | None) -> Bootstrap:
+    refits = _refits(fitted, n, rng, progress)
+    usable: Flags = np.isin(refits.status, USABLE)
+    if failed := int(np.count_nonzero(~usable)):
+        warn(f"{failed:,} of {n:,} bootstrap replicates could not be fitted, and are NaN.")
+    layout, encoding, blank = fitted.layout, fitted.encoding, np.where(usable, 0.0, np.nan)
+    values = refits.values + blank[:, None]
+    zero = encoding.zero
+    return Bootstrap(
+        pd.DataFrame(values[:, layout.count], columns=list(encoding.fixed.names)),
+        pd.DataFrame(refits.sd + blank[:, None], columns=list(layout.sd_names)),
+        pd.Series(refits.dispersion + blank) if fitted.family.symbol else None,
+        pd.DataFrame(values[:, layout.zero], columns=list(zero.names)) if zero else None,
+        pd.Series(refits.status),
+    )
+
+
+def _refits(fitted: Fitted, n: int, rng: Generator, progress: bool | None) -> Refits:
+    """One generator draws the responses in turn, so neither batches nor threads change them."""
+    sample = expanded(fitted.training)
+    plan = plan_refits(sample, replace(fitted.options, robust=False))
+    simulator = Simulator(fitted, sample)
+    batch = max(BATCH_COUNTS // sample.nobs, 1)
+    show = fitted.options.progress if progress is None else progress
+    parts = []
+    with progress_bar(show, "Bootstrap", "fits", n) as report:
+        for first in range(0, n, batch):
+            counts = np.array([simulator.draw(rng) for _ in range(min(batch, n - first))])
+            parts.append(fit_columns(plan, counts.T, progress=report and _after(first, report)))
+    return Refits.join(parts)
+
+
+def _after(first: int, report: Callable[[int], None]) -> Callable[[int], None]:
+    return lambda done: report(first + done)
+
+
+def _percentiles(draws: pd.DataFrame, alpha: float) -> pd.DataFrame:
+    """Order statistics, rounded outwards: nothing can be interpolated with an infinite value."""
+    check_alpha(alpha)
+    ordered = np.sort(draws.to_numpy(), axis=0)  # NaN comes last
+    last = draws.count().to_numpy() - 1
+    skipped, columns = np.floor(last * alpha / 2).astype(np.intp), np.arange(len(last))
+    limits = {"lower": ordered[skipped, columns], "upper": ordered[last - skipped, columns]}
+    return pd.DataFrame(limits, draws.columns)
