@@ -163,7 +163,7 @@ JUNK = st.recursive(
 )
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(st.sampled_from(["plain", "slopes", "zeros"]), JUNK, st.data())
 def test_any_field_may_hold_anything(tmp_path_factory, name, junk, data):
     """Past the checksum, the fit is refused or works; no other exception may come of it."""

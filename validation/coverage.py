@@ -34,7 +34,7 @@ def covered(seed, cell):
     def share(limits, truth):
         return np.mean((limits.lower <= truth) & (limits.upper >= truth))
 
-    shares = [*(share(limits, SLOPES) for limits in slopes), share(sds[:1], ROW_SD)]
+    shares = [*(share(limits, np.array(SLOPES)) for limits in slopes), share(sds[:1], ROW_SD)]
     return [*shares, share(sds[1:], CLUSTER_SD) if clustered else np.nan]
 
 

@@ -85,7 +85,8 @@ def _search(
     weights = softmax(-(nodes**2) / 2)
 
     def cdf(k: Floats, at: Positions) -> Floats:
-        below = _core.tails(family, phi, np.repeat(k, len(nodes)), etas[at].ravel(), threads)[0]
-        return below.reshape(len(k), len(nodes)) @ weights
+        y = np.repeat(k, len(nodes))
+        below, equal, _ = _core.split_probabilities(family, phi, y, etas[at].ravel(), threads).T
+        return (below + equal).reshape(len(k), len(nodes)) @ weights
 
     return first_reaching(cdf, levels, guess)

@@ -111,9 +111,14 @@ def _read_encoding(fit: Fields, context: Mapping[str, Any]) -> Encoding:
             f"it again: load(path, context={{{absent[0]!r}: ...}})."
         )
     try:
-        return Encoding.from_json(fit.value("encoding", dict), {n: context[n] for n in needed})
-    except FormulaError as error:
+        encoding = Encoding.from_json(fit.value("encoding", dict), {n: context[n] for n in needed})
+    except (FormulaError, OverflowError) as error:
         raise DataError(str(error)) from None
+    named = all(isinstance(source, str | bool) for source in (encoding.exposure, encoding.offset))
+    fit.require("encoding", named, "given its exposure and offset as a name, true or false")
+    listed = all(isinstance(g.levels, tuple) and g.levels for g in encoding.groupings)
+    fit.require("encoding", listed, "given a list of levels for each grouping")
+    return encoding
 
 
 def _write_estimates(estimates: Estimates) -> dict[str, Any]:
@@ -198,6 +203,8 @@ def _read_modes(clusters: Fields, grouping: GroupingEncoding) -> tuple[Floats, F
 
 def _read_statistics(sums: Fields) -> Statistics:
     values: dict[str, Any] = {key: sums.number(key) for key in SUMS}
-    sums.require("observed_total", values["observed_total"] > 0, "positive")
+    sums.require("observed_total", 0 < values["observed_total"] < 1e150, "a total of counts")
+    parts = not values["worst_chi2"] > 2 * values["pearson_chi2"]
+    sums.require("worst_chi2", parts, "a part of pearson_chi2")
     sums.require("score_variance", not values["score_variance"] <= 0, "positive")
     return Statistics(**values, **{key: sums.value(key, str) for key in ROW_NAMES})
