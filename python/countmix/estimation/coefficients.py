@@ -1,6 +1,7 @@
 """Coefficients as users see them, with Wald statistics."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
@@ -35,10 +36,10 @@ class Coefficients:
         return self.values - critical * self.errors, self.values + critical * self.errors
 
 
-def critical_value(alpha: float, df: int | None = None) -> float:
+def critical_value(alpha: float, df: int | Floats | None = None) -> Any:
     """For a two-sided interval: the normal's, or Student's on `df` degrees of freedom."""
     check_alpha(alpha)
-    return -float(ndtri(alpha / 2) if df is None else stdtrit(df, alpha / 2))
+    return -(ndtri(alpha / 2) if df is None else stdtrit(df, alpha / 2))
 
 
 def count_coefficients(fitted: Fitted) -> Coefficients:

@@ -87,6 +87,6 @@ def _search(
     def cdf(k: Floats, at: Positions) -> Floats:
         y = np.repeat(k, len(nodes))
         below, equal, _ = _core.split_probabilities(family, phi, y, etas[at].ravel(), threads).T
-        return (below + equal).reshape(len(k), len(nodes)) @ weights
+        return np.asarray((below + equal).reshape(len(k), len(nodes)) @ weights)
 
     return first_reaching(cdf, levels, guess)

@@ -1,5 +1,7 @@
 """Wald tests of whole terms and of linear combinations of the count part's coefficients."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_matrix
@@ -17,7 +19,7 @@ def term_tests(fitted: Fitted) -> pd.DataFrame:
     """For each term, the test that all its coefficients are 0, with the other terms kept."""
     found, root = count_coefficients(fitted), _count_root(fitted)
     dropped = fitted.estimates.aliased[fitted.layout.count]
-    rows = {}
+    rows: dict[str, tuple[Any, ...]] = {}
     for term, span in fitted.encoding.fixed.terms.items():
         places = [j for j in span if not dropped[j]]
         df, errors = len(places), found.errors[places]
@@ -44,7 +46,7 @@ def contrasts(
 ) -> pd.DataFrame:
     """`weights @ beta + constants`, tested against 0."""
     values = weights @ fitted.estimates.theta[fitted.layout.count] + constants
-    errors = np.linalg.norm(weights @ _count_root(fitted), axis=1)
+    errors = np.linalg.norm(np.asarray(weights @ _count_root(fitted)), axis=1)
     unknown = ~_estimable(fitted, weights)
     values[unknown] = errors[unknown] = np.nan
     found = Coefficients(tuple(labels), values, errors, count_coefficients(fitted).df)

@@ -52,8 +52,8 @@ def effect_variances(fitted: Fitted, rows: Predictors) -> Floats:
 
 def _joined(old: Grouping, new: Grouping) -> _core.Grouping:
     """A row of an unseen cluster is put in the first one, with effects that do not reach it."""
-    known, ones = new.codes >= 0, np.ones(len(old.codes))
-    effects = [
+    known, ones = (new.codes >= 0).astype(np.float64), np.ones(len(old.codes))
+    effects: list[tuple[Floats | None, int]] = [
         (np.append(ones if before is None else before, known if z is None else known * z), term)
         for (before, term), (z, _) in zip(old.effects, new.effects, strict=True)
     ]

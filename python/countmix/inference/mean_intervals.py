@@ -64,7 +64,7 @@ def _with_known_clusters(
         if fitted.layout.family is not None and column[fitted.layout.family] < 0:
             column = -column  # away from the dispersion's boundary
         moved = replace(fitted, estimates=replace(estimates, theta=estimates.theta + STEP * column))
-        change = gradient @ column
+        change = np.asarray(gradient @ column)
         for grouping, after, before in zip(rows.groupings, moved.modes, fitted.modes, strict=True):
             change += cluster_part(grouping, (after[0] - before[0]) / STEP)
         variance += change**2

@@ -136,10 +136,12 @@ def _limit(
         target = quantity.estimate + side * aim
         if quantity.is_length:
             target = max(target, 0.0)
-        value, loss, start, converged = profile.toward(
+        value, loss, state, converged = profile.toward(
             quantity.map, quantity.is_length, target, stiffness, start, threads
         )
-        root = math.sqrt(2 * max(loss, 0)) if converged else math.nan
+        if not converged:
+            return distance, math.nan, math.nan
+        start, root = state, math.sqrt(2 * max(loss, 0))
         pull = side * stiffness * (target - value)
         return side * (value - quantity.estimate), root, pull / root if root > 0 else 0.0
 

@@ -207,4 +207,5 @@ def _read_statistics(sums: Fields) -> Statistics:
     parts = not values["worst_chi2"] > 2 * values["pearson_chi2"]
     sums.require("worst_chi2", parts, "a part of pearson_chi2")
     sums.require("score_variance", not values["score_variance"] <= 0, "positive")
-    return Statistics(**values, **{key: sums.value(key, str) for key in ROW_NAMES})
+    values.update({key: sums.value(key, str) for key in ROW_NAMES})
+    return Statistics(**values)
