@@ -50,13 +50,19 @@ CASES = {
     "clusters": ("y ~ x1 + (1 | g)", {"row_sd": 0.5, "g_sd": 0.6}, {}),
     "no clusters": ("y ~ x1 + (1 | g)", {"row_sd": 0.5, "seed": 4}, {"family": "nb2"}),
     "slopes": ("y ~ x1 + (1 + u | g)", {"g_sd": 0.6, "slope_sd": 0.4}, {"family": "poisson"}),
+    "few rows": ("y ~ x1", {"rows": 20, "row_sd": 1.5, "mean": 5000}, {"family": "nb2"}),
+    "slope near 0": (
+        "y ~ x1 + (1 + x1 | g)",
+        {"rows": 20, "g_size": 5, "mean": 0.3, "seed": 0},
+        {"family": "poisson", "method": "laplace"},
+    ),
     "crossed": ("y ~ x1 + (1 | g) + (1 | h)", {"g_sd": 0.6, "h_sd": 0.3}, {"method": "laplace"}),
 }
 
 
 @pytest.mark.parametrize(("formula", "truth", "options"), CASES.values(), ids=CASES)
 def test_limits_lie_on_the_profile(formula, truth, options):
-    data = simulate(120, h_size=20, **truth)
+    data = simulate(**{"rows": 120, "h_size": 20, **truth})
     data = data.assign(w=data.row % 3 + 1, u=2 * data.x1 + 1)
     model = cm.Model(formula, data, threads=1, **options)
     fit = model.fit()

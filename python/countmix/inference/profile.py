@@ -15,7 +15,7 @@ from countmix.estimation.progress import progress_bar
 
 STIFFNESS = 100  # the penalty's curvature, over the profile's own
 TOLERANCE = 1e-3  # on the signed root; the last Newton step, taken unseen, squares it
-MAX_POINTS = 60
+MAX_POINTS, MAX_FAILURES = 60, 8
 FAR = 1e6  # standard errors; a profile that has not fallen by then never will
 
 
@@ -126,11 +126,11 @@ def _limit(
         return quantity.estimate
     start: Floats | None = None
 
-    def visit(distance: float, rate: float) -> tuple[float, float, float]:
+    def visit(distance: float, slope: float, firmness: float) -> tuple[float, float, float]:
         nonlocal start
-        stiffness = STIFFNESS * rate**2
+        stiffness = STIFFNESS * firmness**2
         # Aiming past the goal by the pull that the likelihood should have there lands on it.
-        aim = distance + critical * rate / stiffness
+        aim = distance + critical * slope / stiffness
         if distance >= room:
             stiffness *= STIFFNESS
         target = quantity.estimate + side * aim
@@ -140,7 +140,7 @@ def _limit(
             quantity.map, quantity.is_length, target, stiffness, start, threads
         )
         if not converged:
-            return distance, math.nan, math.nan
+            return distance, math.nan, slope
         start, root = state, math.sqrt(2 * max(loss, 0))
         pull = side * stiffness * (target - value)
         return side * (value - quantity.estimate), root, pull / root if root > 0 else 0.0
@@ -150,28 +150,30 @@ def _limit(
 
 
 def _crossing(
-    visit: Callable[[float, float], tuple[float, float, float]],
+    visit: Callable[[float, float, float], tuple[float, float, float]],
     critical: float,
     error: float,
     room: float,
 ) -> float:
     """The distance from the estimate at which the signed root, sqrt(2 loss), reaches `critical`.
 
-    `visit(distance, expected rate)` gives a point nearby: its distance, root and the root's rate of
-    change. The root is nearly linear, so Newton's method, kept in a bracket, needs few points.
+    `visit(distance, expected slope, firmness)` gives a point nearby: its distance, its root and the
+    root's slope. The root is nearly linear, so Newton's method, in a bracket, needs few points.
     """
-    inside, outside = 0.0, math.inf
-    goal, rate = min(critical * error, room), 1 / error
+    inside, outside, failures = 0.0, math.inf, 0
+    goal, slope, firmness = min(critical * error, room), 1 / error, 1 / error
     for _ in range(MAX_POINTS):
-        distance, root, slope = visit(goal, rate)
+        distance, root, slope = visit(goal, max(slope, 0), firmness)
         if math.isnan(root):
+            if (failures := failures + 1) > MAX_FAILURES:
+                break
             goal = (inside + goal) / 2
             continue
-        if root < critical and distance >= room * (1 - 1e-4):
-            return room
         if root < critical and distance > FAR * error:
             return math.inf
         newton = distance + (critical - root) / slope if slope > 0 else math.inf
+        if root < critical and distance > 0.999 * room and newton >= room:
+            return room
         if abs(root - critical) < TOLERANCE and abs(newton - distance) < 0.01 * distance:
             return min(newton, room)
         if root < critical:
@@ -180,11 +182,11 @@ def _crossing(
             outside = min(outside, distance)
         if outside - inside < 1e-6 * inside:
             return inside
-        # Falling well short of the goal shows that the penalty was too soft.
-        rate *= 3 if abs(distance - goal) > 0.3 * abs(goal - inside) + 0.02 * goal else 0
+        # Missing the goal by much, or not reaching the floor, shows that the penalty was too soft.
+        firmness *= 3 if abs(distance - goal) > 0.1 * goal or goal == room else 0
         if outside == math.inf:
             goal = min(max(newton, inside), 4 * max(inside, goal), room)
         else:
             goal = newton if inside < newton < outside else (inside + outside) / 2
-        rate = max(rate, slope, 0.3 * critical / goal)
+        firmness = max(firmness, slope, 0.3 * critical / goal)
     return math.nan
