@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from countmix.api.checks import Checks
 from countmix.data.arrays import Floats
 from countmix.design import Predictors
-from countmix.diagnostics import influence, residuals
+from countmix.diagnostics import checks, dependence, influence, residuals
 from countmix.estimation import coefficients, prediction, simulation
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.options import check_choice, check_repeats
@@ -245,6 +246,15 @@ class Fit:
             return pd.DataFrame({k: placement.spread(v) for k, v in found.items()}, placement.index)
         codes, levels = influence.clusters_of(self._fitted, by)
         return pd.DataFrame(vars(influence.influence(self._fitted, codes)), pd.Index(levels))
+
+    def check(self, seed: Any = None, *, groups: Any = None) -> Checks:
+        """Tests the fit's assumptions, and says what to try next.
+
+        `groups` is a table of labels, with the input's rows, to test for ignored dependence.
+        """
+        labels = dependence.read_groups(groups, self._fitted.training.placement)
+        found = checks.run_checks(self._fitted, labels, np.random.default_rng(seed))
+        return Checks(self._fitted, found)
 
     def summary(self, alpha: float = 0.05) -> Document:
         """Prints as text; it also has `as_html()` and `as_latex()`."""

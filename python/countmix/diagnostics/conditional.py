@@ -26,6 +26,11 @@ class Split:
     at: Floats
     above: Floats
 
+    @property
+    def tail(self) -> Floats:
+        """The chance of a count at least as far out on its own side."""
+        return np.minimum(self.below, self.above) + self.at
+
 
 @dataclass(frozen=True, eq=False)
 class Conditional:
@@ -66,10 +71,13 @@ class Conditional:
         scale = self.fitted.estimates.scale
         return ("nb1", scale - 1) if scale > 1 else (self.fitted.family.core, self.fitted.phi)
 
+    def means(self) -> Floats:
+        mean: Floats = np.exp(self.eta + self.fitted.row_variance / 2)
+        return mean if self.zeta is None else mean * expit(-self.zeta)
+
     def moments(self) -> tuple[Floats, Floats]:
         """Means and variances."""
-        fitted = self.fitted
-        mean = np.exp(self.eta + fitted.row_variance / 2)
+        fitted, mean = self.fitted, replace(self, zeta=None).means()
         variance = fitted.estimates.scale * _core.variance(fitted.family.core, fitted.phi, mean)
         if self.zeta is None:
             return mean, variance

@@ -1,7 +1,7 @@
 """Leverage and Cook's distance: the one-step change in the fixed effects when rows are deleted."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,9 @@ from countmix.data.arrays import Codes, Floats
 from countmix.data.columns import read_column
 from countmix.data.frames import suggestion
 from countmix.data.labels import used_labels
+from countmix.diagnostics.root import model_based, split_root
 from countmix.errors import DataError
 from countmix.estimation.fitted import Fitted
-from countmix.estimation.fitting import fit_sample
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +26,7 @@ class Influence:
 
 def influence(fitted: Fitted, units: Codes | None = None) -> Influence:
     """By training row, or by the codes `units`, under the model's own covariance."""
-    if fitted.options.robust:
-        fitted = fit_sample(fitted.training, replace(fitted.options, robust=False, progress=False))
+    fitted = model_based(fitted)
     vectors, signs, count_only = _directions(fitted)
     rows, theta = fitted.core_model()
     settings, threads = fitted.integration.core(), fitted.options.workers
@@ -59,20 +58,18 @@ def clusters_of(fitted: Fitted, by: Any) -> tuple[Codes, tuple[Hashable, ...]]:
 def _directions(fitted: Fitted) -> tuple[csc_matrix[np.float64], Floats, int]:
     """Vectors d and signs, such that a score s moves beta by sum(sign (d's)^2) in its own metric.
 
-    That size is s' H^-1 s less r' H_rr^-1 r, with r the part of s for the other parameters. The
-    covariance's root is [[A, B], [0, C]], and H_rr^-1 = C (I + G'G)^-1 C' with G = A^-1 B.
+    That size is s' H^-1 s less r' H_rr^-1 r, with r the part of s for the other parameters. In the
+    terms of `split_root`, H_rr^-1 = C (I + G'G)^-1 C' with G = A^-1 B.
     """
     layout, estimates = fitted.layout, fitted.estimates
-    root, width = estimates.root / np.sqrt(estimates.scale), layout.count.stop
+    (own, others), width = split_root(fitted), layout.count.stop
+    own.data /= np.sqrt(estimates.scale)  # the core's scores are Poisson's
     if estimates.no_extra_zeros:
-        root = root[np.delete(np.arange(layout.size), layout.zero)]
-    sizes = abs(root)
-    mixed = np.ravel(sizes[width:].sum(axis=0)) > 0
-    own = root[:, (np.ravel(sizes.sum(axis=0)) > 0) & ~mixed]
-    if not mixed.any():
+        kept = np.delete(np.arange(layout.size), layout.zero)
+        own, others = own[kept], others[kept]
+    if not others.size:
         return own, np.ones(own.shape[1]), own.shape[1]
-    others = root[:, mixed].toarray()
-    used = np.flatnonzero(np.ravel(sizes[:width].sum(axis=1)))
+    used = np.unique(own.indices[own.data != 0])
     link = splu(own[used]).solve(others[used]) if len(used) else others[used]
     factor = np.linalg.cholesky(np.eye(link.shape[1]) + link.T @ link)
     alone = np.linalg.solve(factor, others.T).T

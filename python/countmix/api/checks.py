@@ -1,0 +1,50 @@
+"""The result of `Fit.check`."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from countmix.diagnostics.checks import Check
+from countmix.estimation.fitted import Fitted
+from countmix.report.checks import describe_checks, finding, verdict
+from countmix.report.document import Document
+
+
+class Checks:
+    """What is still wrong with a fit. It prints its findings, and holds no training rows."""
+
+    def __init__(self, fitted: Fitted, checks: Sequence[Check]) -> None:
+        findings = [finding(fitted, check) for check in checks]
+        self._document = describe_checks(fitted, checks, findings)
+        columns = {
+            "statistic": [check.outcome.statistic for check in checks],
+            "pvalue": [check.outcome.pvalue for check in checks],
+            "adjusted_pvalue": [check.adjusted for check in checks],
+            "flagged": [check.flagged for check in checks],
+            "verdict": [verdict(fitted, check) for check in checks],
+            "finding": findings,
+        }
+        self._table = pd.DataFrame(columns, [check.name for check in checks])
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each check; `flagged` allows for running them all."""
+        return self._table.copy()
+
+    @property
+    def findings(self) -> tuple[str, ...]:
+        """The sentences of the checks that were flagged or have a note."""
+        return tuple(self._table.finding[self._table.verdict.isin(["flagged", "note"])])
+
+    def summary(self) -> Document:
+        """Prints as text; it also has `as_html()` and `as_latex()`."""
+        return self._document
+
+    def __repr__(self) -> str:
+        return self._document.as_text()
+
+    def _repr_html_(self) -> str:
+        return self._document.as_html()
+
+    def _repr_latex_(self) -> str:
+        return self._document.as_latex()

@@ -1,0 +1,158 @@
+"""Runs every check of a fit, and decides which to flag.
+
+The residual checks condition on one posterior draw of the coefficients and the cluster effects.
+Under a true model the rows are then independent draws from known distributions, whereas about the
+estimates they would lie too close.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.random import Generator
+
+from countmix.data.arrays import Codes, Floats
+from countmix.diagnostics.conditional import SMALLEST, Conditional, counts, has_whole_counts
+from countmix.diagnostics.curvature import Bend, curvatures
+from countmix.diagnostics.dependence import dependence
+from countmix.diagnostics.influence import influence
+from countmix.diagnostics.patterns import resemblance, standardised, trend
+from countmix.diagnostics.predictors import FactorPredictor, NumericPredictor, predictors
+from countmix.diagnostics.root import model_based, split_root
+from countmix.diagnostics.shape import UNTESTED, Outcome, ShapeTests
+from countmix.estimation.fitted import Fitted
+
+LEVEL = 0.05
+"""The chance that any test is flagged when the model is true."""
+DOMINANT = 1.0
+"""Cook's distance past which a row is flagged."""
+
+
+@dataclass(frozen=True)
+class Check:
+    kind: str
+    outcome: Outcome
+    subject: str | None = None
+    """The predictor, column or variance that was checked."""
+    row: int = -1
+    """The training row that stands out, for the checks that name one."""
+    adjusted: float = np.nan
+    flagged: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.kind if self.subject is None else f"{self.kind}: {self.subject}"
+
+
+def run_checks(fitted: Fitted, groups: Mapping[str, Codes], rng: Generator) -> list[Check]:
+    """`groups` has codes by training row, which are -1 where a label is missing."""
+    fitted = model_based(fitted)
+    rows, sample = _posterior_rows(fitted, rng), fitted.training
+    weights = np.ones(len(rows.eta)) if sample.weights is None else sample.weights
+    checks, level, spread = _distribution(rows, weights, rng)
+    checks += _patterns(fitted, spread - np.average(spread, weights=weights), weights)
+    checks += [
+        Check("dependence", dependence(rows, level, codes, weights), name)
+        for name, codes in groups.items()
+    ]
+    return [*_holm(checks), _dominance(fitted), *_variances(fitted)]
+
+
+def _posterior_rows(fitted: Fitted, rng: Generator) -> Conditional:
+    own, _ = split_root(fitted)
+    theta = fitted.estimates.theta + own @ rng.standard_normal(own.shape[1])
+    return Conditional.drawn(replace(fitted, estimates=replace(fitted.estimates, theta=theta)), rng)
+
+
+def _distribution(
+    rows: Conditional, weights: Floats, rng: Generator
+) -> tuple[list[Check], Floats, Floats]:
+    """The checks, and each row's score for its level and for its spread."""
+    fitted, y = rows.fitted, counts(rows.fitted)
+    kinds = ("dispersion", "zeros", "uniformity", "total")
+    if fitted.family.has_likelihood:
+        tests = ShapeTests(rows, rng)
+        outcomes = tests.test("spread"), tests.zeros(), tests.test("shape"), tests.test("total")
+        checks, seen = list(map(Check, kinds, outcomes)), tests.observed
+        return [*checks, _outliers(fitted, seen.tail, weights)], seen.level, seen.spread
+    # Quasi-Poisson claims two moments only, and fits the total and the dispersion exactly.
+    checks = [Check(kind, UNTESTED) for kind in (*kinds, "outliers")]
+    if has_whole_counts(fitted):
+        checks[-1] = _outliers(fitted, rows.split(y).tail, weights)
+    mean, variance = rows.moments()
+    pearson = (y - mean) / np.sqrt(np.maximum(variance, SMALLEST))
+    return checks, pearson, pearson * pearson
+
+
+def _outliers(fitted: Fitted, tail: Floats, weights: Floats) -> Check:
+    """The least likely row, with Bonferroni's allowance for two sides of every row."""
+    worst, allowance = int(np.argmin(tail)), 2 * fitted.nobs
+    beyond = float(weights @ (tail < LEVEL / allowance))
+    outcome = Outcome(beyond, min(allowance * float(tail[worst]), 1.0))
+    return Check("outliers", outcome, row=worst)
+
+
+def _dominance(fitted: Fitted) -> Check:
+    distances = np.nan_to_num(influence(fitted).cooks_distance)
+    worst = int(np.argmax(distances))
+    largest = float(distances[worst])
+    return Check("influence", Outcome(largest, np.nan), row=worst, flagged=largest > DOMINANT)
+
+
+def _patterns(fitted: Fitted, spread: Floats, weights: Floats) -> Iterator[Check]:
+    sample = fitted.training
+
+    def scaled(values: Floats) -> Floats | None:
+        return standardised(values, sample.weights)
+
+    fixed = fitted.eta(sample, clusters=False)
+    finite = np.isfinite(fixed)  # separated rows have no mean
+    fixed[~finite] = fixed[finite].min()
+    beta = fitted.estimates.theta[fitted.layout.count]
+    link = sample.design.core().times(beta, fitted.options.workers)
+    yield Check("mean_structure", next(curvatures(fitted, [Bend(scaled(link))])))
+    yield Check("variance_structure", trend(spread, scaled(fixed), weights))
+
+    found = list(predictors(fitted))
+    numeric = [p for p in found if isinstance(p, NumericPredictor)]
+    if sample.offset is not None:
+        numeric.append(NumericPredictor("the offset", sample.offset))
+    bends = (Bend(scaled(p.values), linear=p.values is sample.offset) for p in numeric)
+    for predictor, outcome in zip(numeric, curvatures(fitted, bends), strict=True):
+        if outcome is not UNTESTED:
+            kind = "offset" if predictor.values is sample.offset else "curve"
+            yield Check(kind, outcome, None if kind == "offset" else predictor.name)
+    for predictor in numeric:
+        yield Check("spread", trend(spread, scaled(predictor.values), weights), predictor.name)
+    for factor in (p for p in found if isinstance(p, FactorPredictor)):
+        yield Check("spread", resemblance(spread, factor.codes, weights), factor.name)
+
+
+def _holm(checks: list[Check]) -> list[Check]:
+    pvalues = np.array([check.outcome.pvalue for check in checks])
+    order = np.argsort(pvalues)[: np.count_nonzero(~np.isnan(pvalues))]
+    adjusted = np.full(len(checks), np.nan)
+    adjusted[order] = np.maximum.accumulate(pvalues[order] * np.arange(len(order), 0, -1)).clip(
+        0, 1
+    )
+    return [
+        replace(check, adjusted=p, flagged=p < LEVEL)
+        for check, p in zip(checks, adjusted.tolist(), strict=True)
+    ]
+
+
+def _variances(fitted: Fitted) -> Iterator[Check]:
+    """Each variance over its standard error. A zero is an estimate and no misfit: never flagged."""
+    theta, root = fitted.estimates.theta, fitted.estimates.root.tocsr()
+
+    def check(name: str, variance: float, error: float) -> Check:
+        return Check("variance", Outcome(float(variance / error) if error else 0.0, np.nan), name)
+
+    if (place := fitted.layout.family) is not None:
+        name = fitted.family.symbol or "olre"
+        yield check(name, fitted.phi, fitted.estimates.standard_errors[place])
+    for part in fitted.layout.factors:
+        factor, (rows, columns) = part.user_factor(theta), part.entries
+        slopes = 2 * part.grouping.transform[:, rows] * factor[:, columns]
+        errors = np.linalg.norm(slopes @ root[part.place].toarray(), axis=1)
+        yield from map(check, part.grouping.sd_names, part.sd(theta) ** 2, errors)

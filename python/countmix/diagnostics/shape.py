@@ -1,0 +1,95 @@
+"""Tests of the distribution of the counts, by Neyman's C(alpha) method.
+
+Each statistic is a sum of scores over the rows. The part that the likelihood's slopes explain is
+taken out, so that estimating the parameters does not move it. The moments of what is left come
+from one batch of simulated rows, whose size has a bound.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+from scipy.special import chdtrc, expit, gammainc, pdtr
+
+from countmix.data.arrays import Floats
+from countmix.diagnostics.conditional import Conditional, counts
+from countmix.diagnostics.scores import Scores
+from countmix.estimation.simulation import draw_counts
+
+FEWEST_ROWS, MOST_ROWS = 4_000, 200_000
+INFORMATIVE_ROWS = 400
+"""Simulated counts above 1 to aim for: zeros and ones say nothing about the shape."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    statistic: float
+    """A z-score, or a chi-squared if several sums are tested together."""
+    pvalue: float
+
+
+UNTESTED = Outcome(math.nan, math.nan)
+
+
+class ShapeTests:
+    def __init__(self, rows: Conditional, rng: Generator) -> None:
+        fitted, sample, y = rows.fitted, rows.fitted.training, counts(rows.fitted)
+        self._nobs = fitted.nobs
+        self._weights = np.ones(len(y)) if sample.weights is None else sample.weights
+        wanted = INFORMATIVE_ROWS * self._nobs / (1 + self._weights @ (y > 1))
+        size = int(
+            np.clip(np.clip(wanted, self._nobs / 10, 20 * self._nobs), FEWEST_ROWS, MOST_ROWS)
+        )
+        places = (np.arange(size) + rng.random(size)) * (self._nobs / size)
+        chosen = np.searchsorted(np.cumsum(self._weights)[:-1], places)
+        some = rows.take(chosen)
+        drawn = draw_counts(fitted, some.eta, None if some.zeta is None else expit(some.zeta), rng)
+        columns = None if rows.zeta is None or not sample.zero_design else sample.zero_design.dense
+        self._zeros = float(self._weights @ (y == 0))
+        self._simulated_zeros = np.count_nonzero(drawn == 0)
+        self.observed = Scores.of(rows, y, columns)
+        self._null = Scores.of(some, drawn, None if columns is None else columns[:, chosen])
+        whiten = _whitening(self._null.slopes)
+        self._basis = whiten @ self._null.slopes
+        self._spent = whiten @ (self.observed.slopes @ self._weights)
+
+    def zeros(self) -> Outcome:
+        """Rare zeros are a Poisson count, whose law is too skewed for its moments to describe."""
+        seen = self._zeros
+        expected = max(seen - float(self._weights @ self.observed.zero), 1e-12)
+        if expected > 5 and self._simulated_zeros > 30:
+            return self.test("zero")
+        tail = min(pdtr(seen, expected), gammainc(seen, expected) if seen else 1.0)
+        return Outcome((seen - expected) / math.sqrt(expected), min(2 * float(tail), 1.0))
+
+    def test(self, score: str) -> Outcome:
+        """Of one field of `Scores`."""
+        null, n = np.atleast_2d(getattr(self._null, score)), self._nobs
+        whiten, size = _whitening(null), null.shape[1]
+        if not len(whiten):
+            return UNTESTED
+        null = whiten @ null
+        explained = null @ self._basis.T / size
+        left = null - explained @ self._basis
+        sums = whiten @ np.atleast_1d(getattr(self.observed, score) @ self._weights)
+        sums -= explained @ self._spent
+        # Where the slopes explain nearly all, second-order effects of the estimates would rule.
+        covariance = left @ left.T / size + (0.005 + 2 / n) * np.eye(len(left))
+        root = np.linalg.inv(np.linalg.cholesky(covariance))
+        z, squares = root @ sums / math.sqrt(n), np.sum((root @ left) ** 2, axis=0)
+        # A scaled chi-squared with the right variance, which rare large scores raise.
+        stretch = 1 + float(squares @ squares) / size / n / (2 * len(z))
+        pvalue = float(chdtrc(len(z) / stretch, z @ z / stretch))
+        statistic = z[0] * np.sign(whiten[0, 0]) if whiten.shape[1] == 1 else z @ z
+        return Outcome(round(float(statistic), 6), pvalue)
+
+
+def _whitening(values: Floats) -> Floats:
+    """A matrix that takes the rows of `values` to independent ones with unit mean squares."""
+    products = values @ values.T / values.shape[1]
+    scale = 1 / np.sqrt(np.maximum(products.diagonal(), 1e-200))
+    sizes, vectors = np.linalg.eigh(products * np.outer(scale, scale))
+    kept = sizes > 1e-6
+    whiten: Floats = (vectors[:, kept] / np.sqrt(sizes[kept])).T * scale
+    return whiten
