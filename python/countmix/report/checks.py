@@ -126,8 +126,10 @@ def _of_distribution(fitted: Fitted, check: Check) -> str | None:
                 if sample.zero_design
                 else 'Try zero_inflation="1"'
             )
-            return f"There are more zeros ({seen:,.0f}) than the model expects. {step}. "
+            return (
+                f"There are more zeros ({seen:,.0f}) than the model expects. {step}. "
                 f"{_rivals(fitted)}"
+            )
         case "uniformity":
             return (
                 "The quantile residuals do not have the distribution that they should, so "
