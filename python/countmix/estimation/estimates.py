@@ -31,7 +31,7 @@ class Separation:
             apart.rows,
             np.asarray(abs(apart.null_space).sum(axis=1)).ravel() > 0,
             unit_direction(apart.direction, design),
-            _probe(apart.null_space, _column_sizes(design)),
+            _probe(apart.null_space, column_sizes(design)),
         )
 
 
@@ -76,12 +76,12 @@ class Estimates:
 
 def unit_direction(direction: Floats, design: Design) -> Floats:
     """Along the last axis, scaled to move rows by about one, and without rounding error."""
-    reach = np.abs(direction) * _column_sizes(design)
+    reach = np.abs(direction) * column_sizes(design)
     furthest = reach.max(axis=-1, keepdims=True)
     return np.where(reach > 1e-13 * furthest, direction / furthest, 0.0)
 
 
-def _column_sizes(design: Design) -> Floats:
+def column_sizes(design: Design) -> Floats:
     """The largest absolute value in each coefficient's column, or 1 if it is all zeros."""
     sizes = np.ones(design.width)
     places = np.array(design.positions[len(design.positions) - len(design.dense) :], dtype=np.intp)
@@ -91,7 +91,7 @@ def _column_sizes(design: Design) -> Floats:
 
 
 def alias_probe(null_space: csc_matrix[np.float64], design: Design) -> Floats | None:
-    return _probe(null_space, _column_sizes(design)) if null_space.shape[1] else None
+    return _probe(null_space, column_sizes(design)) if null_space.shape[1] else None
 
 
 def _probe(null_space: csc_matrix[np.float64], sizes: Floats) -> Floats:
