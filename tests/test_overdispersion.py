@@ -7,6 +7,8 @@ from scipy import stats
 from scipy.special import xlogy
 
 import countmix as cm
+from countmix.inference.overdispersion import band_of
+from support.simulate import FIXED, simulate
 
 DOSE = "y ~ log(dose + 10)"
 MEASURES = ("pearson_chi2", "df_resid", "deviance_ratio", "relative_variance", "score")
@@ -49,3 +51,62 @@ def test_report(salmonella):
     text = str(cm.overdispersion(DOSE, salmonella))
     for part in (DOSE, "4.099", "16 degrees of freedom", "Score"):
         assert part in text
+
+
+def test_classical_tests_against_nb2(salmonella):
+    tests = cm.overdispersion(DOSE, salmonella).tests
+    poisson, nb2 = (cm.fit(DOSE, salmonella, family) for family in ("poisson", "nb2"))
+    ratio, wald = 2 * (nb2.llf - poisson.llf), nb2.dispersion / nb2.tidy().std_error.iloc[-1]
+    assert_allclose(tests.loc["likelihood_ratio"], [ratio, stats.chi2.sf(ratio, 1) / 2])
+    assert_allclose(tests.loc["wald"], [wald, stats.norm.sf(wald)])
+
+
+@pytest.mark.parametrize(
+    ("ratio", "plain", "grouped"),
+    [
+        (1.2, "poisson", "poisson"),
+        (1.5, "negative-binomial", "negative-binomial-mixed"),
+        (2.5, "negative-binomial-mixed", "negative-binomial-mixed"),
+        (2.51, "negative-binomial-mixed", "caution"),
+        (5, "negative-binomial-mixed", "unreliable"),
+        (9.99, "caution", "unreliable"),
+        (10, "unreliable", "unreliable"),
+    ],
+)
+def test_bands(ratio, plain, grouped):
+    assert (band_of(ratio, grouped=False), band_of(ratio, grouped=True)) == (plain, grouped)
+
+
+@pytest.mark.parametrize(
+    ("truth", "random", "phrase"),
+    [
+        ({"rows": 3000}, "", "Keep the Poisson model"),
+        ({"rows": 300, "row_sd": 0.7}, "", 'with cov="robust"'),
+        ({"rows": 30_000, "row_sd": 0.2}, "", "real but small"),
+        ({"rows": 600, "row_sd": 0.35, "g_sd": 1, "g_size": 4}, " + (1 | g)", "understates"),
+        ({"rows": 600, "row_sd": 0.8, "g_sd": 0.5}, " + (1 | g)", "keeping the random terms"),
+        ({"rows": 300, "row_sd": 1.5, "mean": 30}, "", "First look for"),
+    ],
+)
+def test_advice(truth, random, phrase):
+    advice = cm.overdispersion(FIXED + random, simulate(**truth)).advice
+    assert phrase in advice
+    assert "100 rows" in advice
+
+
+def test_advice_when_chance_explains_the_ratio():
+    found = cm.overdispersion("y ~ 1", {"y": [2, 7, 4, 9, 3, 5]})
+    assert (found.band, found.overdispersed) == ("negative-binomial", False)
+    assert "disagree" in found.advice
+
+
+@pytest.mark.parametrize("rows", [100, 5000])
+def test_underdispersion(rows):
+    found = cm.overdispersion("y ~ 1", {"y": np.random.default_rng(0).binomial(8, 0.5, rows)})
+    assert found.underdispersed
+    assert "underdispersed" in found.advice
+
+
+def test_a_saturated_model_is_refused():
+    with pytest.raises(cm.DataError, match="more rows than coefficients"):
+        cm.overdispersion("y ~ x", {"y": [1, 3], "x": [0, 1]})

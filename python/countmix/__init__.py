@@ -1,6 +1,7 @@
 """Exact, fast regression for overdispersed and clustered counts."""
 
 from countmix import study
+from countmix.api.comparison import compare, lr_test
 from countmix.api.many import ManyFits, fit_many
 from countmix.api.model import Model, fit
 from countmix.api.overdispersion import overdispersion
@@ -18,9 +19,11 @@ __all__ = [
     "ManyFits",
     "Model",
     "__version__",
+    "compare",
     "fit",
     "fit_many",
     "load",
+    "lr_test",
     "overdispersion",
     "poisson_lognormal",
     "study",

@@ -1,0 +1,110 @@
+"""Which model is better?"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from countmix.api.result import Fit
+from countmix.design import prepare
+from countmix.errors import warn
+from countmix.estimation.families import FAMILIES
+from countmix.estimation.fitted import Fitted
+from countmix.estimation.options import check_choice, read_options
+from countmix.inference.candidates import fit_candidates
+from countmix.inference.common_scale import on_common_scale
+from countmix.inference.likelihood_ratio import LikelihoodRatio, likelihood_ratio_test
+from countmix.report import notes
+from countmix.report.comparison import comparison, describe_likelihood_ratio
+
+USUAL_FAMILIES = tuple(name for name, family in FAMILIES.items() if family.has_likelihood)
+
+
+class LikelihoodRatioTest(LikelihoodRatio):
+    """The test, which prints as a report."""
+
+    def __repr__(self) -> str:
+        return describe_likelihood_ratio(self).as_text()
+
+    def _repr_html_(self) -> str:
+        return describe_likelihood_ratio(self).as_html()
+
+    def _repr_latex_(self) -> str:
+        return describe_likelihood_ratio(self).as_latex()
+
+
+def lr_test(smaller: Fit, larger: Fit) -> LikelihoodRatioTest:
+    """Test a model against a larger one that contains it.
+
+    The p-value allows for variances, dispersions and shares of zeros that the smaller model puts
+    on their boundary. If one fit is exact and the other Laplace, they are brought to one method.
+    """
+    return LikelihoodRatioTest(**vars(likelihood_ratio_test(*_unwrapped([smaller, larger]))))
+
+
+def compare(*models: Any, **options: Any) -> pd.DataFrame:
+    """A frame of models on one likelihood scale, best AIC first.
+
+    `compare(fit, other, ...)` compares fits of the same counts, and refits any whose method of
+    integration differs. `compare(formula, data, ...)` fits each of `families` (by default, all
+    that have a likelihood) with and without the formula's random terms, and adds their rate
+    ratios, standard errors on the log scale and p-values. Its other options are those of `fit`.
+    """
+    if "formula" in options or (models and isinstance(models[0], str)):
+        fits = _candidates(*models, **options)
+        return comparison(fits, fits, effects=True)
+    if options:
+        raise ValueError(f"{', '.join(options)} would be ignored: these models are already fitted.")
+    if not models:
+        raise ValueError("compare takes fits, or a formula and data.")
+    fits = _unwrapped(models)
+    return comparison(fits, on_common_scale(fits), effects=False)
+
+
+def _unwrapped(fits: Sequence[Any]) -> list[Fitted]:
+    for fit in fits:
+        if not isinstance(fit, Fit):
+            raise TypeError(
+                f"Each model must be a result of cm.fit, in an argument of its own, not a "
+                f"{type(fit).__name__}."
+            )
+    return [fit._fitted for fit in fits]
+
+
+def _candidates(
+    formula: str,
+    data: Any,
+    *,
+    families: Sequence[str] = USUAL_FAMILIES,
+    exposure: Any = None,
+    offset: Any = None,
+    freq_weights: Any = None,
+    zero_inflation: str | None = None,
+    method: str = "auto",
+    cov: str = "model",
+    cluster: Any = None,
+    missing: str = "drop",
+    context: Mapping[str, Any] | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> list[Fitted]:
+    names = [families] if isinstance(families, str) else list(dict.fromkeys(families))
+    for name in names or [None]:
+        check_choice("Each of families", name, USUAL_FAMILIES)
+    options = read_options("poisson", method, None, cov, cluster, threads, progress)
+    sample = prepare(
+        formula,
+        data,
+        family="poisson",
+        exposure=exposure,
+        offset=offset,
+        freq_weights=freq_weights,
+        zero_inflation=zero_inflation,
+        cluster=cluster,
+        missing=missing,
+        context=context,
+    )
+    fits = list(fit_candidates(sample, options, [FAMILIES[name] for name in names]))
+    for message in dict.fromkeys(message for fit in fits for message in notes.warnings(fit)):
+        warn(message)
+    return fits

@@ -1,0 +1,76 @@
+"""Makes likelihoods comparable: the same counts, integrated in the same way."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from countmix.data.arrays import Floats
+from countmix.design import Sample
+from countmix.errors import DataError
+from countmix.estimation.fitted import Fitted
+from countmix.estimation.fitting import fit_sample
+from countmix.estimation.integration import EXACT, LAPLACE
+
+
+def on_common_scale(fits: Sequence[Fitted]) -> list[Fitted]:
+    """Those that were refitted are new objects, and the rest are returned as they came.
+
+    Fits that all asked for one method keep it. Otherwise row effects become exact, and grouped
+    effects too unless some model's can only be approximated.
+    """
+    for number, fitted in enumerate(fits, 1):
+        if not fitted.family.has_likelihood:
+            raise ValueError(
+                f'family="{fitted.family.name}" has no likelihood to compare. Use family="nb1", '
+                "whose variance is likewise linear."
+            )
+        _check_same_counts(fits[0].training, fitted.training, number)
+    asked = {(fitted.options.method, fitted.options.nodes) for fitted in fits}
+    if len(asked) == 1 and fits[0].options.method != "auto":
+        return list(fits)
+    exact = all(_allows_quadrature(fitted) for fitted in fits if fitted.encoding.groupings)
+    return [_integrated(fitted, EXACT if exact else LAPLACE) for fitted in fits]
+
+
+def _check_same_counts(first: Sample, other: Sample, number: int) -> None:
+    assert first.y is not None
+    assert other.y is not None
+    if (len(first.y), first.nobs) != (len(other.y), other.nobs):
+        raise DataError(
+            f"The fits use different rows: {first.nobs:,} in the first and {other.nobs:,} in fit "
+            f"{number}, so their likelihoods cannot be compared. If missing values are the cause, "
+            "drop the incomplete rows and fit every model to the rest."
+        )
+    a, b = first.placement, other.placement
+    if a.length == b.length and a.kept is not None and np.any(a.kept != b.kept):
+        raise DataError(
+            f"The first fit and fit {number} left out different rows, so their likelihoods cannot "
+            "be compared. Drop the incomplete rows and fit every model to the rest."
+        )
+    if not (np.array_equal(first.y, other.y) and np.array_equal(_weights(first), _weights(other))):
+        raise DataError(
+            f"The first fit and fit {number} have different responses, weights or orders of rows, "
+            "so their likelihoods cannot be compared."
+        )
+
+
+def _weights(sample: Sample) -> Floats:
+    return np.ones(sample.placement.count) if sample.weights is None else sample.weights
+
+
+def _allows_quadrature(fitted: Fitted) -> bool:
+    if fitted.integration.group_nodes != LAPLACE:
+        return True
+    return fitted.training.core_rows(fitted.options.workers).allows_quadrature()
+
+
+def _integrated(fitted: Fitted, group_nodes: int) -> Fitted:
+    now, grouped = fitted.integration, bool(fitted.encoding.groupings)
+    rows_agree = not fitted.family.has_row_effect or now.row_nodes == EXACT
+    if rows_agree and (not grouped or now.group_nodes == group_nodes):
+        return fitted
+    options = replace(fitted.options, method="auto", nodes=None)
+    if grouped and group_nodes == LAPLACE and _allows_quadrature(fitted):
+        options = replace(options, method="quadrature", nodes=LAPLACE)  # which leaves rows exact
+    return fit_sample(fitted.training, options)

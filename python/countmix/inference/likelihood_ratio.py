@@ -1,0 +1,87 @@
+"""The likelihood-ratio test of nested models."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from countmix.estimation.fitted import Fitted
+from countmix.inference.common_scale import on_common_scale
+from countmix.inference.mixtures import mixture_tail, mixture_weights
+from countmix.inference.nesting import Boundary, boundaries
+
+
+@dataclass(frozen=True, eq=False)
+class LikelihoodRatio:
+    statistic: float
+    """Twice the gain in log-likelihood."""
+    pvalue: float
+    df: int
+    """The number of parameters that the larger model adds."""
+    mixture: dict[int, float]
+    """The statistic's law under the smaller model: chi-squared weights by degrees of freedom."""
+    notes: tuple[str, ...]
+
+
+def likelihood_ratio_test(smaller: Fitted, larger: Fitted) -> LikelihoodRatio:
+    small, large = on_common_scale([smaller, larger])
+    edges = boundaries(small, large)
+    df = large.parameter_count - small.parameter_count
+    if df < 1:
+        raise ValueError("The two fits are of the same model, so there is nothing to test.")
+    statistic = 2 * (large.estimates.loglik - small.estimates.loglik)
+    # Rounding must not decide between the point mass at 0 and the rest of the mixture.
+    noise = 1e-6 + 1e-11 * abs(large.estimates.loglik)
+    free = df - sum(edge.size * (edge.size + 1) // 2 for edge in edges)
+    corr = _correlation(large, edges)
+    mixture = mixture_weights(free, [edge.size for edge in edges], corr or 0.0)
+    notes = [
+        *_fit_notes("smaller", smaller, small),
+        *_fit_notes("larger", larger, large),
+        *_mixture_notes(small, large, edges, corr),
+    ]
+    if statistic < -1e3 * noise:
+        notes.append("The larger model has the lower likelihood, so its fit missed the maximum.")
+    statistic = statistic if statistic > noise else 0.0
+    return LikelihoodRatio(statistic, mixture_tail(statistic, mixture), df, mixture, tuple(notes))
+
+
+def _correlation(larger: Fitted, edges: list[Boundary]) -> float | None:
+    """Between the estimates of just two boundary parameters, if both are off their boundary."""
+    if [edge.size for edge in edges] != [1, 1] or larger.options.robust:
+        return None
+    rows = larger.estimates.root.tocsr()[[edge.place for edge in edges]].toarray()
+    sizes = np.linalg.norm(rows, axis=1)
+    if not np.all(sizes > 0):
+        return None
+    return float(np.clip(rows[0] @ rows[1] / sizes.prod(), -1, 1))
+
+
+def _fit_notes(which: str, given: Fitted, used: Fitted) -> Iterator[str]:
+    if used is not given:
+        yield (
+            f"The {which} model was refitted by {used.integration.name}, in place of "
+            f"{given.integration.name}, to put both likelihoods on one scale."
+        )
+    if used.estimates.status == "not_converged":
+        yield f"The {which} model did not converge, so the test is not reliable."
+
+
+def _mixture_notes(
+    smaller: Fitted, larger: Fitted, edges: list[Boundary], corr: float | None
+) -> Iterator[str]:
+    zero = larger.encoding.zero
+    if zero and not smaller.encoding.zero and len(zero.names) > 1:
+        yield (
+            "Without extra zeros their predictors have no meaning, so the p-value is approximate. "
+            'Testing zero_inflation="1" first avoids that.'
+        )
+    if any(edge.size > 2 for edge in edges):
+        yield "With three or more new correlated effects, the p-value is an upper bound."
+    if len(edges) > 1 and corr is None:
+        yield (
+            "The parameters on a boundary are taken as independent. Where they explain the same "
+            "variation, the p-value is somewhat too large."
+        )
+    if larger.options.robust or smaller.options.robust:
+        yield "The test rests on the likelihood, and makes no use of robust errors."

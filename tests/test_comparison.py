@@ -1,0 +1,105 @@
+"""Models side by side, on one likelihood scale."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import countmix as cm
+from support.simulate import FIXED, simulate
+
+DOSE = "y ~ log(dose + 10)"
+PLATES = DOSE + " + (1 | plate)"
+
+
+def test_table_5_of_payne_and_others(salmonella):
+    """The published rows need 69 for the count 60. Its mixed AICs count one parameter more."""
+    data = salmonella.replace({"y": {60: 69}})
+    table = cm.compare(PLATES, data, families=["poisson", "nb2"], method="laplace")
+    assert list(table.index) == ["nb2 + (1 | plate)", "nb2", "poisson + (1 | plate)", "poisson"]
+    assert_allclose(table.aic, [141.02 - 2, 140.43, 152.85 - 2, 171.77], atol=5e-3)
+    assert_allclose(table["rate_ratio[log(dose + 10)]"], [1.132, 1.134, 1.119, 1.119], atol=5e-4)
+    assert_allclose(table["se[log(dose + 10)]"], [0.047, 0.057, 0.027, 0.027], atol=5e-4)
+    assert table.pearson_ratio["poisson"] == pytest.approx(5.33, abs=5e-3)
+
+
+def test_candidates_are_the_fits_one_would_make(ships):
+    ships, formula = ships[ships.service > 0], "incidents ~ C(period)"
+    table = cm.compare(formula + " + (1 | type)", ships, exposure="service")
+    assert len(table) == 10
+    assert table.aic.is_monotonic_increasing
+    for label, row in table.iterrows():
+        fit = cm.fit(
+            formula + label.removeprefix(row.family), ships, row.family, exposure="service"
+        )
+        assert_allclose([row.llf, row.aic, row.bic], [fit.llf, fit.aic, fit.bic])
+        assert row.parameters == round(fit.aic / 2 + fit.llf)
+        assert row.pearson_ratio == pytest.approx(fit.pearson_chi2 / fit.df_resid)
+        assert row["pvalue[C(period)[T.75]]"] == pytest.approx(fit.pvalues.iloc[1])
+
+
+def test_candidates_warn_once(salmonella):
+    with pytest.warns(cm.FitWarning, match="collinear") as caught:
+        cm.compare("y ~ dose + I(2 * dose)", salmonella)
+    assert len(caught) == 1
+
+
+def test_labels_tell_models_apart(salmonella):
+    fit, flat = cm.fit(DOSE, salmonella), cm.fit("y ~ 1", salmonella, zero_inflation="1")
+    table = cm.compare(flat, fit, fit)
+    assert set(table.index) == {f"olre: {DOSE}", f"olre: {DOSE} [2]", "olre: y ~ 1, zeros ~ 1"}
+    assert "note" not in table
+
+
+def test_a_laplace_fit_is_made_exact(salmonella):
+    rough, nb2 = cm.fit(DOSE, salmonella, method="laplace"), cm.fit(DOSE, salmonella, "nb2")
+    table = cm.compare(rough, nb2)
+    assert table.llf["olre"] == cm.fit(DOSE, salmonella).llf != rough.llf
+    assert table.note.to_dict() == {"olre": "refitted (was laplace)", "nb2": ""}
+
+
+def test_fits_that_all_chose_laplace_keep_it(salmonella):
+    fits = [cm.fit(PLATES, salmonella, family, method="laplace") for family in ("olre", "nb2")]
+    assert set(cm.compare(*fits).llf) == {fit.llf for fit in fits}
+
+
+@pytest.mark.parametrize(("family", "method"), [("nb2", "laplace"), ("olre", "quadrature+laplace")])
+def test_crossed_factors_bring_the_rest_to_laplace(family, method):
+    data = simulate(300, g_sd=1, g_size=3, h_size=30, row_sd=0.5)
+    one = cm.fit(FIXED + " + (1 | g)", data, family)
+    two = cm.fit(FIXED + " + (1 | g) + (1 | h)", data, family)
+    table = cm.compare(one, two)
+    assert set(table.method) == {method}
+    assert table.note[f"{family} + (1 | g)"] == "refitted (was quadrature)"
+    assert table.llf[f"{family} + (1 | g)"] != one.llf
+
+
+def test_different_counts_are_refused(salmonella):
+    fit = cm.fit(DOSE, salmonella)
+    others = {
+        "18 in the first and 17": cm.fit(DOSE, salmonella[1:]),
+        "18 in the first and 36": cm.fit(DOSE, salmonella, freq_weights="plate"),
+        "different responses": cm.fit(DOSE, salmonella.assign(y=salmonella.y + 1)),
+    }
+    for message, other in others.items():
+        with pytest.raises(cm.DataError, match=message):
+            cm.compare(fit, other)
+
+
+def test_different_dropped_rows_are_refused_though_their_counts_agree():
+    data = {"y": [1, 1, 4, 2, 7], "a": [np.nan, 1, 2, 3, 5], "b": [1, np.nan, 2, 3, 5]}
+    with pytest.warns(cm.FitWarning):
+        fits = [cm.fit(f"y ~ {x}", data, "poisson") for x in "ab"]
+    with pytest.raises(cm.DataError, match="left out different rows"):
+        cm.compare(*fits)
+
+
+def test_bad_arguments(salmonella):
+    fit = cm.fit(DOSE, salmonella)
+    with pytest.raises(ValueError, match="no likelihood"):
+        cm.compare(fit, cm.fit(DOSE, salmonella, "quasipoisson"))
+    with pytest.raises(TypeError, match="not a list"):
+        cm.compare([fit, fit])
+    with pytest.raises(ValueError, match="method would be ignored"):
+        cm.compare(fit, fit, method="laplace")
+    with pytest.raises(ValueError, match="Did you mean 'nb2'"):
+        cm.compare(DOSE, salmonella, families=["NB2"])
