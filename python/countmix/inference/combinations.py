@@ -116,7 +116,7 @@ class _Parser:
         if matches:
             length, place = max(matches)
             self._rest = rest[length:].lstrip()
-            return np.eye(1, size + 1, place)[0]
+            return np.eye(1, size + 1, place).ravel()
         if number := NUMBER.match(rest):
             self._rest = rest[number.end() :].lstrip()
             return np.append(np.zeros(size), float(number[0]))

@@ -24,8 +24,8 @@ def effect_variances(fitted: Fitted, rows: Predictors) -> Floats:
     """
     if fitted.sample is None:
         raise ValueError(
-            "An interval for a known cluster needs the training rows, which a saved fit does not "
-            'hold. Use kind="marginal" or "typical", or fit the model again.'
+            "An interval for a known cluster needs the training rows, which a fit does not hold "
+            'if it was saved or read in batches. Use kind="marginal" or "typical".'
         )
     sample, added, threads = fitted.sample, rows.placement.count, fitted.options.workers
     assert sample.y is not None
