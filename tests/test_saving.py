@@ -115,6 +115,16 @@ def test_a_file_that_an_editor_saved_again(encoding, tmp_path):
     assert_same(cm.load(tmp_path / "fit.json"), cm.load(SAVED / "slopes.json"), new)
 
 
+def test_whole_numbers_may_gain_a_point_but_long_labels_are_not_rounded(tmp_path):
+    path = tmp_path / "fit.json"
+    path.write_text(json.dumps(json.loads((SAVED / "slopes.json").read_bytes(), parse_int=float)))
+    assert_same(cm.load(path), cm.load(SAVED / "slopes.json"), pd.read_csv(SAVED / "expected.csv"))
+    cm.fit("y ~ (1 | g)", DATA.assign(g=DATA.g + 2**60)).save(path)
+    path.write_text(json.dumps(json.loads(path.read_bytes(), parse_int=float)))
+    with pytest.raises(cm.DataError, match="changed"):
+        cm.load(path)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

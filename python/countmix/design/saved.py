@@ -95,7 +95,7 @@ def write_grouping(grouping: GroupingEncoding) -> dict[str, Any]:
 def read_grouping(
     record: Mapping[str, Any], random: Sequence[RandomTerm], layouts: Sequence[Layout]
 ) -> GroupingEncoding:
-    sources = [(term, column) for term, column in record["sources"]]
+    sources = [(int(term), int(column)) for term, column in record["sources"]]
     transform = np.array(record["transform"], dtype=np.float64).reshape(len(sources), len(sources))
     return GroupingEncoding.of(random, layouts, sources, _read_level(record["levels"]), transform)
 

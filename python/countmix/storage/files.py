@@ -65,12 +65,13 @@ def load(path: str | os.PathLike[str], context: Mapping[str, Any]) -> Fitted:
 
 def checksum(body: str) -> str:
     """Of the values alone, so that spacing, the order of keys and 1 for 1.0 do not matter."""
-    values = json.loads(body, parse_int=_number, parse_float=_number)
+    values = json.loads(body, parse_float=_number)
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode("ascii")).hexdigest()
 
 
 def _number(text: str) -> float:
-    return float(text) + 0.0  # which turns -0 into 0
+    value = float(text)
+    return int(value) if value.is_integer() else value
 
 
 def _check_size(size: int, what: str) -> None:
