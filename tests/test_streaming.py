@@ -7,6 +7,8 @@ import pandas as pd
 import polars as pl
 import pyarrow.dataset as ds
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 import countmix as cm
 from countmix.sources import local, survey
@@ -16,6 +18,7 @@ from support.sources import awkward_table, fit_both, write_files
 @pytest.fixture(autouse=True)
 def _small_batches(monkeypatch):
     monkeypatch.setattr(local, "BATCH_ROWS", 350)
+    monkeypatch.setattr(local, "MOST_SPLITS", 3)
     monkeypatch.setattr(survey, "LEAST_PILOT_ROWS", 200)
 
 
@@ -153,6 +156,11 @@ def test_kinds_of_source(table, folder, opened):
             pd.testing.assert_series_equal(fit.predict(opened(folder), kind), wanted, rtol=1e-5)
 
 
+def test_few_rows_kept_among_many(table, tmp_path):
+    table = table.assign(x=table.x.where(table.index % 20 == 0))
+    fit_both("y ~ x + kind * C(bed) * I(days > 1)", write_files(table, tmp_path), table)
+
+
 def test_one_file_and_a_filtered_dataset(table, folder):
     fit_both("y ~ x", folder / "part3.parquet", table[1800:].reset_index())
     dataset = ds.dataset(folder).filter(ds.field("x") > 0)
@@ -207,6 +215,25 @@ def test_overdispersion_that_must_be_simulated(table, folder, tmp_path):
     assert str(found) == str(expected)
     with pytest.raises(cm.DataError, match="the test must simulate"):
         cm.overdispersion("y ~ x + (1 | site)", folder, method="laplace")
+
+
+@settings(
+    max_examples=12,
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+@given(
+    seed=st.integers(0, 10**6),
+    batch_rows=st.integers(15, 400),
+    terms=st.sampled_from(["1", "kind:C(bed)", "(1 | site)", "(1 | site/bed)"]),
+    family=st.sampled_from(["poisson", "nb2"]),
+)
+def test_any_cut_into_batches(tmp_path, monkeypatch, seed, batch_rows, terms, family):
+    monkeypatch.setattr(local, "BATCH_ROWS", batch_rows)
+    monkeypatch.setattr(survey, "LEAST_PILOT_ROWS", 30)
+    table = awkward_table(200, seed)
+    fit_both(f"y ~ x + kind + {terms}", write_files(table, tmp_path), table, family=family)
 
 
 def test_progress(folder, capsys):

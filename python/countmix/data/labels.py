@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import re
 import unicodedata
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,9 +53,16 @@ class Labels:
         """New codes into `levels`, with -1 for a label that is not among them."""
         if levels == self.levels:
             return self.codes.astype(np.int32)
-        known = {spelling(level): code for code, level in enumerate(levels)}
+        return self.codes_by(spellings(levels))
+
+    def codes_by(self, known: Mapping[Hashable, int]) -> Codes:
         new: Codes = np.array([known.get(spelling(v), -1) for v in self.levels], dtype=np.int32)
         return new.take(self.codes)
+
+
+def spellings(levels: Levels) -> dict[Hashable, int]:
+    """The code of each."""
+    return {spelling(level): code for code, level in enumerate(levels)}
 
 
 def spelling(level: Any) -> Hashable:

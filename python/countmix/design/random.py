@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 
 import numpy as np
 
 from countmix import limits
 from countmix.data.arrays import Codes, Floats
-from countmix.data.labels import Labels, crossed
+from countmix.data.labels import Labels, crossed, spellings
 from countmix.design.layout import Layout
 from countmix.design.rows import Grouping
 from countmix.errors import DataError, FormulaError
@@ -63,7 +64,14 @@ class GroupingEncoding:
         )
 
     def codes(self, scope: Scope) -> Codes:
-        return cluster_labels(self.group, scope).codes_in(self.levels)
+        labels = cluster_labels(self.group, scope)
+        same = labels.levels == self.levels
+        return labels.codes_in(self.levels) if same else labels.codes_by(self._spellings)
+
+    @cached_property
+    def _spellings(self) -> dict[Hashable, int]:
+        """Kept, so that predicting batch after batch does not cost every cluster each time."""
+        return spellings(self.levels)
 
     def build(self, layouts: Sequence[Layout], scope: Scope, codes: Codes) -> Grouping:
         raw = self.raw_effects(layouts, scope)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from countmix.sources.batch import Batch
 from countmix.sources.partitions import Keys, Partitions, Scan, Source, T, Tick, U
 
 BATCH_ROWS = 2**17
+MOST_SPLITS = 128
 
 Piece = tuple[Batch, str | None]
 """A batch that does not know its place yet, and the name of its file."""
@@ -84,7 +85,9 @@ class _LocalPartitions(Partitions[T]):
         folder = self.machine.folder()
         with closing(self.results()) as results:
             paths = [_append(folder / str(i), part) for i, part in enumerate(results)]
-        return replace(self, read=lambda: (p for p in paths), function=lambda p: _load(p)[0])
+        return replace(
+            self, read=lambda: (part for p in paths for part in _load(p)), function=_same
+        )
 
     def results(self) -> Generator[T]:
         """In order, with at most one partition waiting for a thread."""
@@ -112,7 +115,7 @@ class _LocalScan(Scan):
         self._source, self._columns, self._machine = source, columns, machine
         self._first_rows: dict[str, int] = {}
         self.length = source.count(columns)
-        self.batches = _LocalPartitions(machine, self._read, lambda batch: batch, spilled=False)
+        self.batches = _LocalPartitions(machine, self._read, _same, spilled=False)
 
     def locate(self, position: int) -> str:
         """A sentence that names a row's file, if it has one."""
@@ -122,20 +125,19 @@ class _LocalScan(Scan):
         return f" Row {position} is in {list(self._first_rows)[before - 1]}."
 
     def shuffled(self, keys: Callable[[Batch], Keys]) -> Partitions[Batch]:
-        count, folder = math.ceil(self.length / (2 * BATCH_ROWS)), self._machine.folder()
-
-        def split(batch: Batch) -> list[tuple[int, Batch]]:
-            buckets = (keys(batch) % np.uint64(count)).astype(np.min_scalar_type(count))
-            order = np.argsort(buckets, kind="stable")
-            pieces = np.split(order, np.cumsum(np.bincount(buckets))[:-1])
-            return [(i, batch.take(rows)) for i, rows in enumerate(pieces) if len(rows)]
-
-        with closing(self.batches.map(split).results()) as results:
-            used = {_append(folder / str(i), piece) for own in results for i, piece in own}
-        paths = sorted(used)
-        return _LocalPartitions(
-            self._machine, lambda: (p for p in paths), lambda p: Batch.join(_load(p)), spilled=True
-        )
+        """Each round splits every file into a few, so that no piece is ever tiny."""
+        wanted, count = math.ceil(self.length / (2 * BATCH_ROWS)), 1
+        batches = self.batches
+        while True:
+            count *= min(math.ceil(wanted / count), MOST_SPLITS)
+            folder = self._machine.folder()
+            with closing(batches.map(partial(_split, keys, count)).results()) as results:
+                paths = sorted({_append(folder / str(i), b) for own in results for i, b in own})
+            if count >= wanted:
+                read = partial(_pieces, paths, math.inf, keep=True)
+                return _LocalPartitions(self._machine, read, Batch.join, spilled=True)
+            read = partial(_pieces, paths, BATCH_ROWS, keep=False)
+            batches = _LocalPartitions(self._machine, read, Batch.join, spilled=True)
 
     def _read(self) -> Generator[Batch]:
         position = 0
@@ -152,16 +154,42 @@ class _LocalScan(Scan):
             )
 
 
+def _same(part: T) -> T:
+    return part
+
+
+def _split(keys: Callable[[Batch], Keys], count: int, batch: Batch) -> list[tuple[int, Batch]]:
+    buckets = (keys(batch) % np.uint64(count)).astype(np.min_scalar_type(count))
+    order = np.argsort(buckets, kind="stable")
+    used, starts = np.unique(buckets[order], return_index=True)
+    pieces = map(batch.take, np.split(order, starts[1:]))
+    return list(zip(used.tolist(), pieces, strict=True))
+
+
+def _pieces(paths: Sequence[Path], rows: float, keep: bool) -> Generator[list[Batch]]:
+    """Each file's pieces, in runs of about so many rows."""
+    for path in paths:
+        run: list[Batch] = []
+        size = 0
+        for piece in _load(path):
+            run.append(piece)
+            if (size := size + len(piece)) >= rows:
+                yield run
+                run, size = [], 0
+        if run:
+            yield run
+        if not keep:
+            path.unlink()
+
+
 def _append(path: Path, item: object) -> Path:
     with path.open("ab") as file:
         pickle.dump(item, file, protocol=5)
     return path
 
 
-def _load(path: Path) -> list[Any]:
+def _load(path: Path) -> Iterator[Any]:
     """The file is our own, in a folder that no other user can enter."""
-    items = []
     with path.open("rb") as file:
         while file.peek(1):
-            items.append(pickle.load(file))
-    return items
+            yield pickle.load(file)

@@ -17,7 +17,7 @@ from countmix.sources.batch import Batch
 from countmix.sources.clusters import by_cluster
 from countmix.sources.partitions import Partitions, Source, Tick
 from countmix.sources.reader import Reader
-from countmix.sources.survey import Survey, survey
+from countmix.sources.survey import Survey, survey_all
 from countmix.sources.transforms import check_own_functions, learn_transforms
 
 Encoder = Callable[[Batch], Sample | None]
@@ -61,8 +61,7 @@ def open_stream(source: Source, reader: Reader, threads: int, tick: Tick) -> Ite
             raise DataError("The data have no rows.")
         reader = learn_transforms(reader, scan.batches)
         batches = by_cluster(reader, scan)
-        found = batches.map(partial(survey, reader, scan.length)).reduce(Survey.__add__)
-        assert found is not None
+        found = survey_all(reader, batches, scan.length)
         notes = dropped_note(found.gaps, found.incomplete, scan.length)
         if not found.rows:
             raise DataError(NO_ROWS_LEFT)

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import permutations
 
 import numpy as np
@@ -24,6 +25,7 @@ from countmix.formula.evaluate import Scope
 from countmix.formula.parse import term_name
 from countmix.formula.values import Basis, Factor
 from countmix.sources.batch import Batch
+from countmix.sources.partitions import Partitions
 from countmix.sources.reader import Reader
 
 LEAST_PILOT_ROWS, MOST_PILOT_ROWS = 2**15, 2**18
@@ -75,7 +77,16 @@ class Survey:
         return Batch.join([*self.drawn, *(b.take(np.array(rows)) for b, rows in chosen.items())])
 
 
-def survey(reader: Reader, length: int, batch: Batch) -> Survey:
+def survey_all(reader: Reader, batches: Partitions[Batch], length: int) -> Survey:
+    found = batches.map(partial(_survey, reader, length)).reduce(Survey.__add__)
+    assert found is not None
+    if 0 < 2 * found.rows < length:  # so many rows were left out that the pilot fell short
+        found = batches.map(partial(_survey, reader, found.rows)).reduce(Survey.__add__)
+        assert found is not None
+    return found
+
+
+def _survey(reader: Reader, length: int, batch: Batch) -> Survey:
     """Of one batch among `length` rows."""
     with batch.naming_rows():
         inputs = reader.inputs(batch)
@@ -118,7 +129,7 @@ def _draw(batch: Batch, count: int, length: int, clusters: Labels | None) -> Pos
     random = np.random.default_rng(int(batch.positions(np.zeros(1, dtype=np.intp))[0]))
     rows = None
     if clusters is not None:
-        in_all = len(clusters.levels) * length / len(batch)
+        in_all = len(clusters.levels) * length / count
         of_clusters = min(1.0, max(share, _LEAST_PILOT_CLUSTERS / in_all))
         rows = np.flatnonzero((random.random(len(clusters.levels)) < of_clusters)[clusters.codes])
         share, count = share / of_clusters, len(rows)
