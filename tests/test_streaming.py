@@ -189,9 +189,10 @@ def test_the_fit_outlives_its_files(table, tmp_path):
     fit = cm.fit("y ~ x + (1 | site)", write_files(table, tmp_path), "poisson")
     for path in tmp_path.iterdir():
         path.unlink()
-    copy = pickle.loads(pickle.dumps(fit))
-    assert str(copy.summary()) == str(fit.summary())
-    assert copy.predict(table).equals(fit.predict(table))
+    fit.save(tmp_path / "fit.json")
+    for copy in (pickle.loads(pickle.dumps(fit)), cm.load(tmp_path / "fit.json")):
+        assert str(copy.summary()) == str(fit.summary())
+        assert copy.predict(table).equals(fit.predict(table))
 
 
 @pytest.mark.parametrize("terms", ["1", "(1 | site)"])
@@ -234,6 +235,26 @@ def test_any_cut_into_batches(tmp_path, monkeypatch, seed, batch_rows, terms, fa
     monkeypatch.setattr(survey, "LEAST_PILOT_ROWS", 30)
     table = awkward_table(200, seed)
     fit_both(f"y ~ x + kind + {terms}", write_files(table, tmp_path), table, family=family)
+
+
+def test_comparing_candidates(table, folder):
+    options = {"families": ["poisson", "nb1"], "exposure": "days", "cov": "robust"}
+    found, expected = (cm.compare("y ~ x + (1 | site)", d, **options) for d in (folder, table))
+    assert len(found) == 4
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-3)
+
+
+def test_comparing_fits(table, folder, tmp_path):
+    def compared(first, second):
+        laplace = cm.fit("y ~ x + (1 | site)", second, "poisson", method="laplace")
+        return cm.compare(cm.fit("y ~ x", first, "nb2"), laplace)
+
+    expected = compared(table, table)
+    assert expected.note.str.contains("refitted").any()
+    for first in (folder, table):
+        pd.testing.assert_frame_equal(compared(first, folder), expected, rtol=1e-6)
+    with pytest.raises(cm.DataError, match="different rows, responses"):
+        compared(folder, write_files(table.assign(y=table.y.to_numpy()[::-1]), tmp_path))
 
 
 def test_progress(folder, capsys):

@@ -16,6 +16,7 @@ from countmix.inference.common_scale import on_common_scale
 from countmix.inference.likelihood_ratio import LikelihoodRatio, likelihood_ratio_test
 from countmix.report import notes
 from countmix.report.comparison import comparison, describe_likelihood_ratio
+from countmix.sources import as_source
 
 USUAL_FAMILIES = tuple(name for name, family in FAMILIES.items() if family.has_likelihood)
 
@@ -92,19 +93,23 @@ def _candidates(
     for name in names or [None]:
         check_choice("Each of families", name, USUAL_FAMILIES)
     options = read_options("poisson", method, None, cov, cluster, threads, progress)
-    sample = prepare(
-        formula,
-        data,
-        family="poisson",
-        exposure=exposure,
-        offset=offset,
-        freq_weights=freq_weights,
-        zero_inflation=zero_inflation,
-        cluster=cluster,
-        missing=missing,
-        context=context,
-    )
-    fits = list(fit_candidates(sample, options, [FAMILIES[name] for name in names]))
+    arguments: dict[str, Any] = {
+        "exposure": exposure,
+        "offset": offset,
+        "freq_weights": freq_weights,
+        "zero_inflation": zero_inflation,
+        "cluster": cluster,
+        "missing": missing,
+        "context": context,
+    }
+    chosen = [FAMILIES[name] for name in names]
+    if (source := as_source(data)) is not None:
+        from countmix.api.streamed import source_candidates
+
+        fits = source_candidates(formula, source, options, chosen, **arguments)
+    else:
+        sample = prepare(formula, data, family="poisson", **arguments)
+        fits = list(fit_candidates(sample, options, chosen))
     for message in dict.fromkeys(message for fit in fits for message in notes.warnings(fit)):
         warn(message)
     return fits

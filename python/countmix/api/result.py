@@ -18,6 +18,7 @@ from countmix.diagnostics import checks, dependence, influence, residuals
 from countmix.estimation import coefficients, prediction, simulation
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.options import check_choice, check_repeats
+from countmix.estimation.streamed_fit import StreamedFitted
 from countmix.inference import hypotheses, profile
 from countmix.inference.bootstrap import Bootstrap, bootstrap
 from countmix.inference.combinations import read_combinations
@@ -193,7 +194,7 @@ class Fit:
         check_choice("scale", scale, prediction.SCALES)
         _check_new_rows(data, exposure, offset)
         source = as_source(data)
-        if source is not None or (data is None and self._fitted.streamed):
+        if source is not None or (data is None and isinstance(self._fitted, StreamedFitted)):
             from countmix.api.streamed import predict
 
             return predict(self._fitted, source, kind, scale, exposure=exposure, offset=offset)

@@ -1,6 +1,6 @@
 """The entry points' work for data that are read in batches. Importing this imports pyarrow."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -9,9 +9,11 @@ import pandas as pd
 
 from countmix.errors import warn
 from countmix.estimation.batched_prediction import predict_source, predict_training
+from countmix.estimation.families import Family
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.options import Options
-from countmix.estimation.streamed import Prepared, StreamedFitted, fit_prepared, prepare_source
+from countmix.estimation.streamed import Prepared, fit_prepared, prepare_source
+from countmix.estimation.streamed_fit import StreamedFitted
 from countmix.inference.overdispersion import Measures
 from countmix.inference.streamed import measure_prepared
 from countmix.report import notes
@@ -24,6 +26,8 @@ def opened(formula: str, source: Source, options: Options, **arguments: Any) -> 
     """`arguments` are those of `Reader.of`."""
     reader = Reader.of(formula, source.names, family=options.family.name, **arguments)
     with prepare_source(source, reader, options) as prepared:
+        for note in prepared.notes:
+            warn(note)
         yield prepared
 
 
@@ -34,9 +38,21 @@ def fit_source(formula: str, source: Source, options: Options, **arguments: Any)
 
 def measure_source(formula: str, source: Source, options: Options, **arguments: Any) -> Measures:
     with opened(formula, source, options, **arguments) as given:
-        # As in memory, a term for each row is left out and does not become the row effect.
-        prepared = replace(given, pilot=replace(given.pilot, row_effect=False))
+        prepared = given.without_row_effect()
         return measure_prepared(prepared, _warning(fit_prepared(prepared, options)))
+
+
+def source_candidates(
+    formula: str, source: Source, options: Options, families: Sequence[Family], **arguments: Any
+) -> list[Fitted]:
+    """As `fit_candidates`. The source is surveyed and shuffled once for them all."""
+    with opened(formula, source, options, **arguments) as given:
+        full = given.without_row_effect()
+        return [
+            fit_prepared(prepared, replace(options, family=family))
+            for prepared in ([full.ungrouped(), full] if full.pilot.groupings else [full])
+            for family in families
+        ]
 
 
 def _warning(fitted: Fitted) -> Fitted:

@@ -104,6 +104,10 @@ class Sample(Predictors):
             clusters=None if self.clusters is None else self.clusters[rows],
         )
 
+    def ungrouped(self) -> Sample:
+        """For the model without its random terms."""
+        return replace(self, groupings=(), encoding=replace(self.encoding, groupings=()))
+
     def _without(self, absent: Flags, note: str) -> Sample:
         sample = self.take(np.flatnonzero(~absent))
         groupings, encodings = [], []

@@ -9,7 +9,8 @@ import numpy as np
 from countmix.data.arrays import Floats
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.prediction import encode_for, predict
-from countmix.estimation.streamed import StreamedFitted, counting_batches, portable
+from countmix.estimation.streamed import counting_batches, portable
+from countmix.estimation.streamed_fit import StreamedFitted
 from countmix.sources.batch import Batch
 from countmix.sources.partitions import Source
 from countmix.sources.reader import Reader, check_arguments

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar
 
 import numpy as np
 
@@ -39,8 +38,6 @@ class Fitted:
     """The number of clusters over which robust errors summed scores; None if not by cluster."""
     data_notes: tuple[str, ...]
     sample: Sample | None
-    streamed: ClassVar[bool] = False
-    """Whether the training rows are in a source that is read in batches."""
 
     @property
     def family(self) -> Family:

@@ -15,7 +15,7 @@ from countmix import _core
 from countmix.data.arrays import Codes, Floats
 from countmix.data.labels import make_labels
 from countmix.design import Sample
-from countmix.errors import DataError, warn
+from countmix.errors import DataError
 from countmix.estimation.estimates import Estimates, Separation
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.fitting import (
@@ -29,36 +29,10 @@ from countmix.estimation.options import Options
 from countmix.estimation.progress import progress_bar
 from countmix.estimation.span import separated, spanning_pilot
 from countmix.estimation.statistics import Statistics
+from countmix.estimation.streamed_fit import Modes, StreamedFitted, counts_checksum
 from countmix.sources.partitions import Partitions, Source, Tick
 from countmix.sources.reader import Reader
 from countmix.sources.stream import CROSSED, Stream, open_stream
-
-Modes = list[tuple[Floats, Floats]]
-
-
-@dataclass(frozen=True, eq=False)
-class StreamedFitted(Fitted):
-    """It has no sample. What reports need of the rows was gathered while they were open."""
-
-    source: Source
-    reader: Reader
-    gathered: tuple[Modes, Statistics]
-    streamed = True
-
-    @property
-    def modes(self) -> Modes:
-        return self.gathered[0]
-
-    @property
-    def statistics(self) -> Statistics:
-        return self.gathered[1]
-
-    @property
-    def training(self) -> Sample:
-        raise ValueError(
-            "This needs the training rows in memory, and this model read them in batches. Fit a "
-            "sample of the rows (of whole clusters, if there are any) as an ordinary frame."
-        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +48,13 @@ class Prepared:
     @property
     def notes(self) -> tuple[str, ...]:
         return (*self.stream.notes, *self.pilot.notes)
+
+    def without_row_effect(self) -> Prepared:
+        """A term for each row is then left out, and does not make the family "olre"."""
+        return replace(self, pilot=replace(self.pilot, row_effect=False))
+
+    def ungrouped(self) -> Prepared:
+        return replace(self, pilot=self.pilot.ungrouped(), parts=self.parts.map(Sample.ungrouped))
 
 
 @contextmanager
@@ -92,7 +73,6 @@ def counting_batches(options: Options, description: str) -> Iterator[Tick]:
 
 @contextmanager
 def prepare_source(source: Source, reader: Reader, options: Options) -> Iterator[Prepared]:
-    """Warns as preparing a sample does."""
     threads = options.workers
     with (
         refusing_large_models(),
@@ -103,10 +83,7 @@ def prepare_source(source: Source, reader: Reader, options: Options) -> Iterator
         if pilot.groupings and pilot.core_rows(threads).outermost() < 0:
             raise DataError(CROSSED)
         parts = stream.batches.map(stream.encoder(pilot.encoding)).persist()
-        prepared = Prepared(source, stream, pilot, separation, parts)
-        for note in prepared.notes:
-            warn(note)
-        yield prepared
+        yield Prepared(source, stream, pilot, separation, parts)
 
 
 def fit_prepared(prepared: Prepared, options: Options) -> StreamedFitted:
@@ -140,8 +117,13 @@ def fit_prepared(prepared: Prepared, options: Options) -> StreamedFitted:
     core = Fitted(
         options, pilot.encoding, integration, estimates, stream.nobs, clusters, prepared.notes, None
     )
-    fitted = _with_rows_gathered(core, prepared)
+    fitted = _with_rows_gathered(core, prepared, rows.allows_quadrature())
     return fitted if options.family.has_likelihood else as_quasi_poisson(fitted)
+
+
+def _refit(source: Source, reader: Reader, options: Options) -> Fitted:
+    with prepare_source(source, reader, options) as prepared:
+        return fit_prepared(prepared, options)
 
 
 def _unseparated(separation: Separation, part: Sample) -> Sample | None:
@@ -182,15 +164,15 @@ def _fields(fitted: Fitted) -> dict[str, Any]:
     return {field.name: getattr(fitted, field.name) for field in fields(Fitted)}
 
 
-def _gather(fitted: Fitted, part: Sample) -> tuple[list[Modes], Statistics]:
+def _gather(fitted: Fitted, part: Sample) -> tuple[list[Modes], Statistics, int]:
     own = on_part(fitted, part)
-    return [own.modes], own.statistics
+    return [own.modes], own.statistics, counts_checksum(part)
 
 
-def _with_rows_gathered(fitted: Fitted, prepared: Prepared) -> StreamedFitted:
+def _with_rows_gathered(fitted: Fitted, prepared: Prepared, quadrature: bool) -> StreamedFitted:
     """Finds the statistics and the modes, and numbers all the clusters in order of label."""
     gathered = prepared.parts.map(partial(_gather, fitted)).reduce(
-        lambda a, b: (a[0] + b[0], a[1] + b[1])
+        lambda a, b: (a[0] + b[0], a[1] + b[1], (a[2] + b[2]) % 2**64)
     )
     assert gathered is not None
     groupings, modes = [], []
@@ -204,5 +186,11 @@ def _with_rows_gathered(fitted: Fitted, prepared: Prepared) -> StreamedFitted:
     own = _fields(replace(fitted, encoding=replace(fitted.encoding, groupings=tuple(groupings))))
     reader = prepared.stream.reader
     return StreamedFitted(
-        **own, source=prepared.source, reader=reader, gathered=(modes, gathered[1])
+        **own,
+        source=prepared.source,
+        reader=reader,
+        gathered=(modes, gathered[1]),
+        checksum=gathered[2],
+        allows_quadrature=quadrature,
+        refit=partial(_refit, prepared.source, reader),
     )

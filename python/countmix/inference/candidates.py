@@ -14,10 +14,6 @@ def fit_candidates(
     sample: Sample, options: Options, families: Sequence[Family]
 ) -> Iterator[Fitted]:
     """Each family without the formula's random terms and, if it has any, with them."""
-    samples = [sample]
-    if sample.groupings:
-        encoding = replace(sample.encoding, groupings=())
-        samples.insert(0, replace(sample, groupings=(), encoding=encoding))
-    for rows in samples:
+    for rows in [sample.ungrouped(), sample] if sample.groupings else [sample]:
         for family in families:
             yield fit_sample(rows, replace(options, family=family))

@@ -11,6 +11,7 @@ from countmix.errors import DataError
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.fitting import fit_sample
 from countmix.estimation.integration import EXACT, LAPLACE
+from countmix.estimation.streamed_fit import StreamedFitted, counts_checksum
 
 
 def on_common_scale(fits: Sequence[Fitted]) -> list[Fitted]:
@@ -25,7 +26,10 @@ def on_common_scale(fits: Sequence[Fitted]) -> list[Fitted]:
                 f'family="{fitted.family.name}" has no likelihood to compare. Use family="nb1", '
                 "whose variance is likewise linear."
             )
-        _check_same_counts(fits[0].training, fitted.training, number)
+        if isinstance(fits[0], StreamedFitted) or isinstance(fitted, StreamedFitted):
+            _check_same_checksum(fits[0], fitted, number)
+        else:
+            _check_same_counts(fits[0].training, fitted.training, number)
     asked = {(fitted.options.method, fitted.options.nodes) for fitted in fits}
     if len(asked) == 1 and fits[0].options.method != "auto":
         return list(fits)
@@ -55,6 +59,19 @@ def _check_same_counts(first: Sample, other: Sample, number: int) -> None:
         )
 
 
+def _check_same_checksum(first: Fitted, other: Fitted, number: int) -> None:
+    checksums = {
+        fit.checksum if isinstance(fit, StreamedFitted) else counts_checksum(fit.training)
+        for fit in (first, other)
+    }
+    if len(checksums) > 1:
+        raise DataError(
+            f"The first fit and fit {number} have different rows, responses, weights or orders of "
+            "rows, so their likelihoods cannot be compared. If missing values are the cause, drop "
+            "the incomplete rows and fit every model to the rest."
+        )
+
+
 def _weights(sample: Sample) -> Floats:
     return np.ones(sample.placement.count) if sample.weights is None else sample.weights
 
@@ -62,6 +79,8 @@ def _weights(sample: Sample) -> Floats:
 def _allows_quadrature(fitted: Fitted) -> bool:
     if fitted.integration.group_nodes != LAPLACE:
         return True
+    if isinstance(fitted, StreamedFitted):
+        return fitted.allows_quadrature
     return fitted.training.core_rows(fitted.options.workers).allows_quadrature()
 
 
@@ -73,4 +92,6 @@ def _integrated(fitted: Fitted, group_nodes: int) -> Fitted:
     options = replace(fitted.options, method="auto", nodes=None)
     if grouped and group_nodes == LAPLACE and _allows_quadrature(fitted):
         options = replace(options, method="quadrature", nodes=LAPLACE)  # which leaves rows exact
+    if isinstance(fitted, StreamedFitted):
+        return fitted.refit(options)
     return fit_sample(fitted.training, options)
