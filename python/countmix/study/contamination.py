@@ -46,7 +46,7 @@ class DataSets:
         """Rising amounts, between which a target is sought."""
         if source == "zeros":
             everything = [1.0] * (len(self.eligible) < self.means.shape[1])
-            return [0.001, 0.01, 0.1, 0.2, 0.4, 0.6, 0.8, 0.9, 0.95, *everything]
+            return [0.001, 0.01, 0.1, 0.2, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, *everything]
         if source == "outliers":
             return [float(np.sqrt(self.means.mean())) * 2.0**k for k in range(-1, 12)]
         return [0.001, 0.01, 0.1, 0.2, 0.4, 0.8, 1.6, 2.4]
