@@ -59,6 +59,18 @@ def test_the_generalized_poisson_matches_its_sum(phi, mean):
     np.testing.assert_allclose(split("genpoisson", phi, y, mean), expected, 1e-5, 1e-250)
 
 
+@pytest.mark.parametrize("phi", [0.001, 0.3, 5])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_interpolation_among_many_rows_matches_each_row_alone(family, phi):
+    rng = np.random.default_rng(1)
+    y = np.round(rng.choice([50, 5000, 1e9], 20_000) * rng.uniform(1, 3, 20_000))
+    spread = np.sqrt(np.log1p(_core.variance(family, phi, y) / y**2))
+    eta = np.log(y) + spread * rng.normal(0, 2, len(y))
+    together = _core.split_probabilities(family, phi, y, eta, 1)[-200:]
+    alone = [_core.split_probabilities(family, phi, y[[i]], eta[[i]], 1)[0] for i in range(-200, 0)]
+    np.testing.assert_allclose(together, alone, 1e-5, 1e-250)
+
+
 @settings(derandomize=True, max_examples=200, deadline=None)
 @given(st.sampled_from(FAMILIES), st.floats(-6, 2), st.floats(-10, 23), st.floats(0, 23))
 def test_neighbouring_counts_agree(family, log_phi, eta, log_y):

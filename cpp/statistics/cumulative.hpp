@@ -6,7 +6,7 @@
 
 namespace countmix {
 
-// Columns: P(Y < y), P(Y = y) and P(Y > y), each to about six digits however small it is.
+// Columns: P(Y < y), P(Y = y) and P(Y > y), each to about five digits however small it is.
 Matrix split_probabilities(const Family& family, double phi, const double* y, const double* eta,
                            Index count, Workers& workers);
 

@@ -224,7 +224,7 @@ def tails(
 
 def is_nested(inner: Grouping, outer: Grouping) -> bool: ...
 def split_probabilities(family: str, phi: float, y: _Floats, eta: _Floats, threads: int) -> _Floats:
-    """Rows by P(Y < y), P(Y = y) and P(Y > y), each to about six digits, for whole y."""
+    """Rows by P(Y < y), P(Y = y) and P(Y > y), each to about five digits, for whole y."""
 
 def row_deviances(
     family: str, phi: float, y: _Floats, eta: _Floats, zeta: _Floats | None, threads: int
