@@ -53,7 +53,8 @@ bool has_enough_rows(const Rows& rows) {
          std::ranges::all_of(rows.groupings, varies, &Grouping::codes);
 }
 
-// Adds z b, with b the modes of each row's clusters.
+// Adds z b, with b the modes of each row's clusters. Separated rows, where eta is -inf, have no
+// say in them.
 void add_cluster_modes(Rows rows, const Settings& settings, const Estimate& estimate, Vector& eta,
                        Workers& workers) {
   Vector theta = user_order(rows, *settings.family).transpose() * estimate.theta;
@@ -63,7 +64,12 @@ void add_cluster_modes(Rows rows, const Settings& settings, const Estimate& esti
     rows.zero_design = Design();
     rows.zero_design.rows = rows.size();
   }
-  const auto effects = random_effects(rows, settings.row_model(rows), theta, workers);
+  Order others;
+  for (Code i = 0; i < rows.size(); ++i) {
+    if (std::isfinite(eta[i])) others.push_back(i);
+  }
+  const auto effects = random_effects(estimate.separation ? rows.take(others, workers) : rows,
+                                      settings.row_model(rows), theta, workers);
   for (Index g = 0; g < std::ssize(effects); ++g) {
     const Grouping& grouping = rows.groupings[g];
     for (Index a = 0; a < grouping.width(); ++a) {
@@ -81,11 +87,11 @@ RowStatistics statistics_at(const Rows& rows, const Settings& settings, const Es
   const Index width = rows.design.user_width(), zero_width = rows.zero_design.user_width();
   Vector eta = times(rows.design, estimate.theta.head(width)), zeta;
   if (rows.offset) eta += Eigen::Map<const Vector>(rows.offset.data(), rows.size());
-  if (!rows.groupings.empty()) add_cluster_modes(rows, settings, estimate, eta, workers);
   if (estimate.separation) {
     const Vector moved = times(rows.design, estimate.separation->direction);
     eta = (moved.array() < 1e-9 * moved.minCoeff()).select(-INFINITY, eta);
   }
+  if (!rows.groupings.empty()) add_cluster_modes(rows, settings, estimate, eta, workers);
   if (rows.inflated() && !estimate.no_extra_zeros)
     zeta = times(rows.zero_design, estimate.theta.segment(width, zero_width));
   const double phi = settings.family->has_parameter ? estimate.theta[width + zero_width] : 0;
