@@ -50,6 +50,20 @@ def test_an_outlier_is_named_by_its_label():
     assert "<r7>" not in found.summary().as_html()
 
 
+@pytest.mark.parametrize(("row_sd", "flagged"), [(0, False), (0.5, True)])
+def test_a_thousand_sparse_fixed_levels_do_not_pass_for_misfit(row_sd, flagged):
+    data = simulate(4000, g_sd=0.5, g_size=4, row_sd=row_sd, mean=2)
+    with pytest.warns(cm.FitWarning, match="Separation"):
+        fit = cm.fit(FIXED + " + C(g)", data, "poisson")
+    assert fit.check(1).table.flagged[["dispersion", "zeros", "uniformity"]].any() == flagged
+
+
+def test_one_huge_count_dominates_a_poisson_fit():
+    data = simulate(100)
+    data.loc[7, "y"] = 10_000_000
+    assert cm.fit(FIXED, data, "poisson").check(1).table.flagged["influence"]
+
+
 def test_a_few_zeros_among_large_counts_are_found():
     data = simulate(300, mean=200)
     data.loc[:2, "y"] = 0

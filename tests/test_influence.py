@@ -91,10 +91,11 @@ def test_separated_rows_leave_the_others_alone(level):
     assert np.isfinite(fit.residuals(seed=1)).all()
 
 
-def test_a_row_with_a_coefficient_of_its_own_has_no_distance():
-    data = simulate(50, mean=9).assign(own=lambda d: d.row == 7)
-    found = cm.fit("y ~ x1 + own", data, "poisson").influence()
-    assert found.leverage[7] == pytest.approx(1)
+@pytest.mark.parametrize("family", ["poisson", "olre", "nb2"])
+def test_a_row_with_a_coefficient_of_its_own_has_no_distance(family):
+    data = simulate(50, mean=9, row_sd=0.5).assign(own=lambda d: d.row == 7)
+    found = cm.fit("y ~ x1 + own", data, family).influence()
+    assert found.leverage[7] == pytest.approx(1, abs=1e-5)
     assert np.flatnonzero(found.cooks_distance.isna()).tolist() == [7]
 
 

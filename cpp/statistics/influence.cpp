@@ -20,7 +20,7 @@ class Deletions {
     }
     find_curvatures(theta, *density);
     units_ = rows.clusters ? *std::max_element(&rows.clusters[0], &rows.clusters[n_]) + 1 : n_;
-    absorbed_ = leverage_ = squares_ = Vector::Zero(units_);
+    absorbed_ = leverage_ = squares_ = other_squares_ = Vector::Zero(units_);
     if (modes_) find_absorbed();
   }
 
@@ -171,10 +171,11 @@ class Deletions {
         for (const Move& move : moves) {
           find_changes(tile, move, c);
           const double sign = move.sign, counted = move.count_only;
+          double* squares = &(move.count_only ? squares_ : other_squares_)[first];
           for (Index i = 0; i < count; ++i) {
             const double score = c.share[i] + pull[i] * (c.effects[i] - own[i] * c.slope[i]);
             const double eta = c.fixed[i] + c.effects[i];
-            squares_[first + i] += sign * score * score;
+            squares[i] += sign * score * score;
             leverage_[first + i] += counted * copy[i] * weights_[first + i] * eta * eta;
           }
         }
@@ -222,8 +223,14 @@ class Deletions {
     const double rank = rows_.clusters ? static_cast<double>(std::max<Index>(coefficients, 1)) : 1;
     for (Index j = 0; j < units_; ++j) {
       const double left = 1 - absorbed_[j] - leverage_[j] / rank;
-      const double factor = (rows_.clusters ? 1 : (1 - absorbed_[j]) / rows_.weight(j)) / left;
-      squares_[j] = left > 1e-8 ? std::max(squares_[j], 0.0) * factor * factor : NAN;
+      const double copies = rows_.clusters ? 1 : rows_.weight(j);
+      const double factor = (rows_.clusters ? 1 : 1 - absorbed_[j]) / left;
+      // A row that all but fixes a coefficient has no such hold on the other parameters.
+      const double other = std::min(factor, 3.0);
+      const double size = squares_[j] * factor * factor + other_squares_[j] * other * other;
+      // The optimiser's tolerance leaves about this much of a leverage of 1.
+      const double noise = 1e-8 + 1e-4 / std::sqrt(rows_.clusters ? 1 : 1 + weights_[j]);
+      squares_[j] = left > noise ? std::max(size, 0.0) / (copies * copies) : NAN;
       if (!rows_.clusters) leverage_[j] = std::min(leverage_[j] + absorbed_[j], 1.0);
     }
     return {std::move(leverage_), std::move(squares_)};
@@ -240,6 +247,7 @@ class Deletions {
   Vector variances_;          // of each row's Z Lambda u, given the counts
   std::vector<bool> leaves_;  // by grouping
   Vector absorbed_, leverage_, squares_;
+  Vector other_squares_;  // by row, along the directions that move other parameters too
 };
 
 }  // namespace

@@ -20,6 +20,9 @@ from countmix.estimation.simulation import draw_counts
 FEWEST_ROWS, MOST_ROWS = 4_000, 200_000
 INFORMATIVE_ROWS = 400
 """Simulated counts above 1 to aim for: zeros and ones say nothing about the shape."""
+MANY_COEFFICIENTS, BIAS_OF_EACH = 100, 0.15
+"""The posterior of a sparse fixed level is only roughly right. Over many, the errors add up, by
+about this many of a row's standard deviations for each."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,10 @@ class ShapeTests:
     def __init__(self, rows: Conditional, rng: Generator) -> None:
         fitted, sample, y = rows.fitted, rows.fitted.training, counts(rows.fitted)
         self._nobs = fitted.nobs
+        # Where the slopes explain nearly all, second-order effects of the estimates would rule.
+        self._slack = 0.005 + 2 / self._nobs
+        if (coefficients := self._nobs - fitted.df_resid) > MANY_COEFFICIENTS:
+            self._slack += (BIAS_OF_EACH * coefficients) ** 2 / self._nobs
         self._weights = np.ones(len(y)) if sample.weights is None else sample.weights
         wanted = INFORMATIVE_ROWS * self._nobs / (1 + self._weights @ (y > 1))
         size = int(
@@ -74,8 +81,7 @@ class ShapeTests:
         left = null - explained @ self._basis
         sums = whiten @ np.atleast_1d(getattr(self.observed, score) @ self._weights)
         sums -= explained @ self._spent
-        # Where the slopes explain nearly all, second-order effects of the estimates would rule.
-        covariance = left @ left.T / size + (0.005 + 2 / n) * np.eye(len(left))
+        covariance = left @ left.T / size + self._slack * np.eye(len(left))
         root = np.linalg.inv(np.linalg.cholesky(covariance))
         z, squares = root @ sums / math.sqrt(n), np.sum((root @ left) ** 2, axis=0)
         # A scaled chi-squared with the right variance, which rare large scores raise.
