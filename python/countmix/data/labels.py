@@ -13,13 +13,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from countmix.data.arrays import Codes
+from countmix.data.arrays import Codes, Positions
 from countmix.errors import DataError
 
 Levels = tuple[Hashable, ...]
 
 # Digits as people type them: "1,5", "1 200", "<5", "12%", "$3", "1e-3".
 _NUMBER = re.compile(r"[<>~$€£]?\s?[-+\u2212]?[.,]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?\s?[%$€£]?")
+# How R, spreadsheets, databases and astype(str) write a missing value.
+_MISSING_MARKERS = frozenset({"NA", "<NA>", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"})
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,6 +145,15 @@ def crossed(parts: Sequence[Labels]) -> Labels:
         members = [*(member[pairs // size] for member in members), pairs % size]
     columns = (Labels(m, part.levels).to_objects() for m, part in zip(members, parts, strict=True))
     return Labels(codes, tuple(zip(*columns, strict=True)))
+
+
+def missing_markers(labels: Labels, rows: Positions | None) -> list[str]:
+    """The levels that usually mean a missing value, among those that `rows` use."""
+    return [
+        marker
+        for marker in sorted(_MISSING_MARKERS.intersection(labels.levels))
+        if labels.levels.index(marker) in (labels.codes if rows is None else labels.codes[rows])
+    ]
 
 
 def looks_numeric(labels: Labels) -> bool:

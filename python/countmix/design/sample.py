@@ -44,7 +44,7 @@ class Sample(Predictors):
     row_effect: bool
     """A random intercept with one level per row was taken as the row effect, and removed."""
     notes: tuple[str, ...]
-    """Sentences on dropped rows and suspect offsets."""
+    """Sentences on dropped rows, and on suspect offsets and labels."""
     encoding: Encoding
     unexposed: Positions
     """The input's rows that were set aside for zero exposure; their counts must be zero."""
@@ -161,7 +161,11 @@ def learn_sample(
         weights=scope.weights,
         clusters=_clusters(cluster, scope.kept) if cluster else None,
         row_effect=row_effect,
-        notes=(*selection.notes, *_idle_factors([fixed, *random, *([zero] if zero else [])])),
+        notes=(
+            *selection.notes,
+            *inputs.marker_notes(scope.kept),
+            *_idle_factors([fixed, *random, *([zero] if zero else [])]),
+        ),
         encoding=Encoding(
             specification,
             fixed,

@@ -10,7 +10,7 @@ from typing import Any
 from countmix.data.frames import suggestion
 from countmix.errors import FormulaError
 from countmix.formula.expression import Expression
-from countmix.formula.functions import CONSTANTS, FUNCTIONS
+from countmix.formula.functions import ALTERNATIVES, CONSTANTS, FUNCTIONS
 from countmix.formula.parse import Formula, RandomTerm, Term, parse
 from countmix.formula.transforms import TRANSFORMS
 
@@ -74,6 +74,8 @@ class Specification:
 
 
 def _unknown_function(name: str, known: list[str]) -> FormulaError:
+    if advice := ALTERNATIVES.get(name):
+        return FormulaError(f"The function {name} is not allowed in a formula. {advice}")
     return FormulaError(
         f"The function {name} is not allowed in a formula.{suggestion(name, known)} Pass a "
         f"function of your own as context={{{name!r}: ...}}, or compute the term as a column."

@@ -192,7 +192,7 @@ class Scope:
         return column.values
 
 
-_TAKE_LABELS = {"C", "I", "factor", "as.factor", "relevel", "ifelse", "np.where"}
+_TAKE_LABELS = {"C", "I", "factor", "as.factor", "as.character", "relevel", "ifelse", "np.where"}
 
 
 def _exported(value: Any) -> Any:

@@ -20,6 +20,7 @@ _KEYWORDS = frozenset(keyword.kwlist) - {"True", "False", "None", "and", "or", "
 _QUOTED = re.compile(r"""`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""", re.DOTALL)
 _NAME = re.compile(r"(?<![\w.)\]])\.?[^\W\d][\w.]*")
 _STAND_IN = re.compile(r"_countmix_(\d+)_")
+_R_PACKAGE = re.compile(r"(?<![\w.])(?:base|splines|stats)::")
 _R_OPERATORS = (("^", "**"), ("%in%", " in "), ("%%", "%"), ("%/%", "//"), ("&&", "&"), ("||", "|"))
 
 
@@ -49,6 +50,7 @@ class Quotes:
             raise FormulaError("Names such as _countmix_0_ are reserved. Rename the column.")
         self._originals: list[str] = []
         self.masked = _QUOTED.sub(lambda match: self._hide(match[0]), formula)
+        self.masked = _R_PACKAGE.sub("", self.masked)
         if stray := re.search("[`'\"]", self.masked):
             raise FormulaError(f"The formula has a quote {stray[0]} that is never closed.")
 
@@ -69,6 +71,7 @@ class Quotes:
     def expression(self, code: str) -> Expression:
         shown = self.restore(code).strip()
         code = _NAME.sub(lambda match: self._pythonic(match[0]), " ".join(code.split()))
+        r_division = "%%" in code or "%/%" in code
         for theirs, ours in _R_OPERATORS:
             code = code.replace(theirs, ours)
         code = re.sub("!(?!=)", " not ", code)
@@ -77,6 +80,8 @@ class Quotes:
             tree = self._parse(code.replace("&", " and ").replace("|", " or "))
             _check(tree, shown)
             written = tree if re.search(r"[&|]\s*not\b", code) else self._parse(code)
+            if r_division:
+                tree, written = _DivisionFirst().visit(tree), _DivisionFirst().visit(written)
             text = ast.unparse(self._unmask(written))
             tree = _Columns().visit(self._unmask(tree))
         except (SyntaxError, RecursionError, MemoryError, ValueError) as error:
@@ -118,6 +123,21 @@ class Quotes:
 
         unmasked: ast.expr = Unmask().visit(tree)
         return unmasked
+
+
+class _DivisionFirst(ast.NodeTransformer):
+    """R's %% and %/% bind more tightly than * and /, so that a * b %% c is a * (b % c)."""
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        self.generic_visit(node)
+        match node:
+            case ast.BinOp(
+                ast.BinOp(op=ast.Mult() | ast.Div()) as left, ast.Mod() | ast.FloorDiv()
+            ):
+                if left.col_offset == node.col_offset:  # the product is not in brackets
+                    inner = ast.BinOp(left.right, node.op, node.right)
+                    return ast.copy_location(ast.BinOp(left.left, left.op, inner), node)
+        return node
 
 
 class _Columns(ast.NodeTransformer):

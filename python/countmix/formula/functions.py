@@ -49,7 +49,9 @@ def _factor(x: Any, contrasts: Any = None, *, levels: Any = None) -> Factor:
     return replace(factor, contrasts=contrasts, levels=levels)
 
 
-def _r_factor(x: Any, levels: Any = None) -> Factor:
+def _r_factor(x: Any, levels: Any = None, **others: Any) -> Factor:
+    if others:
+        raise TypeError(f"it takes levels=, but not {next(iter(others))}=")
     return _factor(x, levels=levels)
 
 
@@ -85,9 +87,10 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: _NUMPY[f"np.{name}"] for name in _BARE + _TRIGONOMETRY},
     **_CONTRASTS,
     **dict.fromkeys(("I", "offset"), lambda x: x),
-    **dict.fromkeys(("factor", "as.factor"), _r_factor),
+    **dict.fromkeys(("factor", "as.factor", "as.character"), _r_factor),
     **dict.fromkeys(("ifelse", "np.where"), _ifelse),
     **dict.fromkeys(("round", "np.round"), _round),
+    "as.numeric": floats,
     "C": _factor,
     "c": lambda *items: list(items),
     "ceiling": _NUMPY["np.ceil"],
@@ -97,6 +100,17 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "pmin": _NUMPY["np.minimum"],
     "relevel": _relevel,
 }
+
+ALTERNATIVES: dict[str, str] = {
+    **dict.fromkeys(("mean", "sd"), "Use center(x) or scale(x), which carry over to new rows."),
+    **dict.fromkeys(("s", "te"), "Penalised smooths are not supported; ns(x, df=4) is a spline."),
+    **dict.fromkeys(("us", "diag"), "Write (x | g) for correlated effects, or else (x || g)."),
+    **dict.fromkeys(("ar1", "ou", "toep"), "Serial correlation is not supported."),
+    "cbind": "The response is one count; give its denominator as exposure=.",
+    "interaction": "Write a:b, also in a random term: (1 | a:b).",
+    "ordered": "For polynomial contrasts, write C(x, contr.poly).",
+}
+"""What to write in place of R's functions that a formula does not have."""
 
 CONSTANTS: dict[str, Any] = {
     **_CONTRASTS,

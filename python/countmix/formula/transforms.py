@@ -154,6 +154,28 @@ def bs(
     return _basis(columns, bool(include_intercept))
 
 
+def ns(given: Input, df: int | None = None, knots: Any = None) -> Basis:
+    """R's natural cubic spline: B-splines with no curvature at the ends, and straight beyond."""
+    from scipy.interpolate import BSpline  # slow to import, and seldom needed
+
+    x, state = given.x, given.state
+    df, knots = _check_spline(given, df, knots)
+    if not state:
+        low, high = float(x.min()), float(x.max())
+        if df is not None:
+            knots = given.quantiles(np.linspace(0, 1, df + 1)[1:-1], low, high)
+        if not all(low < knot < high for knot in knots or ()):
+            raise ValueError(f"its knots must lie strictly between {low:g} and {high:g}")
+        state["knots"] = [low] * 4 + (knots or []) + [high] * 4
+    t = np.array(state["knots"], dtype=np.float64)
+    without_first = np.eye(_size(len(t) - 4, "df", 4, limits.MAX_SPLINE_DF + 4))[:, 1:]
+    curvature = BSpline(t, without_first, 3)(t[[0, -1]], nu=2)
+    natural = np.linalg.qr(curvature.T, mode="complete")[0][:, 2:]
+    spline, inside = BSpline(t, without_first @ natural, 3), np.clip(x, t[0], t[-1])
+    columns = spline(inside).T + (x - inside) * spline(inside, nu=1).T
+    return Basis(columns, tuple(str(j + 1) for j in range(len(columns))))
+
+
 def _cubic(
     spline: Callable[..., Any],
     given: Input,
@@ -194,6 +216,7 @@ TRANSFORMS: dict[str, Callable[..., Any]] = {
     "standardize": standardize,
     "poly": poly,
     "bs": bs,
+    "ns": ns,
     "cr": partial(_cubic, transforms.natural_cubic_spline),
     "cs": partial(_cubic, transforms.natural_cubic_spline),
     "cc": partial(_cubic, transforms.cyclic_cubic_spline),

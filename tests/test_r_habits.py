@@ -1,0 +1,98 @@
+"""Formulas and files that come from R mean what they meant there, or say why not."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow.csv
+import pytest
+
+import countmix as cm
+from countmix.design import prepare
+
+X = np.array([1, 2, 2, 3, 5, 8, 13, 21, 34])
+DATA = pd.DataFrame({"y": [1, 0, 2, 4, 3, 6, 5, 9, 7], "x": X, "f": list("abcabcabc")})
+FROM_R = b'"y","f"\n1,"a"\n3,"b"\n2,NA\n5,"a"\n4,"b"\n7,NA\n'
+
+
+def columns(right):
+    return prepare(f"y ~ 0 + {right}", DATA).design.to_sparse().toarray()
+
+
+def test_ns_is_the_basis_of_r_inside_and_beyond_its_range(tmp_path):
+    # R 4.5.3: predict(splines::ns(x, df = 3), c(-4, 1, 6.5, 34, 50))
+    basis = [
+        [0.5101445616, 0, -0.0996575423, -0.1631711609, -1.0568792505],
+        [-1.1670430383, 0, 0.6634059709, 0.3732819708, 0.4451895182],
+        [0.6568984766, 0, -0.3688006459, 0.7898891901, 1.6116897322],
+    ]
+    fit = cm.fit("y ~ 0 + splines::ns(x, df = 3)", DATA, "poisson")
+    fit.save(tmp_path / "fit.json")
+    for each in (fit, cm.load(tmp_path / "fit.json")):
+        link = each.predict({"x": [-4, 1, 6.5, 34, 50]}, scale="link")
+        np.testing.assert_allclose(link, fit.params.to_numpy() @ basis, atol=1e-8)
+    # splines::ns(x, 1)[c(1, 5, 9)]
+    np.testing.assert_allclose(columns("ns(x, 1)")[::4, 0], [0, 0.0971859061, 0.8017837257])
+
+
+def test_ns_is_the_same_in_batches(tmp_path):
+    DATA.to_parquet(tmp_path / "rows.parquet", row_group_size=4)
+    fits = [cm.fit("y ~ ns(x, 3)", rows, "poisson") for rows in (DATA, tmp_path / "rows.parquet")]
+    np.testing.assert_allclose(fits[0].params, fits[1].params, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("term", "expected"),
+    [
+        ("I(2 * x %% 3)", 2 * (X % 3)),
+        ("I((2 * x) %% 3)", (2 * X) % 3),
+        ("I((1 + 1) * x %% 5 %/% 2 / 4)", 2 * (X % 5 // 2) / 4),
+        ("I(60 / x %% 100 * 2)", 120 / X),
+        ("I(2 * x %% 3 > 2 & !x == 2)", (X % 3 == 2) & (X != 2)),
+        ("I(2 * x % 3)", (2 * X) % 3),
+        ("as.numeric(x > 4)", X > 4),
+    ],
+)
+def test_arithmetic_follows_the_language_of_its_spelling(term, expected):
+    np.testing.assert_allclose(columns(term)[:, 0], expected)
+
+
+def test_as_character_makes_a_factor():
+    np.testing.assert_array_equal(columns("as.character(x)"), columns("factor(x)"))
+
+
+@pytest.mark.parametrize(
+    ("term", "message"),
+    [
+        ("I(x - mean(x))", r"center\(x\)"),
+        ("s(x)", "Penalised"),
+        ("diag(x | f)", r"\(x \|\| g\)"),
+        ("(1 | interaction(f, x))", "a:b"),
+        ("factor(x, ordered = TRUE)", "not ordered="),
+        ("as.numeric(f)", "must be numbers"),
+        ("ns(x, knots = c(1, 5))", "strictly between 1 and 34"),
+    ],
+)
+def test_what_is_lacking_is_named(term, message):
+    with pytest.raises(ValueError, match=message):
+        columns(term)
+
+
+@pytest.mark.parametrize("read", [pl.read_csv, pyarrow.csv.read_csv])
+@pytest.mark.parametrize("right", ["f", "factor(f)", "(1 | f)"])
+def test_na_read_as_text_is_pointed_out(read, right):
+    with pytest.warns(cm.FitWarning, match="f has the label 'NA'"):
+        fit = cm.fit(f"y ~ {right}", read(io.BytesIO(FROM_R)), "poisson")
+    assert any("'NA'" in note for note in fit.notes)
+
+
+def test_na_is_pointed_out_in_batches():
+    with pytest.warns(cm.FitWarning, match="f has the label 'NA'"):
+        cm.fit("y ~ f", pl.read_csv(FROM_R).lazy(), "poisson")
+
+
+def test_na_is_not_suspect_if_declared_or_left_out():
+    data = pl.read_csv(FROM_R)
+    assert not prepare("y ~ f", data.cast({"f": pl.Categorical})).notes
+    assert not prepare("y ~ f", data, freq_weights=data["f"] != "NA").notes
