@@ -90,7 +90,7 @@ def _candidates(
     progress: bool | None = None,
 ) -> list[Fitted]:
     names = [families] if isinstance(families, str) else list(dict.fromkeys(families))
-    for name in names or [None]:
+    for name in names or [""]:
         check_choice("Each of families", name, USUAL_FAMILIES)
     options = read_options("poisson", method, None, cov, cluster, threads, progress)
     arguments: dict[str, Any] = {
