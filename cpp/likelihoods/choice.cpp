@@ -22,7 +22,7 @@ std::unique_ptr<Likelihood> make_likelihood(const Rows& rows, const Settings& se
   if (model.joint() || !Quadrature::allows(rows))
     throw std::invalid_argument("quadrature cannot integrate this model");
   if (nodes == 0 || settings.rough)
-    return std::make_unique<Quadrature>(rows, model, 0, settings.rough, workers);
+    return std::make_unique<Quadrature>(rows, model, NodeChoice{0, settings.rough}, workers);
   return std::make_unique<FixedNodes>(rows, model, nodes, workers);
 }
 

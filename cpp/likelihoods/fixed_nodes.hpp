@@ -11,8 +11,8 @@ class FixedNodes final : public Likelihood {
  public:
   FixedNodes(const Rows& rows, RowModel model, Index nodes, Workers& workers)
       : phi_(Layout(rows, *model.family).phi),
-        rule_(rows, model, nodes, false, workers),
-        exact_(rows, model, 0, false, workers) {}
+        rule_(rows, model, NodeChoice{nodes, false}, workers),
+        exact_(rows, model, NodeChoice{0, false}, workers) {}
 
   double value(const Vector& theta) override { return rule_.value(theta); }
   RowScores row_scores(const Vector& theta) override { return exact_.row_scores(theta); }

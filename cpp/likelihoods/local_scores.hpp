@@ -61,28 +61,55 @@ class LocalScores {
     for (Index j = 0; j < zero.dense_width; ++j) add(zero_ + j, weight * zero.column(j)[row], z);
   }
 
+  // For one node: adds X' e over some rows, with `e` starting at the first of them.
+  void add_rows(Range rows, const double* e) {
+    const Design& design = rows_.design;
+    for (const CodedFactor& factor : design.coded) {
+      for (Index i = rows.begin; i < rows.end; ++i)
+        *of(factor.first + factor.codes[i]) += e[i - rows.begin];
+    }
+    for (Index j = 0; j < design.dense_width; ++j)
+      *at(j) += sum_products(design.column(j) + rows.begin, e, rows.size());
+  }
+
+  // For one node: matrix += weight * score score'.
+  void add_outer_product(double weight, Bordered& matrix) {
+    for (Index a = 0; a < size(); ++a) {
+      add_products(a, matrix,
+                   [factor = weight * values_[a], this](Index b) { return factor * values_[b]; });
+    }
+  }
+
   // matrix += the sum over nodes of weight * score score'.
   void add_outer_products(const double* weights, Bordered& matrix) {
     weighted_.resize(nodes_);
+    double* weighted = weighted_.data();
     for (Index a = 0; a < size(); ++a) {
-      const auto add_each = [&](const auto& product) {
-        for (Index b = a; b < size(); ++b) {
-          const auto [column, row] = std::minmax(parameters_[a], parameters_[b]);
-          matrix.panel(row, column) += product(at(b));
-        }
-      };
-      if (nodes_ == 1) {
-        add_each([factor = *weights * *at(a)](const double* other) { return factor * *other; });
-        continue;
-      }
-      double* weighted = weighted_.data();
       for (Index k = 0; k < nodes_; k += kLanes)
         store(weighted + k, load(weights + k) * load(at(a) + k));
-      add_each([&](const double* other) { return dot_packs(weighted, other, nodes_); });
+      add_products(a, matrix, [&](Index b) { return dot_packs(weighted, at(b), nodes_); });
     }
   }
 
  private:
+  // The pairs of slot a with itself and later slots; those always present are adjacent in memory.
+  template <class Product>
+  COUNTMIX_INLINE void add_products(Index a, Bordered& matrix, const Product& product) {
+    double* own = matrix.panel.col(parameters_[a]).data() + coded_;
+    for (Index b = a; b < always_; ++b) own[b] += product(b);
+    for (Index b = std::max(a, always_); b < size(); ++b) {
+      const auto [column, row] = std::minmax(parameters_[a], parameters_[b]);
+      matrix.panel(row, column) += product(b);
+    }
+  }
+
+  static double sum_products(const double* a, const double* b, Index count) {
+    const Index whole = count / kLanes * kLanes;
+    double total = whole > 0 ? dot_packs(a, b, whole) : 0;
+    for (Index i = whole; i < count; ++i) total += a[i] * b[i];
+    return total;
+  }
+
   const Rows& rows_;
   const Index zero_, coded_, always_;
   Index nodes_ = 1;

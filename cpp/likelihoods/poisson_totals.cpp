@@ -91,11 +91,10 @@ Sums PoissonTotals::add_block(Range clusters, const Vector& theta, const Density
   LocalScores slope(rows_, layout_);  // of M in beta
   for (Index j = 0; j < count; ++j) {
     slope.reset(1);
-    for (Index i = starts[j]; i < starts[j + 1]; ++i)
-      slope.add_row(i, 1, &rate[i - block.begin], nullptr);
+    slope.add_rows({starts[j], starts[j + 1]}, &rate[starts[j] - block.begin]);
     const double weight =
         (totals.ee[j] - totals.e[j] + totals.y[j]) * inverse_rate[j] * inverse_rate[j];
-    slope.add_outer_products(&weight, sums.hessian);
+    slope.add_outer_product(weight, sums.hessian);
   }
   return sums;
 }

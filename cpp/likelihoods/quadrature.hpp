@@ -1,6 +1,6 @@
 #pragma once
 
-#include "likelihoods/modes.hpp"
+#include "likelihoods/unit_posterior.hpp"
 
 namespace countmix {
 
@@ -18,9 +18,7 @@ class Quadrature final : public BlockSum {
  public:
   static bool allows(const Rows& rows);
 
-  // With `nodes` = 0, each unit takes as many as it needs; `rough` asks only for enough to
-  // get near the maximum.
-  Quadrature(Rows rows, RowModel model, Index nodes, bool rough, Workers& workers);
+  Quadrature(Rows rows, RowModel model, NodeChoice accuracy, Workers& workers);
 
   double noise(double value) const override;
 
@@ -28,12 +26,9 @@ class Quadrature final : public BlockSum {
   class Pass;
   Sums add_up(const Vector& theta, const Density& density, Depth depth) override;
 
-  double error_per_row() const;
-
-  const Index nodes_;
-  const bool rough_;
+  const NodeChoice accuracy_;
   Modes modes_;
-  Index outer_slot_ = -1, inner_slot_ = 0;
+  Axes axes_{0, -1};
   std::vector<Index> first_parts_;  // by unit
   Blocks blocks_;                   // of units
 };

@@ -43,7 +43,7 @@ Matrix score_products(const Rows& rows, const Layout& layout, const RowScores& s
       }
       // A repeated row's score holds its weight once, and so must the product.
       const double weight = rows.clusters ? 1 : 1 / rows.weight(unit);
-      local.add_outer_products(&weight, part);
+      local.add_outer_product(weight, part);
     }
     return part;
   });

@@ -1,0 +1,160 @@
+#include "likelihoods/unit_posterior.hpp"
+
+#include "likelihoods/node_ladder.hpp"
+
+namespace countmix {
+namespace {
+
+constexpr double kMostRowsCounted =
+    500;  // a larger unit is allowed no more error than this many rows
+constexpr Index kMostNodesInTwoDimensions = 160;
+constexpr Index kBatchSize = 3072;  // row and node pairs that stay in the cache
+
+// The rule's estimate is about right for the skewed posteriors that need many nodes, and far too
+// high for the nearly normal ones that need few.
+double error_scale(Index nodes) { return nodes <= 12 ? 1e-2 : nodes <= 16 ? 0.1 : 4; }
+
+struct Normalised {
+  double log_total, error;
+};
+
+// Turns log weights into probabilities.
+Normalised normalise(double* weights, const HermiteRule& rule) {
+  const Index count = padded(rule.size);
+  const double top = *std::max_element(weights, weights + rule.size);
+  Pack total{};
+  for (Index k = 0; k < count; k += kLanes) {
+    const Pack gap = load(weights + k) - top, weight = select(gap > -60.0, exp(gap), Pack{});
+    store(weights + k, weight);
+    total += weight;
+  }
+  const double scale = 1 / sum(total);
+  for (Index k = 0; k < count; k += kLanes) store(weights + k, scale * load(weights + k));
+  const double a = dot_packs(weights, rule.last.data(), count);
+  const double b = dot_packs(weights, rule.next_to_last.data(), count);
+  return {top - std::log(scale), error_scale(rule.size) * (a * a + b * b)};
+}
+
+}  // namespace
+
+double UnitPosterior::integrate(Range parts) {
+  adapt(parts);
+  return accuracy_.nodes > 0 ? apply_rules(accuracy_.nodes, accuracy_.nodes)
+                             : integrate_to_tolerance();
+}
+
+// Centres and scales the nodes by the normal approximation at the joint mode.
+void UnitPosterior::adapt(Range parts) {
+  constexpr double kLeastCurvature = 0.3;  // for families that are not log-concave
+  const double* inner = design_.loaded.col(axes_.inner).data();
+  const double* outer = two_axes_ ? design_.loaded.col(axes_.outer).data() : inner;
+  const Range unit = design_.rows_of(parts);
+  double outer_curvature = 1, outer_square = 0;
+  inner_spread_ = unit_weight_ = 0;
+  parts_.clear();
+  for (Index j = parts.begin; j < parts.end; ++j) {
+    const Range rows = design_.rows_of({j, j + 1});
+    double curvature = 1, cross = 0, square = 0;
+    for (Index i = rows.begin; i < rows.end; ++i) {
+      curvature += modes_.weights[i] * inner[i] * inner[i];
+      square += inner[i] * inner[i];
+      unit_weight_ += rows_.weight(i);
+      if (!two_axes_) continue;
+      cross += modes_.weights[i] * inner[i] * outer[i];
+      outer_curvature += modes_.weights[i] * outer[i] * outer[i];
+    }
+    const double variance = 1 / std::max(curvature, kLeastCurvature), tilt = -cross * variance;
+    outer_curvature += cross * tilt;
+    for (Index i = rows.begin; two_axes_ && i < rows.end; ++i) {
+      outer_square += (outer[i] + tilt * inner[i]) * (outer[i] + tilt * inner[i]);
+    }
+    inner_spread_ =
+        std::max(inner_spread_, std::sqrt(variance * square / static_cast<double>(rows.size())));
+    parts_.push_back(
+        {rows, modes_.u[design_.slots[axes_.inner].entry(rows.begin)], tilt, std::sqrt(variance)});
+  }
+  if (!two_axes_) return;
+  outer_centre_ = modes_.u[design_.slots[axes_.outer].entry(unit.begin)];
+  outer_scale_ = 1 / std::sqrt(std::max(outer_curvature, kLeastCurvature));
+  outer_spread_ = outer_scale_ * std::sqrt(outer_square / static_cast<double>(unit.size()));
+}
+
+// The error estimates are far too high for a posterior with a heavy tail, so agreement with the
+// rule before also ends the climb.
+double UnitPosterior::integrate_to_tolerance() {
+  const double tolerance = accuracy_.error_per_row() * std::min(unit_weight_, kMostRowsCounted);
+  const Index most = two_axes_ ? kMostNodesInTwoDimensions : kMaxNodes;
+  const double care = accuracy_.rough ? 0.3 : 1;
+  NodeLadder outer(care * outer_spread_, most), inner(care * inner_spread_, most);
+  for (double previous = INFINITY;;) {
+    const double value = apply_rules(outer.size(), inner.size());
+    if (!(std::abs(value - previous) > tolerance / 4)) return value;
+    const bool outer_climbed = outer.climb(outer_error_, tolerance);
+    if (!inner.climb(inner_error_, tolerance) && !outer_climbed) return value;
+    previous = value;
+  }
+}
+
+// The unit's log-likelihood. Leaves the outer nodes' posterior weights, and each part's given
+// them.
+double UnitPosterior::apply_rules(Index outer_nodes, Index inner_nodes) {
+  outer_rule_ = &hermite_rule(two_axes_ ? outer_nodes : 1);
+  inner_rule_ = &hermite_rule(inner_nodes);
+  const Index outer_count = outer_rule_->size, span = padded(inner_nodes);
+  nodes_ = outer_count * span;
+  if (nodes_ > capacity_)
+    batch_ = std::make_unique<RowBatch>(capacity_ = std::max(nodes_, kBatchSize));
+  if (effects_.rows() < nodes_) effects_.resize(nodes_, 2);
+  weights_.resize(parts_.size() * nodes_);
+  outer_weights_ = outer_rule_->log_weights;
+  errors_.assign(outer_count, 0);
+  kept_ =
+      depth_ != Depth::kValue && parts_.size() == 1 && parts_[0].rows.size() * nodes_ <= capacity_;
+  double log_scales = two_axes_ ? std::log(outer_scale_) : 0;
+  double* weights = weights_.data();
+  for (const Part& part : parts_) {
+    place_nodes(part);
+    for (Index k = 0; k < nodes_; k += span) {
+      for (Index l = 0; l < span; l += kLanes) {
+        const Pack u = load(&effects_(k + l, kInner));
+        store(weights + k + l, load(&inner_rule_->log_weights[l]) - 0.5 * u * u);
+      }
+    }
+    visit_rows(part.rows, kept_ ? Depth::kHessian : Depth::kValue, true, [&](Index row, Index at) {
+      const double weight = rows_.weight(row), *value = batch_->value + at;
+      for (Index k = 0; k < nodes_; k += kLanes)
+        store(weights + k, load(weights + k) + weight * load(value + k));
+    });
+    for (Index k = 0; k < outer_count; ++k) {
+      const Normalised inner = normalise(weights + k * span, *inner_rule_);
+      outer_weights_[k] += inner.log_total;
+      errors_[k] += inner.error;
+    }
+    log_scales += std::log(part.scale);
+    weights += nodes_;
+  }
+  if (!two_axes_) {
+    inner_error_ = errors_[0];
+    return log_scales + std::exchange(outer_weights_[0], 1.0);
+  }
+  for (Index k = 0; k < outer_count; ++k)
+    outer_weights_[k] -= 0.5 * std::pow(effects_(k * span, kOuter), 2);
+  const Normalised outer = normalise(outer_weights_.data(), *outer_rule_);
+  outer_error_ = outer.error;
+  inner_error_ = dot(outer_weights_.data(), errors_.data(), outer_count);
+  return log_scales + outer.log_total;
+}
+
+void UnitPosterior::place_nodes(const Part& part) {
+  const Index span = padded(inner_rule_->size);
+  for (Index k = 0; k < outer_rule_->size; ++k) {
+    const double away = outer_scale_ * outer_rule_->nodes[k];
+    for (Index l = 0; l < span; l += kLanes) {
+      store(&effects_(k * span + l, kOuter), splat(outer_centre_ + away));
+      store(&effects_(k * span + l, kInner),
+            part.centre + part.tilt * away + part.scale * load(&inner_rule_->nodes[l]));
+    }
+  }
+}
+
+}  // namespace countmix

@@ -1,0 +1,114 @@
+#pragma once
+
+#include "likelihoods/modes.hpp"
+#include "numeric/gauss_hermite.hpp"
+
+namespace countmix {
+
+// The slots of a unit's two effects in the random design; `outer` is -1 if there is only one.
+struct Axes {
+  Index inner, outer;
+};
+
+struct NodeChoice {
+  Index nodes;  // 0 lets each unit take as many as it needs
+  bool rough;   // enough to get near the maximum
+
+  double error_per_row() const { return rough ? 1e-5 : 2e-10; }
+};
+
+// One unit's integral (see quadrature.hpp), and the posterior weights of its nodes. Nodes come in
+// pairs of an outer and an inner one, the inner running fastest.
+class UnitPosterior {
+ public:
+  enum Axis { kInner, kOuter };
+  // The inner effect's nodes are centre + tilt * (outer - its centre) + scale * x.
+  struct Part {
+    Range rows;
+    double centre, tilt, scale;
+  };
+
+  UnitPosterior(const Rows& rows, const Modes& modes, Axes axes, NodeChoice accuracy,
+                const Density& density, Depth depth)
+      : rows_(rows),
+        modes_(modes),
+        design_(modes.design),
+        axes_(axes),
+        accuracy_(accuracy),
+        density_(density),
+        depth_(depth) {}
+
+  // The log-likelihood of the unit made of these leading clusters. The rest then describes it.
+  double integrate(Range parts);
+
+  const std::vector<Part>& parts() const { return parts_; }
+  Index nodes() const { return nodes_; }
+  Index outer_count() const { return outer_rule_->size; }
+  const double* outer_weights() const { return outer_weights_.data(); }
+  const double* weights_given_outer(Index part) const { return &weights_[part * nodes_]; }
+
+  // Sets `effects` to a part's nodes.
+  void place_nodes(const Part& part);
+  const double* effects(Axis axis) const { return effects_.col(axis).data(); }
+
+  // Calls visit(row, the batch, where the row's nodes start in it), with the family's first and
+  // second derivatives at the placed nodes.
+  template <class Visit>
+  void visit_derivatives(const Part& part, const Visit& visit) {
+    visit_rows(part.rows, Depth::kHessian, !kept_,
+               [&](Index row, Index at) { visit(row, *batch_, at); });
+  }
+
+ private:
+  void adapt(Range parts);
+  double integrate_to_tolerance();
+  double apply_rules(Index outer_nodes, Index inner_nodes);
+
+  // Calls visit(row, where its nodes start in the batch), with the family evaluated there.
+  template <class Visit>
+  void visit_rows(Range rows, Depth depth, bool evaluate, const Visit& visit) {
+    const Index nodes = nodes_, step = capacity_ / nodes;
+    const double *inner_nodes = effects_.col(kInner).data(),
+                 *outer_nodes = effects_.col(kOuter).data();
+    for (Index first = rows.begin; first < rows.end; first += step) {
+      const Index last = std::min(rows.end, first + step);
+      for (Index i = first, at = 0; evaluate && i < last; ++i, at += nodes) {
+        const double inner = design_.loaded(i, axes_.inner), fixed = modes_.fixed[i];
+        const double outer = two_axes_ ? design_.loaded(i, axes_.outer) : 0;
+        const Pack y = splat(rows_.counts.y[i]), log_y = splat(rows_.counts.log_y[i]);
+        for (Index k = 0; k < nodes; k += kLanes) {
+          store(batch_->y + at + k, y);
+          store(batch_->log_y + at + k, log_y);
+          store(batch_->eta + at + k,
+                fixed + inner * load(inner_nodes + k) + outer * load(outer_nodes + k));
+        }
+        if (inflated_) std::fill_n(batch_->zeta + at, nodes, modes_.zeta[i]);
+      }
+      if (evaluate) density_.evaluate(*batch_, (last - first) * nodes, depth);
+      for (Index i = first; i < last; ++i) visit(i, (i - first) * nodes);
+    }
+  }
+
+  const Rows& rows_;
+  const Modes& modes_;
+  const RandomDesign& design_;
+  const Axes axes_;
+  const NodeChoice accuracy_;
+  const Density& density_;
+  const Depth depth_;
+  const bool two_axes_ = axes_.outer >= 0, inflated_ = rows_.inflated();
+
+  std::vector<Part> parts_;
+  double outer_centre_ = 0, outer_scale_ = 0, outer_spread_ = 0, inner_spread_ = 0,
+         unit_weight_ = 0;
+
+  const HermiteRule *outer_rule_ = nullptr, *inner_rule_ = nullptr;
+  Index nodes_ = 0, capacity_ = 0;
+  Matrix effects_;
+  std::vector<double> weights_, outer_weights_, errors_;
+  double outer_error_ = 0, inner_error_ = 0;
+  std::unique_ptr<RowBatch> batch_;
+  bool kept_ = false;  // whether the batch holds the whole unit's derivatives
+};
+
+}  // namespace countmix
