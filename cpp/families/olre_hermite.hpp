@@ -25,9 +25,17 @@ struct OlreHermite {
         g * h2 - 3.0 * h * h1};
     const Jet variance = Jet::parameter(v), w = variance * lambda;
     const Jet laplace = top - 0.5 * log1p(w);
-    // The nodes move with sqrt(v), whose derivatives blow up at zero; there all rules agree.
-    if (rule->size == 1 || v < 1e-7) return laplace;
-    return laplace + correction(lambda, variance * inverse(1.0 + w));
+    if (rule->size == 1) return laplace;
+    const Jet spread = variance * inverse(1.0 + w);
+    // The nodes move with sqrt(v), whose derivatives blow up at zero.
+    return laplace + (v < 1e-7 ? small_correction(lambda, spread) : correction(lambda, spread));
+  }
+
+  // The series of `correction` in the spread, from the rule's fourth and sixth moments.
+  Jet small_correction(const Jet& lambda, const Jet& spread) const {
+    const double fourth = rule->size > 2 ? 3 : 1, sixth = rule->size > 3 ? 15 : fourth * fourth;
+    const Jet share = lambda * spread;
+    return share * spread * (-fourth / 24 + (sixth / 72) * share);
   }
 
   // log of the sum of weight * exp(-lambda (e^d - 1 - d - d^2 / 2)), with d = node * sqrt(spread).

@@ -19,14 +19,15 @@ Matrix unwhitened(const Matrix& root, Matrix whitened) {
   return whitened;
 }
 
-}  // namespace
-
+// By forward differences of the gradient, along directions that `guess` makes orthonormal, so that
+// correlated parameters cost no accuracy. `step` is in standard errors.
 Bordered differenced_hessian(Objective& objective, const Vector& theta, const Sums& sums,
-                             const Bordered& guess, const Constraints& constraints) {
+                             const Bordered& guess, const Constraints& constraints,
+                             double step = 3e-5) {
   const Matrix root = whitening(guess, constraints.held);
   const Index size = theta.size(), b = constraints.bounded;
-  // In standard errors. They shrink as the data grow, and the step must stay above rounding.
-  const double length = 3e-5 * std::max(1.0, 0.01 * std::sqrt(std::abs(sums.value)));
+  // Those shrink as the data grow, and the step must stay above rounding.
+  const double length = step * std::max(1.0, 0.01 * std::sqrt(std::abs(sums.value)));
   Matrix whitened = Matrix::Zero(size, size);
   for (Index k = 0; k < size; ++k) {
     if (constraints.held[k]) continue;
@@ -39,13 +40,19 @@ Bordered differenced_hessian(Objective& objective, const Vector& theta, const Su
   return Bordered(unwhitened(root, 0.5 * (whitened + whitened.transpose())));
 }
 
+}  // namespace
+
 Sums evaluate_with_hessian(Objective& objective, const Vector& theta,
                            const Constraints& constraints) {
   Sums sums = objective.evaluate(theta);
   if (!std::isfinite(sums.value)) return sums;
   objective.add_hessian(theta, sums);
-  if (!objective.exact_hessian())
-    sums.hessian = differenced_hessian(objective, theta, sums, sums.hessian, constraints);
+  if (objective.exact_hessian()) return sums;
+  // The guess may be poor here, so extrapolate from two steps to cancel the first-order error.
+  const auto with_step = [&](double step) {
+    return differenced_hessian(objective, theta, sums, sums.hessian, constraints, step).dense();
+  };
+  sums.hessian = Bordered(Matrix(2 * with_step(2e-4) - with_step(4e-4)));
   return sums;
 }
 

@@ -5,11 +5,6 @@
 
 namespace countmix {
 
-// By forward differences of the gradient, along directions that `guess` makes orthonormal, so that
-// correlated parameters cost no accuracy.
-Bordered differenced_hessian(Objective& objective, const Vector& theta, const Sums& sums,
-                             const Bordered& guess, const Constraints& constraints);
-
 // With the true Hessian, whether or not the objective has it.
 Sums evaluate_with_hessian(Objective& objective, const Vector& theta,
                            const Constraints& constraints);
