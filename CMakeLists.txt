@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.20)
 project(countmix LANGUAGES CXX)
 
 option(COUNTMIX_WERROR "Treat warnings as errors" OFF)
+set(COUNTMIX_BUILDS "baseline;avx2" CACHE STRING "Instruction sets to build the core for")
 set(COUNTMIX_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 
 if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
@@ -46,8 +47,11 @@ endfunction()
 Python_add_library(_cpu MODULE WITH_SOABI cpp/bindings/cpu.cpp)
 install(TARGETS _cpu DESTINATION countmix)
 
-add_core(baseline)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT CMAKE_OSX_ARCHITECTURES MATCHES "arm64")
+if("baseline" IN_LIST COUNTMIX_BUILDS)
+  add_core(baseline)
+endif()
+if("avx2" IN_LIST COUNTMIX_BUILDS AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64"
+   AND NOT CMAKE_OSX_ARCHITECTURES MATCHES "arm64")
   add_core(avx2 -mavx2 -mfma)
   target_compile_definitions(_cpu PRIVATE COUNTMIX_HAS_AVX2_BUILD)
 endif()

@@ -49,10 +49,4 @@ auto released(int threads, const Work& work, const py::object& progress = py::no
   return work(workers);
 }
 
-void bind_data(py::module_& module);
-void bind_fitting(py::module_& module);
-void bind_many(py::module_& module);
-void bind_parts(py::module_& module);
-void bind_statistics(py::module_& module);
-
 }  // namespace countmix

@@ -3,8 +3,14 @@
 #include "numeric/gauss_hermite.hpp"
 
 namespace countmix {
-void bind_diagnostics(py::module_& module);
+void bind_data(py::module_& module);
+void bind_fitting(py::module_& module);
+void bind_many(py::module_& module);
+void bind_parts(py::module_& module);
 void bind_profile(py::module_& module);
+void bind_restart(py::module_& module);
+void bind_statistics(py::module_& module);
+void bind_diagnostics(py::module_& module);
 }  // namespace countmix
 
 PYBIND11_MODULE(COUNTMIX_MODULE, module) {
@@ -17,6 +23,7 @@ PYBIND11_MODULE(COUNTMIX_MODULE, module) {
   countmix::bind_many(module);
   countmix::bind_parts(module);
   countmix::bind_profile(module);
+  countmix::bind_restart(module);
   countmix::bind_statistics(module);
   countmix::bind_diagnostics(module);
 }

@@ -181,6 +181,9 @@ class Profile:
         whether it converged. A row of `map` may hold one count coefficient at most.
         """
 
+def climb(rows: Rows, settings: Settings, theta: _Floats, threads: int) -> tuple[float, bool]:
+    """The log-likelihood that a plain ascent from `theta` reaches, and whether it converged."""
+
 def loglik(rows: Rows, settings: Settings, theta: _Floats, threads: int) -> float: ...
 def derivatives(
     rows: Rows, settings: Settings, theta: _Floats, threads: int

@@ -1,0 +1,25 @@
+#include "bindings/bindings.hpp"
+#include "fitting/prepare.hpp"
+#include "optimiser/maximise.hpp"
+
+namespace countmix {
+
+void bind_restart(py::module_& module) {
+  using namespace py::literals;
+  const auto climb = [](const Borrowing<Rows>& held, const Settings& settings, const Vector& theta,
+                        int threads) {
+    const Sparse order = user_order(held.value, *settings.family);
+    if (theta.size() != order.rows()) throw py::value_error("theta has the wrong length");
+    return released(threads, [&](Workers& workers) {
+      const Prepared prepared = prepare(held.value, settings, workers);
+      const Problem& problem = prepared.problem;
+      const auto likelihood = make_likelihood(problem.rows, settings, workers);
+      const Vector start = problem.held.select(0, least_squares(prepared.to_user, theta));
+      const Maximum found = maximise(*likelihood, start, problem.constraints(), {1e-8});
+      return std::pair(found.sums.value, found.converged);
+    });
+  };
+  module.def("climb", climb, "rows"_a, "settings"_a, "theta"_a, "threads"_a);
+}
+
+}  // namespace countmix

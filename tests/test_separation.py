@@ -1,0 +1,45 @@
+"""The rows found to be separated, against a linear programme."""
+
+import warnings
+
+import numpy as np
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from scipy.optimize import linprog
+
+import countmix as cm
+
+
+def separated_rows(X, y):
+    """Maximises the sum of slacks s in [0, 1], where X c + s <= 0 at zeros and X c = 0 elsewhere."""
+    zero, columns = y == 0, X.shape[1]
+    count = zero.sum()
+    solution = linprog(
+        np.append(np.zeros(columns), -np.ones(count)),
+        A_ub=np.hstack([X[zero], np.eye(count)]),
+        b_ub=np.zeros(count),
+        A_eq=np.hstack([X[~zero], np.zeros((len(y) - count, count))]),
+        b_eq=np.zeros(len(y) - count),
+        bounds=[(None, None)] * columns + [(0, 1)] * count,
+    )
+    return np.flatnonzero(zero)[solution.x[columns:] > 0.5]
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(st.integers(0, 2**32), st.integers(2, 7), st.booleans())
+def test_exactly_the_separated_rows_are_fitted_as_zero(seed, columns, continuous):
+    rng = np.random.default_rng(seed)
+    rows = columns + rng.integers(2, 25)
+    X = rng.choice([-1.0, 0, 0, 0, 1, 1, 2], (rows, columns))
+    X *= rng.lognormal(size=X.shape) if continuous else 1
+    X[:, 0] = 1
+    y = rng.poisson(3, rows) * (rng.random(rows) < columns / rows)
+    assume(y.any() and not y.all())
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", cm.FitWarning)
+        fit = cm.Model.from_arrays(
+            y, X * 10.0 ** rng.integers(-4, 5, columns), family="poisson"
+        ).fit()
+    expected = separated_rows(X, y)
+    assert fit.status == ("separation" if len(expected) else "converged")
+    assert np.flatnonzero(fit.predict(scale="link") == -np.inf).tolist() == expected.tolist()
