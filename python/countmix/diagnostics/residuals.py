@@ -5,7 +5,7 @@ from numpy.random import Generator
 from scipy.special import ndtri
 
 from countmix import _core
-from countmix.data.arrays import Floats
+from countmix.data.arrays import Floats, Positions
 from countmix.diagnostics.conditional import SMALLEST, Conditional, counts, has_whole_counts
 from countmix.errors import DataError
 from countmix.estimation.fitted import Fitted
@@ -29,16 +29,18 @@ def residuals(fitted: Fitted, kind: str, rng: Generator) -> Floats:
     return np.copysign(np.sqrt(_core.row_deviances(*model)), _core.row_slopes(*model)[:, 0])
 
 
-def quantile_residuals(rows: Conditional, rng: Generator) -> Floats:
-    """The normal score of a uniform draw between P(Y < y) and P(Y <= y)."""
+def quantile_residuals(
+    rows: Conditional, rng: Generator, copies: Positions | slice = slice(None)
+) -> Floats:
+    """The normal score of a uniform draw between P(Y < y) and P(Y <= y), for each of `copies`."""
     if not has_whole_counts(rows.fitted):
         raise DataError(
             'Quantile residuals need whole counts, and these have fractions. Use kind="pearson".'
         )
     split = rows.split(counts(rows.fitted))
-    share = rng.random(len(split.at)) * split.at
-    lower, upper = split.below + share, split.above + (split.at - share)
-    return normal_score(lower, upper)
+    at = split.at[copies]
+    share = rng.random(len(at)) * at
+    return normal_score(split.below[copies] + share, split.above[copies] + (at - share))
 
 
 def normal_score(lower: Floats, upper: Floats) -> Floats:
