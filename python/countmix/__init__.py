@@ -8,6 +8,7 @@ from countmix.api.overdispersion import overdispersion
 from countmix.api.result import Fit, load
 from countmix.distribution import poisson_lognormal
 from countmix.errors import DataError, FitWarning, FormulaError
+from countmix.plots.forests import plot_comparison
 
 __version__ = "0.1.0"
 
@@ -25,6 +26,7 @@ __all__ = [
     "load",
     "lr_test",
     "overdispersion",
+    "plot_comparison",
     "poisson_lognormal",
     "study",
 ]

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -24,10 +24,16 @@ from countmix.inference.bootstrap import Bootstrap, bootstrap
 from countmix.inference.combinations import read_combinations
 from countmix.inference.count_intervals import count_interval
 from countmix.inference.mean_intervals import mean_interval
+from countmix.plots import forests, panel
+from countmix.plots.influence import influence as influence_figure
+from countmix.plots.residuals import by_predictor
 from countmix.report import notes, summary, tables
 from countmix.report.document import Document
 from countmix.sources import as_source
 from countmix.storage import files
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -256,6 +262,31 @@ class Fit:
         labels = dependence.read_groups(groups, self._fitted.training.placement)
         found = checks.run_checks(self._fitted, labels, np.random.default_rng(seed))
         return Checks(self._fitted, found)
+
+    def plot(self, seed: Any = None) -> Figure:
+        """A QQ plot, residuals against fitted values, a rootogram, and variance against mean."""
+        return panel.diagnostics(self._fitted, np.random.default_rng(seed))
+
+    def plot_residuals(self, by: str | Sequence[str] | None = None, seed: Any = None) -> Figure:
+        """Quantile residuals against each predictor, or against those named in `by`."""
+        return by_predictor(self._fitted, by, np.random.default_rng(seed))
+
+    def plot_influence(self, by: Any = None) -> Figure:
+        """Cook's distance against leverage, and the ten largest. `by` is as in `influence`."""
+        unit = "Row" if by is None else by if isinstance(by, str) else "Cluster"
+        return influence_figure(self.influence(by), unit)
+
+    def plot_rate_ratios(self, *combinations: Any, alpha: float = 0.05) -> Figure:
+        """A forest of the coefficients but the intercept, or of `combinations` (see `contrast`)."""
+        if combinations:
+            found = self.contrast(*combinations, alpha=alpha)
+            return forests.rate_ratios(found[["rate_ratio", "ratio_lower", "ratio_upper"]], alpha)
+        found = self.rate_ratios(alpha).drop(index="Intercept", errors="ignore")
+        return forests.rate_ratios(found[["rate_ratio", "lower", "upper"]], alpha)
+
+    def plot_clusters(self, by: str | None = None, alpha: float = 0.05) -> Figure:
+        """A forest of `random_effects` as rate ratios, for each grouping factor or for `by`."""
+        return forests.clusters(self._fitted, by, alpha)
 
     def summary(self, alpha: float = 0.05) -> Document:
         """Prints as text; it also has `as_html()` and `as_latex()`."""

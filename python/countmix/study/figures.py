@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from countmix.plots.style import FAMILY_MARKS, subplots
 from countmix.study.experiment import MIXED_MODELS, PLAIN_MODELS
 
 if TYPE_CHECKING:
@@ -19,8 +20,6 @@ _MEASURES = {
     "type_2_error": ("Type II error (%)", "rejection_se", None),
     "coverage": ("Coverage (%)", "coverage_se", 95),
 }
-_COLOURS = {"poisson": "#D55E00", "quasipoisson": "#999999", "nb2": "#0072B2", "olre": "#009E73"}
-_MARKERS = {"poisson": "o", "quasipoisson": "D", "nb2": "s", "olre": "^"}
 
 
 def figures(table: pd.DataFrame) -> dict[str, Figure]:
@@ -55,20 +54,10 @@ def coverage_figure(table: pd.DataFrame) -> Figure:
 
 def _grid(panels: Sequence[tuple[pd.DataFrame, str, str]], title: str) -> Figure:
     """A row of axes for each (rows, measure, caption), and a column for each scenario."""
-    import matplotlib.pyplot as plt
-
     shown = pd.concat([rows for rows, _, _ in panels])
     scenarios, ratios = shown["scenario"].unique(), sorted(shown["target_ratio"].unique())
     size = (max(7.0, 3.4 * len(scenarios)), 1.2 + 2.1 * len(panels))
-    figure, grid = plt.subplots(
-        len(panels),
-        len(scenarios),
-        figsize=size,
-        sharex=True,
-        sharey="row",
-        squeeze=False,
-        layout="constrained",
-    )
+    figure, grid = subplots(len(panels), len(scenarios), size, sharex=True, sharey="row")
     for line, (rows, measure, caption) in zip(grid, panels, strict=True):
         for axes, scenario in zip(line, scenarios, strict=True):
             _draw(axes, rows[rows["scenario"] == scenario], measure, ratios)
@@ -95,17 +84,17 @@ def _draw(axes: Axes, rows: pd.DataFrame, measure: str, ratios: Sequence[float])
         axes.axhline(nominal, color="black", linewidth=0.6)
     for model, own in rows.sort_values("target_ratio").groupby("model"):
         family, _, mixed = str(model).partition("-")
+        colour, marker = FAMILY_MARKS[family]
         axes.errorbar(
             [ratios.index(ratio) for ratio in own["target_ratio"]],
             own[measure],
             own[error],
             label=str(model),
-            color=_COLOURS[family],
-            marker=_MARKERS[family],
+            color=colour,
+            marker=marker,
             markersize=3.5,
-            markerfacecolor="white" if mixed else _COLOURS[family],
+            markerfacecolor="white" if mixed else colour,
             linestyle="--" if mixed else "-",
             linewidth=1.1,
             elinewidth=0.5,
         )
-    axes.spines[["top", "right"]].set_visible(False)
