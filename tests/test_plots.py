@@ -120,6 +120,16 @@ def test_forests_and_influence_draw_their_tables(grouseticks):
     assert names(ranking)[0] == str(fit.influence().cooks_distance.idxmax())
 
 
+def test_a_loaded_fit_draws_its_forests(grouseticks, tmp_path):
+    fit = cm.fit(TICKS, grouseticks)
+    fit.save(tmp_path / "fit.json")
+    loaded = cm.load(tmp_path / "fit.json")
+    for plot in (cm.Fit.plot_rate_ratios, cm.Fit.plot_clusters):
+        assert_allclose(intervals(plot(loaded).axes[0]), intervals(plot(fit).axes[0]))
+    with pytest.raises(ValueError, match="training rows"):
+        loaded.plot()
+
+
 def test_comparison(grouseticks):
     table = cm.compare(TICKS, grouseticks, families=["poisson", "nb2"])
     figure = cm.plot_comparison(table, "cHEIGHT")

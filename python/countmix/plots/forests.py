@@ -114,9 +114,7 @@ def plot_comparison(
 def _draw_aic(axes: Axes, behind: Floats, colours: Sequence[str]) -> None:
     end = 15 * max(behind.max(), 1) ** 1.3  # with room for the numbers
     bars = axes.barh(range(len(behind)), behind, 0.6, color=colours)
-    written = [
-        style.short_number(float(f"{gap:.1f}" if gap < 1e3 else f"{gap:.3g}")) for gap in behind
-    ]
+    written = [f"{gap:,.1f}" if gap < 1e5 else f"{gap:.1e}" for gap in behind]
     axes.bar_label(bars, written, padding=3, fontsize="small")
     axes.set_xscale("symlog", linthresh=10)
     axes.set(xlabel="AIC above the best", xlim=(0, end))

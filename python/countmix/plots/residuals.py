@@ -71,7 +71,8 @@ def envelope(count: int, ranks: Positions) -> tuple[Floats, Floats]:
     tail = level * math.sqrt(max(100 / count, 1)) / 2
     below = (ranks + 1).astype(np.float64)
     above = count + 1 - below
-    return ndtri(betaincinv(below, above, tail)), -ndtri(betaincinv(above, below, tail))
+    lower, upper = ndtri(betaincinv([below, above], [above, below], tail))
+    return lower, -upper
 
 
 def draw_qq(axes: Axes, residuals: Residuals) -> None:
