@@ -18,9 +18,9 @@ def comparison(given: Sequence[Fitted], used: Sequence[Fitted], *, effects: bool
     best = min(fitted.aic for fitted in used)
     rows = [
         {
-            "llf": fitted.estimates.loglik,
+            "delta_aic": fitted.aic - best,  # first, since pandas hides a wide frame's middle
             "aic": fitted.aic,
-            "delta_aic": fitted.aic - best,
+            "llf": fitted.estimates.loglik,
             "bic": fitted.bic,
             "parameters": fitted.parameter_count,
             "pearson_ratio": fitted.pearson_ratio,

@@ -26,7 +26,9 @@ def describe_overdispersion(found: Measures) -> Document:
     ]
     if not math.isnan(found.relative_variance):
         rows.append(("Relative variance", f"{number(found.relative_variance)} among like rows"))
-    basis = f"{found.replicates:,} simulated data sets" if found.replicates else "large-sample"
+    basis = (
+        f"calibrated on {found.replicates:,} simulations" if found.replicates else "large-sample"
+    )
     rows += [("Overdispersion p-value", f"{pvalue(found.pvalue)} ({basis})"), ("Band", found.band)]
     tests = [
         (label, number(statistic), pvalue(p))
@@ -78,7 +80,7 @@ def _next_step(found: Measures) -> str:
     if found.grouped:
         step += ", keeping the random terms"
     elif found.band != "negative-binomial":
-        step = f'The formula has no grouping to add to such a model. {REFIT}, with cov="robust"'
+        step += ', with a term such as (1 | site) if the rows have a grouping, or else with cov="robust"'
     if found.band in ("caution", "unreliable"):
         return (
             "First look for a missing predictor or exposure, outliers and extra zeros; a fit's "
