@@ -80,7 +80,7 @@ def _next_step(found: Measures) -> str:
     if found.grouped:
         step += ", keeping the random terms"
     elif found.band != "negative-binomial":
-        step += ', with a term such as (1 | site) if the rows have a grouping, or else with cov="robust"'
+        step += ', with a term such as (1 | site) if rows are grouped, or else with cov="robust"'
     if found.band in ("caution", "unreliable"):
         return (
             "First look for a missing predictor or exposure, outliers and extra zeros; a fit's "
