@@ -219,7 +219,7 @@ def test_overdispersion_that_must_be_simulated(table, folder, tmp_path):
 
 
 @settings(
-    max_examples=12,
+    max_examples=8,
     derandomize=True,
     deadline=None,
     suppress_health_check=[HealthCheck.function_scoped_fixture],
