@@ -109,7 +109,10 @@ def used_labels(values: NDArray[Any] | Labels, name: str) -> Labels:
     if not isinstance(values, Labels):
         codes, distinct = _factorize(values)
         return Labels(codes, tuple(distinct.tolist()))
-    used = np.flatnonzero(np.bincount(values.codes, minlength=len(values.levels)))
+    for codes in (values.codes[:1000], values.codes):  # the first rows often have every level
+        used = np.flatnonzero(np.bincount(codes, minlength=len(values.levels)))
+        if len(used) == len(values.levels):
+            break
     labels = values if len(used) == len(values.levels) else values.reordered(used.tolist())
     if not set(map(type, labels.levels)) <= {int, float}:
         seen: dict[Hashable, Hashable] = {}

@@ -31,7 +31,9 @@ class Batch:
     def positions(self, rows: Positions | None = None) -> Positions:
         """In the source, of some rows or of all."""
         if isinstance(self.place, int):
-            return self.place + (np.arange(len(self)) if rows is None else rows)
+            return (
+                np.arange(self.place, self.place + len(self)) if rows is None else self.place + rows
+            )
         return self.place if rows is None else self.place[rows]
 
     def arrays(self) -> dict[str, Any]:
@@ -76,7 +78,8 @@ def _unwrapped(column: pa.ChunkedArray, declared: bool) -> Any:
     if not (pa.types.is_dictionary(kind) and kind.value_type in TEXT_TYPES):
         return column
     whole = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-    codes = whole.indices.cast(pa.int32())
-    codes = codes.fill_null(-1) if codes.null_count else codes
+    codes = whole.indices
+    if codes.null_count or pa.types.is_unsigned_integer(codes.type):
+        codes = codes.cast(pa.int32()).fill_null(-1)
     levels = [level or "" for level in whole.dictionary.to_pylist()]  # a blank is missing
     return make_labels(codes.to_numpy(), levels, declared=declared, sort=not kind.ordered)

@@ -28,7 +28,8 @@ from countmix.sources.batch import Batch
 from countmix.sources.partitions import Partitions
 from countmix.sources.reader import Reader
 
-LEAST_PILOT_ROWS, MOST_PILOT_ROWS = 2**15, 2**18
+LEAST_PILOT_ROWS, MOST_PILOT_ROWS = 2**15, 2**20
+_MOST_PILOT_CELLS = 2**23
 _LEAST_PILOT_CLUSTERS = 500
 
 Witnesses = dict[tuple[str, Hashable], int]
@@ -104,7 +105,8 @@ def _survey(reader: Reader, length: int, batch: Batch) -> Survey:
         return batch.take(rows if scope.kept is None else scope.kept[rows])
 
     coarsest = min(groupings.values(), key=lambda labels: len(labels.levels), default=None)
-    sample = _draw(batch, scope.count, length, coarsest)
+    most = min(length / 16, MOST_PILOT_ROWS, _MOST_PILOT_CELLS / len(reader.expressions))
+    sample = _draw(batch, scope.count, length, max(most, LEAST_PILOT_ROWS), coarsest)
     found.drawn = [take(np.append(sample, np.array(extremes, dtype=np.intp)))]
     shown = take(np.array(list(witnesses.values()), dtype=np.intp))
     for row, (name, fact) in enumerate(witnesses):
@@ -123,9 +125,9 @@ def _groupings(reader: Reader, inputs: Inputs, scope: Scope) -> dict[str, Labels
     return groupings if clusters is None else {**groupings, "": clusters}
 
 
-def _draw(batch: Batch, count: int, length: int, clusters: Labels | None) -> Positions:
+def _draw(batch: Batch, count: int, length: int, size: float, clusters: Labels | None) -> Positions:
     """One row from each stretch. Clusters are taken whole, unless that would leave too few."""
-    share = min(max(length / 16, LEAST_PILOT_ROWS), MOST_PILOT_ROWS) / length
+    share = size / length
     random = np.random.default_rng(int(batch.positions(np.zeros(1, dtype=np.intp))[0]))
     rows = None
     if clusters is not None:
