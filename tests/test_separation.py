@@ -11,7 +11,7 @@ import countmix as cm
 
 
 def separated_rows(X, y):
-    """Maximises the sum of slacks s in [0, 1], where X c + s <= 0 at zeros and X c = 0 elsewhere."""
+    """Maximises slacks s in [0, 1], where X c + s <= 0 at zeros and X c = 0 elsewhere."""
     zero, columns = y == 0, X.shape[1]
     count = zero.sum()
     solution = linprog(

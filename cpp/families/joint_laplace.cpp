@@ -61,7 +61,8 @@ class JointLaplaceRow final : public Density {
     const RowPeak peak = row_peak(f, load(batch.eta + i) - eta, v_);
     const Pack k = peak.shrink, g = peak.slope;
     store_terms<Depth::kLaplace, true>(batch, i, peak_terms(f, peak));
-    store(batch.after + i, 0.5 * log1p(v_ * f.ee * k, k));
+    store(batch.after + i,
+          select((k > 0.0) & (k < kMostWidening), 0.5 * log1p(v_ * f.ee * k, k), splat(NAN)));
     store(batch.after_e + i, 0.5 * v_ * f.eee * k * k);
     store(batch.after_p + i, 0.5 * k * (f.ee + v_ * f.eee * g * k));
     if (!inflated_) return;

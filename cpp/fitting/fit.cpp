@@ -50,6 +50,20 @@ Flags runaway_coefficients(const Rows& rows, const Vector& standard_errors) {
   return runaway;
 }
 
+// The generalized Poisson likelihood levels off as a mean grows without bound, so on few rows an
+// ascent can end out there, with nothing left to climb and no maximum.
+bool means_ran_off(const Solution& solution, Workers& workers) {
+  constexpr double kFarAboveAnyCount = 30;  // on the log scale
+  const Rows& rows = solution.problem.rows;
+  if (solution.problem.settings.family->name != "genpoisson") return false;
+  const Vector eta = rows.design.times(solution.maximum.theta.head(rows.design.width()), workers);
+  for (Index i = 0; i < rows.size(); ++i) {
+    if (eta[i] + (rows.offset ? rows.offset[i] : 0) > rows.counts.log_y[i] + kFarAboveAnyCount)
+      return true;
+  }
+  return false;
+}
+
 Sparse robust_root(const Solution& solution, const Sparse& root, double clusters,
                    Workers& workers) {
   const Problem& problem = solution.problem;
@@ -83,7 +97,8 @@ Estimate fit(const Rows& rows, const Settings& settings, bool robust, Workers& w
     root = product(to_user, robust_root(solution, working_root, count_clusters(rows), workers));
 
   const bool on_boundary = (!solution.held).count() < (!prepared.problem.held).count();
-  const Status status = !maximum.converged                     ? Status::kNotConverged
+  const bool failed = !maximum.converged || means_ran_off(solution, workers);
+  const Status status = failed                                 ? Status::kNotConverged
                         : prepared.separation || runaway.any() ? Status::kSeparation
                         : on_boundary                          ? Status::kBoundary
                                                                : Status::kConverged;

@@ -38,6 +38,19 @@ double strength(const Problem& problem, const Maximum& at, const BorderedFactor&
   return size > 0 ? size / std::sqrt(slope.dot(information.solve(slope))) : 0;
 }
 
+bool is_approximate(const Problem& problem) {
+  const Settings& settings = problem.settings;
+  return problem.rows.groupings.empty() ? settings.row_nodes == 1 && settings.family->name == "olre"
+                                        : settings.group_nodes == 1;
+}
+
+// Exact likelihoods have had second maxima only on very few rows; Laplace's, on sparse counts too.
+bool may_have_other_maxima(const Solution& solution) {
+  const Problem& problem = solution.problem;
+  if (problem.whole || std::popcount(problem.optional_parts()) > kMostPartsExplored) return false;
+  return problem.size() <= (!solution.maximum.converged || is_approximate(problem) ? 5000 : 40);
+}
+
 class Search {
  public:
   Search(const Problem& full, Workers& workers) : full_(full), workers_(workers) {}
@@ -47,7 +60,13 @@ class Search {
       return known->second;
     const Problem problem = dropped ? full_.without(dropped, workers_) : full_;
     Solution best = climb(problem, starting_values(problem, workers_));
-    for (Parts left = doubtful_parts(best); left; left &= left - 1) {
+    Parts doubtful = doubtful_parts(best);
+    if (doubtful && may_have_other_maxima(best)) {
+      for (const Vector& start : other_starts(problem, workers_))
+        keep_better(best, climb(problem, start));
+      doubtful = doubtful_parts(best);
+    }
+    for (Parts left = doubtful; left; left &= left - 1) {
       const Parts part = Parts{1} << std::countr_zero(left);
       contest(best, problem, best_without(dropped | part));
     }
@@ -114,6 +133,16 @@ class Search {
     return least == kClear ? doubtful : std::bit_floor(doubtful);
   }
 
+  // An ascent that failed beside a pole of the Laplace approximation owes some height to the pole.
+  double merit(const Solution& solution) const {
+    const double penalty = is_approximate(solution.problem) ? 3 : 2 * (1e-9 + noise_);
+    return solution.maximum.sums.value - (solution.maximum.converged ? 0 : penalty);
+  }
+
+  void keep_better(Solution& best, Solution other) const {
+    if (merit(other) > merit(best) + 1e-9 + noise_) best = std::move(other);
+  }
+
   // Keeps the better of `best` and a nested model's solution, or what a climb from that leads to.
   void contest(Solution& best, const Problem& problem, const Solution& nested) {
     const double rival = nested.maximum.sums.value, margin = 1e-9 + noise_;
@@ -125,9 +154,7 @@ class Search {
         start.segment(problem.rows.design.width(), problem.zero_constant.size()) =
             -5 * problem.zero_constant;
       }
-      Solution again = climb(problem, start);
-      const double gain = again.maximum.sums.value - best.maximum.sums.value;
-      if (gain > margin || (gain > -margin && again.maximum.converged)) best = std::move(again);
+      keep_better(best, climb(problem, start));
       if (best.maximum.sums.value > rival + margin) return;
     }
     // A tie goes to the model with fewer free parameters.

@@ -64,7 +64,12 @@ double excess_variance(const Rows& rows, const Vector& beta, Workers& workers) {
   return sums[0] / sums[1] > least ? std::min(sums[0] / sums[1], 5.0) : least;
 }
 
-Vector from_poisson(const Problem& problem, Workers& workers) {
+// Variances on the log scale, for the family's own spread and for each grouping.
+struct Spread {
+  double rows, clusters;
+};
+
+Vector from_poisson(const Problem& problem, Workers& workers, std::optional<Spread> given = {}) {
   const Problem poisson = problem.without(~Parts{0}, workers);
   const Vector first = first_coefficients(poisson, workers);
   if (problem.held.size() == first.size()) return first;
@@ -76,15 +81,17 @@ Vector from_poisson(const Problem& problem, Workers& workers) {
   const double sharers =
       static_cast<double>(rows.groupings.size()) + (layout.phi >= 0) + rows.inflated();
   const double share = std::log1p(excess_variance(poisson.rows, beta, workers)) / sharers;
+  const Spread spread = given.value_or(Spread{share, share});
   Vector theta = problem.embed(poisson, beta);
   theta.segment(layout.zero, problem.zero_constant.size()) = -1.5 * problem.zero_constant;
   if (layout.phi >= 0)
     theta[layout.phi] =
-        problem.settings.family->parameter_for(std::expm1(share), rows.counts.mean());
+        problem.settings.family->parameter_for(std::expm1(spread.rows), rows.counts.mean());
   for (Index k = 0; k < std::ssize(layout.loadings); ++k) {
     const auto [grouping, row, column] = layout.loadings[k];
     const bool slope = bool(rows.groupings[grouping].effects[row].values);
-    if (row == column) theta[layout.first_loading + k] = std::sqrt(share) * (slope ? 0.5 : 1);
+    if (row == column)
+      theta[layout.first_loading + k] = std::sqrt(spread.clusters) * (slope ? 0.5 : 1);
   }
   return theta;
 }
@@ -122,6 +129,18 @@ Vector first_guess(const Problem& problem, Workers& workers) {
 Vector starting_values(const Problem& problem, Workers& workers) {
   const Vector guess = first_guess(problem, workers);
   return is_costly(problem) ? rough_maximum(problem, guess, workers).theta : guess;
+}
+
+std::vector<Vector> other_starts(const Problem& problem, Workers& workers) {
+  const bool has_phi = problem.settings.family->has_parameter,
+             grouped = !problem.rows.groupings.empty();
+  const double narrow = 0.3 / (3 + problem.rows.counts.mean());
+  const double wide_rows = problem.settings.family->name == "olre" ? 9 : 2, wide_clusters = 4;
+  std::vector<Vector> starts;
+  if (has_phi) starts.push_back(from_poisson(problem, workers, Spread{wide_rows, narrow}));
+  if (grouped) starts.push_back(from_poisson(problem, workers, Spread{narrow, wide_clusters}));
+  if (grouped) starts.push_back(from_poisson(problem, workers, Spread{0.2, 0.2}));
+  return starts;
 }
 
 }  // namespace countmix

@@ -1,5 +1,7 @@
 #include "likelihoods/laplace.hpp"
 
+#include "families/joint_laplace.hpp"
+
 namespace countmix {
 
 Laplace::Laplace(Rows rows, RowModel model, Workers& workers)
@@ -15,6 +17,7 @@ Sums Laplace::add_up(const Vector& theta, const Density& density, Depth) {
   if (!modes_.search(theta, density, Modes::Accuracy::kExact)) return {NAN, {}, {}};
   modes_.precision.invert(products_);
   const double after = find_direct_slopes(density);
+  if (std::isnan(after)) return {NAN, {}, {}};
   const Vector pull = modes_.design.transposed(by_eta_);
   // Adding the search's last step corrects the value and gradient for it, to first order.
   const double value =
@@ -22,7 +25,7 @@ Sums Laplace::add_up(const Vector& theta, const Density& density, Depth) {
   return {value, gradient(modes_.precision.solve(pull) + modes_.remainder), {}};
 }
 
-// Returns the sum of the terms that stay out of the search for modes.
+// Returns the sum of the terms that stay out of the search for modes, or NaN near a pole.
 double Laplace::find_direct_slopes(const Density& density) {
   return sum_blocks(workers_, row_blocks(rows_.size()), [&](Range block) {
     RowBatch batch(kTile);
@@ -31,12 +34,18 @@ double Laplace::find_direct_slopes(const Density& density) {
       const Index count = tile.size();
       modes_.load(tile, batch);
       density.evaluate(batch, count, Depth::kLaplace);
-      double leverage[kTile] = {};
+      double leverage[kTile] = {}, prior[kTile] = {};
       for (Index s = 0; s < products_.cols(); ++s) {
         const double *z = &modes_.design.loaded(tile.begin, s),
                      *product = &products_(tile.begin, s);
-        for (Index i = 0; i < count; ++i) leverage[i] += z[i] * product[i];
+        for (Index i = 0; i < count; ++i) {
+          leverage[i] += z[i] * product[i];
+          prior[i] += z[i] * z[i];
+        }
       }
+      Index near_pole = 0;
+      for (Index i = 0; i < count; ++i) near_pole += leverage[i] > kMostWidening * prior[i];
+      if (near_pole > 0) after = NAN;
       const auto fill = [&](Vector& all, const double* first, const double* third,
                             const double* extra) {
         double* out = &all[tile.begin];

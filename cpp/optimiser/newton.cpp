@@ -35,9 +35,10 @@ Direction newton_direction(const Maximum& at, const Constraints& constraints) {
   return solve();
 }
 
-// Moves `at` uphill along `step`, whose initial slope is `slope`. False if no fraction helps.
-bool line_search(Objective& objective, Maximum& at, const Vector& step, double slope,
-                 const Constraints& constraints) {
+// Moves `at` uphill along `step`, whose initial slope is `slope`. Returns the share of the
+// longest step tried that it took, or 0 if none helps.
+double line_search(Objective& objective, Maximum& at, const Vector& step, double slope,
+                   const Constraints& constraints) {
   const Index b = constraints.bounded;
   double t = std::min(1.0, objective.reach(at.theta, step)), to_bound = INFINITY, base = 0;
   if (b >= 0 && step[b] != 0) {
@@ -45,7 +46,7 @@ bool line_search(Objective& objective, Maximum& at, const Vector& step, double s
     if (step[b] < 0) to_bound = std::log1p(at.theta[b] / constraints.shift) * base / -step[b];
     t = std::min({t, to_bound, 2 * base / std::abs(step[b])});
   }
-  const double noise = objective.noise(at.sums.value);
+  const double noise = objective.noise(at.sums.value), longest = t;
   for (int attempt = 0; attempt < 25; ++attempt) {
     Vector theta = at.theta + t * step;
     if (base > 0) {
@@ -59,13 +60,13 @@ bool line_search(Objective& objective, Maximum& at, const Vector& step, double s
       if (sums.hessian.all_finite()) {
         at.theta = std::move(theta);
         at.sums = std::move(sums);
-        return true;
+        return t / longest;
       }
     }
     const double parabola = 0.5 * t * slope / (t * slope - gain);
     t *= parabola > 0.2 ? std::min(parabola, 0.5) : 0.2;
   }
-  return false;
+  return 0;
 }
 
 bool is_negligible(const Objective& objective, const Maximum& at, const Direction& direction,
@@ -88,6 +89,7 @@ Maximum newton(Objective& objective, Maximum at, const Constraints& constraints,
   at.converged = false;
   if (!std::isfinite(at.sums.value) || !at.sums.hessian.all_finite()) return at;
   double previous = INFINITY;
+  int crawls = 0;  // steps cut to almost nothing, as at a jump or a pole
   for (int iteration = 0; iteration < max_iterations; ++iteration, ++at.iterations) {
     Direction direction = newton_direction(at, constraints);
     at.decrement = direction.decrement;
@@ -114,8 +116,9 @@ Maximum newton(Objective& objective, Maximum at, const Constraints& constraints,
     if (stationary) {
       direction.step = direction.escape * (direction.escape.dot(at.sums.gradient) < 0 ? -1 : 1);
     }
-    const bool moved = line_search(objective, at, direction.step, at.decrement, constraints);
-    if (!moved || (stationary && at.sums.value <= before + noise)) {
+    const double taken = line_search(objective, at, direction.step, at.decrement, constraints);
+    crawls += taken < 1e-3 && at.sums.value - before < 1e-3;
+    if (taken == 0 || crawls > 3 || (stationary && at.sums.value <= before + noise)) {
       at.converged = stationary || within_noise;
       break;
     }

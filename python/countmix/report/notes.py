@@ -29,7 +29,12 @@ def warnings(fitted: Fitted) -> Iterator[str]:
         yield (
             f"The fit did not converge in {estimates.iterations} steps (Newton decrement "
             f"{estimates.decrement:.2g}), so its estimates and errors are not reliable. "
-            "Try a simpler model."
+            + (
+                "The Laplace approximation can have no maximum for this family with large "
+                'variances: try family="nb2", or random terms that are integrated exactly.'
+                if "laplace" in fitted.integration.name
+                else "Try a simpler model."
+            )
         )
     for part, names, place in (
         ("Columns", encoding.fixed.names, layout.count),
