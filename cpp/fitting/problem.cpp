@@ -117,7 +117,10 @@ std::optional<Problem> Problem::sample(Workers& workers) const {
   };
   if (!enough(rows.size(), std::max(kLeastRows, 10 * held.size()))) return std::nullopt;
   std::vector<Index> starts;
-  if (!rows.groupings.empty()) {
+  // Large clusters can each spare rows; small ones are taken whole.
+  constexpr Index kLargeCluster = 300;
+  if (!rows.groupings.empty() &&
+      rows.size() < kLargeCluster * rows.groupings[rows.leading()].levels) {
     const Index outermost = rows.outermost();
     if (outermost < 0) return std::nullopt;
     starts = run_starts(rows.groupings[outermost], rows.size());

@@ -37,7 +37,7 @@ struct Problem {
 
   // The model nested in this one that lacks these parts.
   Problem without(Parts lacking, Workers& workers) const;
-  // A spread-out sample of whole clusters, if the rows are many and the sample identifies beta.
+  // A spread-out sample of rows or clusters, if the rows are many and the sample identifies beta.
   std::optional<Problem> sample(Workers& workers) const;
   // This model's theta for the estimate of one nested in it, with zeros for what that lacks.
   Vector embed(const Problem& nested, const Vector& theta) const;

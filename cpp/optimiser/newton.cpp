@@ -74,7 +74,7 @@ bool is_negligible(const Objective& objective, const Maximum& at, const Directio
   const Vector& step = direction.step;
   const Index b = constraints.bounded;
   if (!direction.semidefinite ||
-      !(direction.decrement < 50 * size && step.lpNorm<Eigen::Infinity>() < size))
+      !(direction.decrement < 250 * size && step.lpNorm<Eigen::Infinity>() < size))
     return false;
   if (b >= 0 &&
       std::abs(step[b]) > std::min(at.theta[b] / 2, 3 * size * (at.theta[b] + constraints.shift)))
