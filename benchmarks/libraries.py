@@ -72,6 +72,14 @@ def fit_glum(model, data):
     return errors, lambda: stats.poisson.logpmf(data["y"], fit.predict(data)).sum()
 
 
+def fit_pyfixest(model, data):
+    """The wide factor is absorbed, so it gets no standard errors."""
+    import pyfixest
+
+    fit = pyfixest.fepois(model.formula().replace("+ h", "| h"), data, vcov="iid", copy_data=False)
+    return fit.se(), lambda: stats.poisson.logpmf(data["y"], fit.predict(type="response")).sum()
+
+
 def fit_statsmodels(model, data):
     import statsmodels.api as sm
 
@@ -97,5 +105,6 @@ LIBRARIES = {
     "gpboost": fit_gpboost,
     "gpboost_iterative": partial(fit_gpboost, solver="iterative"),
     "glum": fit_glum,
+    "pyfixest": fit_pyfixest,
     "statsmodels": fit_statsmodels,
 }

@@ -26,6 +26,10 @@ class Report:
     memory: dict = field(default_factory=dict)
     neighbours: dict = field(default_factory=dict)
     sentences: list = field(default_factory=list)
+    tables: dict = field(default_factory=dict)
+
+    def add_row(self, table, cells):
+        self.tables.setdefault(table, []).append(cells)
 
     def lines(self):
         peers = _markdown(
@@ -39,7 +43,10 @@ class Report:
             ["workload", "rows", "seconds", "neighbour", "cost per row and column", "limit"],
             [self._against_neighbour(*pair) for pair in SHAPES if pair[0].name in self.neighbours],
         )
-        return ["", *peers, "", *shapes, "", *self.sentences]
+        lines = ["", *peers, "", *shapes, ""]
+        for rows in self.tables.values():
+            lines += [*_markdown(list(rows[0]), [list(row.values()) for row in rows]), ""]
+        return [*lines, *self.sentences]
 
     def _against_peers(self, workload):
         ours = self.timings[workload.name, "countmix"]

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from report import _markdown
 from streaming import COLUMNS, in_new_process, time_in_memory, time_reading, time_streamed
 from support.simulate import simulate
 from workloads import MILLION
@@ -20,7 +19,7 @@ def _both(values):
 
 
 @pytest.mark.parametrize("millions", [5, 50], ids=["5m", "fifty_million"])
-def test_parquet(millions, capsys):
+def test_parquet(report, millions):
     with tempfile.TemporaryDirectory() as folder:
         for i in range(millions):
             simulate(MILLION, row_sd=0.8, seed=i)[COLUMNS].to_parquet(f"{folder}/{i:02}.parquet")
@@ -39,5 +38,4 @@ def test_parquet(millions, capsys):
         "ratio": _both(ratio) + " (missed)" * int(ratio[0] > 1.5),
         "peak memory": f"{peak / 1e6:.0f} MB" + " (missed)" * (peak > 1e9),
     }
-    with capsys.disabled():
-        print("", *_markdown(list(cells), [list(cells.values())]), sep="\n")
+    report.add_row("parquet", cells)

@@ -19,10 +19,11 @@ class Model:
     truth: dict = field(default_factory=dict)
     inflated: bool = False
     method: str = "auto"
+    wide: bool = False  # whether `h` is a fixed factor
 
     def formula(self, *extra_terms):
         covariates = [f"x{i + 1}" for i in range(self.truth.get("covariates", 4))]
-        return "y ~ " + " + ".join(filter(None, [*covariates, "f", *extra_terms]))
+        return "y ~ " + " + ".join(filter(None, [*covariates, "f", "h" * self.wide, *extra_terms]))
 
     def given(self, **truth):
         return replace(self, truth=self.truth | truth)
@@ -49,11 +50,12 @@ class Workload:
             "row_sd": 0.8 * (model.family == "olre"),
             "g_sd": 0.6 * ("|g)" in model.random),
             "slope_sd": 0.3 * ("x1|" in model.random),
-            "h_sd": 0.4 * ("|h)" in model.random),
+            "h_sd": 0.4 * ("|h)" in model.random or model.wide),
             "k_sd": 0.3 * ("|k)" in model.random),
             "zero_share": 0.2 * model.inflated,
         }
         frame = simulate(self.rows, family=model.family, **effects | model.truth)
+        frame = frame.astype({"h": "category"}) if model.wide else frame
         return self.reshape(frame) if self.reshape else frame
 
 
@@ -68,6 +70,7 @@ CROSSED, OLRE_CROSSED = Model("poisson", "(1|g) + (1|h)"), Model("olre", "(1|g) 
 NESTED, OLRE_NESTED = CROSSED.given(nested=True), OLRE_CROSSED.given(nested=True)
 WIDE_CROSSED = CROSSED.given(h_size=500)
 THREE_FACTORS = replace(WIDE_CROSSED, random="(1|g) + (1|h) + (1|k)")
+WIDE_POISSON, WIDE_OLRE = (replace(m, wide=True).given(h_size=500) for m in (POISSON, OLRE))
 
 AGAINST_PEERS = [
     Workload("olre_1m", OLRE, MILLION, ("gpboost", "glmm"), 30),
@@ -75,6 +78,8 @@ AGAINST_PEERS = [
     Workload("olre_100_rows", OLRE, 100, ("glmm_15_nodes",), 2),
     Workload("olre_100_rows_against_laplace", OLRE, 100, ("glmm", "gpboost"), 1),
     Workload("poisson_1m", POISSON, MILLION, ("glum", "statsmodels", "glmm"), 4),
+    Workload("poisson_2000_levels", WIDE_POISSON, MILLION, ("pyfixest", "glum")),
+    Workload("olre_2000_levels", WIDE_OLRE, MILLION),
     Workload("nb2_1m", NB2, MILLION, ("statsmodels", "glmm"), 20),
     Workload("nb1_1m", NB1, MILLION, ("statsmodels",)),
     Workload("genpoisson_1m", GENPOISSON, MILLION, ("statsmodels",)),
@@ -92,8 +97,8 @@ AGAINST_PEERS = [
     Workload("olre_nested_100k", OLRE_NESTED, 100_000, ("gpboost", "glmm"), time_limit=120),
     Workload("crossed_100k", CROSSED, 100_000, ("glmm", "gpboost"), 6),
     Workload("olre_crossed_100k", OLRE_CROSSED, 100_000, ("gpboost", "glmm"), 20, time_limit=120),
-    Workload("crossed_1m", WIDE_CROSSED, MILLION, ("gpboost_iterative", "glmm", "gpboost"), 2, 300),
-    Workload("three_factors_1m", THREE_FACTORS, MILLION, ("gpboost_iterative", "glmm"), 2, 300),
+    Workload("crossed_1m", WIDE_CROSSED, MILLION, ("gpboost_iterative", "glmm", "gpboost"), 2, 120),
+    Workload("three_factors_1m", THREE_FACTORS, MILLION, ("gpboost_iterative", "glmm"), 2, 120),
 ]
 
 
