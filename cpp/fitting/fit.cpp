@@ -31,9 +31,11 @@ Vector row_norms(const Sparse& matrix) {
   return (matrix.cwiseAbs2() * Vector::Ones(matrix.cols())).cwiseSqrt();
 }
 
+// A standard error this large, on the log or logit scale, means that the likelihood has gone flat.
+constexpr double kFlat = 300;
+
 // Zero-part coefficients so uncertain that the likelihood must have gone flat in them.
 Flags runaway_coefficients(const Rows& rows, const Vector& standard_errors) {
-  constexpr double kFlat = 300;  // on the logit scale
   Flags runaway = Flags::Zero(standard_errors.size());
   const Design& zero = rows.zero_design;
   if (zero.width() == 0) return runaway;
@@ -52,10 +54,12 @@ Flags runaway_coefficients(const Rows& rows, const Vector& standard_errors) {
 
 // The generalized Poisson likelihood levels off as a mean grows without bound, so on few rows an
 // ascent can end out there, with nothing left to climb and no maximum.
-bool means_ran_off(const Solution& solution, Workers& workers) {
+bool means_ran_off(const Solution& solution, const Sparse& root, Workers& workers) {
   constexpr double kFarAboveAnyCount = 30;  // on the log scale
   const Rows& rows = solution.problem.rows;
-  if (solution.problem.settings.family->name != "genpoisson") return false;
+  if (solution.problem.settings.family->name != "genpoisson" || rows.design.width() == 0)
+    return false;
+  if (row_norms(root).head(rows.design.width()).maxCoeff() < kFlat) return false;
   const Vector eta = rows.design.times(solution.maximum.theta.head(rows.design.width()), workers);
   for (Index i = 0; i < rows.size(); ++i) {
     if (eta[i] + (rows.offset ? rows.offset[i] : 0) > rows.counts.log_y[i] + kFarAboveAnyCount)
@@ -97,7 +101,7 @@ Estimate fit(const Rows& rows, const Settings& settings, bool robust, Workers& w
     root = product(to_user, robust_root(solution, working_root, count_clusters(rows), workers));
 
   const bool on_boundary = (!solution.held).count() < (!prepared.problem.held).count();
-  const bool failed = !maximum.converged || means_ran_off(solution, workers);
+  const bool failed = !maximum.converged || means_ran_off(solution, working_root, workers);
   const Status status = failed                                 ? Status::kNotConverged
                         : prepared.separation || runaway.any() ? Status::kSeparation
                         : on_boundary                          ? Status::kBoundary

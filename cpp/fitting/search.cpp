@@ -51,6 +51,22 @@ bool may_have_other_maxima(const Solution& solution) {
   return problem.size() <= (!solution.maximum.converged || is_approximate(problem) ? 5000 : 40);
 }
 
+// The smallest difference between two solutions' log-likelihoods that means anything.
+double margin_between(const Solution& a, const Solution& b) {
+  const double size = std::min(std::abs(a.maximum.sums.value), std::abs(b.maximum.sums.value));
+  return 1e-9 + std::max(a.noise, b.noise) + (std::isfinite(size) ? 1e-12 * size : 0);
+}
+
+void keep_better(Solution& best, Solution other) {
+  const double margin = margin_between(best, other);
+  // An ascent that failed beside a pole of the Laplace approximation owes some height to the pole.
+  const double penalty = is_approximate(other.problem) ? 3 : 2 * margin;
+  const auto merit = [&](const Maximum& at) {
+    return at.sums.value - (at.converged ? 0 : penalty);
+  };
+  if (merit(other.maximum) > merit(best.maximum) + margin) best = std::move(other);
+}
+
 class Search {
  public:
   Search(const Problem& full, Workers& workers) : full_(full), workers_(workers) {}
@@ -88,8 +104,7 @@ class Search {
     }
     if (const Index phi = constraints.bounded; phi >= 0)
       constraints.held[phi] = found.theta[phi] == 0;
-    noise_ = std::max(noise_, likelihood->noise(found.sums.value));
-    return {problem, std::move(found), constraints.held};
+    return {problem, std::move(found), constraints.held, likelihood->noise(0)};
   }
 
   // In a correlated term, a diagonal loading that has all but reached zero is set to it. Its column
@@ -133,19 +148,9 @@ class Search {
     return least == kClear ? doubtful : std::bit_floor(doubtful);
   }
 
-  // An ascent that failed beside a pole of the Laplace approximation owes some height to the pole.
-  double merit(const Solution& solution) const {
-    const double penalty = is_approximate(solution.problem) ? 3 : 2 * (1e-9 + noise_);
-    return solution.maximum.sums.value - (solution.maximum.converged ? 0 : penalty);
-  }
-
-  void keep_better(Solution& best, Solution other) const {
-    if (merit(other) > merit(best) + 1e-9 + noise_) best = std::move(other);
-  }
-
   // Keeps the better of `best` and a nested model's solution, or what a climb from that leads to.
   void contest(Solution& best, const Problem& problem, const Solution& nested) {
-    const double rival = nested.maximum.sums.value, margin = 1e-9 + noise_;
+    const double rival = nested.maximum.sums.value, margin = margin_between(best, nested);
     const double lead = best.maximum.sums.value - rival;
     if (lead > margin && best.maximum.converged) return;
     if (!(std::abs(lead) <= margin && best.maximum.converged)) {
@@ -166,7 +171,6 @@ class Search {
   const Problem& full_;
   Workers& workers_;
   std::map<Parts, Solution> solutions_;
-  double noise_ = 0;
 };
 
 }  // namespace

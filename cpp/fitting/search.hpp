@@ -8,7 +8,8 @@ namespace countmix {
 struct Solution {
   Problem problem;
   Maximum maximum;
-  Flags held;  // the problem's, and parameters that ended at zero
+  Flags held;    // the problem's, and parameters that ended at zero
+  double noise;  // of its likelihood, whatever the value
 };
 
 // Climbs from the starting values. Any part that is then not clearly present is tried without, so

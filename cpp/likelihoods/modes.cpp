@@ -62,9 +62,9 @@ bool Modes::refactor() {
 
 // First with each effect's change capped, so that one wild cluster does not hold back the others;
 // then by halving the step itself.
-bool Modes::advance(const Density& density, const Vector& step) {
+bool Modes::advance(const Density& density, const Vector& step, double reach) {
   const Vector from = u;
-  const double cap = 2 / design.largest_loading, size = step.cwiseAbs().maxCoeff();
+  const double cap = reach / design.largest_loading, size = step.cwiseAbs().maxCoeff();
   const double floor =
       height - 1e-11 * (100 + std::abs(height)) - 1e-13 * std::sqrt(rows_.counts.total);
   u += step.cwiseMin(cap).cwiseMax(-cap);
@@ -99,7 +99,8 @@ bool Modes::search(const Vector& theta, const Density& density, Accuracy accurac
         return true;
       }
     }
-    if (!advance(density, remainder)) break;
+    // A search that is still going has far to go, and may take longer steps.
+    if (!advance(density, remainder, 2 + iteration / 4)) break;
     previous = size;
     renew = accuracy == Accuracy::kRough || (precision.block_diagonal() && size > 1e-3);
   }

@@ -32,7 +32,7 @@ class Modes {
   void set_parameters(const Vector& theta);
   double measure(const Density& density);
   bool refactor();
-  bool advance(const Density& density, const Vector& step);
+  bool advance(const Density& density, const Vector& step, double reach);
 
   const Rows& rows_;
   const Layout& layout_;
