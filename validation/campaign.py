@@ -1,16 +1,14 @@
 """Fits seeded random problems, and prints how they ended.
 
-python validation/campaign.py [problems] [first seed]
+PYTHONPATH=tests python validation/campaign.py [problems] [first seed]
 """
 
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 import pandas as pd
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.random_problems import draw_problem, examine
 
 STATUSES = ["converged", "boundary", "separation", "not_converged"]
@@ -21,9 +19,10 @@ def run(seed):
     problem, start = draw_problem(seed), time.process_time()
     status, faults = examine(problem)
     approximate = problem.method == "laplace" or "(1 | h)" in problem.terms
-    kind = ("Laplace" if approximate else "exact") + (", zero-inflated" if problem.inflated else "")
+    family = "generalized Poisson" if problem.family == "genpoisson" else "other families"
+    kind = f"{family}, {'Laplace' if approximate else 'exact'}"
     if faults or status == "not_converged":
-        what = f"{problem.formula}, {problem.family}, {kind}, {len(problem.data)} rows"
+        what = f"{problem.formula}, {problem.family}, {kind}, inflated={problem.inflated}, {len(problem.data)} rows"
         print(f"seed {seed}: {what}: {status} {faults}", file=sys.stderr, flush=True)
     counts = {name: name == status or name in faults for name in STATUSES + FAULTS}
     return {"kind": kind, "problems": 1, **counts, "CPU seconds": time.process_time() - start}
@@ -34,7 +33,7 @@ def main(count=20_000, first=0):
         results = pd.DataFrame(pool.map(run, range(first, first + count), chunksize=20))
     table = results.groupby("kind").sum()
     table.loc["all"] = table.sum()
-    print("| method | " + " | ".join(table.columns) + " |\n|---" + "|---:" * table.shape[1] + "|")
+    print("| fits | " + " | ".join(table.columns) + " |\n|---" + "|---:" * table.shape[1] + "|")
     for kind, row in table.iterrows():
         print(f"| {kind} | " + " | ".join(f"{value:,.0f}" for value in row) + " |")
 

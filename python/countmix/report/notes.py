@@ -27,14 +27,8 @@ def warnings(fitted: Fitted) -> Iterator[str]:
     zero_names = encoding.zero.names if encoding.zero else ()
     if estimates.status == "not_converged":
         yield (
-            f"The fit did not converge in {estimates.iterations} steps (Newton decrement "
-            f"{estimates.decrement:.2g}), so its estimates and errors are not reliable. "
-            + (
-                "The Laplace approximation can have no maximum for this family with large "
-                'variances: try family="nb2", or random terms that are integrated exactly.'
-                if "laplace" in fitted.integration.name
-                else "Try a simpler model."
-            )
+            f"The fit did not converge to a clear maximum in {estimates.iterations} steps, so its "
+            f"estimates and errors are not reliable. {_way_out(fitted)}"
         )
     for part, names, place in (
         ("Columns", encoding.fixed.names, layout.count),
@@ -63,6 +57,20 @@ def warnings(fitted: Fitted) -> Iterator[str]:
             f"The robust errors rest on only {fitted.clusters} clusters. With fewer than about "
             f"{FEW_CLUSTERS} they tend to be too small."
         )
+
+
+def _way_out(fitted: Fitted) -> str:
+    if fitted.family.name == "genpoisson":
+        return (
+            "On very overdispersed counts this family's likelihood keeps level as the means grow "
+            'without bound: try family="nb2" or "olre".'
+        )
+    if "laplace" in fitted.integration.name:
+        return (
+            "The Laplace approximation can lack a maximum when variances are large: try random "
+            "terms that are integrated exactly, or no zero inflation."
+        )
+    return "Try a simpler model."
 
 
 def _listed(names: Sequence[str], chosen: Flags) -> str:
