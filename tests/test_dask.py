@@ -10,7 +10,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import countmix as cm
-from countmix.estimation import streamed
+from countmix import _core
 from support.sources import assert_same_fit, awkward_table, fit_both, write_files
 
 
@@ -77,7 +77,7 @@ def test_many_responses(client, table):
 
 
 def test_a_worker_is_killed_during_the_fit(client, table, frame, monkeypatch):
-    formula, killed, fit_whole = "y ~ x + kind + (1 | site)", [], streamed._core.fit_whole
+    formula, killed, fit_whole = "y ~ x + kind + (1 | site)", [], _core.fit_whole
 
     def with_a_loss(*arguments):
         *first, sums, products = arguments
@@ -94,7 +94,7 @@ def test_a_worker_is_killed_during_the_fit(client, table, frame, monkeypatch):
         return fit_whole(*first, sums_then_kill, products)
 
     undisturbed = cm.fit(formula, frame, "poisson")
-    monkeypatch.setattr(streamed._core, "fit_whole", with_a_loss)
+    monkeypatch.setattr(_core, "fit_whole", with_a_loss)
     found = cm.fit(formula, frame, "poisson")
     client.wait_for_workers(2)
     assert killed[0] not in client.run(os.getpid).values()

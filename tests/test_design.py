@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 
 from countmix import DataError, FitWarning, FormulaError
-from countmix.design import Encoding, prepare, prepare_arrays
+from countmix.design import prepare, prepare_arrays
+from countmix.storage.encoding import read_encoding, write_encoding
 
 rng = np.random.default_rng(2)
 N = 120
@@ -123,8 +124,8 @@ def test_weights_equal_repeated_rows():
     [
         lambda encoding: encoding,
         lambda encoding: pickle.loads(pickle.dumps(encoding)),
-        lambda encoding: Encoding.from_json(
-            json.loads(json.dumps(encoding.to_json(), allow_nan=False))
+        lambda encoding: read_encoding(
+            json.loads(json.dumps(write_encoding(encoding), allow_nan=False))
         ),
     ],
 )
@@ -139,11 +140,11 @@ def test_new_rows_get_the_training_encoding(restore, rows):
 
 
 def test_a_saved_formula_is_checked_again():
-    record = rich().encoding.to_json()
+    record = write_encoding(rich().encoding)
     with pytest.raises(FormulaError, match="not allowed"):
-        Encoding.from_json({**record, "formula": "y ~ print(x)"})
+        read_encoding({**record, "formula": "y ~ print(x)"})
     with pytest.raises(DataError, match="damaged"):
-        Encoding.from_json({**record, "state": {}})
+        read_encoding({**record, "state": {}})
 
 
 def test_what_new_data_may_lack():
@@ -193,6 +194,6 @@ def test_arrays_equal_the_formula():
     ours, theirs = prepare_arrays(DATA.y, x, {"site": DATA.site}), prepare("y ~ x + (1|site)", DATA)
     np.testing.assert_array_equal(ours.design.dense, theirs.design.dense)
     np.testing.assert_array_equal(ours.groupings[0].codes, theirs.groupings[0].codes)
-    encoding = Encoding.from_json(json.loads(json.dumps(ours.encoding.to_json())))
+    encoding = read_encoding(json.loads(json.dumps(write_encoding(ours.encoding))))
     assert encoding.fixed.names == ("x0", "x1")
     np.testing.assert_array_equal(dense(encoding.encode(x[:3], groups=False).design), x[:3])

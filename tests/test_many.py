@@ -18,9 +18,9 @@ from pandas.testing import assert_frame_equal
 from scipy import sparse, stats
 
 import countmix as cm
-from countmix.design import responses
-from countmix.estimation.refits import fit_columns, plan_refits
 from countmix.inference.multiplicity import benjamini_hochberg
+from countmix.many import responses
+from countmix.many.refits import fit_columns, plan_refits
 
 ROWS = 90
 

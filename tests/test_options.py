@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import countmix as cm
-from countmix.estimation import progress
+from countmix import progress
 from support.simulate import simulate
 
 CROSSED = "y ~ x1 + (1 | g) + (1 | f)"

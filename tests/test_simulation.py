@@ -6,7 +6,7 @@ from scipy import stats
 
 import countmix as cm
 from countmix import _core
-from countmix.estimation.simulation import expanded
+from countmix.prediction.simulation import expanded
 from support.simulate import simulate
 
 

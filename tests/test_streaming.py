@@ -11,7 +11,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import countmix as cm
-from countmix.sources import local, survey
+from countmix.sources import local
+from countmix.streaming import survey
 from support.sources import awkward_table, fit_both, write_files
 
 

@@ -6,9 +6,9 @@ from countmix.api.many import ManyFits, fit_many
 from countmix.api.model import Model, fit
 from countmix.api.overdispersion import overdispersion
 from countmix.api.result import Fit, load
-from countmix.distribution import poisson_lognormal
 from countmix.errors import DataError, FitWarning, FormulaError
 from countmix.plots.forests import plot_comparison
+from countmix.prediction.lognormal import poisson_lognormal
 
 __version__ = "0.1.0"
 

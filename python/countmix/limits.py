@@ -15,3 +15,5 @@ MAX_DESIGN_BYTES = 32 * 2**30
 MAX_COUNT = 2**53  # past this a float cannot hold every whole number
 MAX_SIMULATED_COUNTS = 2**30
 MAX_SAVED_BYTES = 2**29
+MAX_THREADS = 1024
+MAX_REPEATS = 10_000_000

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from countmix.diagnostics.checks import Check
+from countmix.checks.run import Check
 from countmix.estimation.fitted import Fitted
 from countmix.report.checks import describe_checks, finding, verdict
 from countmix.report.document import Document

@@ -6,11 +6,12 @@ from typing import Any
 import pandas as pd
 
 from countmix.api.result import Fit
+from countmix.arguments import check_choice
 from countmix.design import prepare
 from countmix.errors import warn
-from countmix.estimation.families import FAMILIES
 from countmix.estimation.fitted import Fitted
-from countmix.estimation.options import check_choice, read_options
+from countmix.estimation.options import read_options
+from countmix.families import FAMILIES
 from countmix.inference.candidates import fit_candidates
 from countmix.inference.common_scale import on_common_scale
 from countmix.inference.likelihood_ratio import LikelihoodRatio, likelihood_ratio_test

@@ -13,19 +13,19 @@ from numpy.typing import NDArray
 from countmix.api.model import Model
 from countmix.data.arrays import Floats
 from countmix.data.matrices import is_matrix
-from countmix.design.responses import Responses
 from countmix.errors import FormulaError, warn
 from countmix.estimation.coefficients import Coefficients
-from countmix.estimation.progress import progress_bar
-from countmix.estimation.refits import (
+from countmix.formula.parse import parse
+from countmix.many.batches import fit_on_client
+from countmix.many.refits import (
     RefitPlan,
     Refits,
     fit_columns,
     plan_refits,
     refit_coefficients,
 )
-from countmix.estimation.spread import fit_on_client
-from countmix.formula.parse import parse
+from countmix.many.responses import Responses
+from countmix.progress import progress_bar
 from countmix.report import many as report
 from countmix.report.document import Document
 

@@ -1,182 +1,42 @@
-"""The result of a fit."""
+"""The result of a fit: its estimates, with predictions, checks, plots and reports."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from countmix.api.checks import Checks
+from countmix.api.estimates import FitEstimates
+from countmix.arguments import check_choice, check_repeats
+from countmix.checks.dependence import read_groups
+from countmix.checks.run import run_checks
 from countmix.data.arrays import Floats
 from countmix.design import Predictors
-from countmix.diagnostics import checks, dependence, influence, residuals
-from countmix.estimation import coefficients, prediction, simulation
-from countmix.estimation.fitted import Fitted
-from countmix.estimation.options import check_choice, check_repeats
-from countmix.estimation.streamed_fit import StreamedFitted
-from countmix.inference import hypotheses, profile
-from countmix.inference.bootstrap import Bootstrap, bootstrap
-from countmix.inference.combinations import read_combinations
-from countmix.inference.count_intervals import count_interval
-from countmix.inference.mean_intervals import mean_interval
+from countmix.diagnostics import influence, residuals
 from countmix.plots import forests, panel
 from countmix.plots.influence import influence as influence_figure
 from countmix.plots.residuals import by_predictor
-from countmix.report import notes, summary, tables
+from countmix.prediction import means, simulation
+from countmix.prediction.count_intervals import count_interval
+from countmix.prediction.mean_intervals import mean_interval
+from countmix.report import summary, tables
 from countmix.report.document import Document
 from countmix.sources import as_source
 from countmix.storage import files
+from countmix.streaming.fitted import StreamedFitted
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(FitEstimates):
     """A fitted count model. It is immutable: every series and frame that it returns is a copy."""
-
-    _fitted: Fitted
-
-    @property
-    def formula(self) -> str:
-        return self._fitted.encoding.formula
-
-    @property
-    def family(self) -> str:
-        return self._fitted.family.name
-
-    @property
-    def method(self) -> str:
-        """What was used: "none", "quadrature", "laplace" or "quadrature+laplace"."""
-        return self._fitted.integration.name
-
-    @property
-    def status(self) -> str:
-        """One of "converged", "boundary", "separation" and "not_converged"."""
-        return self._fitted.estimates.status
-
-    @property
-    def converged(self) -> bool:
-        return self.status in ("converged", "boundary")
-
-    @cached_property
-    def notes(self) -> tuple[str, ...]:
-        """Plain sentences on whatever a careful user must know about this fit."""
-        return notes.notes(self._fitted)
-
-    @property
-    def params(self) -> pd.Series[float]:
-        """Fixed effects on the log scale: NaN if dropped, infinite under separation."""
-        return _series(self._count.values, self._count.names)
-
-    @property
-    def bse(self) -> pd.Series[float]:
-        """Standard errors of `params`."""
-        return _series(self._count.errors, self._count.names)
-
-    @property
-    def pvalues(self) -> pd.Series[float]:
-        """Two-sided Wald tests of `params`."""
-        return _series(self._count.pvalues, self._count.names)
-
-    def cov_params(self) -> pd.DataFrame:
-        names = list(self._count.names)
-        return pd.DataFrame(coefficients.count_covariance(self._fitted), names, names)
-
-    def conf_int(self, alpha: float = 0.05, method: str = "wald") -> pd.DataFrame:
-        """Intervals for `params` by "wald" or "profile", in the columns `lower` and `upper`."""
-        check_choice("method", method, ("wald", "profile"))
-        if method == "profile":
-            return _limits(profile.coefficient_intervals(self._fitted, alpha), self._count.names)
-        return _limits(np.transpose(self._count.interval(alpha)), self._count.names)
-
-    def sd_conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Profile-likelihood intervals for `sd`; `lower` may be 0."""
-        return _limits(profile.sd_intervals(self._fitted, alpha), self._fitted.layout.sd_names)
-
-    def dispersion_conf_int(self, alpha: float = 0.05) -> tuple[float, float]:
-        """The profile-likelihood interval for `dispersion`; its lower limit may be 0."""
-        return profile.dispersion_interval(self._fitted, alpha)
-
-    def wald_test_terms(self) -> pd.DataFrame:
-        """For each term, the test that all its coefficients are 0: `statistic`, `df`, `pvalue`."""
-        return hypotheses.term_tests(self._fitted)
-
-    def contrast(self, *combinations: Any, alpha: float = 0.05) -> pd.DataFrame:
-        """Linear combinations of `params`, with tests, intervals and rate ratios.
-
-        Each is text such as "f[T.b] - f[T.c]", a dict of weights by coefficient, or a list of
-        weights. A dict of those gives them labels.
-        """
-        labels, weights, constants = read_combinations(combinations, self._count.names)
-        return hypotheses.contrasts(self._fitted, labels, weights, constants, alpha)
-
-    def bootstrap(self, n: int, seed: Any = None, *, progress: bool | None = None) -> Bootstrap:
-        """Refits the model to `n` responses simulated from it, on the fit's threads."""
-        check_repeats(n)
-        return bootstrap(self._fitted, n, np.random.default_rng(seed), progress)
-
-    @property
-    def zero_params(self) -> pd.Series[float] | None:
-        """Coefficients of the logit of a structural zero; None without zero inflation."""
-        found = coefficients.zero_coefficients(self._fitted)
-        return _series(found.values, found.names) if self._fitted.encoding.zero else None
-
-    @property
-    def sd(self) -> pd.Series[float]:
-        """Standard deviations of the random effects; the row effect's is `sd["olre"]`."""
-        return _series(self._fitted.sd, self._fitted.layout.sd_names)
-
-    @property
-    def corr(self) -> dict[str, pd.DataFrame]:
-        """For each grouping factor, the correlations of its effects."""
-        return tables.correlations(self._fitted)
-
-    @property
-    def random_effects(self) -> dict[str, pd.DataFrame]:
-        """For each grouping factor, its clusters' modes and their conditional standard errors."""
-        return tables.random_effects(self._fitted)
-
-    @property
-    def dispersion(self) -> float | None:
-        """The alpha or phi of the family's variance; None for "olre" and "poisson"."""
-        return self._fitted.dispersion
-
-    @property
-    def llf(self) -> float:
-        """The log-likelihood, every constant included; NaN for quasi-Poisson."""
-        return self._fitted.estimates.loglik
-
-    @property
-    def aic(self) -> float:
-        return self._fitted.aic
-
-    @property
-    def bic(self) -> float:
-        return self._fitted.bic
-
-    @property
-    def nobs(self) -> int:
-        """The rows used, each counted as often as its frequency weight."""
-        return self._fitted.nobs
-
-    @property
-    def df_resid(self) -> int:
-        """Rows minus fixed effects."""
-        return self._fitted.df_resid
-
-    @property
-    def pearson_chi2(self) -> float:
-        return self._fitted.statistics.pearson_chi2
-
-    @property
-    def deviance(self) -> float:
-        return self._fitted.statistics.deviance
 
     @property
     def fittedvalues(self) -> pd.Series[float]:
@@ -196,8 +56,8 @@ class Fit:
         "marginal" (all averaged over), "typical" (all at zero), or "zero" for the probability
         of a structural zero. `scale="link"` gives the log, or that probability's logit.
         """
-        check_choice("kind", kind, prediction.KINDS)
-        check_choice("scale", scale, prediction.SCALES)
+        check_choice("kind", kind, means.KINDS)
+        check_choice("scale", scale, means.SCALES)
         _check_new_rows(data, exposure, offset)
         source = as_source(data)
         if source is not None or (data is None and isinstance(self._fitted, StreamedFitted)):
@@ -205,7 +65,7 @@ class Fit:
 
             return predict(self._fitted, source, kind, scale, exposure=exposure, offset=offset)
         rows = self._rows(data, kind, exposure, offset)
-        return rows.placement.series(prediction.predict(self._fitted, rows, kind, scale))
+        return rows.placement.series(means.predict(self._fitted, rows, kind, scale))
 
     def predict_interval(
         self,
@@ -217,12 +77,12 @@ class Fit:
         offset: Any = None,
     ) -> pd.DataFrame:
         """`predict` as `mean`, with `lower` and `upper` for it, or for a new count."""
-        check_choice("kind", kind, prediction.KINDS)
+        check_choice("kind", kind, means.KINDS)
         check_choice("of", of, ("mean", "count"))
         rows = self._rows(data, kind, exposure, offset)
         interval = mean_interval if of == "mean" else count_interval
         limits = interval(self._fitted, rows, kind, alpha)
-        mean = prediction.predict(self._fitted, rows, kind, "response")
+        mean = means.predict(self._fitted, rows, kind, "response")
         values = rows.placement.spread(np.column_stack([mean, *limits]))
         return pd.DataFrame(values, rows.placement.index, ["mean", "lower", "upper"])
 
@@ -259,8 +119,8 @@ class Fit:
 
         `groups` is a table of labels, with the input's rows, to test for ignored dependence.
         """
-        labels = dependence.read_groups(groups, self._fitted.training.placement)
-        found = checks.run_checks(self._fitted, labels, np.random.default_rng(seed))
+        labels = read_groups(groups, self._fitted.training.placement)
+        found = run_checks(self._fitted, labels, np.random.default_rng(seed))
         return Checks(self._fitted, found)
 
     def plot(self, seed: Any = None) -> Figure:
@@ -313,15 +173,11 @@ class Fit:
     def _repr_latex_(self) -> str:
         return self.summary().as_latex()
 
-    @cached_property
-    def _count(self) -> coefficients.Coefficients:
-        return coefficients.count_coefficients(self._fitted)
-
     def _rows(self, data: Any, kind: str, exposure: Any, offset: Any) -> Predictors:
         _check_new_rows(data, exposure, offset)
         if data is None:
             return self._fitted.training
-        return prediction.encode_for(self._fitted, kind, data, exposure, offset)
+        return means.encode_for(self._fitted, kind, data, exposure, offset)
 
 
 def _check_new_rows(data: Any, exposure: Any, offset: Any) -> None:
@@ -332,11 +188,3 @@ def _check_new_rows(data: Any, exposure: Any, offset: Any) -> None:
 def load(path: str | os.PathLike[str], context: Mapping[str, Any] | None = None) -> Fit:
     """Opens a saved fit, and runs no code from it. `context` has the formula's own functions."""
     return Fit(files.load(path, context or {}))
-
-
-def _limits(values: Floats, names: Sequence[str]) -> pd.DataFrame:
-    return pd.DataFrame(values, list(names), ["lower", "upper"])
-
-
-def _series(values: Floats, names: Sequence[str]) -> pd.Series[float]:
-    return pd.Series(np.array(values), index=list(names), copy=False)

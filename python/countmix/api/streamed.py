@@ -8,17 +8,17 @@ from typing import Any
 import pandas as pd
 
 from countmix.errors import warn
-from countmix.estimation.batched_prediction import predict_source, predict_training
-from countmix.estimation.families import Family
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.options import Options
-from countmix.estimation.streamed import Prepared, fit_prepared, prepare_source
-from countmix.estimation.streamed_fit import StreamedFitted
+from countmix.families import Family
 from countmix.inference.overdispersion import Measures
-from countmix.inference.streamed import measure_prepared
+from countmix.inference.streamed_overdispersion import measure_prepared
 from countmix.report import notes
 from countmix.sources.partitions import Source
-from countmix.sources.reader import Reader
+from countmix.streaming.fitted import StreamedFitted
+from countmix.streaming.fitting import Prepared, fit_prepared, prepare_source
+from countmix.streaming.prediction import predict_source, predict_training
+from countmix.streaming.reader import Reader
 
 
 @contextmanager

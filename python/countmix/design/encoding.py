@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from countmix.data.frames import Frame, matrix_frame
-from countmix.design import saved
 from countmix.design.inputs import Inputs, union
 from countmix.design.layout import Layout
 from countmix.design.random import GroupingEncoding
 from countmix.design.rows import Placement, Predictors
 from countmix.design.specification import Specification
-from countmix.errors import DataError, FormulaError
+from countmix.errors import DataError
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,58 +87,6 @@ class Encoding:
         layouts = [self.fixed, *self.random, *([self.zero] if self.zero else [])]
         variables = [e for layout in layouts for e in layout.expressions.values()]
         return specification.columns_of([*variables, *specification.formula.offsets, *labels])
-
-    def to_json(self) -> dict[str, Any]:
-        """Plain JSON. Functions of the context are not saved, and must be given again."""
-        specification = self.specification
-        return {
-            "formula": specification.text,
-            "zero_formula": specification.zero_text,
-            "dot": list(specification.dot),
-            "arrays": specification.arrays and [list(names) for names in specification.arrays],
-            "columns": list(specification.columns),
-            "context": saved.write_context(specification.context),
-            "fixed": saved.write_layout(self.fixed),
-            "zero": self.zero and saved.write_layout(self.zero),
-            "random": [saved.write_layout(layout) for layout in self.random],
-            "groupings": [saved.write_grouping(grouping) for grouping in self.groupings],
-            "state": {call: dict(state) for call, state in self.state.items()},
-            "exposure": self.exposure,
-            "offset": self.offset,
-        }
-
-    @classmethod
-    def from_json(cls, record: Any, context: Mapping[str, Any] | None = None) -> Encoding:
-        """The formulas are parsed again, with the same checks as when they were typed."""
-        try:
-            arrays = record["arrays"]
-            specification = Specification.resolve(
-                record["formula"],
-                record["zero_formula"],
-                record["columns"],
-                {**(context or {}), **record["context"]},
-                tuple(record["dot"]),
-                arrays and (tuple(arrays[0]), tuple(arrays[1])),
-            )
-            formula, zero_terms = specification.formula, specification.zero_terms
-            random = tuple(
-                saved.read_layout(layout, term.effects)
-                for layout, term in zip(record["random"], formula.random, strict=True)
-            )
-            return cls(
-                specification,
-                saved.read_layout(record["fixed"], formula.fixed),
-                saved.read_layout(record["zero"], zero_terms) if zero_terms else None,
-                random,
-                tuple(saved.read_grouping(g, formula.random, random) for g in record["groupings"]),
-                saved.read_state(record["state"], specification),
-                record["exposure"],
-                record["offset"],
-            )
-        except FormulaError:
-            raise
-        except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
-            raise DataError(f"The saved model's encoding is damaged ({error!r}).") from error
 
 
 def _argument(name: str, trained: str | bool, given: Any, frame: Frame) -> Any:

@@ -1,1 +1,1 @@
-"""Whether a model fits: residuals, influence and checks."""
+"""What each training row says of a fit: residuals, frequencies and influence."""

@@ -5,11 +5,11 @@ from numpy.random import Generator
 from scipy.special import ndtri
 
 from countmix import _core
+from countmix.arguments import check_choice
 from countmix.data.arrays import Floats, Positions
 from countmix.diagnostics.conditional import SMALLEST, Conditional, counts, has_whole_counts
 from countmix.errors import DataError
 from countmix.estimation.fitted import Fitted
-from countmix.estimation.options import check_choice
 
 KINDS = ("quantile", "pearson", "deviance", "response")
 

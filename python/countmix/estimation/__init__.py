@@ -1,1 +1,1 @@
-"""From a prepared sample to a fitted model: options, the call to the core, and predictions."""
+"""From a prepared sample to a fitted model: options, the call to the core, and its estimates."""

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
+from countmix.arguments import check_alpha
 from countmix.data.arrays import Flags, Floats
 from countmix.estimation.fitted import Fitted
-from countmix.estimation.options import check_alpha
 
 
 @dataclass(frozen=True, eq=False)

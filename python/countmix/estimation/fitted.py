@@ -10,12 +10,12 @@ from countmix import _core
 from countmix.data.arrays import Floats
 from countmix.design import Encoding, Predictors, Sample
 from countmix.estimation.estimates import Estimates
-from countmix.estimation.families import Family
 from countmix.estimation.integration import Integration
 from countmix.estimation.layout import ThetaLayout
 from countmix.estimation.linear import cluster_part, fixed_part, zero_part
 from countmix.estimation.options import Options
 from countmix.estimation.statistics import Statistics
+from countmix.families import Family
 
 VANISHED = -200.0
 """An offset that leaves a row no mean to speak of."""

@@ -11,11 +11,11 @@ from countmix.data.arrays import Codes
 from countmix.design import Sample
 from countmix.errors import DataError, FormulaError
 from countmix.estimation.estimates import Estimates
-from countmix.estimation.families import FAMILIES
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.integration import choose_integration
 from countmix.estimation.options import Options
-from countmix.estimation.progress import progress_bar
+from countmix.families import FAMILIES
+from countmix.progress import progress_bar
 
 AnyFitted = TypeVar("AnyFitted", bound=Fitted)
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from countmix.data.arrays import Floats, Positions
 from countmix.design import Encoding, GroupingEncoding
-from countmix.estimation.families import Family
+from countmix.families import Family
 
 
 @dataclass(frozen=True, eq=False)

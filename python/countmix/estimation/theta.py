@@ -8,8 +8,8 @@ import pandas as pd
 
 from countmix.data.arrays import Floats
 from countmix.design import Encoding
-from countmix.estimation.families import Family
 from countmix.estimation.layout import FactorLayout, ThetaLayout, same_term
+from countmix.families import Family
 
 LOGIT_OF_ZERO = -700.0  # its probability is 1e-304
 

@@ -1,1 +1,1 @@
-"""Tests and intervals, as plain functions of a fitted model."""
+"""Tests, intervals and comparisons, as plain functions of a fitted model."""

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from numpy.random import Generator
 
+from countmix.arguments import check_alpha
 from countmix.data.arrays import Flags
 from countmix.errors import warn
 from countmix.estimation.fitted import Fitted
-from countmix.estimation.options import check_alpha
-from countmix.estimation.progress import progress_bar
-from countmix.estimation.refits import Refits, fit_columns, plan_refits
-from countmix.estimation.simulation import Simulator, expanded
+from countmix.many.refits import Refits, fit_columns, plan_refits
+from countmix.prediction.simulation import Simulator, expanded
+from countmix.progress import progress_bar
 
 BATCH_COUNTS = 2**22  # simulated counts held at once
 USABLE = ("converged", "boundary", "separation")

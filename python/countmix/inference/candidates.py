@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from countmix.design import Sample
-from countmix.estimation.families import Family
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.fitting import fit_sample
 from countmix.estimation.options import Options
+from countmix.families import Family
 
 
 def fit_candidates(

@@ -11,7 +11,7 @@ from countmix.errors import DataError
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.fitting import fit_sample
 from countmix.estimation.integration import EXACT, LAPLACE
-from countmix.estimation.streamed_fit import StreamedFitted, counts_checksum
+from countmix.streaming.fitted import StreamedFitted, counts_checksum
 
 
 def on_common_scale(fits: Sequence[Fitted]) -> list[Fitted]:

@@ -21,11 +21,11 @@ from scipy.special import ndtr, stdtr
 from countmix import _core
 from countmix.data.arrays import Floats
 from countmix.design import Sample
-from countmix.estimation.families import FAMILIES
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.fitting import fit_sample
 from countmix.estimation.integration import EXACT, LAPLACE
-from countmix.estimation.simulation import Simulator, expanded
+from countmix.families import FAMILIES
+from countmix.prediction.simulation import Simulator, expanded
 
 SEED = 0
 AIM = 1.645

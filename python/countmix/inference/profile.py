@@ -11,7 +11,7 @@ from countmix.data.arrays import Floats
 from countmix.errors import warn
 from countmix.estimation.coefficients import count_coefficients, critical_value, sd_errors
 from countmix.estimation.fitted import Fitted
-from countmix.estimation.progress import progress_bar
+from countmix.progress import progress_bar
 
 STIFFNESS = 100  # the penalty's curvature, over the profile's own
 TOLERANCE = 1e-3  # on the signed root; the last Newton step, taken unseen, squares it

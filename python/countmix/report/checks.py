@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from countmix.diagnostics.checks import LEVEL, Check
+from countmix.checks.run import LEVEL, Check
 from countmix.diagnostics.conditional import Conditional, counts
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.statistics import row_name

@@ -10,8 +10,8 @@ import pandas as pd
 
 from countmix.data.arrays import Floats
 from countmix.data.checks import listing
-from countmix.estimation.refits import RefitPlan, Refits, refit_coefficients
 from countmix.inference.multiplicity import benjamini_hochberg
+from countmix.many.refits import RefitPlan, Refits, refit_coefficients
 from countmix.report.document import Document, Heading, Paragraph, Table, number
 
 DISCOVERY_RATE = 0.05

@@ -14,12 +14,13 @@ from countmix.data.arrays import Floats
 from countmix.design import Encoding, GroupingEncoding
 from countmix.errors import DataError, FormulaError
 from countmix.estimation.estimates import Estimates, Separation
-from countmix.estimation.families import FAMILIES
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.integration import Integration
 from countmix.estimation.layout import ThetaLayout
-from countmix.estimation.options import Options
+from countmix.estimation.options import METHODS, Options
 from countmix.estimation.statistics import Statistics
+from countmix.families import FAMILIES
+from countmix.storage.encoding import read_encoding, write_encoding
 from countmix.storage.fields import Fields, write_flags, write_number, write_numbers
 
 STATUSES = ("converged", "boundary", "separation", "not_converged")
@@ -38,7 +39,8 @@ ROW_NAMES = ("worst_row", "largest_row")
 
 
 def write_fit(fitted: Fitted) -> dict[str, Any]:
-    options, integration, encoding = fitted.options, fitted.integration, fitted.encoding.to_json()
+    options, integration = fitted.options, fitted.integration
+    encoding = write_encoding(fitted.encoding)
     return {
         "family": options.family.name,
         "method": {
@@ -72,7 +74,7 @@ def read_fit(record: Any, context: Mapping[str, Any]) -> Fitted:
     encoding = _read_encoding(fit, context)
     options = Options(
         family,
-        method.choice("asked", ("auto", "laplace", "quadrature")),
+        method.choice("asked", METHODS),
         method.whole("nodes", 1, _core.MAX_NODES) if method.has("nodes") else None,
         fit.value("robust", bool),
         threads=None,
@@ -111,7 +113,7 @@ def _read_encoding(fit: Fields, context: Mapping[str, Any]) -> Encoding:
             f"it again: load(path, context={{{absent[0]!r}: ...}})."
         )
     try:
-        encoding = Encoding.from_json(fit.value("encoding", dict), {n: context[n] for n in needed})
+        encoding = read_encoding(fit.value("encoding", dict), {n: context[n] for n in needed})
     except (FormulaError, OverflowError) as error:
         raise DataError(str(error)) from None
     named = all(isinstance(source, str | bool) for source in (encoding.exposure, encoding.offset))

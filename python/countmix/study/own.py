@@ -11,14 +11,15 @@ import numpy as np
 import pandas as pd
 
 from countmix.api.result import Fit
+from countmix.arguments import check_repeats
 from countmix.design import Sample
-from countmix.estimation.families import FAMILIES
 from countmix.estimation.fitted import Fitted
-from countmix.estimation.options import check_repeats, read_options
-from countmix.estimation.progress import progress_bar
-from countmix.estimation.refits import fit_columns, plan_refits
-from countmix.estimation.simulation import Simulator, expanded
+from countmix.estimation.options import read_options
+from countmix.families import FAMILIES
 from countmix.limits import MAX_COUNT
+from countmix.many.refits import fit_columns, plan_refits
+from countmix.prediction.simulation import Simulator, expanded
+from countmix.progress import progress_bar
 from countmix.report.document import Document
 from countmix.study import experiment, verdict
 from countmix.study.contamination import SOURCES, DataSets

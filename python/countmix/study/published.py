@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from countmix.arguments import check_choice, check_repeats
 from countmix.data.arrays import Positions
 from countmix.design import prepare
-from countmix.estimation.options import check_choice, check_repeats, read_options
-from countmix.estimation.progress import progress_bar
-from countmix.estimation.refits import RefitPlan, plan_refits
+from countmix.estimation.options import read_options
+from countmix.many.refits import RefitPlan, plan_refits
+from countmix.progress import progress_bar
 from countmix.study import experiment
 from countmix.study.contamination import SOURCES, DataSets
 from countmix.study.experiment import MIXED_MODELS, PLAIN_MODELS, Experiment

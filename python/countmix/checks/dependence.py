@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from countmix.checks.outcome import UNTESTED, Outcome
+from countmix.checks.patterns import resemblance
 from countmix.data.arrays import Codes, Floats
 from countmix.data.frames import Frame
 from countmix.data.labels import used_labels
 from countmix.design import Placement
 from countmix.diagnostics.conditional import Conditional
-from countmix.diagnostics.patterns import resemblance
-from countmix.diagnostics.shape import UNTESTED, Outcome
 from countmix.errors import DataError
 
 

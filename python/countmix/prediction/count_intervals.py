@@ -11,10 +11,10 @@ from countmix.data.arrays import Floats, Positions
 from countmix.design import Predictors
 from countmix.estimation.coefficients import count_coefficients, critical_value
 from countmix.estimation.fitted import Fitted
-from countmix.estimation.prediction import averaged_variance
-from countmix.estimation.quantiles import first_reaching
-from countmix.inference.mean_intervals import link_variance
 from countmix.limits import MAX_COUNT
+from countmix.prediction.mean_intervals import link_variance
+from countmix.prediction.means import averaged_variance
+from countmix.prediction.quantiles import first_reaching
 
 REACH = 2.5  # of the rule past the normal quantile at alpha / 2, in sds
 FINEST = 7  # nodes are at least 2^-7 sds apart

@@ -16,7 +16,7 @@ from countmix.estimation.statistics import Statistics
 
 if TYPE_CHECKING:  # these import pyarrow
     from countmix.sources.partitions import Source
-    from countmix.sources.reader import Reader
+    from countmix.streaming.reader import Reader
 
 Modes = list[tuple[Floats, Floats]]
 

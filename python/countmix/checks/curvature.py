@@ -11,12 +11,12 @@ from itertools import islice
 import numpy as np
 from scipy.special import fdtrc
 
+from countmix.checks.outcome import UNTESTED, Outcome
 from countmix.data.arrays import Floats
 from countmix.design import Design
-from countmix.diagnostics.shape import UNTESTED, Outcome
-from countmix.estimation.families import FAMILIES
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.fitting import fit_sample
+from countmix.families import FAMILIES
 
 MOST_TOGETHER = 10
 ROWS_FOR_EACH = 15

@@ -26,7 +26,7 @@ from countmix.formula.parse import term_name
 from countmix.formula.values import Basis, Factor
 from countmix.sources.batch import Batch
 from countmix.sources.partitions import Partitions
-from countmix.sources.reader import Reader
+from countmix.streaming.reader import Reader
 
 LEAST_PILOT_ROWS, MOST_PILOT_ROWS = 2**15, 2**20
 _MOST_PILOT_CELLS = 2**23

@@ -26,13 +26,13 @@ from countmix.estimation.fitting import (
 )
 from countmix.estimation.integration import Integration, choose_integration
 from countmix.estimation.options import Options
-from countmix.estimation.progress import progress_bar
-from countmix.estimation.span import separated, spanning_pilot
 from countmix.estimation.statistics import Statistics
-from countmix.estimation.streamed_fit import Modes, StreamedFitted, counts_checksum
+from countmix.progress import progress_bar
 from countmix.sources.partitions import Partitions, Source, Tick
-from countmix.sources.reader import Reader
-from countmix.sources.stream import CROSSED, Stream, open_stream
+from countmix.streaming.fitted import Modes, StreamedFitted, counts_checksum
+from countmix.streaming.reader import Reader
+from countmix.streaming.span import separated, spanning_pilot
+from countmix.streaming.stream import CROSSED, Stream, open_stream
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from countmix.design.responses import Batch, Responses
-from countmix.estimation.refits import RefitPlan, Refits, fit_columns
+from countmix.many.refits import RefitPlan, Refits, fit_columns
+from countmix.many.responses import Batch, Responses
 
 _TASKS_PER_THREAD = 4
 _TASK_CELLS = 2**19

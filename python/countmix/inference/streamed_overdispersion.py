@@ -10,14 +10,14 @@ import pandas as pd
 from countmix.data.arrays import Floats
 from countmix.design import Sample
 from countmix.errors import DataError
-from countmix.estimation.families import FAMILIES
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.fitting import fit_sample
-from countmix.estimation.simulation import Simulator, expanded
-from countmix.estimation.streamed import Prepared, fit_prepared, on_part, portable
+from countmix.families import FAMILIES
 from countmix.inference import dispersion_test as test
 from countmix.inference.overdispersion import Measures, like_columns, measure, measures_from
+from countmix.prediction.simulation import Simulator, expanded
 from countmix.sources.partitions import Keys
+from countmix.streaming.fitting import Prepared, fit_prepared, on_part, portable
 
 MOST_LIKE_SETS = 2**17
 """Past this many distinct rows, the relative variance is that of a random choice of the sets."""

@@ -14,11 +14,11 @@ from countmix.design.inputs import dropped_note
 from countmix.design.selection import NO_ROWS_LEFT, unexposed_note
 from countmix.errors import DataError
 from countmix.sources.batch import Batch
-from countmix.sources.clusters import by_cluster
 from countmix.sources.partitions import Partitions, Source, Tick
-from countmix.sources.reader import Reader
-from countmix.sources.survey import Survey, survey_all
-from countmix.sources.transforms import check_own_functions, learn_transforms
+from countmix.streaming.clusters import by_cluster
+from countmix.streaming.reader import Reader
+from countmix.streaming.survey import Survey, survey_all
+from countmix.streaming.transforms import check_own_functions, learn_transforms
 
 Encoder = Callable[[Batch], Sample | None]
 

@@ -6,16 +6,16 @@ from one batch of simulated rows, whose size has a bound.
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
 from scipy.special import chdtrc, expit, gammainc, pdtr
 
+from countmix.checks.outcome import UNTESTED, Outcome
+from countmix.checks.scores import Scores
 from countmix.data.arrays import Floats
 from countmix.diagnostics.conditional import Conditional, counts
-from countmix.diagnostics.scores import Scores
-from countmix.estimation.simulation import draw_counts
+from countmix.prediction.simulation import draw_counts
 
 FEWEST_ROWS, MOST_ROWS = 4_000, 200_000
 INFORMATIVE_ROWS = 400
@@ -23,16 +23,6 @@ INFORMATIVE_ROWS = 400
 MANY_COEFFICIENTS, BIAS_OF_EACH = 100, 0.15
 """The posterior of a sparse fixed level is only roughly right. Over many, the errors add up, by
 about this many of a row's standard deviations for each."""
-
-
-@dataclass(frozen=True)
-class Outcome:
-    statistic: float
-    """A z-score, or a chi-squared if several sums are tested together."""
-    pvalue: float
-
-
-UNTESTED = Outcome(math.nan, math.nan)
 
 
 class ShapeTests:

@@ -1,4 +1,4 @@
-"""The parts of an encoding as plain JSON, and back."""
+"""An encoding as plain JSON, and back."""
 
 import ast
 import datetime
@@ -8,12 +8,67 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from countmix.design import Encoding
 from countmix.design.layout import Layout
 from countmix.design.random import GroupingEncoding
 from countmix.design.specification import Specification
 from countmix.design.variables import Categorical, Numeric, Variable
+from countmix.errors import DataError, FormulaError
 from countmix.formula.parse import RandomTerm, Term
 from countmix.formula.transforms import TRANSFORMS
+
+
+def write_encoding(encoding: Encoding) -> dict[str, Any]:
+    """Plain JSON. Functions of the context are not saved, and must be given again."""
+    specification = encoding.specification
+    return {
+        "formula": specification.text,
+        "zero_formula": specification.zero_text,
+        "dot": list(specification.dot),
+        "arrays": specification.arrays and [list(names) for names in specification.arrays],
+        "columns": list(specification.columns),
+        "context": _write_context(specification.context),
+        "fixed": _write_layout(encoding.fixed),
+        "zero": encoding.zero and _write_layout(encoding.zero),
+        "random": [_write_layout(layout) for layout in encoding.random],
+        "groupings": [_write_grouping(grouping) for grouping in encoding.groupings],
+        "state": {call: dict(state) for call, state in encoding.state.items()},
+        "exposure": encoding.exposure,
+        "offset": encoding.offset,
+    }
+
+
+def read_encoding(record: Any, context: Mapping[str, Any] | None = None) -> Encoding:
+    """The formulas are parsed again, with the same checks as when they were typed."""
+    try:
+        arrays = record["arrays"]
+        specification = Specification.resolve(
+            record["formula"],
+            record["zero_formula"],
+            record["columns"],
+            {**(context or {}), **record["context"]},
+            tuple(record["dot"]),
+            arrays and (tuple(arrays[0]), tuple(arrays[1])),
+        )
+        formula, zero_terms = specification.formula, specification.zero_terms
+        random = tuple(
+            _read_layout(layout, term.effects)
+            for layout, term in zip(record["random"], formula.random, strict=True)
+        )
+        return Encoding(
+            specification,
+            _read_layout(record["fixed"], formula.fixed),
+            _read_layout(record["zero"], zero_terms) if zero_terms else None,
+            random,
+            tuple(_read_grouping(g, formula.random, random) for g in record["groupings"]),
+            _read_state(record["state"], specification),
+            record["exposure"],
+            record["offset"],
+        )
+    except FormulaError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        raise DataError(f"The saved model's encoding is damaged ({error!r}).") from error
 
 
 def _write_level(level: Any) -> Any:
@@ -40,7 +95,7 @@ def _read_level(level: Any) -> Any:
     raise TypeError("a level")
 
 
-def write_context(context: Mapping[str, Any]) -> dict[str, Any]:
+def _write_context(context: Mapping[str, Any]) -> dict[str, Any]:
     """The entries that are numbers, text or lists of them."""
     arrays = {name: np.asarray(value) for name, value in context.items() if not callable(value)}
     return {
@@ -50,11 +105,11 @@ def write_context(context: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def write_layout(layout: Layout) -> dict[str, Any]:
+def _write_layout(layout: Layout) -> dict[str, Any]:
     return {text: _write_variable(variable) for text, variable in layout.variables.items()}
 
 
-def read_layout(record: Mapping[str, Any], terms: tuple[Term, ...]) -> Layout:
+def _read_layout(record: Mapping[str, Any], terms: tuple[Term, ...]) -> Layout:
     texts = dict.fromkeys(expression.text for term in terms for expression in term)
     return Layout.of(terms, {text: _read_variable(record[text]) for text in texts})
 
@@ -84,7 +139,7 @@ def _read_variable(record: Mapping[str, Any]) -> Variable:
     return Categorical(levels, reference, contrasts, suffixes, bool(record["custom"]))
 
 
-def write_grouping(grouping: GroupingEncoding) -> dict[str, Any]:
+def _write_grouping(grouping: GroupingEncoding) -> dict[str, Any]:
     return {
         "sources": [list(source) for source in grouping.sources],
         "levels": _write_level(grouping.levels),
@@ -92,7 +147,7 @@ def write_grouping(grouping: GroupingEncoding) -> dict[str, Any]:
     }
 
 
-def read_grouping(
+def _read_grouping(
     record: Mapping[str, Any], random: Sequence[RandomTerm], layouts: Sequence[Layout]
 ) -> GroupingEncoding:
     sources = [(int(term), int(column)) for term, column in record["sources"]]
@@ -100,7 +155,7 @@ def read_grouping(
     return GroupingEncoding.of(random, layouts, sources, _read_level(record["levels"]), transform)
 
 
-def read_state(record: Mapping[str, Any], specification: Specification) -> dict[str, Any]:
+def _read_state(record: Mapping[str, Any], specification: Specification) -> dict[str, Any]:
     """Every transform must have its state, or it would learn a new one from the new data."""
     zero = [expression for term in specification.zero_terms for expression in term]
     ours = TRANSFORMS.keys() - specification.context.keys()

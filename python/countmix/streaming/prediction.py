@@ -8,12 +8,12 @@ import numpy as np
 
 from countmix.data.arrays import Floats
 from countmix.estimation.fitted import Fitted
-from countmix.estimation.prediction import encode_for, predict
-from countmix.estimation.streamed import counting_batches, portable
-from countmix.estimation.streamed_fit import StreamedFitted
+from countmix.prediction.means import encode_for, predict
 from countmix.sources.batch import Batch
 from countmix.sources.partitions import Source
-from countmix.sources.reader import Reader, check_arguments
+from countmix.streaming.fitted import StreamedFitted
+from countmix.streaming.fitting import counting_batches, portable
+from countmix.streaming.reader import Reader, check_arguments
 
 
 def predict_source(

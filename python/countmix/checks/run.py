@@ -11,15 +11,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
+from countmix.checks.curvature import Bend, curvatures
+from countmix.checks.dependence import dependence
+from countmix.checks.outcome import UNTESTED, Outcome
+from countmix.checks.patterns import resemblance, standardised, trend
+from countmix.checks.shape import ShapeTests
 from countmix.data.arrays import Codes, Floats
 from countmix.diagnostics.conditional import SMALLEST, Conditional, counts, has_whole_counts
-from countmix.diagnostics.curvature import Bend, curvatures
-from countmix.diagnostics.dependence import dependence
 from countmix.diagnostics.influence import influence
-from countmix.diagnostics.patterns import resemblance, standardised, trend
 from countmix.diagnostics.predictors import FactorPredictor, NumericPredictor, predictors
 from countmix.diagnostics.root import model_based, split_root
-from countmix.diagnostics.shape import UNTESTED, Outcome, ShapeTests
 from countmix.estimation.fitted import Fitted
 
 LEVEL = 0.05

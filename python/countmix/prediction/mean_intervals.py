@@ -16,8 +16,8 @@ from countmix.design import Predictors
 from countmix.estimation.coefficients import count_coefficients, critical_value
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.linear import cluster_part
-from countmix.estimation.prediction import predict
-from countmix.inference.known_clusters import effect_variances, has_known_clusters
+from countmix.prediction.known_clusters import effect_variances, has_known_clusters
+from countmix.prediction.means import predict
 
 BLOCK_ENTRIES = 2**22
 STEP = 1e-3  # in standard errors, for differencing the clusters' modes

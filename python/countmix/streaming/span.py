@@ -19,7 +19,7 @@ from countmix.errors import DataError
 from countmix.estimation.estimates import Separation, alias_probe
 from countmix.estimation.linear import SEPARATION_TOLERANCE
 from countmix.sources.batch import Batch
-from countmix.sources.stream import Encoder, Stream
+from countmix.streaming.stream import Encoder, Stream
 
 _MAX_ROUNDS = 50
 

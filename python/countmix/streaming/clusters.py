@@ -12,7 +12,7 @@ from countmix.formula.evaluate import Scope
 from countmix.formula.parse import Term
 from countmix.sources.batch import Batch
 from countmix.sources.partitions import Keys, Partitions, Scan
-from countmix.sources.reader import Reader
+from countmix.streaming.reader import Reader
 
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from scipy.special import chdtrc, ndtr
 
+from countmix.checks.outcome import UNTESTED, Outcome
 from countmix.data.arrays import Codes, Floats
-from countmix.diagnostics.shape import UNTESTED, Outcome
 
 SAMPLED = 4096
 TRIMMED = 0.02

@@ -26,7 +26,7 @@ from countmix.formula.transforms import TRANSFORMS
 from countmix.formula.values import Basis
 from countmix.sources.batch import Batch
 from countmix.sources.partitions import Partitions
-from countmix.sources.reader import Reader
+from countmix.streaming.reader import Reader
 
 Weighted = tuple[Floats, Floats]
 """Distinct values and their weights."""

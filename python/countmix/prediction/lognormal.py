@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from countmix import _core
 from countmix.data.arrays import Floats
 from countmix.estimation.options import usable_cores
-from countmix.estimation.quantiles import first_reaching
+from countmix.prediction.quantiles import first_reaching
 
 Values = Floats | np.float64
 Kernel = Callable[[float, Floats, Floats], Floats]

@@ -1,0 +1,1 @@
+"""The tests behind `Fit.check`. A new one is listed in `run`, and worded in `report.checks`."""

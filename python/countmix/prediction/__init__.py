@@ -1,0 +1,1 @@
+"""What a fitted model says of counts: their means, intervals, distribution and new draws."""

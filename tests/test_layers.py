@@ -1,0 +1,62 @@
+"""Imports within the package point one way."""
+
+import ast
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+import countmix
+
+ROOT = Path(countmix.__file__).parent
+# Each may import itself and those on earlier lines.
+LAYERS = [
+    {"_core", "errors", "limits", "progress"},
+    {"arguments", "data"},
+    {"families", "formula", "sources"},
+    {"design"},
+    {"estimation"},
+    {"many", "prediction"},
+    {"diagnostics", "streaming"},
+    {"inference"},
+    {"checks"},
+    {"report"},
+    {"plots", "storage"},
+    {"api"},
+    {"study"},
+]
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in ROOT.rglob("*.py")
+    if path != ROOT / "__init__.py"
+}
+
+
+def imports(module):
+    """Also those within functions and for type checking. The package's front is ""."""
+    names = []
+    for node in ast.walk(ast.parse(MODULES[module].read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{module} has a relative import"
+            names += [f"{node.module}.{alias.name}" for alias in node.names]
+    ours = [name.partition(".")[2] for name in names if name.partition(".")[0] == "countmix"]
+    return {name if name in MODULES else name.rpartition(".")[0] for name in ours}
+
+
+def layer(module):
+    return module.partition(".")[0]
+
+
+def test_every_folder_has_a_layer():
+    assert set(map(layer, MODULES)) == set().union(*LAYERS)
+
+
+def test_no_import_goes_against_the_layers():
+    below = {name: {name}.union(*LAYERS[:i]) for i, names in enumerate(LAYERS) for name in names}
+    wrong = [(a, b) for a in MODULES for b in imports(a) if layer(b) not in below[layer(a)]]
+    assert wrong == []
+
+
+def test_modules_import_each_other_in_no_cycle():
+    order = TopologicalSorter({module: imports(module) for module in MODULES}).static_order()
+    assert set(order) == set(MODULES)
