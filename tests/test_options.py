@@ -119,6 +119,6 @@ def test_progress_on_request_only(data, capsys):
 def test_a_terminal_sees_long_work_only(capsys, monkeypatch, seconds, shown):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setattr(progress, "LONG_SECONDS", seconds)
-    with progress.progress_bar(None, "Working", "steps") as report:
-        report(3)
+    with progress.progress_bar(None, "Working", "steps") as bar:
+        bar.advance(3)
     assert ("Working" in capsys.readouterr().err) == shown

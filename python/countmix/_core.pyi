@@ -21,7 +21,6 @@ _Flags = NDArray[np.bool_]
 
 INSTRUCTION_SET: str
 MAX_NODES: int
-MAX_EFFECTS: int
 
 class TooLarge(ValueError): ...
 

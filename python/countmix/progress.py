@@ -1,9 +1,10 @@
 """A progress bar that costs nothing until the work has proved long."""
 
+import math
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from typing import Any
 
 LONG_SECONDS = 2.0
@@ -13,30 +14,39 @@ def _is_watched() -> bool:
     return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
 
 
+class Progress:
+    """Counts the work done, and draws it from the time `due` on."""
+
+    def __init__(self, due: float, **appearance: Any) -> None:
+        self._due, self._appearance, self._done = due, appearance, 0
+        self._bar: Any = None
+
+    def advance(self, amount: int) -> None:
+        self._done += amount
+        self.under_way(0)
+
+    def under_way(self, amount: int) -> None:
+        """Shows how far the current piece of work has come, without counting it as done."""
+        if self._bar is None and time.monotonic() >= self._due:
+            from tqdm.auto import tqdm
+
+            self._bar = tqdm(leave=False, **self._appearance)
+        if self._bar is not None:
+            self._bar.update(self._done + amount - self._bar.n)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
 @contextmanager
 def progress_bar(
     show: bool | None, description: str, unit: str, total: int | None = None
-) -> Iterator[Callable[[int], None] | None]:
-    """Yields a function to call with the amount done so far, or None if nobody is watching."""
-    if not (_is_watched() if show is None else show):
-        yield None
-        return
-    due = time.monotonic() + LONG_SECONDS
-    bar: Any = None
-
-    def report(done: int) -> None:
-        nonlocal bar
-        if bar is None and (show or time.monotonic() >= due):
-            from tqdm.auto import tqdm
-
-            bar = tqdm(desc=description, unit=f" {unit}", total=total, leave=False)
-        if bar is not None:
-            bar.update(done - bar.n)
-
-    try:
+) -> Iterator[Progress]:
+    """By default the bar appears once the work has proved long, if anybody is watching."""
+    delay = 0 if show else LONG_SECONDS if show is None and _is_watched() else math.inf
+    progress = Progress(time.monotonic() + delay, desc=description, unit=f" {unit}", total=total)
+    with closing(progress):
         if show:
-            report(0)
-        yield report
-    finally:
-        if bar is not None:
-            bar.close()
+            progress.advance(0)
+        yield progress

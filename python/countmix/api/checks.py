@@ -7,10 +7,10 @@ import pandas as pd
 from countmix.checks.run import Check
 from countmix.estimation.fitted import Fitted
 from countmix.report.checks import describe_checks, finding, verdict
-from countmix.report.document import Document
+from countmix.report.document import Document, Summarised
 
 
-class Checks:
+class Checks(Summarised):
     """What is still wrong with a fit. It prints its findings, and holds no training rows."""
 
     def __init__(self, fitted: Fitted, checks: Sequence[Check]) -> None:
@@ -37,14 +37,4 @@ class Checks:
         return tuple(self._table.finding[self._table.verdict.isin(["flagged", "note"])])
 
     def summary(self) -> Document:
-        """Prints as text; it also has `as_html()` and `as_latex()`."""
         return self._document
-
-    def __repr__(self) -> str:
-        return self._document.as_text()
-
-    def _repr_html_(self) -> str:
-        return self._document.as_html()
-
-    def _repr_latex_(self) -> str:
-        return self._document.as_latex()

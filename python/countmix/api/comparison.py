@@ -8,7 +8,6 @@ import pandas as pd
 from countmix.api.result import Fit
 from countmix.arguments import check_choice
 from countmix.design import prepare
-from countmix.errors import warn
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.options import read_options
 from countmix.families import FAMILIES
@@ -17,22 +16,17 @@ from countmix.inference.common_scale import on_common_scale
 from countmix.inference.likelihood_ratio import LikelihoodRatio, likelihood_ratio_test
 from countmix.report import notes
 from countmix.report.comparison import comparison, describe_likelihood_ratio
+from countmix.report.document import Document, Summarised
 from countmix.sources import as_source
 
 USUAL_FAMILIES = tuple(name for name, family in FAMILIES.items() if family.has_likelihood)
 
 
-class LikelihoodRatioTest(LikelihoodRatio):
+class LikelihoodRatioTest(Summarised, LikelihoodRatio):
     """The test, which prints as a report."""
 
-    def __repr__(self) -> str:
-        return describe_likelihood_ratio(self).as_text()
-
-    def _repr_html_(self) -> str:
-        return describe_likelihood_ratio(self).as_html()
-
-    def _repr_latex_(self) -> str:
-        return describe_likelihood_ratio(self).as_latex()
+    def summary(self) -> Document:
+        return describe_likelihood_ratio(self)
 
 
 def lr_test(smaller: Fit, larger: Fit) -> LikelihoodRatioTest:
@@ -111,6 +105,5 @@ def _candidates(
     else:
         sample = prepare(formula, data, family="poisson", **arguments)
         fits = list(fit_candidates(sample, options, chosen))
-    for message in dict.fromkeys(message for fit in fits for message in notes.warnings(fit)):
-        warn(message)
+    notes.warn_about(*fits)
     return fits

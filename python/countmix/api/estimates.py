@@ -13,6 +13,7 @@ import pandas as pd
 from countmix.arguments import check_choice, check_repeats
 from countmix.data.arrays import Floats
 from countmix.estimation import coefficients
+from countmix.estimation.estimates import CONVERGED
 from countmix.estimation.fitted import Fitted
 from countmix.inference import hypotheses, profile
 from countmix.inference.bootstrap import Bootstrap, bootstrap
@@ -44,7 +45,7 @@ class FitEstimates:
 
     @property
     def converged(self) -> bool:
-        return self.status in ("converged", "boundary")
+        return self.status in CONVERGED
 
     @cached_property
     def notes(self) -> tuple[str, ...]:

@@ -16,22 +16,20 @@ from countmix.data.matrices import is_matrix
 from countmix.errors import FormulaError, warn
 from countmix.estimation.coefficients import Coefficients
 from countmix.formula.parse import parse
-from countmix.many.batches import fit_on_client
+from countmix.many.batches import fit_responses
 from countmix.many.refits import (
     RefitPlan,
     Refits,
-    fit_columns,
     plan_refits,
     refit_coefficients,
 )
 from countmix.many.responses import Responses
-from countmix.progress import progress_bar
 from countmix.report import many as report
-from countmix.report.document import Document
+from countmix.report.document import Document, Summarised
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ManyFits:
+class ManyFits(Summarised):
     """Each attribute has a row per response, and means what it does for a single `Fit`."""
 
     _plan: RefitPlan
@@ -101,12 +99,6 @@ class ManyFits:
     def __len__(self) -> int:
         return len(self._labels)
 
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
-
     @property
     def _count(self) -> Coefficients:
         return refit_coefficients(self._plan, self._refits)
@@ -172,41 +164,8 @@ def fit_many(
     plan = plan_refits(model._sample, model._options)
     responses = Responses.read(plan.sample, counts, own_exposure, own_offset)
     notes = responses.validate()
-    parts = _fit_batches(plan, responses) if client is None else _spread(client, plan, responses)
-    return _assemble(plan, parts, responses.counts.labels, notes)
-
-
-def _fit_batches(plan: RefitPlan, responses: Responses) -> list[Refits]:
-    options, total, parts, done = plan.options, len(responses.counts.labels), [], 0
-    with progress_bar(options.progress, "Fitting", "responses", total) as show:
-
-        def advance(in_batch: int) -> None:
-            if show:
-                show(done + in_batch)
-
-        for batch in responses.batches(options.workers):
-            parts.append(fit_columns(plan, batch.counts, batch.offsets, progress=advance))
-            done += batch.counts.shape[1]
-            advance(0)
-    return parts
-
-
-def _spread(client: Any, plan: RefitPlan, responses: Responses) -> list[Refits]:
-    total, parts, done = len(responses.counts.labels), [], 0
-    with progress_bar(plan.options.progress, "Fitting", "responses", total) as show:
-        for part in fit_on_client(client, plan, responses):
-            parts.append(part)
-            done += len(part.status)
-            if show:
-                show(done)
-    return parts
-
-
-def _assemble(
-    plan: RefitPlan, parts: Sequence[Refits], labels: pd.Index[Any], notes: Sequence[str]
-) -> ManyFits:
-    refits = Refits.join(parts)
-    notes = [*notes, *report.warnings(plan, refits, labels)]
+    refits, labels = fit_responses(plan, responses, client), responses.counts.labels
+    notes += report.warnings(plan, refits, labels)
     for note in notes:
         warn(note)
     return ManyFits(plan, refits, labels.copy(), (*plan.sample.notes, *notes))

@@ -8,7 +8,6 @@ from typing import Any
 from countmix import _core
 from countmix.api.result import Fit
 from countmix.design import Sample, prepare, prepare_arrays
-from countmix.errors import warn
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.fitting import fit_sample, refusing_large_models, settle_family
 from countmix.estimation.integration import choose_integration
@@ -130,8 +129,7 @@ class Model:
 
 def fit_and_warn(sample: Sample, options: Options) -> Fitted:
     fitted = fit_sample(sample, options)
-    for message in notes.warnings(fitted):
-        warn(message)
+    notes.warn_about(fitted)
     return fitted
 
 

@@ -7,11 +7,12 @@ from countmix.api.model import fit_and_warn
 from countmix.design import prepare
 from countmix.estimation.options import read_options
 from countmix.inference.overdispersion import Measures, measure
+from countmix.report.document import Document, Summarised
 from countmix.report.overdispersion import advise, describe_overdispersion
 from countmix.sources import as_source
 
 
-class Overdispersion(Measures):
+class Overdispersion(Summarised, Measures):
     """The measures, which print as a report."""
 
     @property
@@ -19,14 +20,8 @@ class Overdispersion(Measures):
         """A paragraph on what the test and the band say, and what to do next."""
         return advise(self)
 
-    def __repr__(self) -> str:
-        return describe_overdispersion(self).as_text()
-
-    def _repr_html_(self) -> str:
-        return describe_overdispersion(self).as_html()
-
-    def _repr_latex_(self) -> str:
-        return describe_overdispersion(self).as_latex()
+    def summary(self) -> Document:
+        return describe_overdispersion(self)
 
 
 def overdispersion(

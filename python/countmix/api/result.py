@@ -25,7 +25,7 @@ from countmix.prediction import means, simulation
 from countmix.prediction.count_intervals import count_interval
 from countmix.prediction.mean_intervals import mean_interval
 from countmix.report import summary, tables
-from countmix.report.document import Document
+from countmix.report.document import Document, Summarised
 from countmix.sources import as_source
 from countmix.storage import files
 from countmix.streaming.fitted import StreamedFitted
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(FitEstimates):
+class Fit(FitEstimates, Summarised):
     """A fitted count model. It is immutable: every series and frame that it returns is a copy."""
 
     @property
@@ -166,12 +166,6 @@ class Fit(FitEstimates):
 
     def __repr__(self) -> str:
         return f"<Fit {self.formula!r}: {self.family}, {self.nobs:,} rows, {self.status}>"
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
-
-    def _repr_latex_(self) -> str:
-        return self.summary().as_latex()
 
     def _rows(self, data: Any, kind: str, exposure: Any, offset: Any) -> Predictors:
         _check_new_rows(data, exposure, offset)

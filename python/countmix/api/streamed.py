@@ -33,13 +33,17 @@ def opened(formula: str, source: Source, options: Options, **arguments: Any) -> 
 
 def fit_source(formula: str, source: Source, options: Options, **arguments: Any) -> Fitted:
     with opened(formula, source, options, **arguments) as prepared:
-        return _warning(fit_prepared(prepared, options))
+        fitted = fit_prepared(prepared, options)
+    notes.warn_about(fitted)
+    return fitted
 
 
 def measure_source(formula: str, source: Source, options: Options, **arguments: Any) -> Measures:
     with opened(formula, source, options, **arguments) as given:
         prepared = given.without_row_effect()
-        return measure_prepared(prepared, _warning(fit_prepared(prepared, options)))
+        poisson = fit_prepared(prepared, options)
+        notes.warn_about(poisson)
+        return measure_prepared(prepared, poisson)
 
 
 def source_candidates(
@@ -53,12 +57,6 @@ def source_candidates(
             for prepared in ([full.ungrouped(), full] if full.pilot.groupings else [full])
             for family in families
         ]
-
-
-def _warning(fitted: Fitted) -> Fitted:
-    for message in notes.warnings(fitted):
-        warn(message)
-    return fitted
 
 
 def predict(

@@ -13,7 +13,6 @@ from scipy.special import fdtrc
 
 from countmix.checks.outcome import UNTESTED, Outcome
 from countmix.data.arrays import Floats
-from countmix.design import Design
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.fitting import fit_sample
 from countmix.families import FAMILIES
@@ -50,11 +49,7 @@ def _refit(fitted: Fitted, bends: Sequence[Bend]) -> list[Outcome]:
     ends = design.width + np.cumsum([len(columns) for columns in added])
     if not 0 < ends[-1] - design.width < fitted.df_resid - 1:
         return [UNTESTED] * len(bends)
-    wider = Design(
-        np.vstack([design.dense, *(column for columns in added for column in columns)]),
-        design.coded,
-        (*design.positions, *range(design.width, ends[-1])),
-    )
+    wider = design.with_columns([column for columns in added for column in columns])
     options = replace(fitted.options, family=FAMILIES[fitted.family.core], progress=False)
     found = fit_sample(replace(sample, design=wider), options).estimates
     if found.status == "not_converged":

@@ -17,11 +17,13 @@ from countmix.checks.outcome import UNTESTED, Outcome
 from countmix.checks.patterns import resemblance, standardised, trend
 from countmix.checks.shape import ShapeTests
 from countmix.data.arrays import Codes, Floats
-from countmix.diagnostics.conditional import SMALLEST, Conditional, counts, has_whole_counts
+from countmix.diagnostics.conditional import Conditional, has_whole_counts
 from countmix.diagnostics.influence import influence
 from countmix.diagnostics.predictors import FactorPredictor, NumericPredictor, predictors
 from countmix.diagnostics.root import model_based, split_root
+from countmix.estimation.coefficients import variance_errors
 from countmix.estimation.fitted import Fitted
+from countmix.inference.multiplicity import holm
 
 LEVEL = 0.05
 """The chance that any test is flagged when the model is true."""
@@ -48,15 +50,14 @@ class Check:
 def run_checks(fitted: Fitted, groups: Mapping[str, Codes], rng: Generator) -> list[Check]:
     """`groups` has codes by training row, which are -1 where a label is missing."""
     fitted = model_based(fitted)
-    rows, sample = _posterior_rows(fitted, rng), fitted.training
-    weights = np.ones(len(rows.eta)) if sample.weights is None else sample.weights
+    rows, weights = _posterior_rows(fitted, rng), fitted.training.frequencies
     checks, level, spread = _distribution(rows, weights, rng)
     checks += _patterns(fitted, spread - np.average(spread, weights=weights), weights)
     checks += [
         Check("dependence", dependence(rows, level, codes, weights), name)
         for name, codes in groups.items()
     ]
-    return [*_holm(checks), _dominance(fitted), *_variances(fitted)]
+    return [*_adjusted(checks), _dominance(fitted), *_variances(fitted)]
 
 
 def _posterior_rows(fitted: Fitted, rng: Generator) -> Conditional:
@@ -69,7 +70,7 @@ def _distribution(
     rows: Conditional, weights: Floats, rng: Generator
 ) -> tuple[list[Check], Floats, Floats]:
     """The checks, and each row's score for its level and for its spread."""
-    fitted, y = rows.fitted, counts(rows.fitted)
+    fitted, y = rows.fitted, rows.fitted.training.counts
     kinds = ("dispersion", "zeros", "uniformity", "total")
     if fitted.family.has_likelihood:
         tests = ShapeTests(rows, rng)
@@ -80,8 +81,7 @@ def _distribution(
     checks = [Check(kind, UNTESTED) for kind in (*kinds, "outliers")]
     if has_whole_counts(fitted):
         checks[-1] = _outliers(fitted, rows.split(y).tail, weights)
-    mean, variance = rows.moments()
-    pearson = (y - mean) / np.sqrt(np.maximum(variance, SMALLEST))
+    pearson = rows.pearson()
     return checks, pearson, pearson * pearson
 
 
@@ -129,13 +129,8 @@ def _patterns(fitted: Fitted, spread: Floats, weights: Floats) -> Iterator[Check
         yield Check("spread", resemblance(spread, factor.codes, weights), factor.name)
 
 
-def _holm(checks: list[Check]) -> list[Check]:
-    pvalues = np.array([check.outcome.pvalue for check in checks])
-    order = np.argsort(pvalues)[: np.count_nonzero(~np.isnan(pvalues))]
-    adjusted = np.full(len(checks), np.nan)
-    adjusted[order] = np.maximum.accumulate(pvalues[order] * np.arange(len(order), 0, -1)).clip(
-        0, 1
-    )
+def _adjusted(checks: list[Check]) -> list[Check]:
+    adjusted = holm(np.array([check.outcome.pvalue for check in checks]))
     return [
         replace(check, adjusted=p, flagged=p < LEVEL)
         for check, p in zip(checks, adjusted.tolist(), strict=True)
@@ -144,16 +139,10 @@ def _holm(checks: list[Check]) -> list[Check]:
 
 def _variances(fitted: Fitted) -> Iterator[Check]:
     """Each variance over its standard error. A zero is an estimate and no misfit: never flagged."""
-    theta, root = fitted.estimates.theta, fitted.estimates.root.tocsr()
 
     def check(name: str, variance: float, error: float) -> Check:
         return Check("variance", Outcome(float(variance / error) if error else 0.0, np.nan), name)
 
-    if (place := fitted.layout.family) is not None:
-        name = fitted.family.symbol or "olre"
-        yield check(name, fitted.phi, fitted.estimates.standard_errors[place])
-    for part in fitted.layout.factors:
-        factor, (rows, columns) = part.user_factor(theta), part.entries
-        slopes = 2 * part.grouping.transform[:, rows] * factor[:, columns]
-        errors = np.linalg.norm(slopes @ root[part.place].toarray(), axis=1)
-        yield from map(check, part.grouping.sd_names, part.sd(theta) ** 2, errors)
+    if fitted.family.symbol and (place := fitted.layout.family) is not None:
+        yield check(fitted.family.symbol, fitted.phi, fitted.estimates.standard_errors[place])
+    yield from map(check, fitted.layout.sd_names, fitted.sd**2, variance_errors(fitted))

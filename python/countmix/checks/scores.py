@@ -67,7 +67,7 @@ def _powers(split: Split) -> Floats:
 
 def _slopes(rows: Conditional, y: Floats, zero_columns: Floats | None) -> Floats:
     """A parameter on its boundary was not free to follow the data, and is left out."""
-    family, phi = rows.family
+    family, phi = rows.fitted.distribution
     e, p, z = _core.row_slopes(family, phi, y, rows.eta, rows.zeta, rows.fitted.options.workers).T
     slopes = [e, e * np.maximum(rows.eta, -30), *([p] if phi > 0 else [])]
     return np.array(slopes if zero_columns is None else [*slopes, *(z * zero_columns)])

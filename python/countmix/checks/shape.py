@@ -14,7 +14,7 @@ from scipy.special import chdtrc, expit, gammainc, pdtr
 from countmix.checks.outcome import UNTESTED, Outcome
 from countmix.checks.scores import Scores
 from countmix.data.arrays import Floats
-from countmix.diagnostics.conditional import Conditional, counts
+from countmix.diagnostics.conditional import Conditional
 from countmix.prediction.simulation import draw_counts
 
 FEWEST_ROWS, MOST_ROWS = 4_000, 200_000
@@ -27,13 +27,13 @@ about this many of a row's standard deviations for each."""
 
 class ShapeTests:
     def __init__(self, rows: Conditional, rng: Generator) -> None:
-        fitted, sample, y = rows.fitted, rows.fitted.training, counts(rows.fitted)
+        fitted, sample, y = rows.fitted, rows.fitted.training, rows.fitted.training.counts
         self._nobs = fitted.nobs
         # Where the slopes explain nearly all, second-order effects of the estimates would rule.
         self._slack = 0.005 + 2 / self._nobs
         if (coefficients := self._nobs - fitted.df_resid) > MANY_COEFFICIENTS:
             self._slack += (BIAS_OF_EACH * coefficients) ** 2 / self._nobs
-        self._weights = np.ones(len(y)) if sample.weights is None else sample.weights
+        self._weights = sample.frequencies
         wanted = INFORMATIVE_ROWS * self._nobs / (1 + self._weights @ (y > 1))
         size = int(
             np.clip(np.clip(wanted, self._nobs / 10, 20 * self._nobs), FEWEST_ROWS, MOST_ROWS)

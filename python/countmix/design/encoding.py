@@ -43,11 +43,6 @@ class Encoding:
     def zero_formula(self) -> str | None:
         return self.specification.zero_text
 
-    @property
-    def response(self) -> str | None:
-        response = self.specification.formula.response
-        return response.text if response else "y" if self.specification.arrays else None
-
     def encode(
         self, data: Any, *, exposure: Any = None, offset: Any = None, groups: bool = True
     ) -> Predictors:

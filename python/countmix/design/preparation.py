@@ -9,7 +9,7 @@ import pandas as pd
 from countmix.data.columns import read_column
 from countmix.data.frames import Frame, matrix_frame
 from countmix.design.inputs import Inputs
-from countmix.design.sample import Options, Sample, make_sample
+from countmix.design.sample import DataOptions, Sample, make_sample
 from countmix.design.specification import Specification
 from countmix.errors import DataError, FormulaError
 from countmix.formula.parse import Formula, parse
@@ -54,14 +54,14 @@ def resolve(
     return Specification.resolve(formula, zero_inflation, (*names, *extra), context or {}, dot)
 
 
-def read_options(family: str, missing: str, arguments: Mapping[str, Any]) -> Options:
+def read_data_options(family: str, missing: str, arguments: Mapping[str, Any]) -> DataOptions:
     if missing not in ("drop", "raise"):
         raise ValueError(f'missing must be "drop" or "raise", not {missing!r}.')
     exposure, offset = (
         value if isinstance(value, str) else value is not None
         for value in (arguments.get("exposure"), arguments.get("offset"))
     )
-    return Options(family, missing, exposure, offset)
+    return DataOptions(family, missing, exposure, offset)
 
 
 def prepare_arrays(
@@ -114,7 +114,7 @@ def _prepare(
     missing: str,
 ) -> Sample:
     """`extra` has the columns that are not in the frame."""
-    options = read_options(family, missing, arguments)
+    options = read_data_options(family, missing, arguments)
     names = specification.columns
     inputs = Inputs.read(frame, (name for name in names if name not in extra), arguments)
     if extra:

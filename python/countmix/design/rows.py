@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,6 +37,11 @@ class Design:
     def take(self, rows: Positions | slice) -> Design:
         coded = tuple((codes[rows], levels) for codes, levels in self.coded)
         return Design(np.ascontiguousarray(self.dense[:, rows]), coded, self.positions)
+
+    def with_columns(self, columns: Sequence[Floats]) -> Design:
+        """Their coefficients come last."""
+        added = range(self.width, self.width + len(columns))
+        return Design(np.vstack([self.dense, *columns]), self.coded, (*self.positions, *added))
 
     def to_sparse(self) -> csr_matrix[np.float64]:
         """Rows by coefficients, in the user's order."""

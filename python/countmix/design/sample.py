@@ -24,7 +24,7 @@ from countmix.errors import DataError, warn
 
 
 @dataclass(frozen=True, eq=False)
-class Options:
+class DataOptions:
     family: str
     missing: str
     exposure: str | bool
@@ -48,7 +48,7 @@ class Sample(Predictors):
     encoding: Encoding
     unexposed: Positions
     """The input's rows that were set aside for zero exposure; their counts must be zero."""
-    options: Options
+    options: DataOptions
     spare: tuple[Positions, Inputs] | None
     """The rows that lack only their count, with a copy of the columns to bring them back."""
 
@@ -57,13 +57,22 @@ class Sample(Predictors):
         """The number of rows, counting each as often as its weight."""
         return self.placement.count if self.weights is None else int(self.weights.sum())
 
-    def core_rows(self, threads: int) -> _core.Rows:
+    @property
+    def frequencies(self) -> Floats:
+        """The weights, or ones if there are none."""
+        return np.ones(self.placement.count) if self.weights is None else self.weights
+
+    @property
+    def counts(self) -> Floats:
         if self.y is None:
             raise DataError('There are no counts to fit: write "y ~ ...", or pass y= to fit().')
+        return self.y
+
+    def core_rows(self, threads: int) -> _core.Rows:
         zero = self.zero_design.core() if self.zero_design else None
         groupings = [grouping.core() for grouping in self.groupings]
         return _core.Rows(
-            self.y, self.design.core(), self.offset, self.weights, zero, groupings, threads
+            self.counts, self.design.core(), self.offset, self.weights, zero, groupings, threads
         )
 
     def with_counts(self, y: Any) -> Sample:
@@ -128,7 +137,7 @@ class Sample(Predictors):
         return sample
 
 
-def make_sample(specification: Specification, inputs: Inputs, options: Options) -> Sample:
+def make_sample(specification: Specification, inputs: Inputs, options: DataOptions) -> Sample:
     sample = learn_sample(specification, inputs, options, {})
     for note in sample.notes:
         warn(note)
@@ -138,7 +147,7 @@ def make_sample(specification: Specification, inputs: Inputs, options: Options) 
 def learn_sample(
     specification: Specification,
     inputs: Inputs,
-    options: Options,
+    options: DataOptions,
     state: Mapping[str, dict[str, Any]],
 ) -> Sample:
     """Chooses the rows, learns from them what `state` lacks of the encoding, and encodes them."""

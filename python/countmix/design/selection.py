@@ -108,8 +108,7 @@ def _gaps(
     gaps = inputs.gaps()
     if not gaps:
         return [], []
-    zero = [expression for term in specification.zero_terms for expression in term]
-    names = specification.columns_of([*specification.formula.predictors, *zero])
+    names = specification.columns_of(specification.predictors)
     others = [(name, inputs.columns[name].missing) for name in names]
     others += [(name, column.missing) for name, column in inputs.arguments.items() if name != "y"]
     other_gaps = [(name, mask) for name, mask in others if mask is not None]

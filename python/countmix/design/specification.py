@@ -68,6 +68,11 @@ class Specification:
         zero_text = zero_text if zero_terms else None
         return cls(text, zero_text, dot, arrays, formula, zero_terms, tuple(columns), used)
 
+    @property
+    def predictors(self) -> list[Expression]:
+        """Every expression of both parts but the response."""
+        return [*self.formula.predictors, *(e for term in self.zero_terms for e in term)]
+
     def columns_of(self, expressions: Iterable[Expression]) -> list[str]:
         names = {name for expression in expressions for name in expression.names}
         return [name for name in self.columns if name in names]

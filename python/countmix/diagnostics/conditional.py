@@ -65,12 +65,6 @@ class Conditional:
             self, eta=self.eta[rows], zeta=None if self.zeta is None else self.zeta[rows]
         )
 
-    @property
-    def family(self) -> tuple[str, float]:
-        """The core's family and parameter. NB1 stands in for an overdispersed quasi-Poisson."""
-        scale = self.fitted.estimates.scale
-        return ("nb1", scale - 1) if scale > 1 else (self.fitted.family.core, self.fitted.phi)
-
     def means(self) -> Floats:
         mean: Floats = np.exp(self.eta + self.fitted.row_variance / 2)
         return mean if self.zeta is None else mean * expit(-self.zeta)
@@ -84,8 +78,16 @@ class Conditional:
         counted = expit(-self.zeta)
         return counted * mean, counted * (variance + (1 - counted) * mean**2)
 
+    def pearson(self) -> Floats:
+        """Residuals in units of the model's standard deviation."""
+        mean, variance = self.moments()
+        return (self.fitted.training.counts - mean) / np.sqrt(np.maximum(variance, SMALLEST))
+
     def split(self, y: Floats) -> Split:
-        parts = _core.split_probabilities(*self.family, y, self.eta, self.fitted.options.workers).T
+        fitted = self.fitted
+        parts = _core.split_probabilities(
+            *fitted.distribution, y, self.eta, fitted.options.workers
+        ).T
         if self.zeta is not None:
             parts *= expit(-self.zeta)
             structural = expit(self.zeta)
@@ -94,12 +96,6 @@ class Conditional:
         return Split(*parts)
 
 
-def counts(fitted: Fitted) -> Floats:
-    y = fitted.training.y
-    assert y is not None
-    return y
-
-
 def has_whole_counts(fitted: Fitted) -> bool:
     """Only quasi-Poisson accepts fractions, and they have no distribution function."""
-    return fitted.family.has_likelihood or not np.any(counts(fitted) % 1)
+    return fitted.family.has_likelihood or not np.any(fitted.training.counts % 1)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from countmix.data.arrays import Floats
-from countmix.diagnostics.conditional import Conditional, counts
+from countmix.diagnostics.conditional import Conditional
 
 GRID = 512
 """More rows than this are shared out between the nearest of this many of their log rates."""
@@ -23,7 +23,7 @@ class Frequencies:
 
 def frequencies(rows: Conditional, starts: Floats | None = None, cells: int = 40) -> Frequencies:
     """`starts` ascend from 0. By default, at most `cells` of one width cover 99.5% of the rows."""
-    y, weights = counts(rows.fitted), rows.fitted.training.weights
+    y, weights = rows.fitted.training.counts, rows.fitted.training.weights
     if starts is None:
         top = np.quantile(y, 0.995, method="higher") + 1
         starts = np.arange(0, top + 1, np.ceil((top + 1) / cells))

@@ -1,5 +1,7 @@
 """Residuals of the training rows. A weighted row gets the residual of one of its copies."""
 
+import math
+
 import numpy as np
 from numpy.random import Generator
 from scipy.special import ndtri
@@ -7,7 +9,7 @@ from scipy.special import ndtri
 from countmix import _core
 from countmix.arguments import check_choice
 from countmix.data.arrays import Floats, Positions
-from countmix.diagnostics.conditional import SMALLEST, Conditional, counts, has_whole_counts
+from countmix.diagnostics.conditional import SMALLEST, Conditional, has_whole_counts
 from countmix.errors import DataError
 from countmix.estimation.fitted import Fitted
 
@@ -18,12 +20,11 @@ def residuals(fitted: Fitted, kind: str, rng: Generator) -> Floats:
     check_choice("kind", kind, KINDS)
     if kind == "quantile":
         return quantile_residuals(Conditional.drawn(fitted, rng), rng)
-    rows, y = Conditional.at_modes(fitted), counts(fitted)
-    mean, variance = rows.moments()
+    rows, y = Conditional.at_modes(fitted), fitted.training.counts
     if kind == "response":
-        return y - mean
+        return y - rows.means()
     if kind == "pearson":  # quasi-Poisson's scale stays out, as it does of `pearson_chi2`
-        return (y - mean) / np.sqrt(np.maximum(variance / fitted.estimates.scale, SMALLEST))
+        return rows.pearson() * math.sqrt(fitted.estimates.scale)
     model = fitted.family.core, fitted.phi, y, rows.eta, rows.zeta, fitted.options.workers
     # The sign is that of the way to the row's best mean, which a skewed family moves from y.
     return np.copysign(np.sqrt(_core.row_deviances(*model)), _core.row_slopes(*model)[:, 0])
@@ -37,7 +38,7 @@ def quantile_residuals(
         raise DataError(
             'Quantile residuals need whole counts, and these have fractions. Use kind="pearson".'
         )
-    split = rows.split(counts(rows.fitted))
+    split = rows.split(rows.fitted.training.counts)
     at = split.at[copies]
     share = rng.random(len(at)) * at
     return normal_score(split.below[copies] + share, split.above[copies] + (at - share))

@@ -84,20 +84,25 @@ def count_covariance(fitted: Fitted) -> Floats:
 
 def sd_errors(fitted: Fitted) -> Floats:
     """Standard errors of `fitted.sd` by the delta method; NaN for an sd of 0."""
+    sd = fitted.sd
+    return variance_errors(fitted) / np.where(sd > 0, 2 * sd, np.nan)
+
+
+def variance_errors(fitted: Fitted) -> Floats:
+    """Standard errors of the squares of `fitted.sd`."""
     theta, layout = fitted.estimates.theta, fitted.layout
-    # The standard error of each variance, which is then divided by d(sd^2)/d(sd).
     errors = [fitted.estimates.standard_errors[layout.family]] * fitted.family.has_row_effect
     for part in layout.factors:
         rows, columns = part.entries
         gradient = 2 * part.grouping.transform[:, rows] * part.user_factor(theta)[:, columns]
         root = fitted.estimates.root[part.place].toarray()
         errors.extend(np.linalg.norm(gradient @ root, axis=1))
-    sd = fitted.sd
-    return np.array(errors) / np.where(sd > 0, 2 * sd, np.nan)
+    return np.array(errors)
 
 
 def _labelled(fitted: Fitted, names: tuple[str, ...], values: Floats, place: slice) -> Coefficients:
     values[fitted.estimates.aliased[place]] = np.nan
     errors = np.where(np.isfinite(values), fitted.estimates.standard_errors[place], np.nan)
-    scaled = not (fitted.family.has_likelihood or fitted.options.robust)
-    return Coefficients(names, values, errors, fitted.df_resid if scaled else None)
+    return Coefficients(
+        names, values, errors, fitted.df_resid if fitted.options.scales_errors else None
+    )

@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import csc_matrix
 
 from countmix import _core
-from countmix.data.arrays import Floats
+from countmix.data.arrays import Flags, Floats
 from countmix.design import Design
 
-Flags = NDArray[np.bool_]
+CONVERGED = ("converged", "boundary")
+STATUSES = (*CONVERGED, "separation", "not_converged")
 
 
 @dataclass(frozen=True, eq=False)

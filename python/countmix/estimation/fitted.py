@@ -15,7 +15,7 @@ from countmix.estimation.layout import ThetaLayout
 from countmix.estimation.linear import cluster_part, fixed_part, zero_part
 from countmix.estimation.options import Options
 from countmix.estimation.statistics import Statistics
-from countmix.families import Family
+from countmix.families import Family, quasi_stand_in
 
 VANISHED = -200.0
 """An offset that leaves a row no mean to speak of."""
@@ -62,6 +62,13 @@ class Fitted:
         if self.family.symbol is None:
             return None
         return self.phi if self.family.has_parameter else self.estimates.scale
+
+    @property
+    def distribution(self) -> tuple[str, float]:
+        """The core's family and parameter that give the counts their probabilities."""
+        if not self.family.has_likelihood:
+            return quasi_stand_in(self.estimates.scale)
+        return (self.family.core, self.phi) if self.phi else ("poisson", 0.0)
 
     @property
     def sd(self) -> Floats:

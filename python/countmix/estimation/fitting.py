@@ -45,8 +45,10 @@ def fit_sample(sample: Sample, options: Options) -> Fitted:
         rows = sample.core_rows(threads)
         integration = choose_integration(options, rows, grouped=bool(sample.groupings))
         clusters, count = score_clusters(sample, rows) if options.robust else (None, None)
-        with progress_bar(options.progress, "Fitting", "steps") as report:
-            found = _core.fit(rows, integration.core(), threads, options.robust, clusters, report)
+        with progress_bar(options.progress, "Fitting", "steps") as bar:
+            found = _core.fit(
+                rows, integration.core(), threads, options.robust, clusters, bar.under_way
+            )
     estimates = Estimates.of(found, sample.design)
     fitted = Fitted(
         options, sample.encoding, integration, estimates, sample.nobs, count, sample.notes, sample
@@ -69,19 +71,22 @@ def score_clusters(sample: Sample, rows: _core.Rows) -> tuple[Codes | None, int 
             return grouping.codes, grouping.levels
         units = _core.Grouping(codes, int(codes.max()) + 1, [(None, 0)])
         if not _core.is_nested(grouping.core(), units):
-            name = sample.encoding.groupings[outermost].name
-            raise DataError(
-                f"cluster must contain the grouping factor {name!r}, but it splits some of that "
-                f"factor's levels. Cluster by {name!r} or by something coarser."
-            )
+            raise split_by_cluster(sample.encoding.groupings[outermost].name)
     return codes, None if codes is None else int(codes.max()) + 1
+
+
+def split_by_cluster(name: str) -> DataError:
+    return DataError(
+        f"cluster must contain the grouping factor {name!r}, but it splits some of that "
+        f"factor's levels. Cluster by {name!r} or by something coarser."
+    )
 
 
 def as_quasi_poisson(poisson: AnyFitted) -> AnyFitted:
     if poisson.df_resid < 1:
         raise DataError("Quasi-Poisson needs more rows than coefficients to estimate dispersion.")
     scale, found = poisson.pearson_ratio, poisson.estimates
-    widen = 1.0 if poisson.options.robust else math.sqrt(scale)  # phi cancels in the sandwich
+    widen = math.sqrt(scale) if poisson.options.scales_errors else 1.0
     estimates = replace(
         found,
         loglik=math.nan,

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from countmix.data.arrays import Floats, Positions
+from countmix.data.arrays import Flags, Floats, Positions
 from countmix.design import Encoding, GroupingEncoding
 from countmix.families import Family
 
@@ -66,6 +65,6 @@ class ThetaLayout:
         return cls(count, zero, own, tuple(factors), size, tuple(sd_names))
 
 
-def same_term(grouping: GroupingEncoding) -> NDArray[np.bool_]:
+def same_term(grouping: GroupingEncoding) -> Flags:
     """Which pairs of effects may be correlated."""
     return np.equal.outer(grouping.terms, grouping.terms)

@@ -21,6 +21,11 @@ class Options:
     progress: bool | None
 
     @property
+    def scales_errors(self) -> bool:
+        """Whether errors rest on quasi-Poisson's estimated scale, which cancels in a sandwich."""
+        return not (self.family.has_likelihood or self.robust)
+
+    @property
     def workers(self) -> int:
         """The threads to use here and now, which an unpickled fit must ask afresh."""
         return self.threads or usable_cores()

@@ -25,8 +25,7 @@ class Statistics:
 
     @classmethod
     def of(cls, sums: _core.RowStatistics, sample: Sample) -> "Statistics":
-        y = sample.y
-        assert y is not None
+        y = sample.counts
         largest = int(np.argmax(y))
         return cls(
             sums.pearson_chi2,

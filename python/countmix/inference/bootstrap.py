@@ -1,6 +1,5 @@
 """The parametric bootstrap: the model refitted to counts simulated from itself."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,13 +9,14 @@ from numpy.random import Generator
 from countmix.arguments import check_alpha
 from countmix.data.arrays import Flags
 from countmix.errors import warn
+from countmix.estimation.estimates import CONVERGED
 from countmix.estimation.fitted import Fitted
 from countmix.many.refits import Refits, fit_columns, plan_refits
 from countmix.prediction.simulation import Simulator, expanded
 from countmix.progress import progress_bar
 
 BATCH_COUNTS = 2**22  # simulated counts held at once
-USABLE = ("converged", "boundary", "separation")
+USABLE = (*CONVERGED, "separation")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,15 +72,12 @@ def _refits(fitted: Fitted, n: int, rng: Generator, progress: bool | None) -> Re
     batch = max(BATCH_COUNTS // sample.nobs, 1)
     show = fitted.options.progress if progress is None else progress
     parts = []
-    with progress_bar(show, "Bootstrap", "fits", n) as report:
+    with progress_bar(show, "Bootstrap", "fits", n) as bar:
         for first in range(0, n, batch):
             counts = np.array([simulator.draw(rng) for _ in range(min(batch, n - first))])
-            parts.append(fit_columns(plan, counts.T, progress=report and _after(first, report)))
+            parts.append(fit_columns(plan, counts.T, progress=bar.under_way))
+            bar.advance(len(counts))
     return Refits.join(parts)
-
-
-def _after(first: int, report: Callable[[int], None]) -> Callable[[int], None]:
-    return lambda done: report(first + done)
 
 
 def _percentiles(draws: pd.DataFrame, alpha: float) -> pd.DataFrame:

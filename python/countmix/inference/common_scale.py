@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from countmix.data.arrays import Floats
 from countmix.design import Sample
 from countmix.errors import DataError
 from countmix.estimation.fitted import Fitted
@@ -38,9 +37,7 @@ def on_common_scale(fits: Sequence[Fitted]) -> list[Fitted]:
 
 
 def _check_same_counts(first: Sample, other: Sample, number: int) -> None:
-    assert first.y is not None
-    assert other.y is not None
-    if (len(first.y), first.nobs) != (len(other.y), other.nobs):
+    if (len(first.counts), first.nobs) != (len(other.counts), other.nobs):
         raise DataError(
             f"The fits use different rows: {first.nobs:,} in the first and {other.nobs:,} in fit "
             f"{number}, so their likelihoods cannot be compared. If missing values are the cause, "
@@ -52,7 +49,10 @@ def _check_same_counts(first: Sample, other: Sample, number: int) -> None:
             f"The first fit and fit {number} left out different rows, so their likelihoods cannot "
             "be compared. Drop the incomplete rows and fit every model to the rest."
         )
-    if not (np.array_equal(first.y, other.y) and np.array_equal(_weights(first), _weights(other))):
+    if not (
+        np.array_equal(first.counts, other.counts)
+        and np.array_equal(first.frequencies, other.frequencies)
+    ):
         raise DataError(
             f"The first fit and fit {number} have different responses, weights or orders of rows, "
             "so their likelihoods cannot be compared."
@@ -70,10 +70,6 @@ def _check_same_checksum(first: Fitted, other: Fitted, number: int) -> None:
             "rows, so their likelihoods cannot be compared. If missing values are the cause, drop "
             "the incomplete rows and fit every model to the rest."
         )
-
-
-def _weights(sample: Sample) -> Floats:
-    return np.ones(sample.placement.count) if sample.weights is None else sample.weights
 
 
 def _allows_quadrature(fitted: Fitted) -> bool:

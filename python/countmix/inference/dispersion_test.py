@@ -123,17 +123,12 @@ def _gain(poisson: Fitted) -> float:
 
 
 def loglik_at_aim(poisson: Fitted, score_variance: float) -> float:
-    sample, estimates, layout = poisson.training, poisson.estimates, poisson.layout
-    theta = np.insert(estimates.theta, layout.zero.stop, 0.0)
+    (rows, theta), layout = poisson.core_model(), poisson.layout
     # The information on NB2's dispersion at 0 is sum(mu^2) / 2.
-    theta[layout.zero.stop] = AIM / math.sqrt(score_variance / 4)
-    if estimates.separation:  # whose means of 0 no finite theta gives
-        sample = replace(sample, offset=np.maximum(poisson.eta(sample, clusters=False), -100))
-        theta[layout.count] = 0
-    if estimates.no_extra_zeros:
-        sample, theta = replace(sample, zero_design=None), np.delete(theta, layout.zero)
-    threads, settings = poisson.options.workers, replace(poisson.integration, family="nb2").core()
-    return _core.loglik(sample.core_rows(threads), settings, theta, threads)
+    alpha = AIM / math.sqrt(score_variance / 4)
+    place = layout.count.stop if poisson.estimates.no_extra_zeros else layout.zero.stop
+    settings = replace(poisson.integration, family="nb2").core()
+    return _core.loglik(rows, settings, np.insert(theta, place, alpha), poisson.options.workers)
 
 
 def _twins(poisson: Fitted) -> Iterator[Fitted]:

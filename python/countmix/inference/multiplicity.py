@@ -13,3 +13,11 @@ def benjamini_hochberg(pvalues: Floats) -> Floats:
     adjusted = np.empty_like(pvalues)
     np.put_along_axis(adjusted, order, np.fmin.accumulate(scaled[::-1], axis=0)[::-1], 0)
     return adjusted
+
+
+def holm(pvalues: Floats) -> Floats:
+    """The greatest (m + 1 - rank) p up to that rank. NaN is not counted as a test."""
+    order = np.argsort(pvalues)[: np.count_nonzero(~np.isnan(pvalues))]
+    adjusted = np.full(len(pvalues), np.nan)
+    adjusted[order] = np.maximum.accumulate(pvalues[order] * np.arange(len(order), 0, -1))
+    return adjusted.clip(0, 1)

@@ -74,9 +74,7 @@ def _generic_column(fitted: Fitted, design: Design) -> Floats:
 
 def _spans(fitted: Fitted, design: Design, column: Floats) -> bool:
     """Whether a fit would drop the column as collinear, so that rank has a single definition."""
-    wider = Design(
-        np.vstack([design.dense, column]), design.coded, (*design.positions, design.width)
-    )
+    wider = design.with_columns([column])
     plain = replace(fitted.training, design=wider, zero_design=None, groupings=(), offset=None)
     threads = fitted.options.workers
     rows = replace(plain, y=np.ones(len(column))).core_rows(threads)

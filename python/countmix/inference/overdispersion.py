@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import ndtr
 
+from countmix.data.arrays import Floats
 from countmix.design import Sample
 from countmix.errors import DataError
 from countmix.estimation.fitted import Fitted
@@ -123,17 +124,21 @@ def _classical_tests(poisson: Fitted, nb2: Fitted, score: float) -> pd.DataFrame
 
 def relative_variance(sample: Sample) -> float:
     """Rows are alike if they share predictors, exposure and clusters. All-zero sets are skipped."""
-    assert sample.y is not None
-    y, sets = sample.y, np.zeros(len(sample.y), dtype=np.intp)
-    weights = np.ones(len(y)) if sample.weights is None else sample.weights
+    y, sets = sample.counts, np.zeros(len(sample.counts), dtype=np.intp)
+    weights = sample.frequencies
     for column in like_columns(sample):
         codes, values = pd.factorize(column)
         sets, distinct = pd.factorize(sets * len(values) + codes)
         if len(distinct) == len(y):
             break
-    size = np.bincount(sets, weights)
+    size = np.bincount(sets, weights).astype(np.float64)
     mean = np.bincount(sets, weights * y) / size
-    squares = np.bincount(sets, weights * (y - mean[sets]) ** 2)
+    squares = np.bincount(sets, weights * (y - mean[sets]) ** 2).astype(np.float64)
+    return mean_ratio(size, mean, squares)
+
+
+def mean_ratio(size: Floats, mean: Floats, squares: Floats) -> float:
+    """Variance over mean, averaged over sets with these sizes, means and sums of squares."""
     used = (size > 1) & (mean > 0)
     return float(np.mean(squares[used] / (size[used] - 1) / mean[used])) if used.any() else math.nan
 

@@ -103,14 +103,13 @@ def _intervals(fitted: Fitted, quantities: Sequence[Quantity], critical: float) 
     if not quantities:
         return limits
     threads = fitted.options.workers
-    with progress_bar(fitted.options.progress, "Profiling", "intervals", len(limits)) as report:
+    with progress_bar(fitted.options.progress, "Profiling", "intervals", len(limits)) as bar:
         profile = _core.Profile(
             fitted.training.core_rows(threads), fitted.integration.core(), threads
         )
         for i, quantity in enumerate(quantities):
             limits[i] = [_limit(profile, quantity, side, critical, threads) for side in (-1, 1)]
-            if report:
-                report(i + 1)
+            bar.advance(1)
     if failed := [
         q.name for q, pair in zip(quantities, limits, strict=True) if np.isnan(pair).any()
     ]:

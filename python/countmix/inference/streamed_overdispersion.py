@@ -7,14 +7,20 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from countmix.data.arrays import Floats
+from countmix.data.arrays import HASH_MULTIPLIER, Floats
 from countmix.design import Sample
 from countmix.errors import DataError
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.fitting import fit_sample
 from countmix.families import FAMILIES
 from countmix.inference import dispersion_test as test
-from countmix.inference.overdispersion import Measures, like_columns, measure, measures_from
+from countmix.inference.overdispersion import (
+    Measures,
+    like_columns,
+    mean_ratio,
+    measure,
+    measures_from,
+)
 from countmix.prediction.simulation import Simulator, expanded
 from countmix.sources.partitions import Keys
 from countmix.streaming.fitting import Prepared, fit_prepared, on_part, portable
@@ -22,7 +28,6 @@ from countmix.streaming.fitting import Prepared, fit_prepared, on_part, portable
 MOST_LIKE_SETS = 2**17
 """Past this many distinct rows, the relative variance is that of a random choice of the sets."""
 
-_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 Sets = tuple[Keys, Floats, Floats, Floats]
 """Of like rows: their hashes, ascending, and their sizes, means and sums of squares."""
@@ -52,10 +57,7 @@ def measure_prepared(prepared: Prepared, poisson: Fitted) -> Measures:
     headline = test.by_large_sample_law(poisson, root, gain, ratios)
     sets = parts.map(_like_sets).reduce(_merge)
     assert sets is not None
-    _, size, mean, squares = sets
-    used = (size > 1) & (mean > 0)
-    relative = np.mean(squares[used] / (size[used] - 1) / mean[used]) if used.any() else math.nan
-    return measures_from(poisson, nb2, headline, float(relative))
+    return measures_from(poisson, nb2, headline, mean_ratio(*sets[1:]))
 
 
 def _loglik_at_aim(poisson: Fitted, score_variance: float, part: Sample) -> float:
@@ -74,13 +76,14 @@ def _first_row(part: Sample) -> int:
 
 
 def _like_sets(part: Sample) -> Sets:
-    assert part.y is not None
     # Clusters' codes mean something only within their partition.
-    keys = np.full(len(part.y), _first_row(part) if part.groupings else 0, dtype=np.uint64)
+    keys = np.full(len(part.counts), _first_row(part) if part.groupings else 0, dtype=np.uint64)
     for column in like_columns(part):
-        keys = pd.util.hash_array(keys * _MULTIPLIER + pd.util.hash_array(column + 0))  # -0 is 0
-    weights = np.ones(len(keys)) if part.weights is None else part.weights
-    return _pooled(keys, weights, part.y, np.zeros(len(keys)))
+        keys = pd.util.hash_array(
+            keys * HASH_MULTIPLIER + pd.util.hash_array(column + 0)
+        )  # -0 is 0
+    weights = part.frequencies
+    return _pooled(keys, weights, part.counts, np.zeros(len(keys)))
 
 
 def _merge(left: Sets, right: Sets) -> Sets:

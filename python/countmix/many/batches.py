@@ -1,18 +1,29 @@
-"""Many responses, shared out among the workers of a Dask client."""
+"""Many responses, fitted a batch at a time here or on the workers of a Dask client."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 from countmix.many.refits import RefitPlan, Refits, fit_columns
-from countmix.many.responses import Batch, Responses
+from countmix.many.responses import ResponseBatch, Responses
+from countmix.progress import progress_bar
 
 _TASKS_PER_THREAD = 4
 _TASK_CELLS = 2**19
 
 
-def fit_on_client(client: Any, plan: RefitPlan, responses: Responses) -> Iterator[Refits]:
+def fit_responses(plan: RefitPlan, responses: Responses, client: Any) -> Refits:
+    options, total, parts = plan.options, len(responses.counts.labels), []
+    with progress_bar(options.progress, "Fitting", "responses", total) as bar:
+        here = (_fit(plan, batch, bar.under_way) for batch in responses.batches(options.workers))
+        for part in here if client is None else _fit_on_client(client, plan, responses):
+            parts.append(part)
+            bar.advance(len(part.status))
+    return Refits.join(parts)
+
+
+def _fit_on_client(client: Any, plan: RefitPlan, responses: Responses) -> Iterator[Refits]:
     """In order. Only a few batches are under way at once, which bounds the memory used."""
     if not hasattr(client, "nthreads"):
         raise ValueError(f"client must be a dask.distributed.Client, not {type(client).__name__}.")
@@ -33,5 +44,7 @@ def _for_one_thread(plan: RefitPlan) -> RefitPlan:
     return replace(plan, options=replace(plan.options, threads=1))
 
 
-def _fit(plan: RefitPlan, batch: Batch) -> Refits:
-    return fit_columns(plan, batch.counts, batch.offsets)
+def _fit(
+    plan: RefitPlan, batch: ResponseBatch, progress: Callable[[int], None] | None = None
+) -> Refits:
+    return fit_columns(plan, batch.counts, batch.offsets, progress=progress)

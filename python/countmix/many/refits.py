@@ -13,13 +13,13 @@ from countmix import _core
 from countmix.data.arrays import Codes, Flags, Floats
 from countmix.design import Sample
 from countmix.estimation.coefficients import Coefficients, separated_values, zero_values
-from countmix.estimation.estimates import unit_direction
+from countmix.estimation.estimates import CONVERGED, STATUSES, unit_direction
 from countmix.estimation.fitting import refusing_large_models, score_clusters
 from countmix.estimation.integration import Integration, choose_integration
 from countmix.estimation.layout import ThetaLayout
 from countmix.estimation.options import Options
 
-STATUSES = ("converged", "boundary", "separation", "not_converged", "all_zero", "too_few_rows")
+REFIT_STATUSES = (*STATUSES, "all_zero", "too_few_rows")
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +61,7 @@ class Refits:
 
     @property
     def converged(self) -> Flags:
-        return np.isin(self.status, STATUSES[:2])
+        return np.isin(self.status, CONVERGED)
 
     @property
     def pearson_ratio(self) -> Floats:
@@ -70,11 +70,6 @@ class Refits:
     @classmethod
     def join(cls, parts: Sequence[Refits]) -> Refits:
         return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
-
-
-def refit(sample: Sample, options: Options, counts: Any, *, statistics: bool = False) -> Refits:
-    """`fit_columns` for a sample that has no plan yet."""
-    return fit_columns(plan_refits(sample, options), counts, statistics=statistics)
 
 
 def plan_refits(sample: Sample, options: Options) -> RefitPlan:
@@ -129,8 +124,7 @@ def refit_coefficients(plan: RefitPlan, refits: Refits, *, zero: bool = False) -
     """Responses by the coefficients of the count part, or of the zero part."""
     encoding, options = plan.sample.encoding, plan.options
     part, place = (encoding.zero, plan.layout.zero) if zero else (encoding.fixed, plan.layout.count)
-    scaled = not (options.family.has_likelihood or options.robust)
-    df = refits.df_resid[:, None] if scaled else None
+    df = refits.df_resid[:, None] if options.scales_errors else None
     names = part.names if part else ()
     return Coefficients(names, refits.values[:, place], refits.errors[:, place], df)
 
@@ -145,11 +139,11 @@ def _interpret(plan: RefitPlan, found: dict[str, NDArray[Any]]) -> Refits:
     dispersion = phi if family.symbol else unknown
     if not family.has_likelihood:
         loglik, dispersion = unknown, _per_degree(found["pearson_chi2"], df_resid)
-        if not plan.options.robust:  # phi cancels in the sandwich
+        if plan.options.scales_errors:
             errors *= np.sqrt(dispersion)[:, None]
     own = np.sqrt(phi)[:, None] if family.has_row_effect else np.empty((len(theta), 0))
     return Refits(
-        status=np.array(STATUSES)[found["status"]],
+        status=np.array(REFIT_STATUSES)[found["status"]],
         loglik=loglik,
         nobs=found["nobs"],
         df_resid=df_resid,

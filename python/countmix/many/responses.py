@@ -22,7 +22,7 @@ Check = Callable[[Floats, str, Positions | None], Floats]
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
+class ResponseBatch:
     """Some responses at the sample's kept rows. It can be pickled."""
 
     counts: Block
@@ -59,12 +59,12 @@ class Responses:
             check_same_order(f"The rows of {other.name} and counts", other.index, matrix.index)
         return cls(sample, matrix, *others)
 
-    def batches(self, threads: int) -> Iterator[Batch]:
+    def batches(self, threads: int) -> Iterator[ResponseBatch]:
         return self.batches_of(
             max(BATCH_CELLS // self.counts.length, RESPONSES_PER_THREAD * threads)
         )
 
-    def batches_of(self, size: int) -> Iterator[Batch]:
+    def batches_of(self, size: int) -> Iterator[ResponseBatch]:
         for start in range(0, len(self.counts.labels), size):
             yield self._batch(slice(start, start + size))
 
@@ -80,7 +80,7 @@ class Responses:
             notes.append(checks.unlogged_note("The offset"))
         return notes
 
-    def _batch(self, span: slice) -> Batch:
+    def _batch(self, span: slice) -> ResponseBatch:
         sample, kept = self.sample, self.sample.placement.kept
         whole = self.counts.block(span)
         if len(rows := sample.unexposed):
@@ -94,7 +94,7 @@ class Responses:
                 offsets, gaps = dense(part) + (0 if offsets is None else offsets), gaps | absent
         if offsets is not None and (idle := np.isneginf(offsets)).any():
             self._refuse_unexposed(dense(counts), idle, kept, span)
-        return Batch(counts, offsets, int(gaps.sum()))
+        return ResponseBatch(counts, offsets, int(gaps.sum()))
 
     def _checked(
         self, matrix: Matrix, block: Block, span: slice, check: Check

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from countmix.data.arrays import Floats
-from countmix.diagnostics.conditional import Conditional, counts
+from countmix.diagnostics.conditional import Conditional
 from countmix.diagnostics.frequencies import frequencies
 from countmix.estimation.fitted import Fitted
 from countmix.plots import marks, style
@@ -39,7 +39,7 @@ def diagnostics(fitted: Fitted, rng: Generator) -> Figure:
     if len(rows):
         draw_trend(trend, mean[rows], residuals.values[placed], log_x=True)
         style.log_axis(trend, "x")
-        _draw_variance(spread, counts(fitted)[rows], mean[rows], variance[rows])
+        _draw_variance(spread, fitted.training.counts[rows], mean[rows], variance[rows])
     trend.set(xlabel="Fitted mean", ylabel=residuals.name)
     spread.set(xlabel="Fitted mean", ylabel="Variance")
     for axes, title in zip(panels, TITLES, strict=True):
@@ -59,7 +59,7 @@ def _starts(y: Floats) -> Floats:
 
 
 def _draw_rootogram(axes: Axes, given: Conditional) -> None:
-    found = frequencies(given, _starts(counts(given.fitted)))
+    found = frequencies(given, _starts(given.fitted.training.counts))
     observed, expected = np.sqrt(found.observed), np.sqrt(found.expected)
     places = np.arange(len(found.starts))
     axes.use_sticky_edges = False

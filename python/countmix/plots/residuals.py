@@ -14,7 +14,7 @@ from scipy.special import betaincinv, chdtri, ndtr, ndtri
 
 from countmix.data.arrays import Floats, Positions
 from countmix.data.frames import suggestion
-from countmix.diagnostics.conditional import SMALLEST, Conditional, counts, has_whole_counts
+from countmix.diagnostics.conditional import Conditional, has_whole_counts
 from countmix.diagnostics.predictors import FactorPredictor, Predictor, predictors
 from countmix.diagnostics.residuals import quantile_residuals
 from countmix.errors import DataError
@@ -44,14 +44,12 @@ class Residuals:
         given, rows = Conditional.drawn(fitted, rng), _copies(fitted)
         if has_whole_counts(fitted):
             return cls(given, rows, quantile_residuals(given, rng, rows), "Quantile residual")
-        mean, variance = given.moments()
-        pearson = (counts(fitted) - mean) / np.sqrt(np.maximum(variance, SMALLEST))
-        return cls(given, rows, pearson[rows], "Scaled Pearson residual")
+        return cls(given, rows, given.pearson()[rows], "Scaled Pearson residual")
 
 
 def _copies(fitted: Fitted) -> Positions:
     """Each row as often as its weight, or in proportion to it if that would be too many."""
-    rows, weights = len(counts(fitted)), fitted.training.weights
+    rows, weights = len(fitted.training.counts), fitted.training.weights
     if weights is None:
         return np.arange(rows)
     ends = np.cumsum(weights)

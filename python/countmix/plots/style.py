@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from itertools import cycle
 from typing import TYPE_CHECKING, Any, Literal
+
+from countmix.families import FAMILIES
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -14,14 +17,10 @@ if TYPE_CHECKING:
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, VERMILION, GREEN, ORANGE, PURPLE = "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7"
 SKY, GREY, PALE = "#9CCBE8", "#666666", "#DDDDDD"
-FAMILY_MARKS = {
-    "poisson": (VERMILION, "o"),
-    "quasipoisson": ("#999999", "D"),
-    "nb2": (BLUE, "s"),
-    "olre": (GREEN, "^"),
-    "nb1": (ORANGE, "v"),
-    "genpoisson": (PURPLE, "P"),
-}
+_COLOURS = (GREEN, VERMILION, "#999999", BLUE, ORANGE, PURPLE, "black")
+FAMILY_MARKS = dict(zip(FAMILIES, zip(cycle(_COLOURS), cycle("^oDsvPX*")), strict=False))
+"""A colour and a marker for each family."""
+
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 """Text properties for users' labels, whose dollar signs are not mathematics."""
 MOST_PANELS = 12

@@ -34,7 +34,7 @@ def count_interval(
         variance += averaged_variance(fitted, rows, kind) - fitted.row_variance
     eta, zeta = fitted.eta(rows, clusters=kind == "conditional"), fitted.zeta(rows)
     sd, zero = np.sqrt(np.maximum(variance, 0)), 0 * variance if zeta is None else expit(zeta)
-    family, phi = _distribution(fitted)
+    family, phi = fitted.distribution
     limits = np.full((2, len(eta)), np.nan)
     limits[:, eta == -np.inf] = 0
     usable = np.flatnonzero(np.isfinite(eta) & np.isfinite(sd))
@@ -45,14 +45,6 @@ def count_interval(
             family, phi, eta[usable], sd[usable], levels, alpha, fitted.options.workers
         )
     return limits[0], limits[1]
-
-
-def _distribution(fitted: Fitted) -> tuple[str, float]:
-    if fitted.estimates.scale > 1:  # NB1 has quasi-Poisson's variance
-        return "nb1", fitted.estimates.scale - 1
-    if fitted.phi == 0:
-        return "poisson", 0.0
-    return fitted.family.core, fitted.phi
 
 
 def _quantiles(

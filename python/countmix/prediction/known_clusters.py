@@ -5,11 +5,10 @@ import numpy as np
 from countmix import _core
 from countmix.data.arrays import Floats
 from countmix.design import Design, Grouping, Predictors
-from countmix.estimation.fitted import Fitted
+from countmix.estimation.fitted import VANISHED, Fitted
 from countmix.estimation.fitting import refusing_large_models
 
 NO_WEIGHT = 1e-200
-LOWEST_RATE = -200.0  # on the log scale; it stands for a separated row's -inf
 
 
 def has_known_clusters(rows: Predictors) -> bool:
@@ -28,21 +27,19 @@ def effect_variances(fitted: Fitted, rows: Predictors) -> Floats:
             'if it was saved or read in batches. Use kind="marginal" or "typical".'
         )
     sample, added, threads = fitted.sample, rows.placement.count, fitted.options.workers
-    assert sample.y is not None
 
     def as_design(predictor: Floats) -> _core.Design:
         return Design(np.pad(predictor, (0, added))[None], (), (0,)).core()
 
-    eta, zeta = np.maximum(fitted.eta(sample, clusters=False), LOWEST_RATE), fitted.zeta(sample)
-    weights = np.ones(len(eta)) if sample.weights is None else sample.weights
+    eta, zeta = np.maximum(fitted.eta(sample, clusters=False), VANISHED), fitted.zeta(sample)
     coefficients = np.ones(1 if zeta is None else 2)
     theta = np.append(coefficients, fitted.estimates.theta[fitted.layout.zero.stop :])
     with refusing_large_models():
         joined = _core.Rows(
-            np.pad(sample.y, (0, added)),
+            np.pad(sample.counts, (0, added)),
             as_design(eta),
             None,
-            np.pad(weights, (0, added), constant_values=NO_WEIGHT),
+            np.pad(sample.frequencies, (0, added), constant_values=NO_WEIGHT),
             None if zeta is None else as_design(zeta),
             list(map(_joined, sample.groupings, rows.groupings)),
             threads,

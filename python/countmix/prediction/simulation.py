@@ -56,15 +56,9 @@ def expanded(sample: Sample) -> Sample:
     _check_size(sample.nobs)
     rows = np.repeat(np.arange(len(sample.weights)), sample.weights.astype(np.intp))
     return replace(
-        sample,
-        design=sample.design.take(rows),
-        zero_design=sample.zero_design.take(rows) if sample.zero_design else None,
-        offset=None if sample.offset is None else sample.offset[rows],
-        groupings=tuple(grouping.take(rows) for grouping in sample.groupings),
+        sample.take(rows),
         placement=Placement(len(rows), None, None),
-        y=None if sample.y is None else sample.y[rows],
         weights=None,
-        clusters=None if sample.clusters is None else sample.clusters[rows],
         unexposed=rows[:0],
         spare=None,
     )
@@ -72,42 +66,11 @@ def expanded(sample: Sample) -> Sample:
 
 def draw_counts(fitted: Fitted, eta: Floats, zero: Floats | None, rng: Generator) -> Floats:
     """Counts of the fitted family at the log rates `eta`; `zero` is P(structural zero)."""
-    if fitted.row_variance:
-        eta = eta + rng.normal(0, np.sqrt(fitted.row_variance), eta.shape)
-    mean = np.exp(np.minimum(eta, np.log(MAX_COUNT)))
-    counts = np.minimum(_draw(fitted.family.name, fitted.dispersion or 0.0, mean, rng), MAX_COUNT)
+    rate = np.exp(np.minimum(eta, np.log(MAX_COUNT)))
+    counts = fitted.family.draw(rate, fitted.dispersion or fitted.phi, rng)
     if zero is not None:
         counts[rng.random(eta.shape) < zero] = 0
     return counts
-
-
-def _draw(family: str, dispersion: float, mean: Floats, rng: Generator) -> Floats:
-    if family == "quasipoisson":  # which fixes two moments only: NB1 or a binomial has them
-        if dispersion < 1:
-            trials = np.maximum(np.ceil(np.minimum(mean / (1 - dispersion), MAX_COUNT)), 1)
-            return rng.binomial(trials.astype(np.int64), mean / trials).astype(np.float64)
-        family, dispersion = "nb1", dispersion - 1
-    if dispersion > 0:
-        if family == "genpoisson":
-            ancestors = mean / (1 + dispersion * mean)
-            return _total_progeny(ancestors, dispersion * ancestors, rng)
-        if family == "nb1":
-            mean = dispersion * rng.standard_gamma(mean / dispersion)
-        else:
-            mean = mean * dispersion * rng.standard_gamma(1 / dispersion, mean.shape)
-    return rng.poisson(np.minimum(mean, MAX_COUNT)).astype(np.float64)
-
-
-def _total_progeny(ancestors: Floats, offspring: Floats, rng: Generator) -> Floats:
-    """The generalized Poisson: all members of a branching process with these Poisson means."""
-    total = rng.poisson(ancestors.ravel()).astype(np.float64)
-    alive = np.flatnonzero(total)
-    generation, rates = total[alive], offspring.ravel()
-    while alive.size:
-        born = rng.poisson(generation * rates[alive])
-        alive, generation = alive[born > 0], born[born > 0].astype(np.float64)
-        total[alive] += generation
-    return total.reshape(ancestors.shape)
 
 
 def _check_size(counts: int) -> None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from countmix.checks.run import LEVEL, Check
-from countmix.diagnostics.conditional import Conditional, counts
+from countmix.diagnostics.conditional import Conditional
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.statistics import row_name
 from countmix.report.document import Block, Document, Heading, Paragraph, Table, number, pvalue
@@ -114,8 +114,7 @@ def _of_distribution(fitted: Fitted, check: Check) -> str | None:
                 'standard errors are too large. Use cov="robust" or family="quasipoisson".'
             )
         case "zeros":
-            zeros = counts(fitted) == 0
-            seen = zeros.sum() if sample.weights is None else sample.weights @ zeros
+            seen = sample.frequencies @ (sample.counts == 0)
             if statistic < 0:
                 return (
                     f"There are fewer zeros ({seen:,.0f}) than the model expects. See whether "
@@ -162,7 +161,7 @@ def _totals(fitted: Fitted) -> str:
 
 def _row(fitted: Fitted, check: Check) -> str:
     place, name = check.row, row_name(fitted.training.placement, check.row)
-    count, mean = counts(fitted)[place], Conditional.at_modes(fitted).means()[place]
+    count, mean = fitted.training.counts[place], Conditional.at_modes(fitted).means()[place]
     return f"Row {name} (count {count:,.15g}, fitted {number(mean, 3)})"
 
 

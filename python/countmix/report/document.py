@@ -4,6 +4,7 @@ import html
 import math
 import re
 import textwrap
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -57,6 +58,23 @@ class Document:
 
     def _repr_latex_(self) -> str:
         return self.as_latex()
+
+
+class Summarised(ABC):
+    """A result that prints, and shows in a notebook, as its summary."""
+
+    @abstractmethod
+    def summary(self) -> Document:
+        """Prints as text; it also has `as_html()` and `as_latex()`."""
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+    def _repr_latex_(self) -> str:
+        return self.summary().as_latex()
 
 
 def number(value: float, digits: int = 4) -> str:

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.special import chdtr, ndtr
 
-from countmix.estimation.estimates import Flags
+from countmix.data.arrays import Flags
+from countmix.errors import warn
 from countmix.estimation.fitted import Fitted
 from countmix.report.document import number
 
@@ -18,10 +19,15 @@ NAMES_SHOWN = 10
 
 
 def notes(fitted: Fitted) -> tuple[str, ...]:
-    return (*fitted.data_notes, *warnings(fitted), *_boundaries(fitted), *_misfit(fitted))
+    return (*fitted.data_notes, *_warnings(fitted), *_boundaries(fitted), *_misfit(fitted))
 
 
-def warnings(fitted: Fitted) -> Iterator[str]:
+def warn_about(*fits: Fitted) -> None:
+    for message in dict.fromkeys(message for fitted in fits for message in _warnings(fitted)):
+        warn(message)
+
+
+def _warnings(fitted: Fitted) -> Iterator[str]:
     """The notes that are also raised when the model is fitted. They need no pass over the rows."""
     estimates, layout, encoding = fitted.estimates, fitted.layout, fitted.encoding
     zero_names = encoding.zero.names if encoding.zero else ()

@@ -157,9 +157,8 @@ def _read_grouping(
 
 def _read_state(record: Mapping[str, Any], specification: Specification) -> dict[str, Any]:
     """Every transform must have its state, or it would learn a new one from the new data."""
-    zero = [expression for term in specification.zero_terms for expression in term]
     ours = TRANSFORMS.keys() - specification.context.keys()
-    for expression in (*specification.formula.predictors, *zero):
+    for expression in specification.predictors:
         for node in ast.walk(expression.tree):
             is_transform = isinstance(node, ast.Call) and ast.unparse(node.func) in ours
             if is_transform and not record[ast.unparse(node)]:

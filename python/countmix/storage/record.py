@@ -13,7 +13,7 @@ from countmix import _core, limits
 from countmix.data.arrays import Floats
 from countmix.design import Encoding, GroupingEncoding
 from countmix.errors import DataError, FormulaError
-from countmix.estimation.estimates import Estimates, Separation
+from countmix.estimation.estimates import STATUSES, Estimates, Separation
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.integration import Integration
 from countmix.estimation.layout import ThetaLayout
@@ -23,7 +23,6 @@ from countmix.families import FAMILIES
 from countmix.storage.encoding import read_encoding, write_encoding
 from countmix.storage.fields import Fields, write_flags, write_number, write_numbers
 
-STATUSES = ("converged", "boundary", "separation", "not_converged")
 METHODS_USED = ("none", "quadrature", "laplace", "quadrature+laplace", "laplace+quadrature")
 SUMS = (
     "pearson_chi2",

@@ -7,14 +7,13 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from countmix.data.arrays import HASH_MULTIPLIER
 from countmix.data.labels import Labels, spelling
 from countmix.formula.evaluate import Scope
 from countmix.formula.parse import Term
 from countmix.sources.batch import Batch
 from countmix.sources.partitions import Keys, Partitions, Scan
 from countmix.streaming.reader import Reader
-
-_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def by_cluster(reader: Reader, scan: Scan) -> Partitions[Batch]:
@@ -68,7 +67,7 @@ def _keys(reader: Reader, group: Term | None, batch: Batch) -> Keys:
 def _hashes(group: Term, scope: Scope) -> Keys:
     keys = np.zeros(scope.count, dtype=np.uint64)
     for expression in group:
-        keys = keys * _MULTIPLIER + _label_hashes(scope.labels(expression))
+        keys = keys * HASH_MULTIPLIER + _label_hashes(scope.labels(expression))
     return keys
 
 

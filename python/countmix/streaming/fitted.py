@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from countmix.data.arrays import Floats
+from countmix.data.arrays import HASH_MULTIPLIER, Floats
 from countmix.design import Sample
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.options import Options
@@ -52,12 +52,11 @@ class StreamedFitted(Fitted):
 
 def counts_checksum(sample: Sample) -> int:
     """Of the counts, their weights and their positions. Parts add up, modulo 2**64."""
-    assert sample.y is not None
     kept = sample.placement.kept
     weights = np.ones(1) if sample.weights is None else sample.weights
-    mixed = (np.arange(len(sample.y)) if kept is None else kept).astype(np.uint64)
-    for part in (weights, sample.y + 0.0):
+    mixed = (np.arange(len(sample.counts)) if kept is None else kept).astype(np.uint64)
+    for part in (weights, sample.counts + 0.0):
         mixed += part.view(np.uint64)
         mixed ^= mixed >> np.uint64(32)
-        mixed *= np.uint64(0x9E3779B97F4A7C15)
+        mixed *= HASH_MULTIPLIER
     return int(mixed.sum())

@@ -28,7 +28,7 @@ from countmix.estimation.integration import Integration, choose_integration
 from countmix.estimation.options import Options
 from countmix.estimation.statistics import Statistics
 from countmix.progress import progress_bar
-from countmix.sources.partitions import Partitions, Source, Tick
+from countmix.sources.partitions import Partitions, Source
 from countmix.streaming.fitted import Modes, StreamedFitted, counts_checksum
 from countmix.streaming.reader import Reader
 from countmix.streaming.span import separated, spanning_pilot
@@ -58,26 +58,12 @@ class Prepared:
 
 
 @contextmanager
-def counting_batches(options: Options, description: str) -> Iterator[Tick]:
-    with progress_bar(options.progress, description, "batches") as report:
-        done = 0
-
-        def tick(batches: int) -> None:
-            nonlocal done
-            done += batches
-            if report:
-                report(done)
-
-        yield tick
-
-
-@contextmanager
 def prepare_source(source: Source, reader: Reader, options: Options) -> Iterator[Prepared]:
     threads = options.workers
     with (
         refusing_large_models(),
-        counting_batches(options, "Fitting") as tick,
-        open_stream(source, reader, threads, tick) as stream,
+        progress_bar(options.progress, "Fitting", "batches") as bar,
+        open_stream(source, reader, threads, bar.advance) as stream,
     ):
         pilot, separation = spanning_pilot(stream, threads)
         if pilot.groupings and pilot.core_rows(threads).outermost() < 0:

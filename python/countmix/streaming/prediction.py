@@ -9,10 +9,11 @@ import numpy as np
 from countmix.data.arrays import Floats
 from countmix.estimation.fitted import Fitted
 from countmix.prediction.means import encode_for, predict
+from countmix.progress import progress_bar
 from countmix.sources.batch import Batch
 from countmix.sources.partitions import Source
 from countmix.streaming.fitted import StreamedFitted
-from countmix.streaming.fitting import counting_batches, portable
+from countmix.streaming.fitting import portable
 from countmix.streaming.reader import Reader, check_arguments
 
 
@@ -23,8 +24,7 @@ def predict_source(
     names, encoding = source.names, fitted.encoding
     check_arguments(arguments, names)
     specification = encoding.specification
-    zero = [expression for term in specification.zero_terms for expression in term]
-    wanted = specification.columns_of([*specification.formula.predictors, *zero])
+    wanted = specification.columns_of(specification.predictors)
     wanted += [encoding.exposure, encoding.offset, *arguments.values()]  # type: ignore[list-item]
     columns = [name for name in names if name in wanted] or list(names[:1])
     return _pass(
@@ -43,8 +43,8 @@ def _pass(
     fitted: Fitted, source: Source, columns: list[str], each: Callable[[Batch], Floats]
 ) -> Floats:
     with (
-        counting_batches(fitted.options, "Predicting") as tick,
-        source.open(columns, fitted.options.workers, tick) as scan,
+        progress_bar(fitted.options.progress, "Predicting", "batches") as bar,
+        source.open(columns, fitted.options.workers, bar.advance) as scan,
     ):
         return np.concatenate([np.empty(0), *scan.batches.map(each).collect()])
 

@@ -13,9 +13,9 @@ from countmix.data.frames import Frame, suggestion
 from countmix.data.labels import Labels, used_labels
 from countmix.design import Encoding, Placement, Sample
 from countmix.design.inputs import Inputs
-from countmix.design.preparation import read_options, resolve
+from countmix.design.preparation import read_data_options, resolve
 from countmix.design.random import cluster_labels
-from countmix.design.sample import Options, learn_sample
+from countmix.design.sample import DataOptions, learn_sample
 from countmix.design.selection import Selection, select_rows
 from countmix.design.specification import Specification
 from countmix.errors import DataError, FormulaError
@@ -29,7 +29,7 @@ from countmix.sources.batch import Batch
 class Reader:
     specification: Specification
     arguments: Mapping[str, Any]
-    options: Options
+    options: DataOptions
     state: Mapping[str, dict[str, Any]] = field(default_factory=dict)
     """What the transforms have learnt from all the rows."""
 
@@ -50,7 +50,7 @@ class Reader:
         specification = resolve(formula, zero_inflation, names, arguments, context)
         if specification.formula.response is None:
             raise FormulaError('There are no counts to fit: write "y ~ ...".')
-        return cls(specification, arguments, read_options(family, missing, arguments))
+        return cls(specification, arguments, read_data_options(family, missing, arguments))
 
     @property
     def columns(self) -> list[str]:
@@ -67,9 +67,8 @@ class Reader:
 
     @property
     def expressions(self) -> list[Expression]:
-        formula = self.specification.formula
-        zero = [expression for term in self.specification.zero_terms for expression in term]
-        return [*formula.predictors, *zero, *([formula.response] if formula.response else [])]
+        response = self.specification.formula.response
+        return [*self.specification.predictors, *([response] if response else [])]
 
     def inputs(self, batch: Batch) -> Inputs:
         return Inputs.read(Frame(batch.arrays()), self.specification.columns, self.arguments)

@@ -82,9 +82,8 @@ def _outsiders(
     """A few rows that the pilot does not account for, and the number that are separated."""
     if (sample := encode(batch)) is None:
         return None
-    assert sample.y is not None
     assert sample.placement.kept is not None
-    apart = separated(span.separation, sample) & (sample.y == 0)
+    apart = separated(span.separation, sample) & (sample.counts == 0)
     outside = []
     if span.separation is not None:
         outside.append(np.where(apart, 0, _products(sample.design, span.separation.probe)))

@@ -13,6 +13,7 @@ from countmix.design import Encoding, Sample
 from countmix.design.inputs import dropped_note
 from countmix.design.selection import NO_ROWS_LEFT, unexposed_note
 from countmix.errors import DataError
+from countmix.estimation.fitting import split_by_cluster
 from countmix.sources.batch import Batch
 from countmix.sources.partitions import Partitions, Source, Tick
 from countmix.streaming.clusters import by_cluster
@@ -80,8 +81,5 @@ def _levels(found: Survey, reader: Reader) -> dict[str, Levels]:
             continue
         if reader.arguments.get("cluster") is None:
             raise DataError(CROSSED)
-        raise DataError(
-            f"cluster must contain the grouping factor {name!r}, but it splits some of that "
-            f"factor's levels. Cluster by {name!r} or by something coarser."
-        )
+        raise split_by_cluster(name)
     return levels

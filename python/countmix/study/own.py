@@ -20,7 +20,7 @@ from countmix.limits import MAX_COUNT
 from countmix.many.refits import fit_columns, plan_refits
 from countmix.prediction.simulation import Simulator, expanded
 from countmix.progress import progress_bar
-from countmix.report.document import Document
+from countmix.report.document import Document, Summarised
 from countmix.study import experiment, verdict
 from countmix.study.contamination import SOURCES, DataSets
 from countmix.study.experiment import MIXED_MODELS, PLAIN_MODELS, Experiment
@@ -33,7 +33,7 @@ COLUMNS = ("source", "target_ratio", "achieved_ratio", "reached", "amount", "mod
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class OwnThresholds:
+class OwnThresholds(Summarised):
     """Prints its verdict in plain words."""
 
     formula: str
@@ -57,12 +57,6 @@ class OwnThresholds:
 
     def plot(self) -> Figure:
         return coverage_figure(self.table)
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
 
 
 def thresholds_for(
@@ -100,13 +94,12 @@ def thresholds_for(
 
     records: list[dict[str, Any]] = []
     total = len(sources) * len(targets) * len(trial.models) * replicates
-    with progress_bar(read_options(progress=progress).progress, "Study", "fits", total) as show:
+    with progress_bar(read_options(progress=progress).progress, "Study", "fits", total) as bar:
         for cell in (cell for name in sources for cell in trial.run(name, targets)):
             records += cell
-            if show:
-                show(len(records) * replicates)
+            bar.advance(len(cell) * replicates)
     table = pd.DataFrame(records)[[*COLUMNS, *experiment.SCORES, "fits"]]
-    observed = fit_columns(trial.reference, np.asarray(rows.y)[:, None], statistics=True)
+    observed = fit_columns(trial.reference, rows.counts[:, None], statistics=True)
     floor = verdict.coverage_floor(replicates)
     return OwnThresholds(fit.formula, tuple(names), table, floor, float(observed.pearson_ratio[0]))
 

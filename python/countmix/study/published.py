@@ -74,14 +74,13 @@ def thresholds(
 
     records: list[dict[str, Any]] = []
     total = len(effects) * len(sources) * len(targets) * len(names) * replicates
-    with progress_bar(read_options(progress=progress).progress, "Study", "fits", total) as show:
+    with progress_bar(read_options(progress=progress).progress, "Study", "fits", total) as bar:
         for effect in effects:
             sets, slots = _simulate(VISITS[design], visits, effect, replicates, entropy)
             trial = Experiment(sets, reference, plans, np.array([1]), np.array([effect]), slots)
             for cell in (cell for name in sources for cell in trial.run(name, targets)):
                 records += [{**record, "beta1": effect} for record in cell]
-                if show:
-                    show(len(records) * replicates)
+                bar.advance(len(cell) * replicates)
     table = pd.DataFrame(records)
     null = table["beta1"].abs() <= NULL_EFFECT
     return table.assign(
