@@ -148,3 +148,26 @@ def test_groups_must_match_the_data():
         fit.check(groups="g")
     with pytest.raises(cm.DataError, match="49 rows, but the data had 50"):
         fit.check(groups=data[["g"]][1:])
+
+
+def test_constants_get_no_row_and_statistics_name_their_units():
+    data = simulate(200, row_sd=0.5)
+    design = np.column_stack([np.ones(200), data.x1])
+    found = cm.Model.from_arrays(data.y, design, exposure=2.0).fit().check(1)
+    assert list(found.table.filter(like="spread", axis=0).index) == ["spread: x1"]
+    assert found.table.statistic.notna().all()
+    units = found.table.unit[["zeros", "uniformity", "curve: x1", "outliers", "influence"]]
+    assert list(units) == ["z", "chi2", "chi2", "rows", "Cook's D"]
+    assert "chi2" in str(found)
+
+
+def test_a_flag_among_many_sparse_levels_says_that_they_may_cause_it():
+    data = simulate(12000, row_sd=0.8, g_sd=0.5, mean=10).assign(g=lambda d: d.row // 6)
+    with warnings.catch_warnings(action="ignore", category=cm.FitWarning):
+        table = cm.fit(FIXED + " + C(g)", data).check(1).table
+    findings = table.finding[table.flagged]
+    assert len(findings)
+    assert findings.str.contains("so many coefficients").all()
+    few = cm.fit(FIXED, data, "poisson").check(1)
+    assert few.findings
+    assert "so many coefficients" not in " ".join(few.findings)

@@ -1,6 +1,7 @@
 """Options are honoured or refused, and never ignored."""
 
 import sys
+from functools import partial
 
 import pytest
 
@@ -122,3 +123,22 @@ def test_a_terminal_sees_long_work_only(capsys, monkeypatch, seconds, shown):
     with progress.progress_bar(None, "Working", "steps") as bar:
         bar.advance(3)
     assert ("Working" in capsys.readouterr().err) == shown
+
+
+@pytest.mark.parametrize(
+    "call", [cm.fit, cm.Model, cm.overdispersion, cm.compare, partial(cm.fit_many, counts=[1])]
+)
+def test_swapped_arguments_and_other_files_are_named(call, data, tmp_path):
+    for table in (data, "counts.parquet"):
+        with pytest.raises(cm.FormulaError, match="swapped: the formula comes first"):
+            call(table, "y~x1")
+    for name, reader in (("a.csv", "read_csv"), ("B.CSV.gz", "read_csv"), ("c.xlsx", "read_excel")):
+        (tmp_path / name).write_text("y,x1\n1,2\n")
+        with pytest.raises(cm.DataError, match=f"only Parquet.*pandas.{reader}"):
+            call("~ x1", tmp_path / name)
+
+
+def test_a_folder_of_csv_files_is_named(data, tmp_path):
+    data.to_csv(tmp_path / "part.csv")
+    with pytest.raises(cm.DataError, match=r"part\.csv is a \.csv file"):
+        cm.fit("y ~ x1", tmp_path)

@@ -97,3 +97,20 @@ def test_rows_keep_their_places(of):
     assert found.lower["a"] < found["mean"]["a"] < found.upper["a"]
     assert found.loc["b"].isna().all()
     assert found.loc["c"].tolist() == [0, 0, 0]
+
+
+def test_a_separated_row_has_limits_around_its_mean_of_zero():
+    data = {"y": [3, 5, 4, 6, 0, 0, 0], "f": list("aaaabbb")}
+    with pytest.warns(cm.FitWarning, match="Separation"):
+        fit = cm.fit("y ~ f", data, "poisson")
+    for found in (fit.predict_interval(), fit.predict_interval(data)):
+        assert found.iloc[-1].tolist() == [0, 0, np.inf]
+        assert found.upper[0] == pytest.approx(4.5 * np.exp(Z / 18**0.5))
+
+
+@pytest.mark.parametrize("of", ["mean", "count"])
+def test_clusters_without_variance_need_no_training_rows(of, tmp_path):
+    data = {"y": [2, 5, 3, 4] * 6, "g": np.repeat(range(6), 4)}
+    cm.fit("y ~ (1 | g)", data, "poisson").save(tmp_path / "fit.json")
+    found = cm.load(tmp_path / "fit.json").predict_interval(data, of=of)
+    pd.testing.assert_frame_equal(found, cm.fit("y ~ 1", data, "poisson").predict_interval(of=of))

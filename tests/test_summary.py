@@ -78,3 +78,12 @@ def test_no_text_changes_the_structure(text):
 @given(st.floats(allow_nan=False, min_value=-1e300, max_value=1e300))
 def test_numbers_keep_four_digits(value):
     assert float(number(value).replace(",", "")) == pytest.approx(value, rel=6e-4, abs=0)
+
+
+def test_the_summary_explains_its_mean_and_a_mixed_pearson_ratio(epil):
+    plain, mixed = (
+        " ".join(str(cm.fit(f, epil).summary()).split()) for f in ("y ~ 1", "y ~ (1 | subject)")
+    )
+    assert f"At the average count of {number(epil.y.mean())}," in plain
+    assert "tends to be below 1" in mixed
+    assert "tends to be below 1" not in plain

@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Collection
 from numbers import Integral, Real
 
+from countmix.errors import FormulaError
 from countmix.limits import MAX_REPEATS
 
 
@@ -32,3 +33,13 @@ def whole_number(option: str, value: object, largest: int) -> int | None:
     if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= largest:
         raise ValueError(f"{option} must be a whole number from 1 to {largest}, not {value!r}.")
     return int(value)
+
+
+def check_formula_first(formula: object, data: object) -> None:
+    """Text in the place of the data would otherwise be taken for a path, which may start "~/"."""
+    if not isinstance(data, str) or "~" not in data:
+        return
+    if not isinstance(formula, str) or not ("~" in formula or data.startswith(("~/", "~\\"))):
+        raise FormulaError(
+            f"The arguments are swapped: the formula comes first, as in ({data[:100]!r}, data)."
+        )

@@ -18,6 +18,7 @@ class Checks(Summarised):
         self._document = describe_checks(fitted, checks, findings)
         columns = {
             "statistic": [check.outcome.statistic for check in checks],
+            "unit": [check.outcome.unit for check in checks],
             "pvalue": [check.outcome.pvalue for check in checks],
             "adjusted_pvalue": [check.adjusted for check in checks],
             "flagged": [check.flagged for check in checks],

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from countmix.api.result import Fit
-from countmix.arguments import check_choice
+from countmix.arguments import check_choice, check_formula_first
 from countmix.design import prepare
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.options import read_options
@@ -46,6 +46,8 @@ def compare(*models: Any, **options: Any) -> pd.DataFrame:
     that have a likelihood) with and without the formula's random terms, and adds their rate
     ratios, standard errors on the log scale and p-values. Its other options are those of `fit`.
     """
+    if len(models) == 2:
+        check_formula_first(*models)
     if "formula" in options or (models and isinstance(models[0], str)):
         fits = _candidates(*models, **options)
         return comparison(fits, fits, effects=True)

@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from countmix.api.model import Model
+from countmix.arguments import check_formula_first
 from countmix.data.arrays import Floats
 from countmix.data.matrices import is_matrix
 from countmix.errors import FormulaError, warn
@@ -139,6 +140,7 @@ def fit_many(
         offset: Likewise.
         client: A `dask.distributed.Client` whose workers share the responses.
     """
+    check_formula_first(formula, data)
     if parse(formula).response is not None:
         raise FormulaError(
             'The responses are the columns of counts, so start the formula with the ~, as in "~ x".'

@@ -7,6 +7,7 @@ from typing import Any
 
 from countmix import _core
 from countmix.api.result import Fit
+from countmix.arguments import check_formula_first
 from countmix.design import Sample, prepare, prepare_arrays
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.fitting import fit_sample, refusing_large_models, settle_family
@@ -39,6 +40,7 @@ class Model:
         threads: int | None = None,
         progress: bool | None = None,
     ) -> None:
+        check_formula_first(formula, data)
         options = read_options(family, method, nodes, cov, cluster, threads, progress)
         sample = prepare(
             formula,
@@ -173,6 +175,7 @@ def fit(
         threads: By default the usable cores. The result is the same for any number.
         progress: By default a bar appears only for long fits in a terminal or notebook.
     """
+    check_formula_first(formula, data)
     if (source := as_source(data)) is not None:
         from countmix.api.streamed import fit_source
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from countmix.api.model import fit_and_warn
+from countmix.arguments import check_formula_first
 from countmix.design import prepare
 from countmix.estimation.options import read_options
 from countmix.inference.overdispersion import Measures, measure
@@ -43,6 +44,7 @@ def overdispersion(
     The arguments are those of `fit`. A row effect in the formula is left out, since it is what
     the Poisson model is being tested against.
     """
+    check_formula_first(formula, data)
     options = read_options("poisson", method, nodes, threads=threads, progress=progress)
     arguments: dict[str, Any] = {
         "exposure": exposure,

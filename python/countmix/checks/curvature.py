@@ -68,7 +68,7 @@ def _refit(fitted: Fitted, bends: Sequence[Bend]) -> list[Outcome]:
         units, spent = _units(fitted, bend.values, int(usable.sum()))
         df = max(units - spent, 1)  # maximum likelihood understates variances by df / units
         outcomes.append(
-            Outcome(float(chi2), float(fdtrc(len(own), df, chi2 / len(own) * df / units)))
+            Outcome(float(chi2), float(fdtrc(len(own), df, chi2 / len(own) * df / units)), "chi2")
         )
     return outcomes
 

@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 
 @dataclass(frozen=True)
 class Outcome:
     statistic: float
-    """A z-score, or a chi-squared if several sums are tested together."""
     pvalue: float
+    unit: Literal["z", "chi2", "rows", "Cook's D", ""] = "z"
+    """Of the statistic."""
 
 
-UNTESTED = Outcome(math.nan, math.nan)
+UNTESTED = Outcome(math.nan, math.nan, "")

@@ -89,7 +89,7 @@ def _outliers(fitted: Fitted, tail: Floats, weights: Floats) -> Check:
     """The least likely row, with Bonferroni's allowance for two sides of every row."""
     worst, allowance = int(np.argmin(tail)), 2 * fitted.nobs
     beyond = float(weights @ (tail < LEVEL / allowance))
-    outcome = Outcome(beyond, min(allowance * float(tail[worst]), 1.0))
+    outcome = Outcome(beyond, min(allowance * float(tail[worst]), 1.0), "rows")
     return Check("outliers", outcome, row=worst)
 
 
@@ -97,7 +97,9 @@ def _dominance(fitted: Fitted) -> Check:
     distances = np.nan_to_num(influence(fitted).cooks_distance)
     worst = int(np.argmax(distances))
     largest = float(distances[worst])
-    return Check("influence", Outcome(largest, np.nan), row=worst, flagged=largest > DOMINANT)
+    return Check(
+        "influence", Outcome(largest, np.nan, "Cook's D"), row=worst, flagged=largest > DOMINANT
+    )
 
 
 def _patterns(fitted: Fitted, spread: Floats, weights: Floats) -> Iterator[Check]:
@@ -118,6 +120,7 @@ def _patterns(fitted: Fitted, spread: Floats, weights: Floats) -> Iterator[Check
     numeric = [p for p in found if isinstance(p, NumericPredictor)]
     if sample.offset is not None:
         numeric.append(NumericPredictor("the offset", sample.offset))
+    numeric = [p for p in numeric if np.ptp(p.values) > 0]  # not an intercept by another name
     bends = (Bend(scaled(p.values), linear=p.values is sample.offset) for p in numeric)
     for predictor, outcome in zip(numeric, curvatures(fitted, bends), strict=True):
         if outcome is not UNTESTED:

@@ -77,8 +77,9 @@ class ShapeTests:
         # A scaled chi-squared with the right variance, which rare large scores raise.
         stretch = 1 + float(squares @ squares) / size / n / (2 * len(z))
         pvalue = float(chdtrc(len(z) / stretch, z @ z / stretch))
-        statistic = z[0] * np.sign(whiten[0, 0]) if whiten.shape[1] == 1 else z @ z
-        return Outcome(round(float(statistic), 6), pvalue)
+        if whiten.shape[1] > 1:
+            return Outcome(round(float(z @ z), 6), pvalue, "chi2")
+        return Outcome(round(float(z[0] * np.sign(whiten[0, 0])), 6), pvalue)
 
 
 def _whitening(values: Floats) -> Floats:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ import pandas as pd
 
 from countmix.data.checks import check_design_size
 from countmix.data.columns import Column, is_single, read_column
+from countmix.data.formats import refuse_other_formats
 from countmix.errors import DataError
 
 
@@ -34,6 +36,8 @@ class Frame:
         elif isinstance(table := nw.from_native(data, pass_through=True), nw.DataFrame):
             keys, self.length = table.columns, len(table)
         else:
+            if isinstance(data, str | os.PathLike):
+                refuse_other_formats(os.fspath(data))
             raise DataError(
                 "data must be a pandas or polars frame, an Arrow table or a dict of arrays, "
                 f"not {type(data).__name__}. Parquet files, lazy frames and Dask frames are for "

@@ -57,6 +57,8 @@ def zero_coefficients(fitted: Fitted) -> Coefficients:
     values = zero_values(
         names, estimates.theta[place], estimates.runaway[place], estimates.no_extra_zeros
     )
+    if estimates.unsigned is not None:
+        values[estimates.unsigned] = np.nan
     return _labelled(fitted, names, values, place)
 
 

@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csc_matrix
 
 from countmix import _core
 from countmix.data.arrays import Flags, Floats
-from countmix.design import Design
+from countmix.design import Design, Sample
+from countmix.estimation.probes import (
+    alias_probe,
+    column_sizes,
+    find_null_space,
+    probe,
+    separated_rows,
+    unit_direction,
+)
+from countmix.estimation.runaway import unsigned_coefficients
 
 CONVERGED = ("converged", "boundary")
 STATUSES = (*CONVERGED, "separation", "not_converged")
@@ -31,7 +40,7 @@ class Separation:
             apart.rows,
             np.asarray(abs(apart.null_space).sum(axis=1)).ravel() > 0,
             unit_direction(apart.direction, design),
-            _probe(apart.null_space, column_sizes(design)),
+            probe(apart.null_space, column_sizes(design)),
         )
 
 
@@ -52,13 +61,17 @@ class Estimates:
     runaway: Flags
     iterations: int
     decrement: float
+    zero_alias_probe: Floats | None = None
+    """As `alias_probe`, for the zero part."""
+    unsigned: Flags | None = None
+    """Over the zero part: the runaway coefficients whose sign the data do not give."""
     scale: float = 1.0
     """Quasi-Poisson's Pearson ratio."""
 
     @classmethod
-    def of(cls, found: _core.Estimate, design: Design) -> Estimates:
-        apart = found.separation
-        return cls(
+    def of(cls, found: _core.Estimate, sample: Sample, threads: int) -> Estimates:
+        apart, design = found.separation, sample.design
+        estimates = cls(
             found.status,
             found.loglik,
             np.array(found.theta),
@@ -72,34 +85,26 @@ class Estimates:
             found.iterations,
             found.decrement,
         )
+        return _with_zero_part(estimates, sample, threads)
 
 
-def unit_direction(direction: Floats, design: Design) -> Floats:
-    """Along the last axis, scaled to move rows by about one, and without rounding error."""
-    reach = np.abs(direction) * column_sizes(design)
-    furthest = reach.max(axis=-1, keepdims=True)
-    return np.where(reach > 1e-13 * furthest, direction / furthest, 0.0)
+def informative_zero_design(sample: Sample, separation: Separation | None) -> Design:
+    """Without the separated rows, which are zero whatever the zero part says."""
+    assert sample.zero_design is not None
+    apart = separated_rows(sample.design, None if separation is None else separation.direction)
+    return sample.zero_design.take(np.flatnonzero(~apart))
 
 
-def column_sizes(design: Design) -> Floats:
-    """The largest absolute value in each coefficient's column, or 1 if it is all zeros."""
-    sizes = np.ones(design.width)
-    places = np.array(design.positions[len(design.positions) - len(design.dense) :], dtype=np.intp)
-    largest = np.maximum(design.dense.max(axis=1), -design.dense.min(axis=1))
-    sizes[places] = np.where(largest > 0, largest, 1.0)
-    return sizes
-
-
-def alias_probe(null_space: csc_matrix[np.float64], design: Design) -> Floats | None:
-    return _probe(null_space, column_sizes(design)) if null_space.shape[1] else None
-
-
-def _probe(null_space: csc_matrix[np.float64], sizes: Floats) -> Floats:
-    """One vector that stands for a whole null space, so that testing rows takes a single product.
-
-    A row that is orthogonal to a generic combination of the columns is orthogonal to each. They
-    are scaled to give products of order one, whatever the predictors' units.
-    """
-    reach = csc_matrix(abs(null_space).multiply(sizes[:, None])).max(axis=0).toarray().ravel()
-    generic = np.random.default_rng(0).uniform(1, 2, len(reach))
-    return np.asarray(null_space @ (generic / reach))
+def _with_zero_part(estimates: Estimates, sample: Sample, threads: int) -> Estimates:
+    if sample.zero_design is None or estimates.no_extra_zeros:
+        return estimates
+    place = slice(sample.design.width, sample.design.width + sample.zero_design.width)
+    aliased, runaway = estimates.aliased[place], estimates.runaway[place]
+    if not (aliased.any() or runaway.any()):
+        return estimates
+    zero = informative_zero_design(sample, estimates.separation)
+    return replace(
+        estimates,
+        zero_alias_probe=alias_probe(find_null_space(zero, threads), zero),
+        unsigned=unsigned_coefficients(zero.dense, estimates.theta[place], aliased, runaway),
+    )

@@ -49,7 +49,7 @@ def fit_sample(sample: Sample, options: Options) -> Fitted:
             found = _core.fit(
                 rows, integration.core(), threads, options.robust, clusters, bar.under_way
             )
-    estimates = Estimates.of(found, sample.design)
+    estimates = Estimates.of(found, sample, threads)
     fitted = Fitted(
         options, sample.encoding, integration, estimates, sample.nobs, count, sample.notes, sample
     )

@@ -3,14 +3,10 @@
 import numpy as np
 
 from countmix.data.arrays import Floats
-from countmix.design import Grouping, Predictors
+from countmix.design import Grouping, Predictors, Sample
 from countmix.estimation.estimates import Estimates
 from countmix.estimation.layout import ThetaLayout
-
-# For products with a probe, which are of order one when they are not rounding error. A dropped
-# column may have been only nearly a combination of the others, so its tolerance is wider.
-ALIAS_TOLERANCE = 1e-6
-SEPARATION_TOLERANCE = 1e-9
+from countmix.estimation.probes import ALIAS_TOLERANCE, SEPARATION_TOLERANCE, separated_rows
 
 
 def fixed_part(
@@ -24,7 +20,7 @@ def fixed_part(
     if (separation := estimates.separation) is not None:
         if new:
             eta[np.abs(design.times(separation.probe, threads)) > SEPARATION_TOLERANCE] = np.nan
-        eta[design.times(separation.direction, threads) < -SEPARATION_TOLERANCE] = -np.inf
+        eta[separated_rows(rows.design, separation.direction, threads)] = -np.inf
     if new and estimates.alias_probe is not None:
         eta[np.abs(design.times(estimates.alias_probe, threads)) > ALIAS_TOLERANCE] = np.nan
     return eta
@@ -33,10 +29,14 @@ def fixed_part(
 def zero_part(
     estimates: Estimates, layout: ThetaLayout, rows: Predictors, threads: int
 ) -> Floats | None:
-    """The logit of a structural zero; None if there are none."""
+    """The logit of a structural zero, or None; NaN for a new row that cannot be estimated."""
     if rows.zero_design is None or estimates.no_extra_zeros:
         return None
-    return rows.zero_design.core().times(estimates.theta[layout.zero], threads)
+    design = rows.zero_design.core()
+    zeta = design.times(estimates.theta[layout.zero], threads)
+    if estimates.zero_alias_probe is not None and not isinstance(rows, Sample):
+        zeta[np.abs(design.times(estimates.zero_alias_probe, threads)) > ALIAS_TOLERANCE] = np.nan
+    return zeta
 
 
 def cluster_part(grouping: Grouping, modes: Floats) -> Floats:

@@ -160,7 +160,7 @@ def _is_settled(gains: Floats, observed: float, root: float) -> bool:
     above = np.count_nonzero(gains >= observed)
     if above == 0:
         return _far_tail(gains, root) < DECISIVE
-    return above >= ENOUGH_EXCEEDING and np.count_nonzero(gains <= observed) >= 3
+    return bool(above >= ENOUGH_EXCEEDING and np.count_nonzero(gains <= observed) >= 3)
 
 
 def _rank_tail(gains: Floats, observed: float) -> float:

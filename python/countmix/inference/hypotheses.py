@@ -10,7 +10,7 @@ from scipy.special import chdtrc, fdtrc
 from countmix.data.arrays import Flags, Floats
 from countmix.estimation.coefficients import Coefficients, count_coefficients
 from countmix.estimation.fitted import Fitted
-from countmix.estimation.linear import ALIAS_TOLERANCE, SEPARATION_TOLERANCE
+from countmix.estimation.probes import ALIAS_TOLERANCE, SEPARATION_TOLERANCE
 
 RANK_TOLERANCE = 1e-10
 

@@ -3,7 +3,7 @@
 Designs are compared by what they span and groupings by how they split the rows, never by name.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
@@ -11,9 +11,8 @@ import numpy as np
 from countmix import _core
 from countmix.data.arrays import Floats
 from countmix.design import Design, Grouping
-from countmix.estimation.estimates import column_sizes
 from countmix.estimation.fitted import Fitted
-from countmix.estimation.integration import EXACT
+from countmix.estimation.probes import column_sizes, find_null_space
 
 
 @dataclass(frozen=True)
@@ -73,12 +72,9 @@ def _generic_column(fitted: Fitted, design: Design) -> Floats:
 
 
 def _spans(fitted: Fitted, design: Design, column: Floats) -> bool:
-    """Whether a fit would drop the column as collinear, so that rank has a single definition."""
-    wider = design.with_columns([column])
-    plain = replace(fitted.training, design=wider, zero_design=None, groupings=(), offset=None)
-    threads = fitted.options.workers
-    rows = replace(plain, y=np.ones(len(column))).core_rows(threads)
-    return bool(_core.fit(rows, _core.Settings("poisson", EXACT, EXACT), threads).aliased[-1])
+    """Whether a fit would drop the column as collinear."""
+    dropped = find_null_space(design.with_columns([column]), fitted.options.workers)
+    return bool(dropped.tocsr()[[-1]].count_nonzero())
 
 
 def _random(smaller: Fitted, larger: Fitted) -> list[Boundary]:

@@ -11,13 +11,16 @@ from numpy.typing import NDArray
 
 from countmix import _core
 from countmix.data.arrays import Codes, Flags, Floats
+from countmix.data.matrices import dense
 from countmix.design import Sample
 from countmix.estimation.coefficients import Coefficients, separated_values, zero_values
-from countmix.estimation.estimates import CONVERGED, STATUSES, unit_direction
+from countmix.estimation.estimates import CONVERGED, STATUSES
 from countmix.estimation.fitting import refusing_large_models, score_clusters
 from countmix.estimation.integration import Integration, choose_integration
 from countmix.estimation.layout import ThetaLayout
 from countmix.estimation.options import Options
+from countmix.estimation.probes import separated_rows, unit_direction
+from countmix.estimation.runaway import unsigned_coefficients
 
 REFIT_STATUSES = (*STATUSES, "all_zero", "too_few_rows")
 
@@ -99,16 +102,16 @@ def fit_columns(
     if counts.shape[0] != plan.sample.placement.count:
         raise ValueError("The counts need one row for each of the sample's kept rows.")
     if isinstance(counts, np.ndarray):
-        values, sparse = counts.T, None
+        given, sparse = counts.T, None
     else:
-        columns = counts.tocsc()
-        values, sparse = columns.data, (columns.indptr, columns.indices)
+        counts = counts.tocsc()
+        given, sparse = counts.data, (counts.indptr, counts.indices)
     with refusing_large_models():
         found = _core.fit_many(
             plan.sample.core_rows(threads),
             plan.integration.core(),
             counts.shape[1],
-            values,
+            given,
             sparse,
             None if offsets is None else offsets.T,
             threads,
@@ -117,7 +120,9 @@ def fit_columns(
             statistics or not options.family.has_likelihood,
             progress,
         )
-    return _interpret(plan, found)
+    values = _reported_values(plan, found)
+    _blank_unsigned(values, plan, found, counts, offsets)
+    return _interpret(plan, found, values)
 
 
 def refit_coefficients(plan: RefitPlan, refits: Refits, *, zero: bool = False) -> Coefficients:
@@ -129,9 +134,8 @@ def refit_coefficients(plan: RefitPlan, refits: Refits, *, zero: bool = False) -
     return Coefficients(names, refits.values[:, place], refits.errors[:, place], df)
 
 
-def _interpret(plan: RefitPlan, found: dict[str, NDArray[Any]]) -> Refits:
+def _interpret(plan: RefitPlan, found: dict[str, NDArray[Any]], values: Floats) -> Refits:
     family, layout, theta = plan.options.family, plan.layout, found["theta"]
-    values = _reported_values(plan, found)
     errors = np.where(np.isfinite(values), found["standard_errors"], np.nan)
     df_resid = found["nobs"] - np.count_nonzero(~found["aliased"][:, layout.count], axis=1)
     loglik, unknown = found["loglik"], np.full(len(theta), np.nan)
@@ -178,6 +182,28 @@ def _reported_values(plan: RefitPlan, found: dict[str, NDArray[Any]]) -> Floats:
         )
     values[found["aliased"]] = np.nan
     return values
+
+
+def _blank_unsigned(
+    values: Floats,
+    plan: RefitPlan,
+    found: dict[str, NDArray[Any]],
+    counts: Any,
+    offsets: Floats | None,
+) -> None:
+    """As in a single fit, a runaway coefficient of the zero part is NaN if it has no sign."""
+    sample, zero = plan.sample, plan.layout.zero
+    if sample.zero_design is None:
+        return
+    for j in np.flatnonzero(found["runaway"].any(axis=1) & ~found["no_extra_zeros"]):
+        used = np.isfinite(
+            dense(counts[:, [j]]).ravel() + (0 if offsets is None else offsets[:, j])
+        )
+        if found["unbounded"][j].any():
+            direction = unit_direction(found["direction"][j], sample.design)
+            used &= ~separated_rows(sample.design, direction)
+        own = (found[key][j, zero] for key in ("theta", "aliased", "runaway"))
+        values[j, zero][unsigned_coefficients(sample.zero_design.dense[:, used], *own)] = np.nan
 
 
 def _per_degree(total: Floats, df: Floats) -> Floats:

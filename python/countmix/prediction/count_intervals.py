@@ -37,7 +37,7 @@ def count_interval(
     family, phi = fitted.distribution
     limits = np.full((2, len(eta)), np.nan)
     limits[:, eta == -np.inf] = 0
-    usable = np.flatnonzero(np.isfinite(eta) & np.isfinite(sd))
+    usable = np.flatnonzero(np.isfinite(eta) & np.isfinite(sd) & np.isfinite(zero))
     for limit, level in zip(limits, (alpha / 2, 1 - alpha / 2), strict=True):
         with np.errstate(divide="ignore"):  # the level within the count part
             levels = 1 - (1 - level) / (1 - zero[usable])

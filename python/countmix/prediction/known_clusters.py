@@ -11,8 +11,12 @@ from countmix.estimation.fitting import refusing_large_models
 NO_WEIGHT = 1e-200
 
 
-def has_known_clusters(rows: Predictors) -> bool:
-    return any((grouping.codes >= 0).any() for grouping in rows.groupings)
+def has_known_clusters(fitted: Fitted, rows: Predictors) -> bool:
+    """Groupings without variance do not count: their effects are exactly 0."""
+    return any(
+        fitted.estimates.theta[part.place].any() and (grouping.codes >= 0).any()
+        for grouping, part in zip(rows.groupings, fitted.layout.factors, strict=True)
+    )
 
 
 def effect_variances(fitted: Fitted, rows: Predictors) -> Floats:

@@ -26,16 +26,18 @@ STEP = 1e-3  # in standard errors, for differencing the clusters' modes
 def mean_interval(
     fitted: Fitted, rows: Predictors, kind: str, alpha: float
 ) -> tuple[Floats, Floats]:
-    """NaN where the link has no finite estimate."""
+    """An estimate of 0 has an infinite error on the link scale, and so no upper limit."""
     critical = critical_value(alpha, count_coefficients(fitted).df)
     link = predict(fitted, rows, kind, "link")
     margin = critical * np.sqrt(link_variance(fitted, rows, kind, averaging=kind != "typical"))
+    margin[np.isneginf(link)] = 0
+    lower, upper = link - margin, link + margin
     if kind != "zero" or fitted.encoding.zero:
         exposed = True if rows.offset is None or kind == "zero" else rows.offset > -np.inf
-        margin[np.isinf(link) & exposed] = np.nan
+        upper[np.isneginf(link) & exposed] = np.inf
     inverse = expit if kind == "zero" else np.exp
     with np.errstate(over="ignore"):
-        return inverse(link - margin), inverse(link + margin)
+        return inverse(lower), inverse(upper)
 
 
 def link_variance(
@@ -43,7 +45,7 @@ def link_variance(
 ) -> Floats:
     """Of a prediction's link. Without `averaging` and `zeros`, of the log rate alone."""
     gradient = hstack(list(_gradients(fitted, rows, kind, averaging, zeros)), format="csr")
-    if kind == "conditional" and has_known_clusters(rows):
+    if kind == "conditional" and has_known_clusters(fitted, rows):
         return _with_known_clusters(fitted, rows, gradient)
     root = fitted.estimates.root.tocsr()
     variance = np.empty(rows.placement.count)

@@ -32,8 +32,8 @@ def predict(fitted: Fitted, rows: Predictors, kind: str, scale: str) -> Floats:
     log_mean = fitted.eta(rows, clusters=kind == "conditional")
     if kind != "typical":
         log_mean += averaged_variance(fitted, rows, kind) / 2
-    if zeta is not None:
-        log_mean += log_expit(-zeta)
+    if zeta is not None:  # a mean of 0 stays 0, even if the zero part cannot be estimated
+        np.add(log_mean, log_expit(-zeta), out=log_mean, where=log_mean > -np.inf)
     if scale == "response":
         with np.errstate(over="ignore"):
             np.exp(log_mean, out=log_mean)

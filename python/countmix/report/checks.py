@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from countmix.checks.run import LEVEL, Check
+from countmix.checks.shape import MANY_COEFFICIENTS
 from countmix.diagnostics.conditional import Conditional
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.statistics import row_name
@@ -12,6 +13,9 @@ from countmix.report.notes import MATERIAL_GAP
 
 NEAR_ZERO = 1.0
 """A variance within this many standard errors of zero gets a note."""
+
+FEW_ROWS_EACH = 30
+"""With fewer rows than this for each of many coefficients, a flag may be a false alarm."""
 
 _PASSED = {
     "dispersion": "The counts vary about as much as the model says.",
@@ -53,7 +57,8 @@ def finding(fitted: Fitted, check: Check) -> str:
         case "note":
             return _small_variance(fitted, check)
         case "flagged":
-            return _of_distribution(fitted, check) or _of_pattern(check)
+            text = _of_distribution(fitted, check) or _of_pattern(check)
+            return text + _caveat(fitted, check)
     if not fitted.family.has_likelihood and check.kind in ("dispersion", "zeros", "uniformity"):
         return 'Quasi-Poisson has no distribution to test; family="nb1" has the same variance.'
     return "These data and this model leave nothing to test."
@@ -79,6 +84,7 @@ def describe_checks(fitted: Fitted, checks: Sequence[Check], findings: Sequence[
         (
             c.name,
             number(c.outcome.statistic, 3),
+            c.outcome.unit,
             pvalue(c.outcome.pvalue),
             pvalue(c.adjusted),
             verdict(fitted, c),
@@ -86,8 +92,20 @@ def describe_checks(fitted: Fitted, checks: Sequence[Check], findings: Sequence[
         for c in checks
     ]
     closing = f"Tests are flagged at {LEVEL:.0%} over all of them together, by Holm's adjustment."
-    header = ("check", "statistic", "p-value", "adjusted", "verdict")
+    header = ("check", "statistic", "unit", "p-value", "adjusted", "verdict")
     return Document([*blocks, Table(rows, header), Paragraph(closing)])
+
+
+def _caveat(fitted: Fitted, check: Check) -> str:
+    coefficients = fitted.nobs - fitted.df_resid
+    crowded = coefficients > MANY_COEFFICIENTS and fitted.nobs < FEW_ROWS_EACH * coefficients
+    if not crowded or check.kind in ("outliers", "influence"):
+        return ""
+    return (
+        f" But so many coefficients ({coefficients:,} for {fitted.nobs:,} rows) bias the "
+        "estimates, and can cause this finding in a true model. Check again with the factor as a "
+        "random term, as in (1 | g)."
+    )
 
 
 def _rivals(fitted: Fitted) -> str:

@@ -10,6 +10,11 @@ from countmix.estimation.integration import EXACT, LAPLACE
 from countmix.report.document import Block, Document, Heading, Paragraph, Table, number, pvalue
 from countmix.report.tables import spread_rows
 
+RATIO_WITH_CLUSTERS = (
+    "The Pearson ratio is taken about the fitted cluster effects, which follow the counts, so it "
+    "tends to be below 1 even if the model is right. check() tests the dispersion."
+)
+
 
 def summarise(fitted: Fitted, notes: Sequence[str], alpha: float) -> Document:
     blocks: list[Block] = [Heading(title(fitted)), Table(list(_facts(fitted)))]
@@ -24,6 +29,8 @@ def summarise(fitted: Fitted, notes: Sequence[str], alpha: float) -> Document:
     if fitted.row_variance > 0:
         mean = fitted.statistics.observed_total / fitted.nobs
         blocks.append(Paragraph(explain_row_effect(fitted.row_variance, mean)))
+    if any(part.sd(fitted.estimates.theta).any() for part in fitted.layout.factors):
+        blocks.append(Paragraph(RATIO_WITH_CLUSTERS))
     if notes:
         blocks += [Heading("Notes"), *map(Paragraph, notes)]
     return Document(blocks)
@@ -38,8 +45,8 @@ def explain_row_effect(variance: float, mean: float) -> str:
         multiplier, extra = np.exp(np.sqrt(variance)), mean**2 * np.expm1(variance)
     return (
         f"A row effect one sd above zero multiplies the rate by {number(multiplier)}, and one sd "
-        f"below by {number(1 / multiplier)}. At a typical mean of {number(mean)}, row effects add "
-        f"{number(extra)} to the Poisson variance, making it {number(mean + extra)}."
+        f"below by {number(1 / multiplier)}. At the average count of {number(mean)}, row effects "
+        f"add {number(extra)} to the Poisson variance, making it {number(mean + extra)}."
     )
 
 

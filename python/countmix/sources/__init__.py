@@ -1,10 +1,15 @@
-"""Data that are read a partition at a time. Only the modules within import pyarrow or Dask."""
+"""Data that are read a partition at a time. A new kind is a `Source`, listed in `as_source`.
+
+Only the modules within import pyarrow or Dask.
+"""
 
 from __future__ import annotations
 
 import os
 import sys
 from typing import TYPE_CHECKING, Any
+
+from countmix.data.formats import refuse_other_formats
 
 if TYPE_CHECKING:
     from countmix.sources.partitions import Source
@@ -13,6 +18,7 @@ if TYPE_CHECKING:
 def as_source(data: Any) -> Source | None:
     """None for data that are in memory."""
     if isinstance(data, str | os.PathLike):
+        refuse_other_formats(os.fspath(data))
         from countmix.sources.files import ParquetFiles
 
         return ParquetFiles(os.fspath(data))

@@ -13,6 +13,7 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from pyarrow.fs import LocalFileSystem
 
+from countmix.data.formats import refuse_other_formats
 from countmix.errors import DataError
 from countmix.sources import local
 from countmix.sources.batch import TEXT_TYPES, Batch
@@ -78,6 +79,8 @@ class ParquetFiles(LocalSource):
 
     def __init__(self, pattern: str) -> None:
         paths, root = _find(pattern)
+        for path in paths:
+            refuse_other_formats(path)
         self._files = _Files(paths, LocalFileSystem(), ds.ParquetFileFormat())
         self._keys = _folder_columns(paths, root)
 

@@ -124,6 +124,7 @@ def _read_encoding(fit: Fields, context: Mapping[str, Any]) -> Encoding:
 
 def _write_estimates(estimates: Estimates) -> dict[str, Any]:
     root, separation, probe = estimates.root.tocoo(), estimates.separation, estimates.alias_probe
+    unsigned, zero_probe = estimates.unsigned, estimates.zero_alias_probe
     return {
         "status": estimates.status,
         "loglik": write_number(estimates.loglik),
@@ -147,13 +148,15 @@ def _write_estimates(estimates: Estimates) -> dict[str, Any]:
         },
         "no_extra_zeros": estimates.no_extra_zeros,
         "runaway": write_flags(estimates.runaway),
+        "unsigned": None if unsigned is None else write_flags(unsigned),
+        "zero_alias_probe": None if zero_probe is None else write_numbers(zero_probe),
         "iterations": estimates.iterations,
         "decrement": write_number(estimates.decrement),
     }
 
 
 def _read_estimates(found: Fields, layout: ThetaLayout) -> Estimates:
-    size, width = layout.size, layout.count.stop
+    size, width, zeros = layout.size, layout.count.stop, layout.zero.stop - layout.zero.start
     theta = found.numbers("theta", size)
     own = layout.family
     found.require("theta", own is None or theta[own] >= 0, "without a negative dispersion")
@@ -172,6 +175,10 @@ def _read_estimates(found: Fields, layout: ThetaLayout) -> Estimates:
         runaway=found.flags("runaway", size),
         iterations=found.whole("iterations"),
         decrement=found.number("decrement"),
+        zero_alias_probe=found.numbers("zero_alias_probe", zeros)
+        if found.has("zero_alias_probe")
+        else None,
+        unsigned=found.flags("unsigned", zeros) if found.has("unsigned") else None,
         scale=found.number("scale"),
     )
 

@@ -99,7 +99,7 @@ def fit_prepared(prepared: Prepared, options: Options) -> StreamedFitted:
     found = _core.fit_whole(
         rows, settings, threads, options.robust, stream.rows, sums, score_products
     )
-    estimates = replace(Estimates.of(found, pilot.design), separation=prepared.separation)
+    estimates = replace(Estimates.of(found, pilot, threads), separation=prepared.separation)
     core = Fitted(
         options, pilot.encoding, integration, estimates, stream.nobs, clusters, prepared.notes, None
     )

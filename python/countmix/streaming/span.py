@@ -16,8 +16,13 @@ from countmix import _core
 from countmix.data.arrays import Flags, Floats
 from countmix.design import Design, Sample
 from countmix.errors import DataError
-from countmix.estimation.estimates import Separation, alias_probe
-from countmix.estimation.linear import SEPARATION_TOLERANCE
+from countmix.estimation.estimates import Separation, informative_zero_design
+from countmix.estimation.probes import (
+    SEPARATION_TOLERANCE,
+    alias_probe,
+    find_null_space,
+    separated_rows,
+)
 from countmix.sources.batch import Batch
 from countmix.streaming.stream import Encoder, Stream
 
@@ -37,9 +42,8 @@ class _Span:
         separation = None if apart is None else Separation.of(apart, pilot.design)
         zero_aliases, zero_nullity = None, 0
         if pilot.zero_design is not None:
-            zero = pilot.zero_design.take(np.flatnonzero(~separated(separation, pilot)))
-            rows = _core.Rows(np.ones(zero.dense.shape[1]), zero.core(), None, None, None, [], 1)
-            zero_space = _core.find_span(rows, threads)[0]
+            zero = informative_zero_design(pilot, separation)
+            zero_space = find_null_space(zero, threads)
             zero_aliases, zero_nullity = alias_probe(zero_space, zero), zero_space.shape[1]
         nullity = null_space.shape[1], apart.null_space.shape[1] if apart else 0, zero_nullity
         return cls(alias_probe(null_space, pilot.design), separation, zero_aliases, nullity)
@@ -68,8 +72,7 @@ def spanning_pilot(stream: Stream, threads: int) -> tuple[Sample, Separation | N
 
 
 def separated(separation: Separation | None, sample: Sample) -> Flags:
-    direction = None if separation is None else separation.direction
-    return _products(sample.design, direction) < -SEPARATION_TOLERANCE
+    return separated_rows(sample.design, None if separation is None else separation.direction)
 
 
 def _products(design: Design, probe: Floats | None) -> Floats:
