@@ -161,13 +161,12 @@ def test_constants_get_no_row_and_statistics_name_their_units():
     assert "chi2" in str(found)
 
 
-def test_a_flag_among_many_sparse_levels_says_that_they_may_cause_it():
-    data = simulate(12000, row_sd=0.8, g_sd=0.5, mean=10).assign(g=lambda d: d.row // 6)
-    with warnings.catch_warnings(action="ignore", category=cm.FitWarning):
-        table = cm.fit(FIXED + " + C(g)", data).check(1).table
-    findings = table.finding[table.flagged]
-    assert len(findings)
-    assert findings.str.contains("so many coefficients").all()
-    few = cm.fit(FIXED, data, "poisson").check(1)
-    assert few.findings
-    assert "so many coefficients" not in " ".join(few.findings)
+@pytest.mark.filterwarnings("ignore:Separation")
+def test_two_thousand_small_fixed_levels_are_allowed_for_and_named_beside_a_flag():
+    data = simulate(12000, row_sd=0.8, g_sd=0.5, g_size=6)
+    assert not cm.fit(FIXED + " + C(g)", data).check(1).table.flagged.any()
+    crowded, roomy = (cm.fit(f, data, "poisson").check(1).table for f in (FIXED + " + C(g)", FIXED))
+    assert crowded.flagged["dispersion"]
+    assert roomy.flagged["dispersion"]
+    assert "so many coefficients" in crowded.finding["dispersion"]
+    assert "so many coefficients" not in roomy.finding["dispersion"]

@@ -49,5 +49,5 @@ def test_conditional_and_marginal_rate_ratios_agree(ratio):
 def test_the_summary_explains_the_row_effect():
     assert "by 1.350, and one sd below by 0.7408" in explain_row_effect(0.09, 2.0)
     moments = explain_row_effect(0.25, 2 * np.exp(0.125))
-    assert "mean of 2.266, row effects add 1.459" in moments
+    assert "count of 2.266, row effects add 1.459" in moments
     assert "making it 3.725" in moments

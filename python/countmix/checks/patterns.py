@@ -32,8 +32,8 @@ def standardised(values: Floats, weights: Floats | None) -> Floats | None:
     return scaled
 
 
-def trend(scores: Floats, along: Floats | None, weights: Floats) -> Outcome:
-    """Of centred scores, along a `standardised` predictor."""
+def trend(scores: Floats, along: Floats | None, weights: Floats, slack: float = 0) -> Outcome:
+    """Of centred scores, along a `standardised` predictor. `slack` adds to the variance of z."""
     if along is None:
         return UNTESTED
     lever, squares = weights * along * along, scores * scores
@@ -41,7 +41,7 @@ def trend(scores: Floats, along: Floats | None, weights: Floats) -> Outcome:
     variance = max(lever @ squares, lever.sum() * (weights @ squares) / weights.sum())
     if not variance > 0:
         return UNTESTED
-    z = float((weights * along) @ scores / math.sqrt(variance))
+    z = float((weights * along) @ scores / math.sqrt(variance * (1 + slack)))
     return Outcome(z, float(2 * ndtr(-abs(z))))
 
 

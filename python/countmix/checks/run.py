@@ -15,7 +15,7 @@ from countmix.checks.curvature import Bend, curvatures
 from countmix.checks.dependence import dependence
 from countmix.checks.outcome import UNTESTED, Outcome
 from countmix.checks.patterns import resemblance, standardised, trend
-from countmix.checks.shape import ShapeTests
+from countmix.checks.shape import ShapeTests, sparse_level_slack
 from countmix.data.arrays import Codes, Floats
 from countmix.diagnostics.conditional import Conditional, has_whole_counts
 from countmix.diagnostics.influence import influence
@@ -114,7 +114,8 @@ def _patterns(fitted: Fitted, spread: Floats, weights: Floats) -> Iterator[Check
     beta = fitted.estimates.theta[fitted.layout.count]
     link = sample.design.core().times(beta, fitted.options.workers)
     yield Check("mean_structure", next(curvatures(fitted, [Bend(scaled(link))])))
-    yield Check("variance_structure", trend(spread, scaled(fixed), weights))
+    slack = sparse_level_slack(fitted)  # their errors are in both the spread and the prediction
+    yield Check("variance_structure", trend(spread, scaled(fixed), weights, slack))
 
     found = list(predictors(fitted))
     numeric = [p for p in found if isinstance(p, NumericPredictor)]

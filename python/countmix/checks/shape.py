@@ -15,6 +15,7 @@ from countmix.checks.outcome import UNTESTED, Outcome
 from countmix.checks.scores import Scores
 from countmix.data.arrays import Floats
 from countmix.diagnostics.conditional import Conditional
+from countmix.estimation.fitted import Fitted
 from countmix.prediction.simulation import draw_counts
 
 FEWEST_ROWS, MOST_ROWS = 4_000, 200_000
@@ -25,14 +26,18 @@ MANY_COEFFICIENTS, BIAS_OF_EACH = 100, 0.15
 about this many of a row's standard deviations for each."""
 
 
+def sparse_level_slack(fitted: Fitted) -> float:
+    """What a test adds to the variance of its z, for the bias from many fixed levels."""
+    coefficients = fitted.nobs - fitted.df_resid
+    return (BIAS_OF_EACH * coefficients) ** 2 / fitted.nobs * (coefficients > MANY_COEFFICIENTS)
+
+
 class ShapeTests:
     def __init__(self, rows: Conditional, rng: Generator) -> None:
         fitted, sample, y = rows.fitted, rows.fitted.training, rows.fitted.training.counts
         self._nobs = fitted.nobs
         # Where the slopes explain nearly all, second-order effects of the estimates would rule.
-        self._slack = 0.005 + 2 / self._nobs
-        if (coefficients := self._nobs - fitted.df_resid) > MANY_COEFFICIENTS:
-            self._slack += (BIAS_OF_EACH * coefficients) ** 2 / self._nobs
+        self._slack = 0.005 + 2 / self._nobs + sparse_level_slack(fitted)
         self._weights = sample.frequencies
         wanted = INFORMATIVE_ROWS * self._nobs / (1 + self._weights @ (y > 1))
         size = int(

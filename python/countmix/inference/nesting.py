@@ -73,8 +73,11 @@ def _generic_column(fitted: Fitted, design: Design) -> Floats:
 
 def _spans(fitted: Fitted, design: Design, column: Floats) -> bool:
     """Whether a fit would drop the column as collinear."""
-    dropped = find_null_space(design.with_columns([column]), fitted.options.workers)
-    return bool(dropped.tocsr()[[-1]].count_nonzero())
+    before, after = (
+        find_null_space(d, fitted.options.workers).shape[1]
+        for d in (design, design.with_columns([column]))
+    )
+    return after > before
 
 
 def _random(smaller: Fitted, larger: Fitted) -> list[Boundary]:

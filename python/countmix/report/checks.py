@@ -17,6 +17,8 @@ NEAR_ZERO = 1.0
 FEW_ROWS_EACH = 30
 """With fewer rows than this for each of many coefficients, a flag may be a false alarm."""
 
+_BIASED = ("dispersion", "zeros", "uniformity", "total", "variance_structure", "spread")
+
 _PASSED = {
     "dispersion": "The counts vary about as much as the model says.",
     "zeros": "The number of zeros is about what the model expects.",
@@ -99,7 +101,7 @@ def describe_checks(fitted: Fitted, checks: Sequence[Check], findings: Sequence[
 def _caveat(fitted: Fitted, check: Check) -> str:
     coefficients = fitted.nobs - fitted.df_resid
     crowded = coefficients > MANY_COEFFICIENTS and fitted.nobs < FEW_ROWS_EACH * coefficients
-    if not crowded or check.kind in ("outliers", "influence"):
+    if not crowded or check.kind not in _BIASED:
         return ""
     return (
         f" But so many coefficients ({coefficients:,} for {fitted.nobs:,} rows) bias the "
