@@ -22,7 +22,7 @@ def run(seed):
     family = "generalized Poisson" if problem.family == "genpoisson" else "other families"
     kind = f"{family}, {'Laplace' if approximate else 'exact'}"
     if faults or status == "not_converged":
-        what = f"{problem.formula}, {problem.family}, {kind}, inflated={problem.inflated}, {len(problem.data)} rows"
+        what = f"{problem.formula}, {problem.family}, {kind}, zero-inflated: {problem.inflated}"
         print(f"seed {seed}: {what}: {status} {faults}", file=sys.stderr, flush=True)
     counts = {name: name == status or name in faults for name in STATUSES + FAULTS}
     return {"kind": kind, "problems": 1, **counts, "CPU seconds": time.process_time() - start}
