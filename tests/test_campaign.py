@@ -11,6 +11,7 @@ ONCE_FAILED = {
     "a pole of the Laplace approximation": [412, 1284, 1700, 1787, 1918, 2379],
     "a second maximum": [223, 825, 881, 1167, 1266],
     "a start with no finite likelihood": [3935, 5075],
+    "quadrature that chased a runaway variance": [5776],
 }
 
 

@@ -16,7 +16,6 @@ void bind_diagnostics(py::module_& module);
 PYBIND11_MODULE(COUNTMIX_MODULE, module) {
   module.attr("INSTRUCTION_SET") = COUNTMIX_BUILD;
   module.attr("MAX_NODES") = countmix::kMaxNodes;
-  module.attr("MAX_EFFECTS") = countmix::kMaxEffects;
   pybind11::register_local_exception<countmix::TooLarge>(module, "TooLarge", PyExc_ValueError);
   countmix::bind_data(module);
   countmix::bind_fitting(module);

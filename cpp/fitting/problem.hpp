@@ -34,6 +34,8 @@ struct Problem {
   std::unique_ptr<Objective> objective(Workers& workers) const;
   Constraints constraints() const;
   Parts optional_parts() const;
+  // Quadrature over two effects, which costs the square of its nodes.
+  bool is_costly() const { return settings.group_nodes != 1 && layout().loadings.size() > 1; }
 
   // The model nested in this one that lacks these parts.
   Problem without(Parts lacking, Workers& workers) const;

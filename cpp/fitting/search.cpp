@@ -48,6 +48,7 @@ bool is_approximate(const Problem& problem) {
 bool may_have_other_maxima(const Solution& solution) {
   const Problem& problem = solution.problem;
   if (problem.whole || std::popcount(problem.optional_parts()) > kMostPartsExplored) return false;
+  if (problem.is_costly()) return solution.maximum.converged && problem.size() <= 40;
   return problem.size() <= (!solution.maximum.converged || is_approximate(problem) ? 5000 : 40);
 }
 

@@ -12,11 +12,6 @@ Maximum rough_maximum(Problem problem, const Vector& start, Workers& workers) {
   return maximise(*likelihood, start, problem.constraints(), {1e-2, false, 2e-2});
 }
 
-// Quadrature over two effects costs the square of its nodes, so a rough rule goes first.
-bool is_costly(const Problem& problem) {
-  return problem.settings.group_nodes != 1 && problem.layout().loadings.size() > 1;
-}
-
 // One IRLS step from means halfway between each count and the mean count.
 Vector first_coefficients(const Problem& poisson, Workers& workers) {
   const Rows& rows = poisson.rows;
@@ -128,7 +123,9 @@ Vector first_guess(const Problem& problem, Workers& workers) {
 
 Vector starting_values(const Problem& problem, Workers& workers) {
   const Vector guess = first_guess(problem, workers);
-  return is_costly(problem) ? rough_maximum(problem, guess, workers).theta : guess;
+  if (!problem.is_costly()) return guess;
+  const Maximum rough = rough_maximum(problem, guess, workers);
+  return rough.converged ? rough.theta : guess;
 }
 
 std::vector<Vector> other_starts(const Problem& problem, Workers& workers) {

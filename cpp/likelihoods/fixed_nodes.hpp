@@ -23,6 +23,7 @@ class FixedNodes final : public Likelihood {
 
   Sums evaluate(const Vector& theta) override {
     Sums sums = exact_.evaluate(theta);
+    if (!std::isfinite(sums.value)) return sums;
     const double exact = std::exchange(sums.value, value(theta));
     if (!(std::abs(sums.value - exact) > noise(exact))) return sums;
     for (Index j = 0; j < theta.size(); ++j) {

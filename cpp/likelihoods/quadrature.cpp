@@ -27,10 +27,13 @@ class Quadrature::Pass {
     for (Index unit = units.begin; unit < units.end; ++unit) {
       if (two_axes_) q_.workers_.check();
       sums.value += posterior_.integrate({q_.first_parts_[unit], q_.first_parts_[unit + 1]});
+      if (std::isnan(sums.value)) return;
       if (depth_ != Depth::kValue) add_moments();
     }
     if (tile_.size() > 0) flush();
   }
+
+  Index strain() const { return posterior_.strain(); }
 
   Sums sums;
 
@@ -193,11 +196,16 @@ double Quadrature::noise(double value) const {
 }
 
 Sums Quadrature::add_up(const Vector& theta, const Density& density, Depth depth) {
+  // An ascent that keeps needing the largest rules is following a variance that has run away. It
+  // is stopped, and reported as such, rather than left to run for hours.
+  constexpr Index kMostStrainPerRow = 200'000;
+  if (strain_ > kMostStrainPerRow * rows_.size() + 50'000'000) return {NAN, {}, {}};
   const auto accuracy = accuracy_.nodes > 0 ? Modes::Accuracy::kExact : Modes::Accuracy::kRough;
   if (!modes_.search(theta, density, accuracy)) return {NAN, {}, {}};
   return sum_blocks(workers_, blocks_, [&](Range units) {
     Pass pass(*this, density, depth);
     pass.add_units(units);
+    strain_ += pass.strain();
     return std::move(pass.sums);
   });
 }

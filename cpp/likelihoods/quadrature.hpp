@@ -27,6 +27,7 @@ class Quadrature final : public BlockSum {
   Sums add_up(const Vector& theta, const Density& density, Depth depth) override;
 
   const NodeChoice accuracy_;
+  std::atomic<Index> strain_{0};
   Modes modes_;
   Axes axes_{0, -1};
   std::vector<Index> first_parts_;  // by unit

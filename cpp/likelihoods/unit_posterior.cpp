@@ -7,7 +7,8 @@ namespace {
 
 constexpr double kMostRowsCounted =
     500;  // a larger unit is allowed no more error than this many rows
-constexpr Index kMostNodesInTwoDimensions = 160;
+constexpr Index kMostNodesInTwoDimensions = 160, kManyNodes = 40 * 40;
+constexpr double kHopeless = 1e-3;  // a change between the last two rules
 constexpr Index kBatchSize = 3072;  // row and node pairs that stay in the cache
 
 // The rule's estimate is about right for the skewed posteriors that need many nodes, and far too
@@ -90,7 +91,12 @@ double UnitPosterior::integrate_to_tolerance() {
     const double value = apply_rules(outer.size(), inner.size());
     if (!(std::abs(value - previous) > tolerance / 4)) return value;
     const bool outer_climbed = outer.climb(outer_error_, tolerance);
-    if (!inner.climb(inner_error_, tolerance) && !outer_climbed) return value;
+    if (!inner.climb(inner_error_, tolerance) && !outer_climbed) {
+      // Where even the largest rule is far off, its derivatives would lead an ascent astray.
+      const bool lost = std::max(inner_error_, outer_error_) > tolerance &&
+                        std::abs(value - previous) > kHopeless && std::isfinite(previous);
+      return lost && depth_ != Depth::kValue ? NAN : value;
+    }
     previous = value;
   }
 }
@@ -113,6 +119,7 @@ double UnitPosterior::apply_rules(Index outer_nodes, Index inner_nodes) {
   double log_scales = two_axes_ ? std::log(outer_scale_) : 0;
   double* weights = weights_.data();
   for (const Part& part : parts_) {
+    if (nodes_ > kManyNodes && accuracy_.nodes == 0) strain_ += nodes_ * part.rows.size();
     place_nodes(part);
     for (Index k = 0; k < nodes_; k += span) {
       for (Index l = 0; l < span; l += kLanes) {

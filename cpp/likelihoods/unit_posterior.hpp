@@ -41,6 +41,9 @@ class UnitPosterior {
   // The log-likelihood of the unit made of these leading clusters. The rest then describes it.
   double integrate(Range parts);
 
+  // The pairs of a row and a node spent so far on unusually large rules.
+  Index strain() const { return strain_; }
+
   const std::vector<Part>& parts() const { return parts_; }
   Index nodes() const { return nodes_; }
   Index outer_count() const { return outer_rule_->size; }
@@ -103,7 +106,7 @@ class UnitPosterior {
          unit_weight_ = 0;
 
   const HermiteRule *outer_rule_ = nullptr, *inner_rule_ = nullptr;
-  Index nodes_ = 0, capacity_ = 0;
+  Index nodes_ = 0, capacity_ = 0, strain_ = 0;
   Matrix effects_;
   std::vector<double> weights_, outer_weights_, errors_;
   double outer_error_ = 0, inner_error_ = 0;
