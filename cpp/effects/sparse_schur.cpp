@@ -12,8 +12,6 @@ class SparseSchur final : public Schur {
     solver_.analyzePattern(matrix_);
   }
 
-  double operations() const { return solver_.operations(); }
-
   void take_column(Index column, double* work) override {
     for (Sparse::InnerIterator it(matrix_, column); it; ++it)
       it.valueRef() = std::exchange(work[it.row()], 0);
@@ -64,14 +62,32 @@ class SparseSchur final : public Schur {
   }
 
  private:
-  struct Solver : Eigen::SimplicialLDLT<Sparse> {
-    double operations() const { return m_nonZerosPerCol.cast<double>().squaredNorm(); }
-  };
-
   Sparse matrix_, inverse_;
   Vector inverse_diagonal_;
-  Solver solver_;
+  Eigen::SimplicialLDLT<Sparse> solver_;
 };
+
+// Whether factoring would take more than `budget` operations. Eigen's own analysis allocates the
+// factor before it can be asked; this walks the elimination tree, and stops at the budget.
+bool fills_in(const Sparse& lower, double budget) {
+  Eigen::PermutationMatrix<Eigen::Dynamic, Eigen::Dynamic, int> order;
+  Eigen::AMDOrdering<int>()(lower.selfadjointView<Eigen::Lower>(), order);
+  Sparse upper(lower.rows(), lower.cols());
+  upper.selfadjointView<Eigen::Upper>() =
+      lower.selfadjointView<Eigen::Lower>().twistedBy(order.inverse());
+  std::vector<Index> parent(lower.rows(), -1), seen_in = parent, entries(lower.rows(), 0);
+  double operations = 0;  // the sum of squares of the factor's column counts
+  for (Index k = 0; k < upper.cols() && operations <= budget; ++k) {
+    seen_in[k] = k;
+    for (Sparse::InnerIterator it(upper, k); it; ++it) {
+      for (Index i = it.row(); std::exchange(seen_in[i], k) != k; i = parent[i]) {
+        if (parent[i] < 0) parent[i] = k;
+        operations += static_cast<double>(2 * entries[i]++ + 1);
+      }
+    }
+  }
+  return operations > budget;
+}
 
 }  // namespace
 
@@ -92,11 +108,10 @@ std::unique_ptr<Schur> Schur::for_pattern(Index size, const Pattern& pattern, Wo
     workers.check();
   }
   lower.finalize();
-  auto sparse = std::make_unique<SparseSchur>(std::move(lower));
   // Dense kernels on threads do an operation about thirty times as fast.
-  const bool fills_in =
-      30 * sparse->operations() > order * order * order / 3 || sparse->operations() > 1e11;
-  return fills_in ? dense_schur(size, workers) : std::move(sparse);
+  if (fills_in(lower, std::min(order * order * order / 3 / 30, 1e11)))
+    return dense_schur(size, workers);
+  return std::make_unique<SparseSchur>(std::move(lower));
 }
 
 }  // namespace countmix
