@@ -22,6 +22,13 @@ find_package(Threads REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS cpp/*/*.cpp)
 list(FILTER sources EXCLUDE REGEX "bindings/cpu.cpp$")
 
+# Each folder is compiled as one unit, since most of the time goes on Eigen's templates.
+foreach(source IN LISTS sources)
+  cmake_path(GET source PARENT_PATH folder)
+  cmake_path(GET folder FILENAME folder)
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder})
+endforeach()
+
 # The same sources make one module per instruction set: Eigen compiled twice into one module would
 # break the one-definition rule.
 function(add_core build)
@@ -32,8 +39,7 @@ function(add_core build)
   target_compile_definitions(${target} PRIVATE COUNTMIX_MODULE=${target} COUNTMIX_BUILD="${build}")
   target_compile_options(${target} PRIVATE -Wall -Wextra -fno-math-errno -fno-trapping-math
                                            -ffp-contract=fast ${ARGN})
-  target_precompile_headers(${target} PRIVATE <Eigen/Core> <Eigen/SparseCore> <chrono> <thread>
-                                              <condition_variable> <functional> <map>)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   if(COUNTMIX_WERROR)
     target_compile_options(${target} PRIVATE -Werror)
   endif()
