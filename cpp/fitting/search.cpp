@@ -16,7 +16,7 @@ constexpr int kMostPartsExplored = 4;
 // Each further pass over many rows costs more, and each standard error is steadier.
 Goal goal_for(const Problem& problem) {
   const auto rows = static_cast<double>(problem.size());
-  return {std::clamp(1e-12 * rows, 1e-11, 1e-6), true, std::clamp(2e-9 * rows, 2e-6, 2e-4)};
+  return {std::clamp(1e-12 * rows, 1e-11, 1e-6), true, std::clamp(2e-9 * rows, 2e-5, 2e-4)};
 }
 
 // How many standard errors a part is from vanishing. For zero inflation that is 1 / se(mean zeta).

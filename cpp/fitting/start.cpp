@@ -12,13 +12,18 @@ Maximum rough_maximum(Problem problem, const Vector& start, Workers& workers) {
   return maximise(*likelihood, start, problem.constraints(), {1e-2, false, 2e-2});
 }
 
+struct FirstStep {
+  Vector beta;
+  Vector constant;  // the coefficients that come closest to adding 1 to every log rate
+};
+
 // One IRLS step from means halfway between each count and the mean count.
-Vector first_coefficients(const Problem& poisson, Workers& workers) {
+FirstStep first_step(const Problem& poisson, Workers& workers) {
   const Rows& rows = poisson.rows;
   const Index width = rows.design.width();
   const Vector zero = Vector::Zero(width);
   const Sums sums = sum_blocks(workers, row_blocks(rows.size(), 4 * kBlockRows), [&](Range block) {
-    Sums part{0, zero, Bordered(width, rows.design.diagonal_width())};
+    Sums part{0, Vector::Zero(2 * width), Bordered(width, rows.design.diagonal_width())};
     RowBatch batch(kTile);
     for_tiles(block, [&](Range tile) {
       load_tile(rows, tile, zero, batch);
@@ -30,10 +35,12 @@ Vector first_coefficients(const Problem& poisson, Workers& workers) {
       for (double* values : {batch.e, batch.ee}) weigh(rows, tile, values);
       rows.design.add_gram(tile, batch.ee, part.hessian);
       rows.design.add_transposed(tile, batch.e, part.gradient.data());
+      rows.design.add_transposed(tile, batch.ee, part.gradient.data() + width);
     });
     return part;
   });
-  return BorderedFactor(sums.hessian, poisson.held).solve(sums.gradient);
+  const BorderedFactor gram(sums.hessian, poisson.held);
+  return {gram.solve(sums.gradient.head(width)), gram.solve(sums.gradient.tail(width))};
 }
 
 // The c of a variance mu + c mu^2, by moments. Dividing by 1 + mu keeps any one row from deciding
@@ -66,7 +73,7 @@ struct Spread {
 
 Vector from_poisson(const Problem& problem, Workers& workers, std::optional<Spread> given = {}) {
   const Problem poisson = problem.without(~Parts{0}, workers);
-  const Vector first = first_coefficients(poisson, workers);
+  const auto [first, constant] = first_step(poisson, workers);
   if (problem.held.size() == first.size()) return first;
   IndependentRows likelihood(poisson.rows, poisson.settings.row_model(poisson.rows), workers);
   const Vector beta = maximise(likelihood, first, poisson.constraints(), {1, false}).theta;
@@ -88,6 +95,10 @@ Vector from_poisson(const Problem& problem, Workers& workers, std::optional<Spre
     if (row == column)
       theta[layout.first_loading + k] = std::sqrt(spread.clusters) * (slope ? 0.5 : 1);
   }
+  // Normal effects raise the mean, which the Poisson fit has matched already.
+  const double raised = problem.settings.family->log_mean_shift(layout.phi_of(theta)) +
+                        theta.tail(std::ssize(layout.loadings)).squaredNorm() / 2;
+  if (!given) theta.head(beta.size()) -= raised * constant;
   return theta;
 }
 
