@@ -100,8 +100,24 @@ void Precision::find_links() {
   link_squares_.resize(links);
   effect_starts_ =
       list_by(rest_size_, links, [&](Index link) { return link_effects_[link]; }, effect_links_);
-  const auto earlier_slot = [&](Index k) { return effect(k % rows, k / rows); };
-  effect_row_starts_ = list_by(rest_size_, rows * (rest_width_ - 1), earlier_slot, effect_rows_);
+  std::vector<int> earlier, later, listed;
+  for (Index i = 0; i < rows; ++i) {
+    for (Index s = 1; s < rest_width_; ++s) {
+      for (Index t = 0; t < s; ++t) {
+        earlier.push_back(effect(i, t));
+        later.push_back(effect(i, s));
+      }
+    }
+  }
+  const Index pairs = std::ssize(earlier);
+  pair_starts_ = list_by(rest_size_, pairs, [&](Index k) { return earlier[k]; }, listed);
+  pair_places_.resize(pairs);
+  pair_effects_.resize(pairs);
+  pair_terms_.resize(pairs);
+  for (Index k = 0; k < pairs; ++k) {
+    pair_places_[listed[k]] = static_cast<int>(k);
+    pair_effects_[k] = later[listed[k]];
+  }
 }
 
 template <int Q>
@@ -109,6 +125,7 @@ bool Precision::factor_clusters(Range clusters, const Vector& weights) {
   const Index q = design_.leading_width;
   const Matrix& loaded = design_.loaded;
   const auto link = [&](Index k) { return Eigen::Map<Short<Q>>(&links_(0, k), q); };
+  Index pair = design_.starts[clusters.begin] * rest_width_ * (rest_width_ - 1) / 2;
   for (Index j = clusters.begin; j < clusters.end; ++j) {
     Block<Q> h = Block<Q>::Identity(q, q), root;
     for (Index k = link_starts_[j]; k < link_starts_[j + 1]; ++k) {
@@ -122,6 +139,8 @@ bool Precision::factor_clusters(Range clusters, const Vector& weights) {
         const double other = loaded(i, q + s);
         link(row_links_(s, i)) += other * weighted;
         link_squares_[row_links_(s, i)] += weights[i] * other * other;
+        for (Index t = 0; t < s; ++t)
+          pair_terms_[pair_places_[pair++]] = weights[i] * other * loaded(i, q + t);
       }
     }
     if (!inverse_root(h, root)) return false;
@@ -133,7 +152,7 @@ bool Precision::factor_clusters(Range clusters, const Vector& weights) {
 }
 
 // Each task owns whole columns, so there is nothing to add up across threads.
-void Precision::build_schur(const Vector& weights) {
+void Precision::build_schur() {
   const Index q = design_.leading_width, rows = design_.loaded.rows();
   const Index columns = rest_size_ / std::min<Index>(64, rows / kBlockRows + 1) + 1;
   for_blocks(workers_, row_blocks(rest_size_, columns), [&](Range block) {
@@ -145,6 +164,7 @@ void Precision::build_schur(const Vector& weights) {
           const int ahead = effect_links_[k + 8];
           __builtin_prefetch(&links_(0, ahead));
           __builtin_prefetch(&link_effects_[ahead]);
+          __builtin_prefetch(&links_(0, ahead) + 8);
           __builtin_prefetch(&link_ends_[ahead]);
           __builtin_prefetch(&link_squares_[ahead]);
         }
@@ -156,12 +176,8 @@ void Precision::build_schur(const Vector& weights) {
             work[link_effects_[other]] -= own * links_(a, other);
         }
       }
-      for (Index k = effect_row_starts_[column]; k < effect_row_starts_[column + 1]; ++k) {
-        const Index i = effect_rows_[k] % rows, own = q + effect_rows_[k] / rows;
-        for (Index s = own + 1; s < design_.width(); ++s) {
-          work[design_.slots[s].entry(i) - design_.leading_size] +=
-              weights[i] * design_.loaded(i, own) * design_.loaded(i, s);
-        }
+      for (Index k = pair_starts_[column]; k < pair_starts_[column + 1]; ++k) {
+        work[pair_effects_[k]] += pair_terms_[k];
       }
       schur_->take_column(column, work.data());
     }
@@ -174,7 +190,7 @@ bool Precision::factor(const Vector& weights) {
                        [&]<int Q>() { return factor_clusters<Q>(clusters, weights); });
   });
   if (failures > 0 || !schur_) return failures == 0;
-  build_schur(weights);
+  build_schur();
   return schur_->factor();
 }
 

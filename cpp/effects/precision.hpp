@@ -29,7 +29,7 @@ class Precision {
   void find_links();
   template <int Q>
   bool factor_clusters(Range clusters, const Vector& weights);
-  void build_schur(const Vector& weights);
+  void build_schur();
   template <int Q>
   void invert_clusters(Range clusters, Matrix& products, Matrix* blocks) const;
 
@@ -46,9 +46,11 @@ class Precision {
   std::vector<Index> effect_starts_;
   std::vector<int> effect_links_;  // the links of each column of S
   Vector link_squares_;            // each link's share of the diagonal of H22
-  // The rows that touch each column of S, needed only if a row touches several.
-  std::vector<Index> effect_row_starts_;
-  Order effect_rows_;
+  // The rest of H22: a term for each pair of a row's other effects, stored by column of S so that
+  // a column is read in order. `pair_places_` says where each goes, in the order of the rows.
+  std::vector<Index> pair_starts_;
+  std::vector<int> pair_places_, pair_effects_;
+  Vector pair_terms_;
   std::unique_ptr<Schur> schur_;
 };
 
