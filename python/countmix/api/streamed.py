@@ -1,5 +1,7 @@
 """The entry points' work for data that are read in batches. Importing this imports pyarrow."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -61,7 +63,7 @@ def source_candidates(
 
 def predict(
     fitted: Fitted, source: Source | None, kind: str, scale: str, **arguments: Any
-) -> "pd.Series[float]":
+) -> pd.Series[float]:
     """Without a source, for the one that the model was fitted to."""
     if source is not None:
         return pd.Series(predict_source(fitted, source, kind, scale, arguments), copy=False)

@@ -1,5 +1,7 @@
 """Leverage and Cook's distance: the one-step change in the fixed effects when rows are deleted."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any

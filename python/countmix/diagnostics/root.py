@@ -1,5 +1,7 @@
 """The model's own covariance, split into the count coefficients' part and the rest."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 
 import numpy as np

@@ -1,5 +1,7 @@
 """Vectors whose product with a row tells whether the data can estimate that row."""
 
+from __future__ import annotations
+
 import numpy as np
 from scipy.sparse import csc_matrix
 

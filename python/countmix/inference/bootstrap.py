@@ -1,5 +1,7 @@
 """The parametric bootstrap: the model refitted to counts simulated from itself."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -25,12 +27,12 @@ class Bootstrap:
 
     params: pd.DataFrame
     sd: pd.DataFrame
-    dispersion: "pd.Series[float] | None"
+    dispersion: pd.Series[float] | None
     zero_params: pd.DataFrame | None
-    status: "pd.Series[str]"
+    status: pd.Series[str]
 
     @property
-    def bse(self) -> "pd.Series[float]":
+    def bse(self) -> pd.Series[float]:
         """The standard deviation of `params`; infinite if a replicate is, under separation."""
         infinite = self.params.abs() == np.inf
         return self.params.mask(infinite).std().mask(infinite.any(), np.inf)

@@ -1,5 +1,7 @@
 """Wald tests of whole terms and of linear combinations of the count part's coefficients."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
@@ -78,5 +80,5 @@ def _estimable(fitted: Fitted, weights: Floats) -> Flags:
     return estimable
 
 
-def _count_root(fitted: Fitted) -> "csr_matrix[np.float64]":
+def _count_root(fitted: Fitted) -> csr_matrix[np.float64]:
     return fitted.estimates.root.tocsr()[fitted.layout.count]

@@ -4,6 +4,8 @@ A variance is always |J R|^2, for a gradient J and the covariance's root R: the 
 J C J' would cancel to nothing on an ill-conditioned design.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -57,7 +59,7 @@ def link_variance(
 
 
 def _with_known_clusters(
-    fitted: Fitted, rows: Predictors, gradient: "csr_matrix[np.float64]"
+    fitted: Fitted, rows: Predictors, gradient: csr_matrix[np.float64]
 ) -> Floats:
     """The effects' variance at the estimates, plus that of the estimates, which move the modes."""
     variance, estimates = effect_variances(fitted, rows), fitted.estimates
@@ -75,7 +77,7 @@ def _with_known_clusters(
 
 def _gradients(
     fitted: Fitted, rows: Predictors, kind: str, averaging: bool, zeros: bool
-) -> Iterator["csr_matrix[np.float64]"]:
+) -> Iterator[csr_matrix[np.float64]]:
     """Rows by parameters, for each part of theta in turn."""
     layout, n, zeta = fitted.layout, rows.placement.count, fitted.zeta(rows)
     averaging &= kind != "zero"

@@ -4,6 +4,8 @@ Every key is spelt out, because saved files outlive our classes. A key may be ad
 without it still load; any other change needs a new format, beside this one's reader.
 """
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import Any
 
@@ -183,7 +185,7 @@ def _read_estimates(found: Fields, layout: ThetaLayout) -> Estimates:
     )
 
 
-def _read_root(root: Fields, size: int) -> "csc_matrix[Any]":
+def _read_root(root: Fields, size: int) -> csc_matrix[Any]:
     # The root also has a column for each reference level, of which a coefficient has one at most.
     width = root.whole("width", 0, 2 * size + limits.MAX_TERMS)
     rows, columns = root.places("rows", size), root.places("columns", width)
