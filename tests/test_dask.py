@@ -11,7 +11,7 @@ from distributed import Client, LocalCluster
 
 import countmix as cm
 from countmix import _core
-from support.sources import assert_same_fit, awkward_table, fit_both, write_files
+from support.sources import assert_same_fit, awkward_table, fit_both, use_small_batches, write_files
 
 
 @pytest.fixture(scope="module")
@@ -28,6 +28,11 @@ def client(tmp_path_factory):
         Client(cluster) as client,
     ):
         yield client
+
+
+@pytest.fixture(autouse=True)
+def _small(monkeypatch):
+    use_small_batches(monkeypatch)
 
 
 @pytest.fixture(scope="module")

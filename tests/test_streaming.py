@@ -13,14 +13,12 @@ from hypothesis import strategies as st
 import countmix as cm
 from countmix.sources import local
 from countmix.streaming import survey
-from support.sources import awkward_table, fit_both, write_files
+from support.sources import awkward_table, fit_both, use_small_batches, write_files
 
 
 @pytest.fixture(autouse=True)
-def _small_batches(monkeypatch):
-    monkeypatch.setattr(local, "BATCH_ROWS", 350)
-    monkeypatch.setattr(local, "MOST_SPLITS", 3)
-    monkeypatch.setattr(survey, "LEAST_PILOT_ROWS", 200)
+def _small(monkeypatch):
+    use_small_batches(monkeypatch)
 
 
 @pytest.fixture(scope="module")

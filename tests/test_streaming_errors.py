@@ -11,7 +11,7 @@ import pytest
 import countmix as cm
 from countmix import limits
 from countmix.sources import local
-from support.sources import awkward_table, fit_both, write_files
+from support.sources import awkward_table, fit_both, use_small_batches, write_files
 
 OPENERS = pytest.mark.parametrize("opened", [str, ds.dataset], ids=["path", "dataset"])
 
@@ -23,7 +23,7 @@ def table():
 
 @pytest.fixture
 def folder(table, tmp_path, monkeypatch):
-    monkeypatch.setattr(local, "BATCH_ROWS", 350)
+    use_small_batches(monkeypatch)
     return write_files(table, tmp_path / "data")
 
 

@@ -53,6 +53,15 @@ std::pair<Sparse, std::optional<Separation>> find_span(const Borrowing<Rows>& ro
   });
 }
 
+std::uint64_t checksum_of(const Floats& y, const std::optional<Floats>& weights,
+                          const std::optional<Array<Index>>& positions) {
+  Borrowing<Index> rows{y.size(), {}};
+  const auto counts = rows.borrow<double>(y, rows.value), times = rows.borrow(weights, rows.value);
+  const auto places = rows.borrow(positions, rows.value);
+  const py::gil_scoped_release release;
+  return counts_checksum(rows.value, counts, times, places);
+}
+
 }  // namespace
 
 void bind_parts(py::module_& module) {
@@ -62,6 +71,7 @@ void bind_parts(py::module_& module) {
   module.def("part_sums", &sums_of, "rows"_a, "settings"_a, "query"_a, "threads"_a);
   module.def("part_score_products", &products_of, "rows"_a, "settings"_a, "query"_a, "clusters"_a,
              "threads"_a);
+  module.def("counts_checksum", &checksum_of, "y"_a, "weights"_a, "positions"_a);
   module.def("find_span", &find_span, "rows"_a, "threads"_a);
 }
 

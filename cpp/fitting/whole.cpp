@@ -1,5 +1,7 @@
 #include "fitting/whole.hpp"
 
+#include <bit>
+
 #include "statistics/sandwich.hpp"
 
 namespace countmix {
@@ -60,6 +62,20 @@ Matrix part_score_products(const Rows& rows, const Settings& settings, const Que
   const RowScores scores =
       make_likelihood(part.rows, part.settings, workers)->row_scores(query.theta);
   return score_products(part.rows, part.layout(), scores, workers);
+}
+
+std::uint64_t counts_checksum(Index rows, const Column<double>& y, const Column<double>& weights,
+                              const Column<Index>& positions) {
+  const auto mixed = [](std::uint64_t hash, double value) {
+    hash += std::bit_cast<std::uint64_t>(value + 0.0);  // -0 is 0
+    return (hash ^ (hash >> 32)) * 0x9E3779B97F4A7C15;
+  };
+  std::uint64_t total = 0;
+  for (Index i = 0; i < rows; ++i) {
+    const auto position = static_cast<std::uint64_t>(positions ? positions[i] : i);
+    total += mixed(mixed(position, weights ? weights[i] : 1), y[i]);
+  }
+  return total;
 }
 
 }  // namespace countmix

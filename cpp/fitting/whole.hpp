@@ -42,4 +42,9 @@ NoisySums part_sums(const Rows& rows, const Settings& settings, const Query& que
 Matrix part_score_products(const Rows& rows, const Settings& settings, const Query& query,
                            Workers& workers);
 
+// A hash of each row's count, weight and position, summed modulo 2^64 so that parts add up.
+// Weights are 1 where there are none, and positions count from 0.
+std::uint64_t counts_checksum(Index rows, const Column<double>& y, const Column<double>& weights,
+                              const Column<Index>& positions);
+
 }  // namespace countmix

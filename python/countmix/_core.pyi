@@ -158,6 +158,9 @@ def part_sums(rows: Rows, settings: Settings, query: _Query, threads: int) -> _S
 def part_score_products(
     rows: Rows, settings: Settings, query: _Query, clusters: _Codes | None, threads: int
 ) -> _Floats: ...
+def counts_checksum(y: _Floats, weights: _Floats | None, positions: NDArray[np.intp] | None) -> int:
+    """Without `positions`, the rows are numbered from 0."""
+
 def find_span(rows: Rows, threads: int) -> tuple[csc_matrix[np.float64], Separation | None]:
     """The `null_space` and `separation` that a fit to these rows would report."""
 

@@ -6,6 +6,15 @@ import numpy as np
 import pandas as pd
 
 import countmix as cm
+from countmix.sources import local
+from countmix.streaming import survey
+
+
+def use_small_batches(monkeypatch):
+    """So that a small table takes many batches, and is more than its pilot."""
+    monkeypatch.setattr(local, "BATCH_ROWS", 350)
+    monkeypatch.setattr(local, "MOST_SPLITS", 3)
+    monkeypatch.setattr(survey, "LEAST_PILOT_ROWS", 200)
 
 
 def awkward_table(rows=2400, seed=5):

@@ -18,8 +18,9 @@ from countmix.inference.streamed_overdispersion import measure_prepared
 from countmix.report import notes
 from countmix.sources.partitions import Source
 from countmix.streaming.fitted import StreamedFitted
-from countmix.streaming.fitting import Prepared, fit_prepared, prepare_source
+from countmix.streaming.fitting import fit_prepared
 from countmix.streaming.prediction import predict_source, predict_training
+from countmix.streaming.prepared import Prepared, prepare_source
 from countmix.streaming.reader import Reader
 
 

@@ -23,7 +23,9 @@ from countmix.inference.overdispersion import (
 )
 from countmix.prediction.simulation import Simulator, expanded
 from countmix.sources.partitions import Keys
-from countmix.streaming.fitting import Prepared, fit_prepared, on_part, portable
+from countmix.streaming.fitted import on_part, portable
+from countmix.streaming.fitting import fit_prepared
+from countmix.streaming.prepared import Prepared
 
 MOST_LIKE_SETS = 2**17
 """Past this many distinct rows, the relative variance is that of a random choice of the sets."""
@@ -34,7 +36,7 @@ Sets = tuple[Keys, Floats, Floats, Floats]
 
 
 def measure_prepared(prepared: Prepared, poisson: Fitted) -> Measures:
-    if prepared.pilot.placement.count == prepared.stream.rows:  # few enough to have been kept
+    if prepared.is_in_memory:
         return measure(fit_sample(prepared.pilot, poisson.options))
     if not test.has_asymptotic_law(poisson):
         raise DataError(
@@ -79,11 +81,9 @@ def _like_sets(part: Sample) -> Sets:
     # Clusters' codes mean something only within their partition.
     keys = np.full(len(part.counts), _first_row(part) if part.groupings else 0, dtype=np.uint64)
     for column in like_columns(part):
-        keys = pd.util.hash_array(
-            keys * HASH_MULTIPLIER + pd.util.hash_array(column + 0)
-        )  # -0 is 0
-    weights = part.frequencies
-    return _pooled(keys, weights, part.counts, np.zeros(len(keys)))
+        own = pd.util.hash_array(column + 0)  # -0 is 0
+        keys = pd.util.hash_array(keys * HASH_MULTIPLIER + own)
+    return _pooled(keys, part.frequencies, part.counts, np.zeros(len(keys)))
 
 
 def _merge(left: Sets, right: Sets) -> Sets:

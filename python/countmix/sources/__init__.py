@@ -19,11 +19,11 @@ def as_source(data: Any) -> Source | None:
     """None for data that are in memory."""
     if isinstance(data, str | os.PathLike):
         refuse_other_formats(os.fspath(data))
-        from countmix.sources.files import ParquetFiles
+        from countmix.sources.parquet import ParquetFiles
 
         return ParquetFiles(os.fspath(data))
     if _is_instance(data, "pyarrow.dataset", "Dataset"):
-        from countmix.sources.files import ArrowDataset
+        from countmix.sources.dataset import ArrowDataset
 
         return ArrowDataset(data)
     if _is_instance(data, "polars", "LazyFrame"):

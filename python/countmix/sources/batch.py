@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from countmix.data.arrays import Positions
 from countmix.data.checks import RowError
-from countmix.data.labels import make_labels
-
-TEXT_TYPES = (pa.string(), pa.large_string())
+from countmix.data.labels import Levels, make_labels
+from countmix.sources.schemas import TEXT_TYPES, decoded
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +26,8 @@ class Batch:
     """The first row's position in the source, or each row's."""
     text: frozenset[str] = frozenset()
     """Columns of plain text that were read as dictionaries, for speed."""
+    coded: Mapping[str, Levels] = field(default_factory=dict)
+    """Columns that hold codes into these levels, which Arrow may have no type for."""
 
     def __len__(self) -> int:
         return int(self.table.num_rows)
@@ -38,27 +42,50 @@ class Batch:
 
     def arrays(self) -> dict[str, Any]:
         """The columns, as a table that the design can read."""
-        columns = zip(self.table.column_names, self.table.columns, strict=True)
-        return {name: _unwrapped(column, name not in self.text) for name, column in columns}
+        return {name: self._array(name) for name in self.table.column_names}
+
+    def _array(self, name: str) -> Any:
+        """The commonest kinds skip the general reader, whose fixed cost adds up over batches."""
+        column = self.table[name]
+        kind = column.type
+        if name in self.coded:
+            return make_labels(column.to_numpy(), [*self.coded[name]], declared=True, sort=False)
+        if (pa.types.is_floating(kind) or pa.types.is_integer(kind)) and not column.null_count:
+            return column.to_numpy()
+        if pa.types.is_temporal(kind) or isinstance(kind, pa.ExtensionType):
+            return pd.Series(column.to_pandas())  # with its time zone, or as periods
+        if not (pa.types.is_dictionary(kind) and kind.value_type in TEXT_TYPES):
+            return column
+        whole = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        codes = whole.indices
+        if codes.null_count or pa.types.is_unsigned_integer(codes.type):
+            codes = codes.cast(pa.int32()).fill_null(-1)
+        levels = [level or "" for level in whole.dictionary.to_pylist()]  # a blank is missing
+        declared = name not in self.text
+        return make_labels(codes.to_numpy(), levels, declared=declared, sort=not kind.ordered)
 
     def take(self, rows: Positions) -> Batch:
-        """A copy that carries no more of a dictionary than it needs."""
+        """A copy, with no unordered dictionary that is longer than its rows."""
         table = self.table.take(rows)
-        for j, field in enumerate(table.schema):
-            if pa.types.is_dictionary(field.type) and not field.type.ordered:
-                values = table[j].cast(field.type.value_type)
-                own = values if field.name in self.text else values.dictionary_encode()
-                table = table.set_column(j, field.name, own)
-        return Batch(table, self.positions(rows))
+        for j, name in _dictionaries(table, ordered=False):
+            if sum(len(chunk.dictionary) for chunk in table[j].chunks) > len(rows):
+                table = table.set_column(j, name, decoded(table[j]).dictionary_encode())
+        return replace(self, table=table, place=self.positions(rows))
+
+    @staticmethod
+    def chain(batches: Sequence[Batch]) -> Batch:
+        """Neighbours in the source, as one."""
+        if len(batches) == 1:
+            return batches[0]
+        return replace(batches[0], table=_concatenated(batches).combine_chunks())
 
     @staticmethod
     def join(batches: Sequence[Batch]) -> Batch:
         """Batches from `take` as one, in the source's order and with no row twice."""
-        table = pa.concat_tables([batch.table for batch in batches], promote_options="permissive")
         positions, rows = np.unique(
             np.concatenate([batch.positions() for batch in batches]), return_index=True
         )
-        return Batch(table.take(rows), positions)
+        return replace(batches[0], table=_concatenated(batches).take(rows), place=positions)
 
     @contextmanager
     def naming_rows(self) -> Iterator[None]:
@@ -70,16 +97,26 @@ class Batch:
             raise RowError(problem, self.positions(rows), advice) from None
 
 
-def _unwrapped(column: pa.ChunkedArray, declared: bool) -> Any:
-    """The commonest kinds skip the general reader, whose fixed cost adds up over batches."""
-    kind = column.type
-    if (pa.types.is_floating(kind) or pa.types.is_integer(kind)) and not column.null_count:
-        return column.to_numpy()
-    if not (pa.types.is_dictionary(kind) and kind.value_type in TEXT_TYPES):
-        return column
-    whole = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-    codes = whole.indices
-    if codes.null_count or pa.types.is_unsigned_integer(codes.type):
-        codes = codes.cast(pa.int32()).fill_null(-1)
-    levels = [level or "" for level in whole.dictionary.to_pylist()]  # a blank is missing
-    return make_labels(codes.to_numpy(), levels, declared=declared, sort=not kind.ordered)
+def merged_order(orders: Iterable[Sequence[Hashable]]) -> Levels:
+    """The longest list of categories, and then any others."""
+    return tuple(dict.fromkeys(chain(*sorted(orders, key=len, reverse=True))))
+
+
+def _dictionaries(table: pa.Table, *, ordered: bool) -> list[tuple[int, str]]:
+    return [
+        (j, column.name)
+        for j, column in enumerate(table.schema)
+        if pa.types.is_dictionary(column.type) and column.type.ordered == ordered
+    ]
+
+
+def _concatenated(batches: Sequence[Batch]) -> pa.Table:
+    table = pa.concat_tables([batch.table for batch in batches], promote_options="permissive")
+    for j, name in _dictionaries(table, ordered=True):
+        orders = [chunk.dictionary for chunk in table[j].chunks]
+        if not all(order.equals(orders[0]) for order in orders):
+            levels = pa.array(merged_order(order.to_pylist() for order in orders), orders[0].type)
+            codes = pc.index_in(decoded(table[j]), levels).combine_chunks()
+            merged = pa.DictionaryArray.from_arrays(codes, levels, ordered=True)
+            table = table.set_column(j, name, merged)
+    return table

@@ -11,31 +11,34 @@ from typing import Any
 
 import dask
 import dask.dataframe as dd
-import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from countmix.errors import DataError
 from countmix.sources.batch import Batch
+from countmix.sources.frames import KEY, Description, Format, for_shuffling
 from countmix.sources.partitions import Keys, Partitions, Scan, Source, T, Tick, U
 
 _FAN_IN = 16
-_KEY, _POSITION = "_countmix_key_", "_countmix_position_"
 _dask: Any = dask  # its functions have no annotations
 _dd: Any = dd
 
 
 class DaskFrame(Source):
     def __init__(self, frame: Any) -> None:
-        self._frame = frame.rename(columns=str)
+        self._frame = frame
+        self._keys = {str(key): key for key in frame.columns}
 
     @property
     def names(self) -> tuple[str, ...]:
-        return tuple(self._frame.columns)
+        return tuple(self._keys)
 
     @contextmanager
     def open(self, columns: Sequence[str], threads: int, tick: Tick) -> Iterator[Scan]:
-        yield _DaskScan(self._frame[list(columns)], tick)
+        every = [str(key) for key in self._frame.columns]
+        if repeated := [name for name in columns if every.count(name) > 1]:
+            raise DataError(f"The Dask frame has more than one column named {repeated[0]!r}.")
+        chosen = self._frame[[self._keys[name] for name in columns]]
+        yield _DaskScan(chosen.rename(columns=str), tick)
 
 
 @dataclass(frozen=True)
@@ -62,26 +65,28 @@ class _DaskPartitions(Partitions[T]):
 
 class _DaskScan(Scan):
     def __init__(self, frame: Any, tick: Tick) -> None:
-        self._frame, self._tick = frame, tick
+        self._tick = tick
+        parts = _dask.persist(*frame.to_delayed())
         # Unless a frame knows its categories, each partition has its own, in no telling order.
-        categorical = frame.select_dtypes("category").columns
-        self._ordered = [name for name in categorical if frame[name].cat.known]
-        self._parts = _dask.persist(*frame.to_delayed())
-        lengths = _dask.compute(*map(_dask.delayed(len), self._parts))
-        *self._starts, self.length = accumulate(lengths, initial=0)
-        as_batch = _dask.delayed(partial(_batch, self._ordered), name="batch")
-        self.batches = _DaskPartitions(list(map(as_batch, self._parts, self._starts)), tick)
+        known = [name for name in frame.select_dtypes("category") if frame[name].cat.known]
+        describe = _dask.delayed(partial(Description.of, known), name="describe")
+        descriptions = _dask.compute(*map(describe, parts))
+        *starts, self.length = accumulate((own.rows for own in descriptions), initial=0)
+        self._format = Format.agreed(descriptions, list(frame.columns))
+        as_batch = partial(_dask.delayed(Format.batch), _dask.delayed(self._format, traverse=False))
+        self._batches = list(map(as_batch, parts, starts))
+        self.batches = _DaskPartitions(self._batches, tick)
 
     def shuffled(self, keys: Callable[[Batch], Keys]) -> Partitions[Batch]:
-        shipped, keyed = _once(keys), _dask.delayed(partial(_keyed, self._ordered), name="key")
+        shipped, meta = _once(keys), self._format.no_rows()
         frame = _dd.from_delayed(
-            [keyed(shipped, *own) for own in zip(self._parts, self._starts, strict=True)],
-            meta=_keyed([], keys, self._frame._meta, 0),
+            [_dask.delayed(_keyed)(shipped, batch, meta) for batch in self._batches],
+            meta=meta,
             verify_meta=False,
         )
-        parts = frame.shuffle(_KEY, ignore_index=True).to_delayed()
+        parts = frame.shuffle(KEY, ignore_index=True).to_delayed()
         partitions: Partitions[pd.DataFrame] = _DaskPartitions(parts, self._tick)
-        return partitions.map(partial(_arrived, self._ordered)).persist()
+        return partitions.map(self._format.arrived).persist()
 
 
 def _once(function: Callable[..., Any]) -> Any:
@@ -98,27 +103,5 @@ def _combined(combine: Callable[[T, T], T], *parts: T | None) -> T | None:
     return reduce(combine, present) if present else None
 
 
-def _batch(ordered: Sequence[str], frame: pd.DataFrame, place: Any) -> Batch | None:
-    if not len(frame):
-        return None
-    frame = frame.assign(**{name: frame[name].cat.as_ordered() for name in ordered})
-    try:
-        table = pa.Table.from_pandas(frame, preserve_index=False, nthreads=1)
-    except pa.ArrowException as error:
-        raise DataError(f"A column of the Dask frame mixes types: {error}") from error
-    return Batch(table.replace_schema_metadata(), place)
-
-
-def _keyed(
-    ordered: Sequence[str], keys: Callable[[Batch], Keys], frame: pd.DataFrame, start: int
-) -> pd.DataFrame:
-    batch = _batch(ordered, frame, start)
-    own = np.empty(0, dtype=np.uint64) if batch is None else keys(batch)
-    return frame.reset_index(drop=True).assign(
-        **{_KEY: own, _POSITION: start + np.arange(len(own))}
-    )
-
-
-def _arrived(ordered: Sequence[str], frame: pd.DataFrame) -> Batch | None:
-    frame = frame.sort_values(_POSITION)  # the order of arrival varies from run to run
-    return _batch(ordered, frame.drop(columns=[_KEY, _POSITION]), frame[_POSITION].to_numpy())
+def _keyed(keys: Callable[[Batch], Keys], batch: Batch | None, meta: pd.DataFrame) -> pd.DataFrame:
+    return meta if batch is None else for_shuffling(batch, keys(batch))

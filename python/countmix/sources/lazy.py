@@ -30,7 +30,7 @@ class LazyFrame(LocalSource):
         with _querying():
             return tuple(self._frame.collect_schema().names())
 
-    def count(self, columns: Sequence[str]) -> int:
+    def count(self) -> int:
         with _querying():
             return int(self._frame.select(pl.len()).collect(engine="streaming").item())
 

@@ -1,15 +1,12 @@
-"""Partitions on this machine: one thread reads them while others compute."""
+"""Partitions on this machine: read in order, and sorted into clusters through temporary files."""
 
 from __future__ import annotations
 
 import math
-import pickle
 import tempfile
 from abc import abstractmethod
 from bisect import bisect_right
-from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -20,8 +17,10 @@ import numpy as np
 
 from countmix.data.checks import RowError
 from countmix.errors import DataError
+from countmix.sources import spill
 from countmix.sources.batch import Batch
 from countmix.sources.partitions import Keys, Partitions, Scan, Source, T, Tick, U
+from countmix.sources.threads import map_in_order
 
 BATCH_ROWS = 2**17
 MOST_SPLITS = 128
@@ -32,8 +31,8 @@ Piece = tuple[Batch, str | None]
 
 class LocalSource(Source):
     @abstractmethod
-    def count(self, columns: Sequence[str]) -> int:
-        """The number of rows, once the columns are known to be readable."""
+    def count(self) -> int:
+        """The number of rows."""
 
     @abstractmethod
     def read(self, columns: Sequence[str]) -> Generator[Piece]:
@@ -84,28 +83,17 @@ class _LocalPartitions(Partitions[T]):
             return self
         folder = self.machine.folder()
         with closing(self.results()) as results:
-            paths = [_append(folder / str(i), part) for i, part in enumerate(results)]
+            paths = [spill.append(folder / str(i), part) for i, part in enumerate(results)]
         return replace(
-            self, read=lambda: (part for p in paths for part in _load(p)), function=_same
+            self, read=lambda: (part for p in paths for part in spill.load(p)), function=_same
         )
 
     def results(self) -> Generator[T]:
-        """In order, with at most one partition waiting for a thread."""
-        threads = self.machine.threads
-        running: deque[Future[T | None]] = deque()
-
-        def finish(leaving: int) -> Iterator[T]:
-            while len(running) > leaving:
-                result = running.popleft().result()
+        with closing(map_in_order(self.function, self.read(), self.machine.threads)) as results:
+            for result in results:
                 self.machine.tick(1)
                 if result is not None:
                     yield result
-
-        with ThreadPoolExecutor(threads) as pool, closing(self.read()) as items:
-            for item in items:
-                running.append(pool.submit(self.function, item))
-                yield from finish(leaving=threads)
-            yield from finish(leaving=0)
 
 
 class _LocalScan(Scan):
@@ -114,8 +102,8 @@ class _LocalScan(Scan):
     def __init__(self, source: LocalSource, columns: Sequence[str], machine: _Machine) -> None:
         self._source, self._columns, self._machine = source, columns, machine
         self._first_rows: dict[str, int] = {}
-        self.length = source.count(columns)
-        self.batches = _LocalPartitions(machine, self._read, _same, spilled=False)
+        self.length = source.count()
+        self.batches = _LocalPartitions(machine, self._read, Batch.chain, spilled=False)
 
     def locate(self, position: int) -> str:
         """A sentence that names a row's file, if it has one."""
@@ -132,14 +120,21 @@ class _LocalScan(Scan):
             count *= min(math.ceil(wanted / count), MOST_SPLITS)
             folder = self._machine.folder()
             with closing(batches.map(partial(_split, keys, count)).results()) as results:
-                paths = sorted({_append(folder / str(i), b) for own in results for i, b in own})
+                paths = sorted(
+                    {spill.append(folder / str(i), b) for own in results for i, b in own}
+                )
             if count >= wanted:
                 read = partial(_pieces, paths, math.inf, keep=True)
                 return _LocalPartitions(self._machine, read, Batch.join, spilled=True)
             read = partial(_pieces, paths, BATCH_ROWS, keep=False)
             batches = _LocalPartitions(self._machine, read, Batch.join, spilled=True)
 
-    def _read(self) -> Generator[Batch]:
+    def _read(self) -> Generator[list[Batch]]:
+        """Small files and row groups go together, since each batch has a fixed cost."""
+        with closing(self._placed()) as batches:
+            yield from _runs(batches, BATCH_ROWS / 4)
+
+    def _placed(self) -> Generator[Batch]:
         position = 0
         with closing(self._source.read(self._columns)) as pieces:
             for batch, origin in pieces:
@@ -166,30 +161,21 @@ def _split(keys: Callable[[Batch], Keys], count: int, batch: Batch) -> list[tupl
     return list(zip(used.tolist(), pieces, strict=True))
 
 
-def _pieces(paths: Sequence[Path], rows: float, keep: bool) -> Generator[list[Batch]]:
-    """Each file's pieces, in runs of about so many rows."""
-    for path in paths:
-        run: list[Batch] = []
-        size = 0
-        for piece in _load(path):
-            run.append(piece)
-            if (size := size + len(piece)) >= rows:
-                yield run
-                run, size = [], 0
-        if run:
+def _runs(batches: Iterable[Batch], rows: float) -> Iterator[list[Batch]]:
+    """Neighbours that have so many rows together, and then the rest."""
+    run: list[Batch] = []
+    size = 0
+    for batch in batches:
+        run.append(batch)
+        if (size := size + len(batch)) >= rows:
             yield run
+            run, size = [], 0
+    if run:
+        yield run
+
+
+def _pieces(paths: Sequence[Path], rows: float, keep: bool) -> Generator[list[Batch]]:
+    for path in paths:
+        yield from _runs(spill.load(path), rows)
         if not keep:
             path.unlink()
-
-
-def _append(path: Path, item: object) -> Path:
-    with path.open("ab") as file:
-        pickle.dump(item, file, protocol=5)
-    return path
-
-
-def _load(path: Path) -> Iterator[Any]:
-    """The file is our own, in a folder that no other user can enter."""
-    with path.open("rb") as file:
-        while file.peek(1):
-            yield pickle.load(file)

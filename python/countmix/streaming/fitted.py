@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from countmix.data.arrays import HASH_MULTIPLIER, Floats
+from countmix import _core
+from countmix.data.arrays import Floats
 from countmix.design import Sample
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.options import Options
@@ -52,11 +51,20 @@ class StreamedFitted(Fitted):
 
 def counts_checksum(sample: Sample) -> int:
     """Of the counts, their weights and their positions. Parts add up, modulo 2**64."""
-    kept = sample.placement.kept
-    weights = np.ones(1) if sample.weights is None else sample.weights
-    mixed = (np.arange(len(sample.counts)) if kept is None else kept).astype(np.uint64)
-    for part in (weights, sample.counts + 0.0):
-        mixed += part.view(np.uint64)
-        mixed ^= mixed >> np.uint64(32)
-        mixed *= HASH_MULTIPLIER
-    return int(mixed.sum())
+    return _core.counts_checksum(sample.counts, sample.weights, sample.placement.kept)
+
+
+def portable(fitted: Fitted) -> Fitted:
+    """For one thread, and without the training rows or their source."""
+    options = replace(fitted.options, threads=1)
+    return replace(Fitted(**record_of(fitted)), options=options, sample=None)
+
+
+def on_part(fitted: Fitted, part: Sample) -> Fitted:
+    """The fit, as if this partition were its sample."""
+    return replace(portable(fitted), encoding=part.encoding, sample=part)
+
+
+def record_of(fitted: Fitted) -> dict[str, Any]:
+    """The fields of a plain `Fitted`."""
+    return {field.name: getattr(fitted, field.name) for field in fields(Fitted)}

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,67 +13,37 @@ from countmix import _core
 from countmix.data.arrays import Codes, Floats
 from countmix.data.labels import make_labels
 from countmix.design import Sample
-from countmix.errors import DataError
 from countmix.estimation.estimates import Estimates, Separation
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.fitting import (
     as_quasi_poisson,
-    refusing_large_models,
+    fit_sample,
     score_clusters,
     settle_family,
 )
 from countmix.estimation.integration import Integration, choose_integration
 from countmix.estimation.options import Options
 from countmix.estimation.statistics import Statistics
-from countmix.progress import progress_bar
-from countmix.sources.partitions import Partitions, Source
-from countmix.streaming.fitted import Modes, StreamedFitted, counts_checksum
+from countmix.sources.partitions import Source
+from countmix.streaming.fitted import Modes, StreamedFitted, counts_checksum, on_part, record_of
+from countmix.streaming.prepared import Prepared, prepare_source
 from countmix.streaming.reader import Reader
-from countmix.streaming.span import separated, spanning_pilot
-from countmix.streaming.stream import CROSSED, Stream, open_stream
-
-
-@dataclass(frozen=True, eq=False)
-class Prepared:
-    """An open source, to which any number of families can be fitted."""
-
-    source: Source
-    stream: Stream
-    pilot: Sample
-    separation: Separation | None
-    parts: Partitions[Sample]
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        return (*self.stream.notes, *self.pilot.notes)
-
-    def without_row_effect(self) -> Prepared:
-        """A term for each row is then left out, and does not make the family "olre"."""
-        return replace(self, pilot=replace(self.pilot, row_effect=False))
-
-    def ungrouped(self) -> Prepared:
-        return replace(self, pilot=self.pilot.ungrouped(), parts=self.parts.map(Sample.ungrouped))
-
-
-@contextmanager
-def prepare_source(source: Source, reader: Reader, options: Options) -> Iterator[Prepared]:
-    threads = options.workers
-    with (
-        refusing_large_models(),
-        progress_bar(options.progress, "Fitting", "batches") as bar,
-        open_stream(source, reader, threads, bar.advance) as stream,
-    ):
-        pilot, separation = spanning_pilot(stream, threads)
-        if pilot.groupings and pilot.core_rows(threads).outermost() < 0:
-            raise DataError(CROSSED)
-        parts = stream.batches.map(stream.encoder(pilot.encoding)).persist()
-        yield Prepared(source, stream, pilot, separation, parts)
+from countmix.streaming.span import separated
 
 
 def fit_prepared(prepared: Prepared, options: Options) -> StreamedFitted:
     """Raises no warnings."""
+    options = settle_family(options, prepared.pilot)
+    if prepared.is_in_memory:  # where the search also tries other starts on few rows
+        fitted = fit_sample(prepared.pilot, replace(options, progress=False))
+        fitted = replace(fitted, options=options, data_notes=prepared.notes, sample=None)
+        return _with_rows_gathered(fitted, prepared)
+    streamed = _with_rows_gathered(_fit_in_passes(prepared, options), prepared)
+    return streamed if options.family.has_likelihood else as_quasi_poisson(streamed)
+
+
+def _fit_in_passes(prepared: Prepared, options: Options) -> Fitted:
     stream, pilot, threads = prepared.stream, prepared.pilot, options.workers
-    options = settle_family(options, pilot)
     rows = pilot.core_rows(threads)
     integration = choose_integration(options, rows, grouped=bool(pilot.groupings))
     clusters = None
@@ -100,11 +68,9 @@ def fit_prepared(prepared: Prepared, options: Options) -> StreamedFitted:
         rows, settings, threads, options.robust, stream.rows, sums, score_products
     )
     estimates = replace(Estimates.of(found, pilot, threads), separation=prepared.separation)
-    core = Fitted(
+    return Fitted(
         options, pilot.encoding, integration, estimates, stream.nobs, clusters, prepared.notes, None
     )
-    fitted = _with_rows_gathered(core, prepared, rows.allows_quadrature())
-    return fitted if options.family.has_likelihood else as_quasi_poisson(fitted)
 
 
 def _refit(source: Source, reader: Reader, options: Options) -> Fitted:
@@ -135,27 +101,12 @@ def _products(integration: Integration, outermost: int, query: Any, part: Sample
     return _core.part_score_products(part.core_rows(1), integration.core(), query, units, 1)
 
 
-def portable(fitted: Fitted) -> Fitted:
-    """For one thread, and without the training rows or their source."""
-    options = replace(fitted.options, threads=1)
-    return replace(Fitted(**_fields(fitted)), options=options, sample=None)
-
-
-def on_part(fitted: Fitted, part: Sample) -> Fitted:
-    """The fit, as if this partition were its sample."""
-    return replace(portable(fitted), encoding=part.encoding, sample=part)
-
-
-def _fields(fitted: Fitted) -> dict[str, Any]:
-    return {field.name: getattr(fitted, field.name) for field in fields(Fitted)}
-
-
 def _gather(fitted: Fitted, part: Sample) -> tuple[list[Modes], Statistics, int]:
     own = on_part(fitted, part)
     return [own.modes], own.statistics, counts_checksum(part)
 
 
-def _with_rows_gathered(fitted: Fitted, prepared: Prepared, quadrature: bool) -> StreamedFitted:
+def _with_rows_gathered(fitted: Fitted, prepared: Prepared) -> StreamedFitted:
     """Finds the statistics and the modes, and numbers all the clusters in order of label."""
     gathered = prepared.parts.map(partial(_gather, fitted)).reduce(
         lambda a, b: (a[0] + b[0], a[1] + b[1], (a[2] + b[2]) % 2**64)
@@ -169,7 +120,7 @@ def _with_rows_gathered(fitted: Fitted, prepared: Prepared, quadrature: bool) ->
         means, covariances = (np.concatenate(arrays)[order] for arrays in zip(*pieces, strict=True))
         groupings.append(replace(grouping, levels=labels.levels))
         modes.append((means, covariances))
-    own = _fields(replace(fitted, encoding=replace(fitted.encoding, groupings=tuple(groupings))))
+    own = record_of(replace(fitted, encoding=replace(fitted.encoding, groupings=tuple(groupings))))
     reader = prepared.stream.reader
     return StreamedFitted(
         **own,
@@ -177,6 +128,6 @@ def _with_rows_gathered(fitted: Fitted, prepared: Prepared, quadrature: bool) ->
         reader=reader,
         gathered=(modes, gathered[1]),
         checksum=gathered[2],
-        allows_quadrature=quadrature,
+        allows_quadrature=bool(groupings) and prepared.pilot.core_rows(1).allows_quadrature(),
         refit=partial(_refit, prepared.source, reader),
     )

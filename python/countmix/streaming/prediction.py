@@ -12,8 +12,7 @@ from countmix.prediction.means import encode_for, predict
 from countmix.progress import progress_bar
 from countmix.sources.batch import Batch
 from countmix.sources.partitions import Source
-from countmix.streaming.fitted import StreamedFitted
-from countmix.streaming.fitting import portable
+from countmix.streaming.fitted import StreamedFitted, portable
 from countmix.streaming.reader import Reader, check_arguments
 
 

@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 
-from countmix.data.labels import Levels
+import numpy as np
+
+from countmix.data.labels import Labels, Levels, used_labels
 from countmix.design import Encoding, Sample
 from countmix.design.inputs import dropped_note
 from countmix.design.selection import NO_ROWS_LEFT, unexposed_note
@@ -63,7 +65,8 @@ def open_stream(source: Source, reader: Reader, threads: int, tick: Tick) -> Ite
         reader = learn_transforms(reader, scan.batches)
         batches = by_cluster(reader, scan)
         found = survey_all(reader, batches, scan.length)
-        notes = dropped_note(found.gaps, found.incomplete, scan.length)
+        order = [*reader.specification.columns, *reader.arguments]
+        notes = dropped_note(sorted(found.gaps, key=order.index), found.incomplete, scan.length)
         if not found.rows:
             raise DataError(NO_ROWS_LEFT)
         pilot, levels = found.pilot(), _levels(found, reader)
@@ -78,6 +81,7 @@ def _levels(found: Survey, reader: Reader) -> dict[str, Levels]:
     levels = {n: tuple(chain(*(part[n] for part in found.levels))) for n in found.levels[0]}
     for name, labels in levels.items():
         if len(set(labels)) == len(labels):
+            used_labels(Labels(np.arange(len(labels)), labels), name)  # refuses look-alikes
             continue
         if reader.arguments.get("cluster") is None:
             raise DataError(CROSSED)

@@ -1,0 +1,105 @@
+"""The pandas partitions of a Dask frame as batches, and batches as frames that it can shuffle."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from countmix.data.labels import Levels
+from countmix.errors import DataError
+from countmix.sources.batch import Batch, merged_order
+from countmix.sources.partitions import Keys
+from countmix.sources.schemas import Types, agreed_types, conformed, decoded
+
+KEY, _POSITION = "_countmix_key_", "_countmix_position_"
+
+
+@dataclass(frozen=True)
+class Description:
+    """Of one partition. Partitions often belie the types that their frame declares."""
+
+    rows: int
+    schema: pa.Schema
+    """With the null type for a column that has no value."""
+    orders: dict[str, Levels]
+    """The categories of the columns in which their order means something."""
+
+    @staticmethod
+    def of(known: Sequence[str], frame: pd.DataFrame) -> Description:
+        orders = {
+            str(name): tuple(kind.categories)
+            for name, kind in frame.dtypes.items()
+            if isinstance(kind, pd.CategoricalDtype) and (kind.ordered or name in known)
+        }
+        arrays = {name: _array(frame[name]) for name in frame.columns}
+        types = {n: a.type if a.null_count < len(a) else pa.null() for n, a in arrays.items()}
+        return Description(len(frame), pa.schema(types), orders)
+
+
+@dataclass(frozen=True)
+class Format:
+    """What all the partitions are brought to."""
+
+    types: Types
+    coded: Mapping[str, Levels]
+    """As in `Batch`."""
+
+    @staticmethod
+    def agreed(descriptions: Iterable[Description], columns: Sequence[str]) -> Format:
+        filled = {f"partition {i}": own for i, own in enumerate(descriptions) if own.rows}
+        coded = {}
+        for name in columns:
+            holders = [d for d in filled.values() if d.schema.field(name).type != pa.null()]
+            if holders and all(name in own.orders for own in holders):
+                coded[name] = merged_order(own.orders[name] for own in holders)
+        schemas = {origin: own.schema for origin, own in filled.items()}
+        types = agreed_types(schemas, [name for name in columns if name not in coded])
+        return Format(types | dict.fromkeys(coded, pa.int32()), coded)
+
+    def batch(self, frame: pd.DataFrame, start: int) -> Batch | None:
+        if not len(frame):
+            return None
+        arrays = {name: _array(frame[name]) for name in self.types if name not in self.coded}
+        for name, levels in self.coded.items():
+            own = (
+                frame[name]
+                .astype("category")
+                .cat.set_categories(pd.Index(levels, tupleize_cols=False))
+            )
+            arrays[name] = pa.array(own.cat.codes)
+        return Batch(pa.table(conformed(pa.table(arrays), self.types)), start, coded=self.coded)
+
+    def no_rows(self) -> pd.DataFrame:
+        """As from `for_shuffling`."""
+        return for_shuffling(Batch(pa.schema(self.types).empty_table(), 0), np.empty(0, np.uint64))
+
+    def arrived(self, frame: pd.DataFrame) -> Batch | None:
+        """The batch that a shuffle has put together."""
+        if not len(frame):
+            return None
+        frame = frame.sort_values(_POSITION)  # the order of arrival varies from run to run
+        table = pa.table({name: _array(frame[name]) for name in self.types})
+        positions = frame[_POSITION].to_numpy()
+        return Batch(pa.table(conformed(table, self.types)), positions, coded=self.coded)
+
+
+def for_shuffling(batch: Batch, keys: Keys) -> pd.DataFrame:
+    """With Arrow's types, which Dask leaves as they are."""
+    columns = {
+        name: pd.arrays.ArrowExtensionArray(decoded(batch.table[name]))
+        for name in batch.table.column_names
+    }
+    return pd.DataFrame({**columns, KEY: keys, _POSITION: batch.positions()}, copy=False)
+
+
+def _array(column: pd.Series) -> pa.Array | pa.ChunkedArray:
+    try:
+        return pa.array(column, from_pandas=True)
+    except (pa.ArrowException, TypeError) as error:
+        raise DataError(
+            f"Column {column.name!r} of the Dask frame must hold one kind of value: {error}"
+        ) from error

@@ -1,0 +1,60 @@
+"""A source whose model has been learnt, as encoded partitions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from countmix.design import Sample
+from countmix.errors import DataError
+from countmix.estimation.estimates import Separation
+from countmix.estimation.fitting import refusing_large_models
+from countmix.estimation.options import Options
+from countmix.progress import progress_bar
+from countmix.sources.partitions import Partitions, Source
+from countmix.streaming.reader import Reader
+from countmix.streaming.span import spanning_pilot
+from countmix.streaming.stream import CROSSED, Stream, open_stream
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """An open source, to which any number of families can be fitted."""
+
+    source: Source
+    stream: Stream
+    pilot: Sample
+    separation: Separation | None
+    parts: Partitions[Sample]
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return (*self.stream.notes, *self.pilot.notes)
+
+    @property
+    def is_in_memory(self) -> bool:
+        """The rows are so few that the pilot has them all."""
+        return self.pilot.placement.count == self.stream.rows
+
+    def without_row_effect(self) -> Prepared:
+        """A term for each row is then left out, and does not make the family "olre"."""
+        return replace(self, pilot=replace(self.pilot, row_effect=False))
+
+    def ungrouped(self) -> Prepared:
+        return replace(self, pilot=self.pilot.ungrouped(), parts=self.parts.map(Sample.ungrouped))
+
+
+@contextmanager
+def prepare_source(source: Source, reader: Reader, options: Options) -> Iterator[Prepared]:
+    threads = options.workers
+    with (
+        refusing_large_models(),
+        progress_bar(options.progress, "Fitting", "batches") as bar,
+        open_stream(source, reader, threads, bar.advance) as stream,
+    ):
+        pilot, separation = spanning_pilot(stream, threads)
+        if pilot.groupings and pilot.core_rows(threads).outermost() < 0:
+            raise DataError(CROSSED)
+        parts = stream.batches.map(stream.encoder(pilot.encoding)).persist()
+        yield Prepared(source, stream, pilot, separation, parts)

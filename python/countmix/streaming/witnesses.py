@@ -1,0 +1,90 @@
+"""The rows of a batch that a pilot needs, for an encoding learnt from it to be that of all rows."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping
+from itertools import permutations
+
+import numpy as np
+
+from countmix import limits
+from countmix.data import checks
+from countmix.data.arrays import Flags
+from countmix.data.labels import Labels
+from countmix.design.inputs import Inputs
+from countmix.design.specification import Specification
+from countmix.errors import FormulaError
+from countmix.formula.evaluate import Scope
+from countmix.formula.expression import Expression
+from countmix.formula.values import Basis, Factor
+
+Witness = tuple[tuple[str, Hashable], int]
+"""A variable's name and a fact about it, and a row that shows the fact."""
+
+
+def level_witnesses(
+    specification: Specification, scope: Scope, positive: Flags
+) -> Iterator[Witness]:
+    """Rows with and without a positive count, for each level of each factor."""
+    first = int(np.argmax(positive))
+    yield ("", bool(positive[first])), first
+    for expression in _variables(specification):
+        if not isinstance(scope.value(expression), Labels | Factor):
+            continue
+        labels = scope.labels(expression)
+        check_levels(expression.text, len(labels.levels))
+        rows = np.full(2 * len(labels.levels), -1)
+        for count in (min(1000, scope.count), scope.count):  # the first rows often have them all
+            rows[2 * labels.codes[:count].astype(np.intp) + positive[:count]] = np.arange(count)
+            if rows.min() >= 0:
+                break
+        for cell, row in enumerate(rows.tolist()):
+            if row >= 0:
+                yield (expression.text, (labels.levels[cell // 2], cell % 2)), row
+
+
+def grouping_witnesses(groupings: Mapping[str, Labels], count: int) -> Iterator[Witness]:
+    """Two rows that one grouping puts together and another, or the rows themselves, tell apart."""
+    if not groupings:
+        return
+    rows = np.arange(count)
+    codes = [*(labels.codes for labels in groupings.values()), rows]
+    for a, b in permutations(range(len(codes)), 2):
+        member = np.empty(int(codes[a].max()) + 1, dtype=np.intp)
+        member[codes[a]] = rows
+        partners = member[codes[a]]
+        row = int(np.argmax(codes[b] != codes[b][partners]))
+        if codes[b][row] != codes[b][partners[row]]:
+            yield ("", (a, b, 0)), row
+            yield ("", (a, b, 1)), int(partners[row])
+
+
+def extreme_rows(specification: Specification, inputs: Inputs, scope: Scope) -> Iterator[int]:
+    """Those at the ends of each numeric variable, and those that tell if an offset was logged."""
+    for expression in _variables(specification):
+        value = scope.value(expression)
+        if not isinstance(value, Labels | Factor):
+            for column in value.columns if isinstance(value, Basis) else [value]:
+                ends = [int(column.argmin()), int(column.argmax())]
+                if not np.isfinite(column[ends]).all():
+                    checks.check_finite(column, expression.text, scope.kept)
+                yield from ends
+    offsets = [scope.column(expression) for expression in specification.formula.offsets]
+    if "offset" in inputs.arguments:
+        offsets.append(inputs.arguments["offset"].at(scope.kept))
+    for offset in map(np.asarray, offsets):
+        yield from map(int, (offset.argmin(), offset.argmax(), np.argmax(offset % 1)))
+
+
+def _variables(specification: Specification) -> list[Expression]:
+    terms = [*specification.formula.fixed, *specification.zero_terms]
+    terms += [term for random in specification.formula.random for term in random.effects]
+    return list({e.text: e for term in terms for e in term}.values())
+
+
+def check_levels(name: str, levels: int) -> None:
+    if levels > limits.MAX_COLUMNS + 1:
+        raise FormulaError(
+            f"{name} has over {limits.MAX_COLUMNS:,} levels, the limit on a design's columns. A "
+            "factor with so many can be the grouping of a random term, as in (1 | g)."
+        )
