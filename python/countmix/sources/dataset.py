@@ -8,7 +8,6 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 from countmix.errors import DataError
-from countmix.sources import local
 from countmix.sources.batch import Batch
 from countmix.sources.files import Stamps, reading
 from countmix.sources.local import LocalSource, Piece
@@ -30,14 +29,14 @@ class ArrowDataset(LocalSource):
         with reading("the dataset"):
             return int(self._dataset.count_rows())
 
-    def read(self, columns: Sequence[str]) -> Generator[Piece]:
+    def read(self, columns: Sequence[str], rows: int) -> Generator[Piece]:
         self._stamps.check_unchanged(*self._paths)
         # The scanner would fill in a column that a file lacks with missing values.
         agreed_types(self._schemas, columns)
         types = agreed_types({"The dataset": self._dataset.schema}, columns)
         scanner = self._dataset.scanner(
             columns=list(columns),
-            batch_size=local.BATCH_ROWS,
+            batch_size=rows,
             batch_readahead=1,
             fragment_readahead=1,
         )

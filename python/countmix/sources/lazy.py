@@ -7,7 +7,6 @@ from typing import Any
 import polars as pl
 
 from countmix.errors import DataError
-from countmix.sources import local
 from countmix.sources.batch import Batch
 from countmix.sources.local import LocalSource, Piece
 
@@ -34,11 +33,11 @@ class LazyFrame(LocalSource):
         with _querying():
             return int(self._frame.select(pl.len()).collect(engine="streaming").item())
 
-    def read(self, columns: Sequence[str]) -> Generator[Piece]:
+    def read(self, columns: Sequence[str], rows: int) -> Generator[Piece]:
         checksum = 0
         query = self._frame.select(pl.selectors.by_name(columns))
         with _querying():
-            for frame in query.collect_batches(chunk_size=local.BATCH_ROWS, lazy=True):
+            for frame in query.collect_batches(chunk_size=rows, lazy=True):
                 checksum = (checksum + int(frame.hash_rows().to_numpy().sum())) % 2**64
                 yield Batch(frame.to_arrow(), 0), None
         if self._checksums.setdefault(tuple(columns), checksum) != checksum:

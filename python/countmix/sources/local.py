@@ -22,7 +22,9 @@ from countmix.sources.batch import Batch
 from countmix.sources.partitions import Keys, Partitions, Scan, Source, T, Tick, U
 from countmix.sources.threads import map_in_order
 
-BATCH_ROWS = 2**17
+BATCH_ROWS = 250_000
+"""Enough to dwarf Python's cost per batch; from 2**18 on, the core maps fresh pages for each."""
+_BATCH_CELLS = 2_000_000
 MOST_SPLITS = 128
 
 Piece = tuple[Batch, str | None]
@@ -35,8 +37,8 @@ class LocalSource(Source):
         """The number of rows."""
 
     @abstractmethod
-    def read(self, columns: Sequence[str]) -> Generator[Piece]:
-        """Every row, in order. Raises if they are not what they were."""
+    def read(self, columns: Sequence[str], rows: int) -> Generator[Piece]:
+        """Every row, in order, at most `rows` at a time. Raises if they have changed."""
 
     @contextmanager
     def open(self, columns: Sequence[str], threads: int, tick: Tick) -> Iterator[Scan]:
@@ -102,6 +104,7 @@ class _LocalScan(Scan):
     def __init__(self, source: LocalSource, columns: Sequence[str], machine: _Machine) -> None:
         self._source, self._columns, self._machine = source, columns, machine
         self._first_rows: dict[str, int] = {}
+        self._rows = min(BATCH_ROWS, max(_BATCH_CELLS // len(columns), BATCH_ROWS // 8))
         self.length = source.count()
         self.batches = _LocalPartitions(machine, self._read, Batch.chain, spilled=False)
 
@@ -114,7 +117,7 @@ class _LocalScan(Scan):
 
     def shuffled(self, keys: Callable[[Batch], Keys]) -> Partitions[Batch]:
         """Each round splits every file into a few, so that no piece is ever tiny."""
-        wanted, count = math.ceil(self.length / (2 * BATCH_ROWS)), 1
+        wanted, count = math.ceil(self.length / self._rows), 1
         batches = self.batches
         while True:
             count *= min(math.ceil(wanted / count), MOST_SPLITS)
@@ -126,17 +129,17 @@ class _LocalScan(Scan):
             if count >= wanted:
                 read = partial(_pieces, paths, math.inf, keep=True)
                 return _LocalPartitions(self._machine, read, Batch.join, spilled=True)
-            read = partial(_pieces, paths, BATCH_ROWS, keep=False)
+            read = partial(_pieces, paths, self._rows, keep=False)
             batches = _LocalPartitions(self._machine, read, Batch.join, spilled=True)
 
     def _read(self) -> Generator[list[Batch]]:
         """Small files and row groups go together, since each batch has a fixed cost."""
         with closing(self._placed()) as batches:
-            yield from _runs(batches, BATCH_ROWS / 4)
+            yield from _runs(batches, self._rows / 8)
 
     def _placed(self) -> Generator[Batch]:
         position = 0
-        with closing(self._source.read(self._columns)) as pieces:
+        with closing(self._source.read(self._columns, self._rows)) as pieces:
             for batch, origin in pieces:
                 if len(batch):
                     if origin is not None:
