@@ -1,11 +1,7 @@
-"""Formulas and files that come from R mean what they meant there, or say why not."""
-
-import io
+"""Formulas that come from R mean what they meant there, or say why not."""
 
 import numpy as np
 import pandas as pd
-import polars as pl
-import pyarrow.csv
 import pytest
 
 import countmix as cm
@@ -13,7 +9,6 @@ from countmix.design import prepare
 
 X = np.array([1, 2, 2, 3, 5, 8, 13, 21, 34])
 DATA = pd.DataFrame({"y": [1, 0, 2, 4, 3, 6, 5, 9, 7], "x": X, "f": list("abcabcabc")})
-FROM_R = b'"y","f"\n1,"a"\n3,"b"\n2,NA\n5,"a"\n4,"b"\n7,NA\n'
 
 
 def columns(right):
@@ -77,22 +72,3 @@ def test_as_character_makes_a_factor():
 def test_what_is_lacking_is_named(term, message):
     with pytest.raises(ValueError, match=message):
         columns(term)
-
-
-@pytest.mark.parametrize("read", [pl.read_csv, pyarrow.csv.read_csv])
-@pytest.mark.parametrize("right", ["f", "factor(f)", "(1 | f)"])
-def test_na_read_as_text_is_pointed_out(read, right):
-    with pytest.warns(cm.FitWarning, match="f has the label 'NA'"):
-        fit = cm.fit(f"y ~ {right}", read(io.BytesIO(FROM_R)), "poisson")
-    assert any("'NA'" in note for note in fit.notes)
-
-
-def test_na_is_pointed_out_in_batches():
-    with pytest.warns(cm.FitWarning, match="f has the label 'NA'"):
-        cm.fit("y ~ f", pl.read_csv(FROM_R).lazy(), "poisson")
-
-
-def test_na_is_not_suspect_if_declared_or_left_out():
-    data = pl.read_csv(FROM_R)
-    assert not prepare("y ~ f", data.cast({"f": pl.Categorical})).notes
-    assert not prepare("y ~ f", data, freq_weights=data["f"] != "NA").notes

@@ -4,6 +4,7 @@
 
 namespace countmix {
 void bind_data(py::module_& module);
+void bind_text(py::module_& module);
 void bind_fitting(py::module_& module);
 void bind_many(py::module_& module);
 void bind_parts(py::module_& module);
@@ -18,6 +19,7 @@ PYBIND11_MODULE(COUNTMIX_MODULE, module) {
   module.attr("MAX_NODES") = countmix::kMaxNodes;
   pybind11::register_local_exception<countmix::TooLarge>(module, "TooLarge", PyExc_ValueError);
   countmix::bind_data(module);
+  countmix::bind_text(module);
   countmix::bind_fitting(module);
   countmix::bind_many(module);
   countmix::bind_parts(module);

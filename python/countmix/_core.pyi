@@ -24,6 +24,15 @@ MAX_NODES: int
 
 class TooLarge(ValueError): ...
 
+def code_arrow_text(column: Any, sort: bool) -> tuple[_Codes, list[str]] | None:
+    """Codes (-1 for a null) and levels of a column with `__arrow_c_stream__`.
+
+    None unless it is text or a dictionary of text. Unsorted levels are in the dictionary's order.
+    """
+
+def code_numpy_text(array: NDArray[Any]) -> tuple[_Codes, list[str]]:
+    """Likewise, sorted, for native fixed-width text or objects; all but `str` get -1."""
+
 class Design:
     """Columns: one per level of each coded factor (widest factor first), then the dense ones.
 

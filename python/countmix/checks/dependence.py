@@ -7,6 +7,7 @@ import pandas as pd
 
 from countmix.checks.outcome import UNTESTED, Outcome
 from countmix.checks.patterns import resemblance
+from countmix.data.ambiguity import check_unambiguous
 from countmix.data.arrays import Codes, Floats
 from countmix.data.frames import Frame
 from countmix.data.labels import used_labels
@@ -33,7 +34,8 @@ def read_groups(groups: Any, placement: Placement) -> dict[str, Codes]:
         column = frame.column(name)
         known = np.ones(len(kept), bool) if column.missing is None else ~column.missing[kept]
         found[name] = np.full(len(kept), -1, dtype=np.int32)
-        found[name][known] = used_labels(column.at(kept[known]), name).codes
+        check_unambiguous(column.values, name, kept[known])
+        found[name][known] = used_labels(column.at(kept[known])).codes
     return found
 
 

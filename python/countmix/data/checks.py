@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from countmix import limits
 from countmix.data.arrays import Flags, Floats, Positions
 from countmix.data.columns import Values
-from countmix.data.labels import Labels, least_numeric
+from countmix.data.labels import Labels
+from countmix.data.text import how_to_convert, least_numeric
 from countmix.errors import DataError
 
 _SHOWN = 5
@@ -47,7 +48,7 @@ def numbers(values: Values, name: str) -> NDArray[Any]:
         return np.empty(0)
     raise DataError(
         f"{name} must be numbers, but holds text, dates or categories such as "
-        f"{listing(least_numeric(values))}. Convert it to numbers first."
+        f"{listing(least_numeric(values.levels))}. {how_to_convert(values.levels)}."
     )
 
 

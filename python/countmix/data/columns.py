@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import math
+import sys
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from pandas.api.types import infer_dtype
 
+from countmix import _core
 from countmix.data.arrays import Flags, Positions
 from countmix.data.labels import Labels, make_labels
+from countmix.data.text import markers_among_numbers
 from countmix.errors import DataError
 
 Values = NDArray[Any] | Labels
@@ -38,29 +41,44 @@ class Column:
 
 def read_column(source: Any, name: str, length: int | None = None) -> Column:
     """Read by position; any index is ignored. A single value is repeated to `length`."""
-    if isinstance(source, _PANDAS):
-        column = _from_pandas(source, name)
-    elif isinstance(source, Labels):
-        column = _with_gaps(source)
-    elif isinstance(source, np.ndarray) and source.ndim:
-        column = _from_numpy(_as_array(source, name), name)
-    elif isinstance(
-        series := nw.from_native(source, series_only=True, pass_through=True), nw.Series
-    ):
-        column = _from_narwhals(series, name)
-    elif is_single(source):
-        column = _from_numpy(
-            _as_array([source], name).repeat(1 if length is None else length), name
-        )
-    else:
-        column = _from_numpy(_as_array(source, name), name)
+    try:
+        column = _read(source, name, 1 if length is None else length)
+    except UnicodeError as error:
+        raise DataError(f"{name} is not valid text: check the file's encoding.") from error
     if length is not None and len(column.values) != length:
         raise DataError(f"{name} has {len(column.values):,} rows but the data have {length:,}.")
     return column
 
 
 def is_single(source: Any) -> bool:
+    if isinstance(source, np.ndarray):
+        return not source.ndim
     return isinstance(source, str | bytes) or not hasattr(source, "__len__")
+
+
+def is_from(source: Any, module: str, kind: str) -> bool:
+    """`isinstance`, without importing the module."""
+    return isinstance(source, getattr(sys.modules.get(module), kind, ()))
+
+
+def _read(source: Any, name: str, repeats: int) -> Column:
+    if isinstance(source, Column):
+        return source
+    if isinstance(source, _PANDAS):
+        return _from_pandas(source, name)
+    if isinstance(source, Labels):
+        return _with_gaps(source)
+    if isinstance(source, np.ndarray):
+        return _from_numpy(_as_array(source if source.ndim else source.repeat(repeats), name), name)
+    if is_from(source, "polars", "Series"):
+        return _from_polars(source, name)
+    if is_from(source, "pyarrow", "ChunkedArray") or is_from(source, "pyarrow", "Array"):
+        return _from_arrow(source, name)
+    if is_single(source):
+        return _from_numpy(_as_array([source], name).repeat(repeats), name)
+    if isinstance(source, Set | Mapping):
+        raise DataError(f"{name} must have a value for each row, but is a {type(source).__name__}.")
+    return _from_numpy(_as_array(source, name), name)
 
 
 def _as_array(source: Any, name: str) -> NDArray[Any]:
@@ -85,28 +103,41 @@ def _labels(codes: NDArray[Any], levels: list[Any], *, declared: bool, sort: boo
 
 
 def _with_gaps(labels: Labels) -> Column:
-    return Column(labels, labels.codes < 0 if labels.codes.min(initial=0) < 0 else None)
+    """A marker among numbers is missing, but keeps its level so that a message can name it."""
+    missing = labels.codes < 0 if labels.codes.min(initial=0) < 0 else None
+    if not labels.declared and (markers := markers_among_numbers(labels.levels)):
+        missing = np.array([*(level in markers for level in labels.levels), True])[labels.codes]
+    return Column(labels, missing)
 
 
 def _from_numpy(array: NDArray[Any], name: str) -> Column:
+    kind = array.dtype.kind
     if isinstance(array, np.ma.MaskedArray):
-        return _from_objects(np.where(np.ma.getmaskarray(array), None, array.data), name)  # type: ignore[call-overload]
-    if array.dtype.kind in "fiub":
-        native = array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
-        return _numbers(native)
-    if array.dtype.kind in "cV":
+        return _from_numpy(np.where(np.ma.getmaskarray(array), None, array.data), name)  # type: ignore[call-overload]
+    if kind in "cV":
         raise DataError(f"{name} holds values of type {array.dtype}: neither counts nor labels.")
-    return _from_objects(array.astype(str) if array.dtype.kind == "S" else array, name)
+    if kind in "ST":
+        return _from_numpy(np.strings.decode(array) if kind == "S" else array.astype(object), name)
+    if not (array.dtype.isnative and array.flags.aligned):
+        array = array.astype(array.dtype.newbyteorder("="))
+    if kind in "fiub":
+        return _numbers(array)
+    held = infer_dtype(array) if kind == "O" else None
+    if kind == "U" or held == "string":
+        return _labels(*_core.code_numpy_text(array), declared=False, sort=True)
+    if held in ("floating", "integer") and (plain := np.array(array.tolist())).dtype != object:
+        return _numbers(plain)
+    return _from_objects(array, name)
 
 
 def _from_objects(source: Any, name: str) -> Column:
+    """The slow way, which reads anything."""
     try:
         codes, distinct = pd.factorize(source)
     except (TypeError, NotImplementedError) as error:
         raise DataError(f"{name} holds values that are neither numbers nor labels.") from error
     levels = list(distinct) if distinct.dtype.kind in "mM" else distinct.tolist()
-    kind = infer_dtype(levels)
-    if kind not in _NUMERIC_OBJECTS:
+    if infer_dtype(levels) not in _NUMERIC_OBJECTS:
         return _labels(codes, levels, declared=False, sort=True)
     numbers = np.array([*levels, levels[0] if levels else 0.0])  # the last stands in for missing
     return _numbers(
@@ -115,38 +146,57 @@ def _from_objects(source: Any, name: str) -> Column:
 
 
 def _from_pandas(source: Any, name: str) -> Column:
-    dtype = source.dtype
+    dtype, array = source.dtype, getattr(source, "values", source)
     if isinstance(dtype, pd.CategoricalDtype):
-        codes = getattr(source, "array", source).codes
-        return _labels(codes, list(dtype.categories.to_numpy(object)), declared=True, sort=False)
-    if dtype.kind not in "fiubc":
+        levels = dtype.categories.to_numpy(object).tolist()
+        return _labels(array.codes, levels, declared=True, sort=False)
+    if isinstance(array, pd.arrays.ArrowExtensionArray):
+        return _from_arrow(array.__arrow_array__(), name)
+    if dtype.kind in "mM":
         return _from_objects(source, name)
-    if isinstance(dtype, np.dtype | pd.SparseDtype):
-        return _from_numpy(np.asarray(source.values), name)
-    values = source.to_numpy(dtype=dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0))
-    return _numbers(values, np.array(source.isna()))
+    if isinstance(dtype, np.dtype | pd.SparseDtype) or dtype.kind not in "fiub":
+        return _from_numpy(np.asarray(array), name)
+    values = array.to_numpy(dtype=dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0))
+    return _numbers(values, array.isna())
 
 
-def _from_narwhals(series: nw.Series[Any], name: str) -> Column:
+def _from_polars(series: Any, name: str) -> Column:
+    import polars as pl
+
     dtype = series.dtype
-    if dtype.is_integer() or dtype.is_float() or dtype == nw.Boolean:
+    if dtype.is_integer() or dtype.is_float() or dtype == pl.Boolean:
+        if dtype.is_integer() and "128" in str(dtype):  # which NumPy lacks
+            return _from_numpy(_as_array(series.to_list(), name), name)
         if not series.null_count():
             return _numbers(series.to_numpy())
-        filled = series.fill_null(False if dtype == nw.Boolean else 0)
-        return _numbers(filled.to_numpy(), series.is_null().to_numpy())
-    if dtype == nw.Date or dtype == nw.Datetime:
+        return _numbers(series.fill_null(strategy="zero").to_numpy(), series.is_null().to_numpy())
+    if isinstance(dtype, pl.Date | pl.Datetime):
         return _from_objects(series.to_numpy(), name)
-    if dtype == nw.Categorical and series.implementation.is_pyarrow():
-        # Unless a dictionary is ordered, its order is an accident.
-        encoded = series.to_native().to_pandas().array
-        levels = encoded.categories.tolist()
-        return _labels(encoded.codes, levels, declared=True, sort=not encoded.ordered)
-    if dtype not in (nw.String, nw.Categorical, nw.Enum) or series.null_count() == len(series):
-        return _from_objects(_as_array(series.to_list(), name), name)
-    text = series.cast(nw.String)
-    if isinstance(dtype, nw.Enum):
-        levels = list(dtype.categories)
-    else:
-        levels = sorted(text.drop_nulls().unique().to_list())
-    codes = text.replace_strict(levels, range(len(levels)), default=-1, return_dtype=nw.Int32)
-    return _labels(codes.fill_null(-1).to_numpy(), levels, declared=dtype != nw.String, sort=False)
+    sort = not isinstance(dtype, pl.Enum)  # the order of other categories is an accident
+    if isinstance(dtype, pl.String | pl.Categorical | pl.Enum) and (
+        coded := _core.code_arrow_text(series, sort)
+    ):
+        return _labels(*coded, declared=not isinstance(dtype, pl.String), sort=sort)
+    return _from_numpy(_as_array(series.to_list(), name), name)
+
+
+def _from_arrow(column: Any, name: str) -> Column:
+    import pyarrow as pa
+
+    column = pa.chunked_array([column]) if isinstance(column, pa.Array) else column
+    kind = column.type
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
+        if not column.null_count:
+            return _numbers(column.to_numpy())
+        filled = column.fill_null(False if pa.types.is_boolean(kind) else 0)
+        return _numbers(filled.to_numpy(), column.is_null().to_numpy())
+    if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
+        return _from_objects(column.to_numpy(), name)
+    declared = pa.types.is_dictionary(kind)
+    sort = not (declared and kind.ordered)
+    if hasattr(column, "__arrow_c_stream__") and (coded := _core.code_arrow_text(column, sort)):
+        return _labels(*coded, declared=declared, sort=sort)
+    if declared:
+        encoded = column.to_pandas().array
+        return _labels(encoded.codes, encoded.categories.tolist(), declared=True, sort=sort)
+    return _from_numpy(_as_array(column.to_pylist(), name), name)

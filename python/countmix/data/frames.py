@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import difflib
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from countmix.data.checks import check_design_size
-from countmix.data.columns import Column, is_single, read_column
+from countmix.data.checks import check_design_size, is_finite, listing
+from countmix.data.columns import Column, is_from, is_single, read_column
 from countmix.data.formats import refuse_other_formats
 from countmix.errors import DataError
 
@@ -31,10 +31,10 @@ class Frame:
             self.length = next(
                 (len(v) for v in data.values() if not is_single(v)), min(len(keys), 1)
             )
-        elif nw.dependencies.is_pyarrow_table(data):  # narwhals refuses even unused repeated names
-            keys, self.length = data.column_names, len(data)
-        elif isinstance(table := nw.from_native(data, pass_through=True), nw.DataFrame):
-            keys, self.length = table.columns, len(table)
+        elif is_from(data, "pyarrow", "Table") or is_from(data, "pyarrow", "RecordBatch"):
+            keys, self.length = data.schema.names, len(data)
+        elif is_from(data, "polars", "DataFrame"):
+            keys, self.length = data.columns, len(data)
         else:
             if isinstance(data, str | os.PathLike):
                 refuse_other_formats(os.fspath(data))
@@ -57,7 +57,7 @@ class Frame:
     def source(self, name: str) -> Any:
         """The column as the caller holds it."""
         if name not in self._keys:
-            raise DataError(f"The data have no column {name!r}.{suggestion(name, self._keys)}")
+            raise DataError(no_column(name, self._keys))
         if len(self._keys) < len(self._all_names) and self._all_names.count(name) > 1:
             raise DataError(f"The data have more than one column named {name!r}. Rename them.")
         return self._data[self._keys[name]]
@@ -86,7 +86,25 @@ def matrix_frame(matrix: Any, names: tuple[str, ...] | None = None) -> Frame:
         raise DataError(f"X must be rows by {columns}, but has shape {array.shape}.")
     check_design_size(array.shape[1], len(array))
     names = names or tuple(f"x{j}" for j in range(array.shape[1]))
-    return Frame(dict(zip(names, array.T, strict=True)))
+    # One pass settles it for all the columns, which in an array of rows are slow to read apart.
+    complete = type(array) is np.ndarray and array.dtype == np.float64 and is_finite(array)
+    held = (Column(values, None) if complete else values for values in array.T)
+    frame = Frame(dict(zip(names, held, strict=True)))
+    frame.length = len(array)
+    return frame
+
+
+def no_column(name: str, known: Collection[str]) -> str:
+    """The sentences on a column that is not there. Its neighbours often show a misread file."""
+    start, names = f"The data have no column {name!r}.", list(known)
+    if len(names) == 1 and (separator := re.search(r"[;,|\t]| +", names[0].strip())):
+        return (
+            f"{start} Their only column is {names[0][:200]!r}: read the file with the separator "
+            f"{separator[0]!r}, and skip any lines above its header."
+        )
+    if near := [other for other in names if other.strip(' "\ufeff\t\xa0') == name]:
+        return f"{start} The column {near[0]!r} has stray characters in its name. Rename it."
+    return start + (suggestion(name, names) or f" They have {listing(names) or 'none'}.")
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

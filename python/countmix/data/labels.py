@@ -3,25 +3,19 @@
 from __future__ import annotations
 
 import datetime
-import re
 import unicodedata
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from countmix.data.arrays import Codes, Positions
-from countmix.errors import DataError
+from countmix.data.arrays import Codes
 
 Levels = tuple[Hashable, ...]
-
-# Digits as people type them: "1,5", "1 200", "<5", "12%", "$3", "1e-3".
-_NUMBER = re.compile(r"[<>~$€£]?\s?[-+\u2212]?[.,]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?\s?[%$€£]?")
-# How R, spreadsheets, databases and astype(str) write a missing value.
-_MISSING_MARKERS = frozenset({"NA", "<NA>", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"})
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,12 +38,6 @@ class Labels:
     def to_objects(self) -> NDArray[np.object_]:
         levels: NDArray[np.object_] = np.fromiter(self.levels, object, len(self.levels))
         return levels.take(self.codes)
-
-    def reordered(self, order: Sequence[int]) -> Labels:
-        """Only the levels at `order`; the other labels become missing."""
-        new = np.full(len(self.levels) + 1, -1, dtype=np.int32)
-        new[list(order)] = np.arange(len(order))
-        return Labels(new[self.codes], tuple(self.levels[i] for i in order), self.declared)
 
     def codes_in(self, levels: Levels) -> Codes:
         """New codes into `levels`, with -1 for a label that is not among them."""
@@ -83,17 +71,34 @@ def spelling(level: Any) -> Hashable:
 
 
 def make_labels(codes: NDArray[Any], levels: list[Any], *, declared: bool, sort: bool) -> Labels:
-    """Labels with plain Python levels, of which blank ones are missing."""
-    if not set(map(type, levels)) <= {str, int, float, bool}:
-        levels = [_plain(level) for level in levels]
-    labels = Labels(codes, tuple(levels), declared)
-    order = [i for i, level in enumerate(levels) if not isinstance(level, str) or level.strip()]
+    """Labels with plain Python levels. Those with one spelling are merged; blanks are missing."""
+    if _is_tidy(levels) and (not sort or levels == sorted(levels)):
+        return Labels(codes, tuple(levels), declared)
+    plain = [_plain(level) for level in levels]
+    kinds = set(map(type, plain))
+    keys = plain if len(kinds) == 1 and tuple not in kinds else [spelling(v) for v in plain]
+    merged = dict(zip(keys, plain, strict=True))
+    order = [key for key in merged if key != ""]
     if sort:
         try:
-            order.sort(key=levels.__getitem__)
+            order.sort(key=merged.__getitem__)
         except TypeError:  # mixed types have no order of their own
-            order.sort(key=lambda i: str(levels[i]))
-    return labels if order == list(range(len(levels))) else labels.reordered(order)
+            order.sort(key=str)
+    places = {key: place for place, key in enumerate(order)}
+    new = np.array([*(places.get(key, -1) for key in keys), -1], dtype=np.int32)
+    return Labels(new[codes], tuple(merged[key] for key in order), declared)
+
+
+def _is_tidy(levels: list[Any]) -> bool:
+    """The common cases, found without a step of Python for each level."""
+    kinds = set(map(type, levels))
+    if kinds != {str}:
+        return kinds in ({int}, {float})
+    return (
+        len({"", *levels}) > len(levels)
+        and list(map(str.strip, levels)) == levels
+        and unicodedata.is_normalized("NFC", " ".join(levels))
+    )
 
 
 def _plain(level: Any) -> Any:
@@ -101,28 +106,22 @@ def _plain(level: Any) -> Any:
         return tuple(map(_plain, level))
     if isinstance(level, np.datetime64):
         return pd.Timestamp(level)
+    if isinstance(level, str):
+        return spelling(level)
     return level.item() if isinstance(level, np.generic) else level
 
 
-def used_labels(values: NDArray[Any] | Labels, name: str) -> Labels:
-    """Complete values as labels that use all their levels, no two of which look alike."""
+def used_labels(values: NDArray[Any] | Labels) -> Labels:
+    """Complete values as labels that use all their levels."""
     if not isinstance(values, Labels):
         codes, distinct = _factorize(values)
         return Labels(codes, tuple(distinct.tolist()))
     for codes in (values.codes[:1000], values.codes):  # the first rows often have every level
-        used = np.flatnonzero(np.bincount(codes, minlength=len(values.levels)))
-        if len(used) == len(values.levels):
-            break
-    labels = values if len(used) == len(values.levels) else values.reordered(used.tolist())
-    if not set(map(type, labels.levels)) <= {int, float}:
-        seen: dict[Hashable, Hashable] = {}
-        for level in labels.levels:
-            if (first := seen.setdefault(spelling(level), level)) is not level:
-                raise DataError(
-                    f"{name} has the labels {first!r} and {level!r}, which differ only in spaces "
-                    "or in how they are stored. Make them equal, or rename one."
-                )
-    return labels
+        used = np.bincount(codes, minlength=len(values.levels)) > 0
+        if used.all():
+            return values
+    new = np.cumsum(used, dtype=np.int32) - 1
+    return Labels(new[values.codes], tuple(compress(values.levels, used)), values.declared)
 
 
 def _factorize(values: NDArray[Any]) -> tuple[Codes, NDArray[Any]]:
@@ -147,25 +146,4 @@ def crossed(parts: Sequence[Labels]) -> Labels:
         codes, pairs = _factorize(codes.astype(np.int64) * size + part.codes)
         members = [*(member[pairs // size] for member in members), pairs % size]
     columns = (Labels(m, part.levels).to_objects() for m, part in zip(members, parts, strict=True))
-    return Labels(codes, tuple(zip(*columns, strict=True)))
-
-
-def missing_markers(labels: Labels, rows: Positions | None) -> list[str]:
-    """The levels that usually mean a missing value, among those that `rows` use."""
-    return [
-        marker
-        for marker in sorted(_MISSING_MARKERS.intersection(labels.levels))
-        if labels.levels.index(marker) in (labels.codes if rows is None else labels.codes[rows])
-    ]
-
-
-def looks_numeric(labels: Labels) -> bool:
-    """Whether most of the levels, or of the rows, read as numbers."""
-    numeric = np.array([bool(_NUMBER.fullmatch(str(level).strip())) for level in labels.levels])
-    return bool(numeric.any() and max(numeric.mean(), numeric[labels.codes].mean()) > 0.5)
-
-
-def least_numeric(labels: Labels) -> Levels:
-    """The levels that stop the labels from being read as numbers, or else all of them."""
-    odd = (v for v in labels.levels if not re.fullmatch(r"-?\d+(\.\d*)?", str(v)))
-    return tuple(odd) or labels.levels
+    return Labels(codes, tuple(zip(*columns, strict=True)), all(part.declared for part in parts))

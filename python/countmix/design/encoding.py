@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from countmix.design.layout import Layout
 from countmix.design.random import GroupingEncoding
 from countmix.design.rows import Placement, Predictors
 from countmix.design.specification import Specification
+from countmix.design.variables import Categorical
 from countmix.errors import DataError
 
 
@@ -43,6 +44,10 @@ class Encoding:
     def zero_formula(self) -> str | None:
         return self.specification.zero_text
 
+    @property
+    def layouts(self) -> list[Layout]:
+        return [self.fixed, *self.random, *([self.zero] if self.zero else [])]
+
     def encode(
         self, data: Any, *, exposure: Any = None, offset: Any = None, groups: bool = True
     ) -> Predictors:
@@ -59,6 +64,7 @@ class Encoding:
         inputs = Inputs.read(frame, self._needed(frame, groups), arguments)
         scope = inputs.scope(specification, union(mask for _, mask in inputs.gaps()))
         scope.state = dict(self.state)
+        inputs.check_labels(specification, scope.kept, self._known_labels)
         unknown = np.full(0 if groups else scope.count, -1, dtype=np.int32)
         return Predictors(
             self.fixed.build(scope, coded=True),
@@ -71,6 +77,20 @@ class Encoding:
             Placement(frame.length, scope.kept, frame.index),
         )
 
+    def _known_labels(self, column: str) -> set[Hashable]:
+        """Those of a column that the formula names, or that the model has as levels."""
+        known = self.specification.named_labels(column)
+        for layout in self.layouts:
+            for text, variable in layout.variables.items():
+                if isinstance(variable, Categorical) and column in layout.expressions[text].names:
+                    known.update(variable.levels)
+        for grouping in self.groupings:
+            for part, expression in enumerate(grouping.group):
+                if column in expression.names:
+                    levels: Any = grouping.levels
+                    known.update(levels if len(grouping.group) == 1 else (v[part] for v in levels))
+        return known
+
     def _needed(self, frame: Frame, groups: bool) -> list[str]:
         specification = self.specification
         labels = [e for grouping in self.groupings for e in grouping.group] if groups else []
@@ -79,8 +99,7 @@ class Encoding:
                 f"The new data have no grouping column {absent[0]!r}. Add it, or predict for the "
                 'population with kind="marginal".'
             )
-        layouts = [self.fixed, *self.random, *([self.zero] if self.zero else [])]
-        variables = [e for layout in layouts for e in layout.expressions.values()]
+        variables = [e for layout in self.layouts for e in layout.expressions.values()]
         return specification.columns_of([*variables, *specification.formula.offsets, *labels])
 
 

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from countmix.data import checks
+from countmix.data.ambiguity import check_unambiguous
 from countmix.data.arrays import Flags, Floats, Positions
 from countmix.data.columns import Column
 from countmix.data.frames import Frame
-from countmix.data.labels import Labels, missing_markers
 from countmix.design.specification import Specification
 from countmix.errors import DataError
 from countmix.formula.evaluate import Scope
@@ -45,15 +45,18 @@ class Inputs:
         every = [*self.columns.items(), *self.arguments.items()]
         return [(name, column.missing) for name, column in every if column.missing is not None]
 
-    def marker_notes(self, kept: Positions | None) -> list[str]:
-        """Sentences on text such as "NA", which polars and Arrow read from R's files as a label."""
-        return [
-            f"{name} has the label {marker!r}, which is fitted as a level of its own. If it marks "
-            "missing values, read it as missing; if not, make the column categorical."
-            for name, column in (*self.columns.items(), *self.arguments.items())
-            if isinstance(column.values, Labels) and not column.values.declared
-            for marker in missing_markers(column.values, kept)
-        ]
+    def check_labels(
+        self,
+        specification: Specification,
+        kept: Positions | None,
+        meant: Callable[[str], Collection[Hashable]],
+    ) -> None:
+        """`meant` gives the labels of a column that are meant as written."""
+        for name in specification.predictor_columns:
+            if column := self.columns.get(name):
+                check_unambiguous(column.values, name, kept, partial(meant, name))
+        if column := self.arguments.get("cluster"):
+            check_unambiguous(column.values, "cluster", kept)
 
     def scope(self, specification: Specification, left_out: Flags | None) -> Scope:
         kept = np.flatnonzero(~left_out) if left_out is not None and left_out.any() else None

@@ -7,19 +7,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import product
 from math import prod
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from countmix import limits
 from countmix.data import checks
 from countmix.data.arrays import Codes, Floats
 from countmix.design.blocks import Block, choose_blocks
 from countmix.design.rows import Design
-from countmix.design.variables import Categorical, Variable, learn_variable
+from countmix.design.variables import Categorical, Numeric, Variable, learn_variable
 from countmix.errors import FormulaError
 from countmix.formula.evaluate import Scope
 from countmix.formula.expression import Expression
 from countmix.formula.parse import Term, term_name
+
+_ROWS_IN_CACHE = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,10 +78,14 @@ class Layout:
                 numeric.append((block, span))
         width = sum(len(span) for _, span in numeric)
         checks.check_design_size(width, scope.count)
-        dense, first = np.empty((width, scope.count)), 0
+        dense, first, strided = np.empty((width, scope.count)), 0, []
         for block, span in numeric:
-            self._fill(dense[first : first + len(span)], block, scope)
+            if (values := self._strided(block, scope)) is not None:
+                strided.append((dense[first], values))
+            else:
+                self._fill(dense[first : first + len(span)], block, scope)
             first += len(span)
+        _copy_together(strided, scope.count)
         if not checks.is_finite(dense):
             places = (place for _, span in numeric for place in span)
             for place, column in zip(places, dense, strict=True):
@@ -86,6 +94,16 @@ class Layout:
         positions = [place for _, places in factors for place in places]
         positions += [place for _, span in numeric for place in span]
         return Design(dense, tuple((codes, len(p)) for codes, p in factors), tuple(positions))
+
+    def _strided(self, block: Block, scope: Scope) -> NDArray[Any] | None:
+        """The block's values, if it is one column of a matrix that is stored by rows."""
+        if len(block) != 1 or scope.kept is not None or scope.count <= _ROWS_IN_CACHE:
+            return None
+        text = block[0][0]
+        if not isinstance(self.variables[text], Numeric) or not self.expressions[text].is_column:
+            return None
+        values = scope.column(self.expressions[text])
+        return values if isinstance(values, np.ndarray) and not values.flags.c_contiguous else None
 
     def _indicators(self, block: Block) -> list[tuple[Expression, Categorical, bool]]:
         """The block's factors, if it is a product of indicators alone."""
@@ -137,6 +155,14 @@ class Layout:
                 with np.errstate(all="ignore"):
                     view *= columns[:, None]
             stride *= width
+
+
+def _copy_together(pairs: list[tuple[Floats, NDArray[Any]]], count: int) -> None:
+    """A stretch of all the columns at a time, so that their matrix is read from memory once."""
+    for start in range(0, count if pairs else 0, _ROWS_IN_CACHE):
+        rows = slice(start, start + _ROWS_IN_CACHE)
+        for out, values in pairs:
+            out[rows] = values[rows]
 
 
 def _column_names(block: Block, variables: Mapping[str, Variable]) -> list[str]:

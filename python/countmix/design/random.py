@@ -10,8 +10,10 @@ from itertools import groupby
 import numpy as np
 
 from countmix import limits
+from countmix.data.ambiguity import twins_error
 from countmix.data.arrays import Codes, Floats
 from countmix.data.labels import Labels, crossed, spellings
+from countmix.data.text import folded
 from countmix.design.layout import Layout
 from countmix.design.rows import Grouping
 from countmix.errors import DataError, FormulaError
@@ -65,13 +67,24 @@ class GroupingEncoding:
 
     def codes(self, scope: Scope) -> Codes:
         labels = cluster_labels(self.group, scope)
-        same = labels.levels == self.levels
-        return labels.codes_in(self.levels) if same else labels.codes_by(self._spellings)
+        if labels.levels == self.levels:
+            return labels.codes_in(self.levels)
+        codes = labels.codes_by(self._spellings)
+        if not labels.declared:
+            for code in np.unique(labels.codes[codes < 0]):
+                new = labels.levels[code]
+                if (known := self._folded.get(folded(new))) is not None:
+                    raise twins_error(f"{self.name} has {new!r} where the model has {known!r}")
+        return codes
 
     @cached_property
     def _spellings(self) -> dict[Hashable, int]:
         """Kept, so that predicting batch after batch does not cost every cluster each time."""
         return spellings(self.levels)
+
+    @cached_property
+    def _folded(self) -> dict[Hashable, Hashable]:
+        return {folded(level): level for level in self.levels}
 
     def build(self, layouts: Sequence[Layout], scope: Scope, codes: Codes) -> Grouping:
         raw = self.raw_effects(layouts, scope)

@@ -44,7 +44,7 @@ class Sample(Predictors):
     row_effect: bool
     """A random intercept with one level per row was taken as the row effect, and removed."""
     notes: tuple[str, ...]
-    """Sentences on dropped rows, and on suspect offsets and labels."""
+    """Sentences on dropped rows, suspect offsets and factors of one level."""
     encoding: Encoding
     unexposed: Positions
     """The input's rows that were set aside for zero exposure; their counts must be zero."""
@@ -121,7 +121,7 @@ class Sample(Predictors):
         sample = self.take(np.flatnonzero(~absent))
         groupings, encodings = [], []
         for grouping, encoding in zip(sample.groupings, self.encoding.groupings, strict=True):
-            labels = used_labels(Labels(grouping.codes, encoding.levels), encoding.name)
+            labels = used_labels(Labels(grouping.codes, encoding.levels))
             codes = _cluster_codes(labels, f"The grouping {encoding.name}")
             groupings.append(replace(grouping, codes=codes, levels=len(labels.levels)))
             encodings.append(replace(encoding, levels=labels.levels))
@@ -158,33 +158,23 @@ def learn_sample(
     _check_enough_rows(fixed, zero, scope.count if scope.weights is None else scope.weights.sum())
     random = tuple(Layout.learn(term.effects, scope) for term in formula.random)
     groupings, row_effect = learn_groupings(formula.random, random, scope, options.family)
-    encodings = tuple(encoding for encoding, _ in groupings)
+    learnt = tuple(grouping for grouping, _ in groupings)
+    encoding = Encoding(
+        specification, fixed, zero, random, learnt, scope.state, options.exposure, options.offset
+    )
     cluster = inputs.arguments.get("cluster")
     return Sample(
         design=fixed.build(scope, coded=True),
         zero_design=zero.build(scope, coded=False) if zero else None,
         offset=selection.offset,
-        groupings=tuple(encoding.build(random, scope, codes) for encoding, codes in groupings),
+        groupings=tuple(grouping.build(random, scope, codes) for grouping, codes in groupings),
         placement=Placement(inputs.length, scope.kept, inputs.index),
         y=selection.y,
         weights=scope.weights,
         clusters=_clusters(cluster, scope.kept) if cluster else None,
         row_effect=row_effect,
-        notes=(
-            *selection.notes,
-            *inputs.marker_notes(scope.kept),
-            *_idle_factors([fixed, *random, *([zero] if zero else [])]),
-        ),
-        encoding=Encoding(
-            specification,
-            fixed,
-            zero,
-            random,
-            encodings,
-            scope.state,
-            options.exposure,
-            options.offset,
-        ),
+        notes=(*selection.notes, *_idle_factors(encoding.layouts)),
+        encoding=encoding,
         unexposed=selection.unexposed,
         options=options,
         spare=(selection.uncounted, inputs.copy()) if len(selection.uncounted) else None,
@@ -192,7 +182,7 @@ def learn_sample(
 
 
 def _clusters(column: Column, kept: Positions | None) -> Codes:
-    return _cluster_codes(used_labels(column.at(kept), "cluster"), "cluster")
+    return _cluster_codes(used_labels(column.at(kept)), "cluster")
 
 
 def _cluster_codes(labels: Labels, name: str) -> Codes:

@@ -64,6 +64,7 @@ def select_rows(
         return scope
 
     scope, unexposed = scope_without(left_out), _NONE
+    inputs.check_labels(specification, scope.kept, specification.named_labels)
     offset, suspects = inputs.offset(specification, scope) if scope.count else (None, [])
     if offset is not None and offset.min() == -np.inf:
         idle = offset == -np.inf
@@ -108,8 +109,7 @@ def _gaps(
     gaps = inputs.gaps()
     if not gaps:
         return [], []
-    names = specification.columns_of(specification.predictors)
-    others = [(name, inputs.columns[name].missing) for name in names]
+    others = [(name, inputs.columns[name].missing) for name in specification.predictor_columns]
     others += [(name, column.missing) for name, column in inputs.arguments.items() if name != "y"]
     other_gaps = [(name, mask) for name, mask in others if mask is not None]
     if "y" in inputs.arguments:  # it replaces the formula's response, whose gaps do not count

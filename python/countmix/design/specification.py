@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import ast
 import copy
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from countmix.data.frames import suggestion
+from pandas.api.types import is_list_like
+
+from countmix.data.frames import no_column, suggestion
+from countmix.data.labels import spelling
 from countmix.errors import FormulaError
 from countmix.formula.expression import Expression
 from countmix.formula.functions import ALTERNATIVES, CONSTANTS, FUNCTIONS
@@ -62,7 +67,7 @@ class Specification:
                     used[name] = value if callable(value) else copy.copy(value)
                 elif name not in CONSTANTS or expression.is_column:
                     raise FormulaError(
-                        f"The data have no column {name!r}.{suggestion(name, available)}"
+                        no_column(name, available)
                         + " Other values come from context={...}." * (not expression.is_column)
                     )
         zero_text = zero_text if zero_terms else None
@@ -72,6 +77,20 @@ class Specification:
     def predictors(self) -> list[Expression]:
         """Every expression of both parts but the response."""
         return [*self.formula.predictors, *(e for term in self.zero_terms for e in term)]
+
+    @cached_property
+    def predictor_columns(self) -> list[str]:
+        return self.columns_of(self.predictors)
+
+    def named_labels(self, column: str) -> set[Hashable]:
+        """The text in the expressions that read a column, as in C(f, levels=["EU", "NA"])."""
+        named: list[Any] = []
+        for expression in (e for e in self.predictors if column in e.names):
+            nodes = ast.walk(expression.tree)
+            named += [node.value for node in nodes if isinstance(node, ast.Constant)]
+            for value in (self.context[n] for n in expression.names if n in self.context):
+                named += list(value) if is_list_like(value) else [value]
+        return {spelling(label) for label in named if isinstance(label, str)}
 
     def columns_of(self, expressions: Iterable[Expression]) -> list[str]:
         names = {name for expression in expressions for name in expression.names}

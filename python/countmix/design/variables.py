@@ -17,9 +17,9 @@ from formulaic.utils.sentinels import UNSET
 from numpy.typing import NDArray
 
 from countmix import limits
-from countmix.data import checks
+from countmix.data import checks, text
 from countmix.data.arrays import Codes, Floats
-from countmix.data.labels import Labels, Levels, least_numeric, looks_numeric, spelling
+from countmix.data.labels import Labels, Levels, spelling
 from countmix.errors import DataError, FormulaError
 from countmix.formula.evaluate import Scope
 from countmix.formula.expression import Expression
@@ -117,10 +117,10 @@ def learn_variable(expression: Expression, scope: Scope) -> Variable:
         return Numeric(value.fields, value.spans_intercept)
     if isinstance(value, Labels):
         if not value.declared:
-            _check_is_text(value, expression.text)
+            _check_is_text(value, expression, scope)
         return Categorical(value.levels)
     if isinstance(value, Factor):
-        levels = _ordered(scope.labels(expression).levels, value, expression.text)
+        levels = _ordered(scope.labels(expression), value, expression.text)
         try:
             return _with_contrasts(levels, value.contrasts, expression.text)
         except (TypeError, ValueError, IndexError) as error:
@@ -128,13 +128,18 @@ def learn_variable(expression: Expression, scope: Scope) -> Variable:
     return Numeric()
 
 
-def _check_is_text(labels: Labels, name: str) -> None:
-    remedy = f"Convert it to numbers or, for one coefficient per value, write C({name})."
+def _check_is_text(labels: Labels, expression: Expression, scope: Scope) -> None:
+    name = expression.text
+    wrap = f"For one coefficient per value, write C({name})."
     if isinstance(labels.levels[0], datetime.date | datetime.timedelta | np.timedelta64):
-        raise DataError(f"{name} holds dates or durations. {remedy}")
-    if looks_numeric(labels):
-        examples = checks.listing(least_numeric(labels))
-        raise DataError(f"{name} is text that looks like numbers, such as {examples}. {remedy}")
+        raise DataError(f"{name} holds dates or durations. Convert it to numbers. {wrap}")
+    if text.looks_numeric(labels):
+        given = scope.column(expression)  # with the markers of the rows that were left out
+        levels = given.levels if isinstance(given, Labels) else labels.levels
+        raise DataError(
+            f"{name} is text that looks like numbers, such as "
+            f"{checks.listing(text.least_numeric(levels))}. {text.how_to_convert(levels)}. {wrap}"
+        )
 
 
 def _find(level: Any, levels: Levels, name: str) -> int:
@@ -144,7 +149,8 @@ def _find(level: Any, levels: Levels, name: str) -> int:
     return spellings.index(spelling(level))
 
 
-def _ordered(levels: Levels, factor: Factor, name: str) -> Levels:
+def _ordered(labels: Labels, factor: Factor, name: str) -> Levels:
+    levels = labels.levels if labels.declared else text.in_numeric_order(labels.levels)
     if factor.levels is not None:
         rank = {spelling(level): i for i, level in enumerate(factor.levels)}
         if others := [level for level in levels if spelling(level) not in rank]:

@@ -11,6 +11,7 @@ from scipy.sparse import csc_matrix, hstack
 from scipy.sparse.linalg import splu
 
 from countmix import _core
+from countmix.data.ambiguity import check_unambiguous
 from countmix.data.arrays import Codes, Floats
 from countmix.data.columns import read_column
 from countmix.data.frames import suggestion
@@ -53,7 +54,8 @@ def clusters_of(fitted: Fitted, by: Any) -> tuple[Codes, tuple[Hashable, ...]]:
     column, kept = read_column(by, "by", sample.placement.length), sample.placement.kept
     if column.missing is not None and column.missing[slice(None) if kept is None else kept].any():
         raise DataError("by has missing labels in rows that the model uses.")
-    labels = used_labels(column.at(kept), "by")
+    check_unambiguous(column.values, "by", kept)
+    labels = used_labels(column.at(kept))
     return labels.codes_in(labels.levels), labels.levels
 
 

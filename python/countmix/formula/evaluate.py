@@ -80,19 +80,25 @@ class Scope:
         return self._values[expression.text]
 
     def column(self, expression: Expression) -> Values:
+        """A column of the data comes as it was read, unused levels and all."""
+        if expression.is_column:
+            return self.columns[expression.names[0]].at(self.kept)
+        return self._single(expression)
+
+    def _single(self, expression: Expression) -> Values:
         value = self.value(expression)
         if isinstance(value, Basis):
             raise FormulaError(f"{expression.text} has several columns, where one is needed.")
         return value.values if isinstance(value, Factor) else value
 
     def labels(self, expression: Expression) -> Labels:
-        values = self.column(expression)
+        values = self._single(expression)
         return values if isinstance(values, Labels) else self._used(values, expression.text)
 
     def _used(self, values: Values, name: str) -> Labels:
         if not isinstance(values, Labels):
             checks.check_finite(values, name, self.kept)
-        return used_labels(values, name)
+        return used_labels(values)
 
     def _per_row(self, value: Any, name: str) -> Value:
         if isinstance(value, Factor):

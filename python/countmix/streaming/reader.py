@@ -81,7 +81,7 @@ class Reader:
     def clusters(inputs: Inputs, scope: Scope) -> Labels | None:
         """The `cluster` argument."""
         column = inputs.arguments.get("cluster")
-        return used_labels(column.at(scope.kept), "cluster") if column else None
+        return used_labels(column.at(scope.kept)) if column else None
 
     def learn(self, pilot: Batch) -> Sample:
         with pilot.naming_rows():

@@ -1,0 +1,42 @@
+"""Refuses text labels that can be read in two ways. A categorical column is taken as it is."""
+
+from collections.abc import Callable, Collection, Hashable
+
+from countmix.data import text
+from countmix.data.arrays import Positions
+from countmix.data.checks import refuse
+from countmix.data.columns import Values
+from countmix.data.labels import Labels, used_labels
+from countmix.errors import DataError
+
+
+def check_unambiguous(
+    values: Values,
+    name: str,
+    kept: Positions | None,
+    meant: Callable[[], Collection[Hashable]] = tuple,
+) -> None:
+    """Of the rows `kept`. `meant` gives the labels that are known to be meant as written."""
+    if not isinstance(values, Labels) or values.declared:
+        return
+    if not (text.markers(values.levels) or text.twins(values.levels)):
+        return
+    labels, known = used_labels(values if kept is None else values[kept]), meant()
+    for marker in text.markers(labels.levels):
+        if marker not in known:
+            advice = (
+                f"If it marks a missing value, {text.READ_AS_MISSING.format(marker)}. "
+                f"If it is a label, {text.DECLARE}."
+            )
+            rows = labels.codes == labels.levels.index(marker)
+            refuse(rows, kept, f"{name} has the text {marker!r}", advice)
+    for first, second in text.twins(labels.levels):
+        if first not in known or second not in known:
+            raise twins_error(f"{name} has the labels {first!r} and {second!r}")
+
+
+def twins_error(subject: str) -> DataError:
+    return DataError(
+        f"{subject}, which differ only in capitals or spaces. If they are one label, spell them "
+        f"alike. If they are two, {text.DECLARE}."
+    )

@@ -1,0 +1,98 @@
+"""What text may really be: a number, a missing value, or another label typed differently."""
+
+import re
+from collections.abc import Hashable, Iterable, Sequence
+
+import numpy as np
+
+from countmix.data.labels import Labels, Levels, spelling
+
+# Digits as people type them: "1,5", "1 200", "<5", "12%", "$3", "1e-3", "(4)".
+_NUMBER = re.compile(
+    r"\(?[<>~≤≥]?=?\s?[-+\u2212\u2013]?[$€£]?\s?[-+]?[.,]?\d[\d.,'\u2019\s]*"
+    r"(?:[eE][-+]?\d+)?\s?[%$€£]?\)?"
+)
+_PLAIN_NUMBER = re.compile(r"-?\d+(\.\d*)?")
+# How R, SAS, pandas, databases, spreadsheets and people write a missing value. "None" and "Na" are
+# far more often a treatment and sodium.
+_MARKERS = frozenset(
+    {
+        *("NA", "na", "<NA>", "N/A", "n/a", "N/a", "N.A.", "n.a.", "NaN", "nan", "NaT"),
+        *("NULL", "null", "Null", "\\N", "#N/A", "#NA", "#NULL!", "#REF!", "#VALUE!", "#DIV/0!"),
+        *(".", "?", "-", "--", "\u2013", "\u2014"),
+    }
+)
+
+READ_AS_MISSING = (
+    "read it as missing (null_values={0!r} in polars, na_values={0!r} in pandas, "
+    "strings_can_be_null=True and null_values in pyarrow)"
+)
+DECLARE = "make the column categorical, or list its levels as in C(f, levels=[...])"
+
+
+def markers(levels: Levels) -> list[str]:
+    """The levels that usually mean a missing value. A dash may be a sign, as of a DNA strand."""
+    found = _MARKERS.intersection(levels)
+    if "-" in found and (len(levels) == 1 or any("+" in str(level) for level in levels)):
+        found -= {"-"}
+    return sorted(found)
+
+
+def markers_among_numbers(levels: Levels) -> list[str]:
+    """The markers, if all else is numbers: then they cannot be labels."""
+    found = markers(levels)
+    if not found or len(found) == len(levels):
+        return []
+    return found if all(v in found or _NUMBER.fullmatch(str(v)) for v in levels) else []
+
+
+def folded(level: Hashable) -> Hashable:
+    """What is left of a label without its capitals and its runs of spaces."""
+    if isinstance(level, tuple):
+        return tuple(map(folded, level))
+    return " ".join(str(spelling(level)).casefold().split())
+
+
+def twins(levels: Levels) -> list[tuple[Hashable, Hashable]]:
+    """Pairs of levels that fold to the same text."""
+    try:
+        joined = "\0".join(levels)  # type: ignore[arg-type]
+    except TypeError:
+        return twins(tuple(level for level in levels if isinstance(level, str)))
+    whole = folded(joined)  # several times quicker than one by one
+    if whole == joined or len(set(str(whole).split("\0"))) == len(levels):
+        return []
+    first: dict[Hashable, Hashable] = {}
+    pairs = ((first.setdefault(folded(level), level), level) for level in levels)
+    return [pair for pair in pairs if pair[0] != pair[1]]
+
+
+def looks_numeric(labels: Labels) -> bool:
+    """Whether most of the levels, or of the rows, read as numbers."""
+    numeric = np.array([bool(_NUMBER.fullmatch(str(level))) for level in labels.levels])
+    return bool(numeric.any() and max(numeric.mean(), numeric[labels.codes].mean()) > 0.5)
+
+
+def least_numeric(levels: Sequence[Hashable]) -> Sequence[Hashable]:
+    """The levels that stop a column from being read as numbers, or else all of them."""
+    return [level for level in levels if not _PLAIN_NUMBER.fullmatch(str(level))] or levels
+
+
+def how_to_convert(levels: Iterable[Hashable]) -> str:
+    """Advice, without its full stop, on a text column that should be numbers."""
+    odd = least_numeric(tuple(levels))
+    if found := markers((*odd, "0")):
+        return f"If {found[0]!r} marks a missing value, {READ_AS_MISSING.format(found[0])}"
+    if any(re.fullmatch(r"-?[\d.]*\d,\d+(\.\d+)?", str(level)) for level in odd):
+        return (
+            "Say what the comma means when you read the file (decimal=',' or thousands=',' in "
+            "pandas, decimal_comma=True in polars)"
+        )
+    return "Convert it to numbers"
+
+
+def in_numeric_order(levels: Levels) -> Levels:
+    """Text that is all numbers, in the order that it would have had if read as numbers."""
+    if all(_PLAIN_NUMBER.fullmatch(str(level)) for level in levels):
+        return tuple(sorted(levels, key=lambda level: float(str(level))))
+    return levels
