@@ -181,6 +181,13 @@ def test_labels_that_differ_in_capitals_are_refused(twin, right):
         prepare(f"y ~ {right}", {"y": Y, "f": ["old forest", twin, "heath"] * 3})
 
 
+def test_twins_meet_even_if_their_files_differ(tmp_path):
+    for part, labels in enumerate((["ash", "elm", "oak"], ["Oak", "fir", "yew"])):
+        pd.DataFrame({"y": Y, "f": labels * 3}).to_parquet(tmp_path / f"{part}.parquet")
+    with pytest.raises(cm.DataError, match="'Oak' and 'oak'"):
+        cm.fit("y ~ (1 | f)", tmp_path)
+
+
 def test_a_mistyped_cluster_is_not_taken_for_a_new_one():
     fit = cm.fit("y ~ (1 | f)", {"y": [0, 9, 30] * 3, "f": ["ash", "elm", "oak"] * 3}, "poisson")
     assert_allclose(fit.predict({"f": [" oak"]}), fit.fittedvalues[2])

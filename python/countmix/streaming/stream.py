@@ -8,9 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 
-import numpy as np
-
-from countmix.data.labels import Labels, Levels, used_labels
+from countmix.data.labels import Levels
 from countmix.design import Encoding, Sample
 from countmix.design.inputs import dropped_note
 from countmix.design.selection import NO_ROWS_LEFT, unexposed_note
@@ -81,7 +79,6 @@ def _levels(found: Survey, reader: Reader) -> dict[str, Levels]:
     levels = {n: tuple(chain(*(part[n] for part in found.levels))) for n in found.levels[0]}
     for name, labels in levels.items():
         if len(set(labels)) == len(labels):
-            used_labels(Labels(np.arange(len(labels)), labels), name)  # refuses look-alikes
             continue
         if reader.arguments.get("cluster") is None:
             raise DataError(CROSSED)
