@@ -6,7 +6,7 @@ from countmix.data import text
 from countmix.data.arrays import Positions
 from countmix.data.checks import refuse
 from countmix.data.columns import Values
-from countmix.data.labels import Labels, used_labels
+from countmix.data.labels import Labels, Levels, used_labels
 from countmix.errors import DataError
 
 
@@ -30,7 +30,11 @@ def check_unambiguous(
             )
             rows = labels.codes == labels.levels.index(marker)
             refuse(rows, kept, f"{name} has the text {marker!r}", advice)
-    for first, second in text.twins(labels.levels):
+    check_no_twins(labels.levels, name, known)
+
+
+def check_no_twins(levels: Levels, name: str, known: Collection[Hashable]) -> None:
+    for first, second in text.twins(levels):
         if first not in known or second not in known:
             raise twins_error(f"{name} has the labels {first!r} and {second!r}")
 

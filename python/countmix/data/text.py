@@ -46,6 +46,15 @@ def markers_among_numbers(levels: Levels) -> list[str]:
     return found if all(v in found or _NUMBER.fullmatch(str(v)) for v in levels) else []
 
 
+def is_word(level: str) -> bool:
+    """Neither blank, a marker nor a number. Beside one, no marker is among numbers."""
+    return bool(level) and level not in _MARKERS and not _NUMBER.fullmatch(level)
+
+
+def is_number(level: str) -> bool:
+    return bool(_NUMBER.fullmatch(level))
+
+
 def folded(level: Hashable) -> Hashable:
     """What is left of a label without its capitals and its runs of spaces."""
     if isinstance(level, tuple):
