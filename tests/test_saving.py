@@ -73,6 +73,24 @@ def test_format_1_still_opens(name):
     assert fit.formula in str(fit.summary())
 
 
+@pytest.mark.parametrize("name", ["plain", "slopes", "zeros"])
+def test_format_1_is_still_what_is_written(name, tmp_path):
+    """A key that is renamed, added or written in another way must show here."""
+    cm.load(SAVED / f"{name}.json").save(tmp_path / "fit.json")
+    written, kept = (
+        json.loads(p.read_bytes()) for p in (tmp_path / "fit.json", SAVED / f"{name}.json")
+    )
+    assert written == kept
+
+
+def test_a_file_cut_anywhere_is_refused(tmp_path):
+    whole = (SAVED / "slopes.json").read_bytes().rstrip()
+    for length in [*range(0, len(whole), 37), len(whole) - 1]:
+        (tmp_path / "fit.json").write_bytes(whole[:length])
+        with pytest.raises(cm.DataError, match="cut short"):
+            cm.load(tmp_path / "fit.json")
+
+
 def test_no_rows_are_saved(tmp_path):
     cm.fit("y ~ x1 + f", simulate(20_000)).save(tmp_path / "fit.json")
     assert (tmp_path / "fit.json").stat().st_size < 4000

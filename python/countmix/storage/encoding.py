@@ -17,6 +17,8 @@ from countmix.errors import DataError, FormulaError
 from countmix.formula.parse import RandomTerm, Term
 from countmix.formula.transforms import TRANSFORMS
 
+_PLAIN = (int, str)  # the usual levels, of which there may be millions
+
 
 def write_encoding(encoding: Encoding) -> dict[str, Any]:
     """Plain JSON. Functions of the context are not saved, and must be given again."""
@@ -74,7 +76,7 @@ def read_encoding(record: Any, context: Mapping[str, Any] | None = None) -> Enco
 def _write_level(level: Any) -> Any:
     """A level of another type is saved as its text, by which new data are matched anyway."""
     if isinstance(level, tuple):
-        return [_write_level(part) for part in level]
+        return [part if type(part) in _PLAIN else _write_level(part) for part in level]
     if isinstance(level, datetime.date):
         kind = "datetime" if isinstance(level, datetime.datetime) else "date"
         return {kind: level.isoformat()}
@@ -85,7 +87,7 @@ def _write_level(level: Any) -> Any:
 def _read_level(level: Any) -> Any:
     match level:
         case list():
-            return tuple(map(_read_level, level))
+            return tuple([part if type(part) in _PLAIN else _read_level(part) for part in level])
         case {"date": text}:
             return datetime.date.fromisoformat(text)
         case {"datetime": text}:

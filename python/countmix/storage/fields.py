@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import math
 from collections.abc import Collection
 from typing import Any, TypeVar
@@ -25,6 +26,11 @@ def write_numbers(values: ArrayLike) -> list[float | str]:
     return list(map(write_number, np.ravel(values).tolist()))
 
 
+def write_packed(values: ArrayLike) -> str:
+    """For arrays that grow with the clusters or levels, on which decimals would waste the time."""
+    return base64.b64encode(np.asarray(values, dtype="<f8").tobytes()).decode("ascii")
+
+
 def write_flags(flags: Flags) -> list[int]:
     return list(np.flatnonzero(flags).tolist())
 
@@ -40,12 +46,12 @@ class Fields:
 
     def require(self, key: str, holds: object, expected: str) -> None:
         if not holds:
-            raise DataError(f"{self._path}.{key} must be {expected}")
+            raise self._wrong(key, expected)
 
     def value(self, key: str, kind: type[T]) -> T:
         value = self._record.get(key)
         if not isinstance(value, kind):
-            raise DataError(f"{self._path}.{key} must be of type {kind.__name__}")
+            raise self._wrong(key, f"of type {kind.__name__}")
         return value
 
     def part(self, key: str) -> Fields:
@@ -80,6 +86,13 @@ class Fields:
         self.require(key, not finite or np.isfinite(values).all(), "finite")
         return values.reshape(shape)
 
+    def packed(self, key: str, *shape: int) -> Floats:
+        text = self.value(key, str)
+        try:
+            return np.frombuffer(base64.b64decode(text), "<f8").reshape(shape).astype(np.float64)
+        except ValueError:
+            raise self._wrong(key, f"{math.prod(shape):,} numbers in base64") from None
+
     def places(self, key: str, size: int) -> Positions:
         values = self._floats(key, self.value(key, list))
         inside = (values >= 0) & (values < size) & (values == np.floor(values))
@@ -88,6 +101,9 @@ class Fields:
 
     def flags(self, key: str, size: int) -> Flags:
         return np.isin(np.arange(size), self.places(key, size))
+
+    def _wrong(self, key: str, expected: str) -> DataError:
+        return DataError(f"{self._path}.{key} must be {expected}")
 
     def _floats(self, key: str, items: list[Any]) -> Floats:
         numeric = (

@@ -23,7 +23,7 @@ from countmix.estimation.options import METHODS, Options
 from countmix.estimation.statistics import Statistics
 from countmix.families import FAMILIES
 from countmix.storage.encoding import read_encoding, write_encoding
-from countmix.storage.fields import Fields, write_flags, write_number, write_numbers
+from countmix.storage.fields import Fields, write_flags, write_number, write_numbers, write_packed
 
 METHODS_USED = ("none", "quadrature", "laplace", "quadrature+laplace", "laplace+quadrature")
 SUMS = (
@@ -59,7 +59,7 @@ def write_fit(fitted: Fitted) -> dict[str, Any]:
         "encoding": encoding,
         "estimates": _write_estimates(fitted.estimates),
         "clusters": [
-            {"modes": write_numbers(modes), "covariances": write_numbers(covariances)}
+            {"modes": write_packed(modes), "covariances": write_packed(covariances)}
             for modes, covariances in fitted.modes
         ],
         "statistics": {
@@ -136,7 +136,7 @@ def _write_estimates(estimates: Estimates) -> dict[str, Any]:
             "width": root.shape[1],
             "rows": root.row.tolist(),
             "columns": root.col.tolist(),
-            "values": write_numbers(root.data),
+            "values": write_packed(root.data),
         },
         "scale": write_number(estimates.scale),
         "aliased": write_flags(estimates.aliased),
@@ -190,7 +190,7 @@ def _read_root(root: Fields, size: int) -> csc_matrix[Any]:
     width = root.whole("width", 0, 2 * size + limits.MAX_TERMS)
     rows, columns = root.places("rows", size), root.places("columns", width)
     root.require("columns", len(columns) == len(rows), "as long as rows")
-    values = root.numbers("values", len(rows), finite=False)
+    values = root.packed("values", len(rows))
     return csc_matrix((values, (rows, columns)), shape=(size, width))
 
 
@@ -206,8 +206,8 @@ def _read_separation(apart: Fields, width: int) -> Separation:
 def _read_modes(clusters: Fields, grouping: GroupingEncoding) -> tuple[Floats, Floats]:
     levels, effects = len(grouping.levels), len(grouping.effects)
     return (
-        clusters.numbers("modes", levels, effects, finite=False),
-        clusters.numbers("covariances", levels, effects, effects, finite=False),
+        clusters.packed("modes", levels, effects),
+        clusters.packed("covariances", levels, effects, effects),
     )
 
 
