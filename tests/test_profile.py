@@ -1,5 +1,7 @@
 """Profile limits, against maximising `Model.loglike` by brute force with the parameter held."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy import optimize, stats
@@ -89,12 +91,84 @@ def test_quasi_poisson_scales_the_deviance(salmonella):
         assert 2 * lost / fit.dispersion == pytest.approx(stats.f.ppf(0.95, 1, 16), rel=1e-4)
 
 
-def test_coefficients_without_an_estimate_have_no_limits():
-    data = simulate(200, row_sd=0.5)
-    data.loc[data.f == "e", "y"] = 0
+def separated(formula, data, **options):
+    model = cm.Model(formula, data, threads=1, **options)
     with pytest.warns(cm.FitWarning):
-        fit = cm.fit("y ~ x1 + I(2 * x1) + f", data)
-    assert fit.conf_int(method="profile").lower.isna().tolist() == fit.bse.isna().tolist()
+        fit = model.fit()
+    assert fit.status == "separation"
+    return model, fit
+
+
+def finite_stand_in(fit):
+    """A start for `loss`, from which the optimiser can run as far as it needs to."""
+    names = ("sd", "dispersion", "zero_params", "corr", "llf")
+    params = fit.params.where(np.isfinite(fit.params), 0)
+    return SimpleNamespace(params=params, **{name: getattr(fit, name) for name in names})
+
+
+@pytest.mark.parametrize(
+    ("terms", "options"),
+    [
+        ("", {"family": "poisson", "exposure": "w"}),
+        ("", {"family": "olre", "freq_weights": "w"}),
+        ("", {"family": "genpoisson"}),
+        ("", {"family": "nb1", "zero_inflation": "1"}),
+        (" + (1 | g)", {"family": "nb2"}),
+    ],
+)
+@pytest.mark.parametrize("level", ["a", "c"])
+def test_separated_coefficients_have_one_limit_on_the_profile(terms, options, level):
+    """With the reference level "a" empty, every other level runs off too."""
+    data = simulate(90, row_sd=0.4, g_sd=0.4, zero_share=0.15, mean=4)
+    data = data.assign(w=data.row % 3 + 1, f=np.repeat(list("abc"), 30))
+    data.loc[data.f == level, "y"] = 0
+    model, fit = separated("y ~ x1 + f" + terms, data, **options)
+    limits = fit.conf_int(method="profile").to_numpy()
+    for place in np.flatnonzero(np.isinf(fit.params)):
+        assert fit.params.iloc[place] in limits[place]
+        (finite,) = limits[place, np.isfinite(limits[place])]
+        start = finite_stand_in(fit)
+        if level == "a":
+            start.params += abs(finite) * np.sign(fit.params).where(np.isinf(fit.params), 0)
+        assert_on_the_profile(model, start, "params", place, [finite])
+
+
+def test_the_limit_of_an_empty_level_in_closed_form():
+    """Given their total of 18, the counts fall in two levels of 4 and 3 rows as a binomial does."""
+    data = {"y": [3, 5, 4, 6, 0, 0, 0], "b": [0, 0, 0, 0, 1, 1, 1]}
+    _, fit = separated("y ~ b + I(2 * b)", data, family="poisson")
+    found = fit.conf_int(method="profile")
+    assert found.loc["b"].tolist() == pytest.approx(
+        [-np.inf, np.log(np.expm1(DROP / 18) * 4 / 3)], abs=1e-4
+    )
+    assert found.loc["I(2 * b)"].isna().all()
+    _, quasi = separated("y ~ b", data, family="quasipoisson")
+    drop = quasi.dispersion * stats.f.ppf(0.95, 1, 5) / 2
+    upper = quasi.conf_int(method="profile").upper["b"]
+    assert upper == pytest.approx(np.log(np.expm1(drop / 18) * 4 / 3), abs=1e-4)
+
+
+def test_a_slope_that_separates_has_its_limit_in_any_units():
+    data = {"y": [3, 5, 4, 6, 0, 0, 0], "x": np.array([0, 0, 0, 0, 1, 2, 4])}
+    model, fit = separated("y ~ x", data, family="poisson")
+    upper = fit.conf_int(method="profile").upper["x"]
+    assert_on_the_profile(model, finite_stand_in(fit), "params", 1, [upper])
+    for shift, scale in ((2020, 1), (0, 1e-9), (0, 1e9)):
+        _, other = separated("y ~ x", data | {"x": shift + scale * data["x"]}, family="poisson")
+        assert other.conf_int(method="profile").upper["x"] * scale == pytest.approx(upper, rel=1e-4)
+
+
+def test_what_nothing_bounds_has_two_infinite_limits():
+    data = simulate(100, mean=4).assign(b=np.arange(100) < 10)
+    data = data.assign(y=data.y * ~data.b, x=np.exp(data.x1))
+    found = separated("y ~ b * x", data, family="poisson")[1].conf_int(method="profile")
+    assert np.isinf(found).sum(axis=1).tolist() == [0, 2, 0, 2]
+    # Two zeros may both be structural, however high their mean is.
+    data = simulate(100, mean=4, zero_share=0.5).assign(b=np.arange(100) < 2)
+    _, fit = separated(
+        "y ~ b", data.assign(y=data.y * ~data.b), family="poisson", zero_inflation="1"
+    )
+    assert fit.conf_int(method="profile").iloc[1].tolist() == [-np.inf, np.inf]
 
 
 def test_what_has_no_profile_says_so(salmonella):

@@ -11,6 +11,7 @@ from countmix.data.arrays import Floats
 from countmix.errors import warn
 from countmix.estimation.coefficients import count_coefficients, critical_value, sd_errors
 from countmix.estimation.fitted import Fitted
+from countmix.inference.one_sided import one_sided_limits
 from countmix.progress import progress_bar
 
 STIFFNESS = 100  # the penalty's curvature, over the profile's own
@@ -48,6 +49,9 @@ def coefficient_intervals(fitted: Fitted, alpha: float) -> Floats:
     ]
     limits = np.full((len(found.names), 2), np.nan)
     limits[known] = _intervals(fitted, quantities, critical)
+    if (separation := fitted.estimates.separation) is not None:
+        apart = separation.unbounded & ~fitted.estimates.aliased[fitted.layout.count]
+        limits[apart] = _separated_intervals(fitted, np.flatnonzero(apart).tolist(), critical)
     return limits
 
 
@@ -110,11 +114,25 @@ def _intervals(fitted: Fitted, quantities: Sequence[Quantity], critical: float) 
         for i, quantity in enumerate(quantities):
             limits[i] = [_limit(profile, quantity, side, critical, threads) for side in (-1, 1)]
             bar.advance(1)
-    if failed := [
-        q.name for q, pair in zip(quantities, limits, strict=True) if np.isnan(pair).any()
-    ]:
-        warn(f"The profile of {', '.join(failed)} did not converge, so a limit is NaN.")
+    _warn_of_failures([quantity.name for quantity in quantities], limits)
     return limits
+
+
+def _separated_intervals(fitted: Fitted, places: Sequence[int], critical: float) -> Floats:
+    limits, threads = np.empty((len(places), 2)), fitted.options.workers
+    with progress_bar(fitted.options.progress, "Profiling", "intervals", len(limits)) as bar:
+        # The fit's own log-likelihood will not do: quasi-Poisson has none.
+        best = _core.fit(fitted.training.core_rows(threads), fitted.integration.core(), threads)
+        for i, place in enumerate(places):
+            limits[i] = one_sided_limits(fitted, place, best.loglik, critical)
+            bar.advance(1)
+    _warn_of_failures([fitted.encoding.fixed.names[place] for place in places], limits)
+    return limits
+
+
+def _warn_of_failures(names: Sequence[str], limits: Floats) -> None:
+    if failed := [name for name, pair in zip(names, limits, strict=True) if np.isnan(pair).any()]:
+        warn(f"The profile of {', '.join(failed)} did not converge, so a limit is NaN.")
 
 
 def _limit(
