@@ -77,6 +77,14 @@ def test_terms(family):
     np.testing.assert_allclose(table.pvalue[1:], [fit.pvalues["x1"], pvalue])
 
 
+def test_a_wide_factor_is_tested_by_its_whole_covariance():
+    fit = cm.fit("y ~ x1 + C(k) + f", simulate(3000, row_sd=0.4, k_sd=0.1))
+    for term, chosen in (("C(k)", slice(2, 101)), ("f", slice(101, None))):
+        beta, covariance = fit.params[chosen], fit.cov_params().iloc[chosen, chosen]
+        expected = beta @ np.linalg.solve(covariance, beta)
+        assert fit.wald_test_terms().statistic[term] == pytest.approx(expected)
+
+
 def test_what_cannot_be_estimated_is_nan():
     data = DATA.assign(twice=2 * DATA.x1, y=DATA.y * (DATA.f != "a"))
     with pytest.warns(cm.FitWarning):

@@ -1,6 +1,7 @@
 """Prediction intervals, against differences of `predict`, dense algebra and simulation."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,9 @@ import pytest
 from scipy import stats
 
 import countmix as cm
+from countmix.prediction.known_clusters import _joint_variances, effect_variances
+from countmix.prediction.mixed_counts import MixedCounts
+from support import densities
 from support.simulate import simulate
 
 Z = stats.norm.ppf(0.975)
@@ -79,6 +83,42 @@ def test_a_poisson_count_is_poisson_lognormal():
     counts = cm.poisson_lognormal(fit.predict(new), log_errors(fit.predict_interval(new)))
     found = fit.predict_interval(new, of="count")
     np.testing.assert_array_equal([found.lower, found.upper], counts.ppf([[0.025], [0.975]]))
+
+
+@pytest.mark.parametrize("alpha", [0.05, 1e-4])
+@pytest.mark.parametrize("sd", [1e-4, 0.01, 0.08, 0.6, 2.5])
+def test_every_rule_of_the_mixture_matches_the_poisson_lognormal(sd, alpha):
+    """A normal log rate and a row effect add their variances."""
+    eta = np.log([0.02, 0.7, 5, 22, 40, 150, 5000, 1e8])
+    sds, furthest = np.full(len(eta), sd), stats.norm.isf(alpha / 2)
+    for family, variance in (("poisson", 0), ("olre", 0.01), ("olre", 0.5)):
+        exact = cm.poisson_lognormal(np.exp(eta), np.sqrt(sd**2 + variance))
+        for level in (alpha / 2, 1 - alpha / 2):
+            mixed = MixedCounts(family, variance, furthest, 1)
+            k = mixed.quantiles(eta, sds, np.full(len(eta), level))
+            assert np.all(exact.cdf(k - 1) < level + 5e-4 * alpha)
+            assert np.all(exact.cdf(k) > level - 5e-4 * alpha)
+
+
+@pytest.mark.parametrize(
+    ("family", "phi"), [("nb2", 0.02), ("nb1", 30), ("genpoisson", 0.002), ("genpoisson", 0.3)]
+)
+def test_mixtures_of_other_families_match_a_fine_grid(family, phi):
+    z = np.linspace(-7, 7, 1401)
+    for k, sd in product([0, 3, 60, 1000], [0.02, 0.3, 1.5]):
+        eta = np.log(k + 1) - sd
+        pmf = np.exp(densities.log_pmf(family, phi, np.arange(k + 1)[:, None], eta + sd * z))
+        cdf = np.cumsum(np.append(0, pmf @ stats.norm.pdf(z) / 100))
+        found = MixedCounts(family, phi, Z, 1).around(*np.array([[k], [eta], [sd]]))
+        np.testing.assert_allclose(np.ravel(found), cdf[-2:], atol=1e-4)
+
+
+def test_a_known_cluster_with_slopes_matches_the_joint_calculation():
+    data = simulate(300, g_sd=0.6, slope_sd=0.4, mean=5)
+    fitted = cm.fit("y ~ x1 + (1 + x1 | g)", data, "nb2")._fitted
+    rows = fitted.encoding.encode(data[:9].assign(g=[-1, *data.g[20:28]]))
+    alone, joint = effect_variances(fitted, rows), _joint_variances(fitted, rows)
+    np.testing.assert_allclose(alone, joint, rtol=1e-6)
 
 
 def test_new_counts_of_known_clusters_are_covered():

@@ -7,6 +7,7 @@ from countmix.data.arrays import Floats
 from countmix.design import Design, Grouping, Predictors
 from countmix.estimation.fitted import VANISHED, Fitted
 from countmix.estimation.fitting import refusing_large_models
+from countmix.estimation.linear import cluster_part
 
 NO_WEIGHT = 1e-200
 
@@ -20,17 +21,25 @@ def has_known_clusters(fitted: Fitted, rows: Predictors) -> bool:
 
 
 def effect_variances(fitted: Fitted, rows: Predictors) -> Floats:
-    """The variance of the sum of each row's known effects, given the data and the estimates.
-
-    Groupings' effects are correlated given the data, in combinations that no training row may
-    have. So the rows join the training rows with no weight, and the core reports on them all.
-    """
+    """The variance of the sum of each row's known effects, given the data and the estimates."""
     if fitted.sample is None:
         raise ValueError(
             "An interval for a known cluster needs the training rows, which a fit does not hold "
             'if it was saved or read in batches. Use kind="marginal" or "typical".'
         )
-    sample, added, threads = fitted.sample, rows.placement.count, fitted.options.workers
+    if len(rows.groupings) > 1:
+        return _joint_variances(fitted, rows)
+    (grouping,), ((_, covariances),) = rows.groupings, fitted.modes
+    variance = np.zeros(rows.placement.count)
+    for (z, _), with_each in zip(grouping.effects, covariances.transpose(1, 0, 2), strict=True):
+        variance += (1.0 if z is None else z) * cluster_part(grouping, with_each)
+    return variance
+
+
+def _joint_variances(fitted: Fitted, rows: Predictors) -> Floats:
+    """Groupings' effects are correlated given the data, in combinations that no training row may
+    have. So the rows join the training rows with no weight, and the core reports on them all."""
+    sample, added, threads = fitted.training, rows.placement.count, fitted.options.workers
 
     def as_design(predictor: Floats) -> _core.Design:
         return Design(np.pad(predictor, (0, added))[None], (), (0,)).core()

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from countmix import _core
-from countmix.data.arrays import Floats
+from countmix.data.arrays import Floats, Positions
 from countmix.estimation.options import usable_cores
 from countmix.prediction.quantiles import first_reaching
 
@@ -58,11 +58,12 @@ class PoissonLognormal:
         inside = (level > 0) & (level < 1)
         quantiles = np.select([level == 0, level == 1], [-1.0, np.inf], np.nan)
         rates, sds = rate[inside], sd[inside]
-        quantiles[inside] = first_reaching(
-            lambda k, at: np.asarray(PoissonLognormal(rates[at], sds[at]).cdf(k)),
-            level[inside],
-            rates,
-        )
+
+        def around(k: Floats, at: Positions) -> tuple[Floats, Floats]:
+            before, through = np.asarray(PoissonLognormal(rates[at], sds[at]).cdf([k - 1, k]))
+            return before, through
+
+        quantiles[inside] = first_reaching(around, level[inside], rates)
         return quantiles[()]
 
     def rvs(self, size: int | tuple[int, ...] | None = None, random_state: Any = None) -> Any:

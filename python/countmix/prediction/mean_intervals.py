@@ -4,13 +4,10 @@ A variance is always |J R|^2, for a gradient J and the covariance's root R: the 
 J C J' would cancel to nothing on an ill-conditioned design.
 """
 
-from __future__ import annotations
-
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from scipy.sparse import csr_matrix, hstack
 from scipy.special import expit
 
 from countmix.data.arrays import Floats
@@ -18,10 +15,10 @@ from countmix.design import Predictors
 from countmix.estimation.coefficients import count_coefficients, critical_value
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.linear import cluster_part
+from countmix.estimation.roots import dense_columns, split_lone_columns
 from countmix.prediction.known_clusters import effect_variances, has_known_clusters
 from countmix.prediction.means import predict
 
-BLOCK_ENTRIES = 2**22
 STEP = 1e-3  # in standard errors, for differencing the clusters' modes
 
 
@@ -46,52 +43,67 @@ def link_variance(
     fitted: Fitted, rows: Predictors, kind: str, *, averaging: bool, zeros: bool = True
 ) -> Floats:
     """Of a prediction's link. Without `averaging` and `zeros`, of the log rate alone."""
-    gradient = hstack(list(_gradients(fitted, rows, kind, averaging, zeros)), format="csr")
-    if kind == "conditional" and has_known_clusters(fitted, rows):
-        return _with_known_clusters(fitted, rows, gradient)
-    root = fitted.estimates.root.tocsr()
-    variance = np.empty(rows.placement.count)
-    step = max(BLOCK_ENTRIES // max(root.shape[1], 1), 4096)
-    for first in range(0, len(variance), step):
-        block = gradient[first : first + step] @ root
-        variance[first : first + step] = block.power(2) @ np.ones(root.shape[1])
+    root, known = fitted.estimates.root, kind == "conditional" and has_known_clusters(fitted, rows)
+    if known:  # the effects' variance at the estimates; those add theirs, and move the modes
+        variance = effect_variances(fitted, rows)
+    else:  # an indicator is its own square, so all lone levels take one product
+        design, is_level = rows.design, np.zeros(fitted.layout.size, dtype=bool)
+        places = np.array(design.positions[: len(design.positions) - len(design.dense)], np.intp)
+        is_level[places[places >= 0]] = True
+        lone, root = split_lone_columns(root, is_level)
+        variance = design.core().times(lone[fitted.layout.count], fitted.options.workers)
+        variance *= kind != "zero"
+    slope = _slope_along(fitted, rows, kind, averaging and kind != "zero", zeros)
+    for direction in dense_columns(root):
+        change = slope(direction)
+        if known:
+            change += _slope_of_modes(fitted, rows, direction)
+        variance += np.square(change, out=change)
     return variance
 
 
-def _with_known_clusters(
-    fitted: Fitted, rows: Predictors, gradient: csr_matrix[np.float64]
-) -> Floats:
-    """The effects' variance at the estimates, plus that of the estimates, which move the modes."""
-    variance, estimates = effect_variances(fitted, rows), fitted.estimates
-    for k in np.flatnonzero(np.diff(estimates.root.indptr)).tolist():
-        column = estimates.root[:, [k]].toarray().ravel()
-        if fitted.layout.family is not None and column[fitted.layout.family] < 0:
-            column = -column  # away from the dispersion's boundary
-        moved = replace(fitted, estimates=replace(estimates, theta=estimates.theta + STEP * column))
-        change = np.asarray(gradient @ column)
-        for grouping, after, before in zip(rows.groupings, moved.modes, fitted.modes, strict=True):
-            change += cluster_part(grouping, (after[0] - before[0]) / STEP)
-        variance += change**2
-    return variance
-
-
-def _gradients(
+def _slope_along(
     fitted: Fitted, rows: Predictors, kind: str, averaging: bool, zeros: bool
-) -> Iterator[csr_matrix[np.float64]]:
-    """Rows by parameters, for each part of theta in turn."""
-    layout, n, zeta = fitted.layout, rows.placement.count, fitted.zeta(rows)
-    averaging &= kind != "zero"
-    yield csr_matrix((n, layout.count.stop)) if kind == "zero" else rows.design.to_sparse()
-    if zeros and zeta is not None and rows.zero_design is not None:
-        slope = np.ones(n) if kind == "zero" else -expit(zeta)
-        yield csr_matrix(rows.zero_design.to_sparse().multiply(slope[:, None]))
-    else:
-        yield csr_matrix((n, layout.zero.stop - layout.zero.start))
-    if layout.family is not None:
-        yield csr_matrix(np.full((n, 1), 0.5 * (averaging and fitted.family.has_row_effect)))
+) -> Callable[[Floats], Floats]:
+    """The product J d of the link's gradient with a direction of theta, with the modes held."""
+    layout, threads, zeta = fitted.layout, fitted.options.workers, fitted.zeta(rows)
+    design = rows.design.core()
+    inflation = rows.zero_design.core() if zeros and zeta is not None and rows.zero_design else None
+    by_zeta = 1.0 if kind == "zero" or zeta is None else -expit(zeta)
+    by_variances = _variance_slopes(fitted, rows, kind) if averaging else {}
+
+    def slope(direction: Floats) -> Floats:
+        change = design.times(direction[layout.count] * (kind != "zero"), threads)
+        if inflation is not None:
+            change += by_zeta * inflation.times(direction[layout.zero], threads)
+        for place, values in by_variances.items():
+            if direction[place]:
+                change += direction[place] * values
+        return change
+
+    return slope
+
+
+def _variance_slopes(fitted: Fitted, rows: Predictors, kind: str) -> dict[int, Floats | float]:
+    """Of half the variance that a mean averages over, by place in theta."""
+    layout, slopes = fitted.layout, dict[int, Floats | float]()
+    if layout.family is not None and fitted.family.has_row_effect:
+        slopes[layout.family] = 0.5
     for grouping, part in zip(rows.groupings, layout.factors, strict=True):
-        # The slope of |z L|^2 / 2 in L[i, j] is z[i] (z L)[j].
-        z = np.column_stack([np.ones(n) if z is None else z for z, _ in grouping.effects])
-        z *= (averaging & ((grouping.codes < 0) | (kind == "marginal")))[:, None]
-        i, j = part.entries
-        yield csr_matrix(z[:, i] * (z @ part.factor(fitted.estimates.theta))[:, j])
+        averaged = (grouping.codes < 0) | (kind == "marginal")
+        if averaged.any():  # the slope of |z L|^2 / 2 in L[i, j] is z[i] (z L)[j]
+            z = np.array([averaged * (1.0 if z is None else z) for z, _ in grouping.effects])
+            loaded = part.factor(fitted.estimates.theta).T @ z
+            for place, (i, j) in enumerate(zip(*part.entries, strict=True), part.place.start):
+                slopes[place] = z[i] * loaded[j]
+    return slopes
+
+
+def _slope_of_modes(fitted: Fitted, rows: Predictors, direction: Floats) -> Floats:
+    place, estimates = fitted.layout.family, fitted.estimates
+    step = -STEP if place is not None and direction[place] < 0 else STEP  # away from the boundary
+    moved = replace(fitted, estimates=replace(estimates, theta=estimates.theta + step * direction))
+    change = np.zeros(rows.placement.count)
+    for grouping, after, before in zip(rows.groupings, moved.modes, fitted.modes, strict=True):
+        change += cluster_part(grouping, (after[0] - before[0]) / step)
+    return change
