@@ -76,6 +76,17 @@ def test_the_panel_draws_the_fit(grouseticks):
     assert_readable(figure)
 
 
+@pytest.mark.parametrize("font", [6, 10, 22])
+def test_the_panel_has_room_for_its_labels(font):
+    data = simulate(200, row_sd=0.5, mean=0.02 if font == 6 else 3e4)
+    with plt.rc_context({"font.size": font}):
+        figure = cm.fit("y ~ x1", data).plot(seed=1)
+        assert_readable(figure)
+        boxes = [axes.get_tightbbox() for axes in figure.axes]
+    assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))
+    assert all(figure.bbox.count_contains(box.corners()) == 4 for box in boxes)
+
+
 def test_weights_draw_like_repeated_rows():
     data = simulate(60, row_sd=0.5).assign(w=np.arange(60) % 4 + 1)
     weighted = cm.fit("y ~ x1", data, freq_weights="w").plot(seed=1)

@@ -21,12 +21,9 @@ class Frequencies:
     expected: Floats
 
 
-def frequencies(rows: Conditional, starts: Floats | None = None, cells: int = 40) -> Frequencies:
-    """`starts` ascend from 0. By default, at most `cells` of one width cover 99.5% of the rows."""
+def frequencies(rows: Conditional, starts: Floats) -> Frequencies:
+    """`starts` ascend from 0."""
     y, weights = rows.fitted.training.counts, rows.fitted.training.weights
-    if starts is None:
-        top = np.quantile(y, 0.995, method="higher") + 1
-        starts = np.arange(0, top + 1, np.ceil((top + 1) / cells))
     observed = np.bincount(np.searchsorted(starts, y, side="right") - 1, weights, len(starts))
     mass = np.ones(len(y)) if weights is None else weights
     rates, shares = _on_grid(rows.eta, mass if rows.zeta is None else mass * expit(-rows.zeta))

@@ -19,6 +19,16 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_BARS = 30
+# No user's text is in this figure, so the labels' sizes are known. An automatic layout would
+# take as long as the drawing.
+MARGINS = {
+    "left": 0.1,
+    "right": 0.975,
+    "bottom": 0.085,
+    "top": 0.93,
+    "wspace": 0.26,
+    "hspace": 0.45,
+}
 TITLES = (
     "Normal QQ plot",
     "Residuals against fitted",
@@ -32,8 +42,9 @@ def diagnostics(fitted: Fitted, rng: Generator) -> Figure:
     mean, variance = residuals.given.moments()
     placed = mean[residuals.rows] > 0  # a separated row has no place on a log axis
     rows = residuals.rows[placed]
-    figure, panels = style.panels(4, 2, (4.0, 3.3))
-    qq, trend, rootogram, spread = panels
+    em = style.pyplot().rcParams["font.size"] / 72
+    figure, grid = style.subplots(2, 2, (63 * em, 50 * em), "none", gridspec_kw=MARGINS)
+    qq, trend, rootogram, spread = grid.flat
     draw_qq(qq, residuals)
     _draw_rootogram(rootogram, residuals.given)
     if len(rows):
@@ -42,8 +53,8 @@ def diagnostics(fitted: Fitted, rng: Generator) -> Figure:
         _draw_variance(spread, fitted.training.counts[rows], mean[rows], variance[rows])
     trend.set(xlabel="Fitted mean", ylabel=residuals.name)
     spread.set(xlabel="Fitted mean", ylabel="Variance")
-    for axes, title in zip(panels, TITLES, strict=True):
-        axes.set_title(title, loc="left", fontsize="medium", fontweight="bold", pad=19)
+    for axes, title in zip(grid.flat, TITLES, strict=True):
+        axes.set_title(title, loc="left", fontsize="medium", fontweight="bold", pad=1.9 * 72 * em)
     return figure
 
 

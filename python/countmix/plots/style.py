@@ -26,16 +26,20 @@ PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 MOST_PANELS = 12
 
 
-def subplots(
-    rows: int, columns: int, size: tuple[float, float], **options: Any
-) -> tuple[Figure, Any]:
-    """A new figure, and its axes as an array of rows by columns."""
+def pyplot() -> Any:
     try:
         import matplotlib.pyplot as plt
     except ImportError as error:
         raise ImportError('Plots need matplotlib: pip install "countmix[plot]"') from error
-    figure, grid = plt.subplots(
-        rows, columns, figsize=size, squeeze=False, layout="constrained", **options
+    return plt
+
+
+def subplots(
+    rows: int, columns: int, size: tuple[float, float], layout: str = "constrained", **options: Any
+) -> tuple[Figure, Any]:
+    """A new figure, and its axes as an array of rows by columns."""
+    figure, grid = pyplot().subplots(
+        rows, columns, figsize=size, squeeze=False, layout=layout, **options
     )
     for axes in grid.flat:
         axes.spines[["top", "right"]].set_visible(False)
@@ -85,11 +89,12 @@ def log_axis(axes: Axes, which: Literal["x", "y"], ticks: int = 6) -> None:
     axis = axes.xaxis if which == "x" else axes.yaxis
     low, high = sorted(axis.get_view_interval())
     decades = math.log10(high) - math.log10(low)
-    if decades < 0.9:
+    if decades < 0.6:  # over a wider range, even steps would crowd at the high end
         axis.set_major_locator(ticker.MaxNLocator(ticks - 1, steps=[1, 2, 5, 10]))
     else:
         steps = next((s for s in ((1, 2, 5), (1, 3)) if len(s) * decades <= ticks), (1,))
-        axis.set_major_locator(ticker.LogLocator(subs=steps, numticks=ticks + 1))
+        subs = (1, 2, 3, 5) if decades < 0.9 else steps
+        axis.set_major_locator(ticker.LogLocator(subs=subs, numticks=ticks + 1))
     axis.set_major_formatter(short_number)
     axis.set_minor_locator(ticker.NullLocator())
 
