@@ -146,7 +146,7 @@ def _from_objects(source: Any, name: str) -> Column:
 
 
 def _from_pandas(source: Any, name: str) -> Column:
-    dtype, array = source.dtype, getattr(source, "values", source)
+    dtype, array = source.dtype, getattr(source, "array", source)
     if isinstance(dtype, pd.CategoricalDtype):
         levels = dtype.categories.to_numpy(object).tolist()
         return _labels(array.codes, levels, declared=True, sort=False)
