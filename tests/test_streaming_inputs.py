@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import countmix as cm
+from countmix import limits
 from countmix.sources.threads import map_in_order
 from countmix.streaming import survey
 from support.sources import awkward_table, fit_both, use_small_batches, write_files
@@ -124,6 +125,49 @@ def test_parts_that_disagree_are_named(source_of):
     *others, last = thirds(TABLE)
     with pytest.raises(cm.DataError, match=r"'x' is \w*string in (partition 2|.*2\.parquet), but"):
         cm.fit("y ~ x", source_of([*others, last.astype({"x": str})]))
+
+
+NUMBERED = TABLE.assign(code=TABLE["plot"].astype(str).mask(TABLE.index % 50 == 0, "NA"))
+
+
+@pytest.mark.parametrize("term", ["C(code)", "(1 | code)"])
+def test_a_marker_among_numbers_is_missing_even_where_a_part_has_nothing_else(source_of, term):
+    table = NUMBERED.assign(code=NUMBERED.code.mask(TABLE.index < 300, "NA"))
+    source = source_of(thirds(table))
+    found, expected = fit_both(f"y ~ {term}", source, table, family="poisson")
+    assert found.nobs == 588
+    np.testing.assert_allclose(found.predict(source), expected.predict(table), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("term", "table", "problem"),
+    [
+        ("(1 | code)", changed(NUMBERED, 899, code="A1"), "code has the text 'NA' in rows"),
+        ("kind", changed(TABLE, 899, kind="n/a"), "kind has the text 'n/a' in row 899"),
+        ("kind", changed(TABLE, 899, kind="Oak"), "'Oak' and 'oak'"),
+        ("(1 | site)", changed(TABLE, 899, site="S1"), "'S1' and 's1'"),
+        ("I(kind == 'oak')", TABLE.assign(kind=np.repeat(["oak", "oak", "Oak"], 300)), "'Oak' and"),
+    ],
+    ids=["a word among numbers", "marker", "capitals", "clusters", "comparison"],
+)
+def test_text_that_only_the_last_part_makes_ambiguous(source_of, term, table, problem):
+    for data in (table, source_of(thirds(table))):
+        with pytest.raises(cm.DataError, match=problem):
+            cm.fit(f"y ~ {term}", data)
+
+
+def test_a_marker_that_is_declared_is_a_label(source_of):
+    table = changed(TABLE, 899, kind="NA")
+    categorical = table.astype({"kind": "category"})
+    fit_both("y ~ kind", source_of(thirds(categorical)), categorical, family="poisson")
+    formula = "y ~ C(kind, levels=['oak', 'pine', 'yew', 'ash', 'NA'])"
+    fit_both(formula, source_of(thirds(table)), table, family="poisson")
+
+
+def test_numbers_stored_as_text_are_not_blamed_on_their_levels(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_COLUMNS", 100)
+    with pytest.raises(cm.DataError, match="x is text that looks like numbers"):
+        cm.fit("y ~ x", write_files(TABLE.astype({"x": str}), tmp_path))
 
 
 @pytest.mark.parametrize(("usual", "odd"), [(0, 40.5), (3, -1), (3, 4.5)])

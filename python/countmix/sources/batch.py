@@ -24,8 +24,8 @@ class Batch:
     table: pa.Table
     place: int | Positions
     """The first row's position in the source, or each row's."""
-    text: frozenset[str] = frozenset()
-    """Columns of plain text that were read as dictionaries, for speed."""
+    text: Mapping[str, str] = field(default_factory=dict)
+    """The columns of plain text, even if held as dictionaries, each with an example of it all."""
     coded: Mapping[str, Levels] = field(default_factory=dict)
     """Columns that hold codes into these levels, which Arrow may have no type for."""
 
@@ -47,6 +47,8 @@ class Batch:
     def _array(self, name: str) -> Any:
         """The commonest kinds skip the general reader, whose fixed cost adds up over batches."""
         column = self.table[name]
+        if name in self.text and not pa.types.is_dictionary(column.type):
+            column = column.dictionary_encode()
         kind = column.type
         if name in self.coded:
             return make_labels(column.to_numpy(), [*self.coded[name]], declared=True, sort=False)
@@ -62,6 +64,8 @@ class Batch:
             codes = codes.cast(pa.int32()).fill_null(-1)
         levels = [level or "" for level in whole.dictionary.to_pylist()]  # a blank is missing
         declared = name not in self.text
+        if not declared and self.text[name] and self.text[name] not in levels:
+            levels.append(self.text[name])
         return make_labels(codes.to_numpy(), levels, declared=declared, sort=not kind.ordered)
 
     def take(self, rows: Positions) -> Batch:

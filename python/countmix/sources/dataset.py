@@ -8,10 +8,9 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 from countmix.errors import DataError
-from countmix.sources.batch import Batch
 from countmix.sources.files import Stamps, reading
 from countmix.sources.local import LocalSource, Piece
-from countmix.sources.schemas import agreed_types, conformed
+from countmix.sources.schemas import Types, agreed_types, conformed
 
 
 class ArrowDataset(LocalSource):
@@ -29,11 +28,14 @@ class ArrowDataset(LocalSource):
         with reading("the dataset"):
             return int(self._dataset.count_rows())
 
-    def read(self, columns: Sequence[str], rows: int) -> Generator[Piece]:
-        self._stamps.check_unchanged(*self._paths)
+    def types(self, columns: Sequence[str]) -> Types:
         # The scanner would fill in a column that a file lacks with missing values.
         agreed_types(self._schemas, columns)
-        types = agreed_types({"The dataset": self._dataset.schema}, columns)
+        return agreed_types({"The dataset": self._dataset.schema}, columns)
+
+    def read(self, columns: Sequence[str], rows: int) -> Generator[Piece]:
+        self._stamps.check_unchanged(*self._paths)
+        types = self.types(columns)
         scanner = self._dataset.scanner(
             columns=list(columns),
             batch_size=rows,
@@ -42,7 +44,7 @@ class ArrowDataset(LocalSource):
         )
         try:
             for batch, fragment in scanner.scan_batches():
-                yield Batch(pa.table(conformed(batch, types)), 0), getattr(fragment, "path", None)
+                yield pa.table(conformed(batch, types)), getattr(fragment, "path", None)
         except (pa.ArrowException, OSError) as error:
             self._stamps.check_unchanged(*self._paths)
             self._blame_a_file()

@@ -9,11 +9,21 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from countmix.data.arrays import Positions
 from countmix.data.labels import Levels
 from countmix.errors import DataError
 from countmix.sources.batch import Batch, merged_order
 from countmix.sources.partitions import Keys
-from countmix.sources.schemas import Types, agreed_types, conformed, decoded
+from countmix.sources.schemas import (
+    Column,
+    Types,
+    agreed_types,
+    conformed,
+    decoded,
+    text_columns,
+    value_type,
+)
+from countmix.sources.text import best_example, example_of
 
 KEY, _POSITION = "_countmix_key_", "_countmix_position_"
 
@@ -27,6 +37,8 @@ class Description:
     """With the null type for a column that has no value."""
     orders: dict[str, Levels]
     """The categories of the columns in which their order means something."""
+    examples: dict[str, str]
+    """Of the columns of text, categorical or not."""
 
     @staticmethod
     def of(known: Sequence[str], frame: pd.DataFrame) -> Description:
@@ -37,7 +49,9 @@ class Description:
         }
         arrays = {name: _array(frame[name]) for name in frame.columns}
         types = {n: a.type if a.null_count < len(a) else pa.null() for n, a in arrays.items()}
-        return Description(len(frame), pa.schema(types), orders)
+        values = {name: value_type(kind) for name, kind in types.items()}
+        examples = {name: example_of(arrays[name]) for name in text_columns(values)}
+        return Description(len(frame), pa.schema(types), orders, examples)
 
 
 @dataclass(frozen=True)
@@ -45,8 +59,9 @@ class Format:
     """What all the partitions are brought to."""
 
     types: Types
+    text: Mapping[str, str]
     coded: Mapping[str, Levels]
-    """As in `Batch`."""
+    """These two are as in `Batch`."""
 
     @staticmethod
     def agreed(descriptions: Iterable[Description], columns: Sequence[str]) -> Format:
@@ -58,7 +73,11 @@ class Format:
                 coded[name] = merged_order(own.orders[name] for own in holders)
         schemas = {origin: own.schema for origin, own in filled.items()}
         types = agreed_types(schemas, [name for name in columns if name not in coded])
-        return Format(types | dict.fromkeys(coded, pa.int32()), coded)
+        text = {
+            name: best_example(own.examples.get(name, "") for own in filled.values())
+            for name in text_columns(types)
+        }
+        return Format(types | dict.fromkeys(coded, pa.int32()), text, coded)
 
     def batch(self, frame: pd.DataFrame, start: int) -> Batch | None:
         if not len(frame):
@@ -71,7 +90,7 @@ class Format:
                 .cat.set_categories(pd.Index(levels, tupleize_cols=False))
             )
             arrays[name] = pa.array(own.cat.codes)
-        return Batch(pa.table(conformed(pa.table(arrays), self.types)), start, coded=self.coded)
+        return self._conformed(arrays, start)
 
     def no_rows(self) -> pd.DataFrame:
         """As from `for_shuffling`."""
@@ -82,9 +101,12 @@ class Format:
         if not len(frame):
             return None
         frame = frame.sort_values(_POSITION)  # the order of arrival varies from run to run
-        table = pa.table({name: _array(frame[name]) for name in self.types})
-        positions = frame[_POSITION].to_numpy()
-        return Batch(pa.table(conformed(table, self.types)), positions, coded=self.coded)
+        arrays = {name: _array(frame[name]) for name in self.types}
+        return self._conformed(arrays, frame[_POSITION].to_numpy())
+
+    def _conformed(self, arrays: Mapping[str, Column], place: int | Positions) -> Batch:
+        table = pa.table(conformed(pa.table(arrays), self.types))
+        return Batch(table, place, self.text, self.coded)
 
 
 def for_shuffling(batch: Batch, keys: Keys) -> pd.DataFrame:
@@ -96,7 +118,7 @@ def for_shuffling(batch: Batch, keys: Keys) -> pd.DataFrame:
     return pd.DataFrame({**columns, KEY: keys, _POSITION: batch.positions()}, copy=False)
 
 
-def _array(column: pd.Series) -> pa.Array | pa.ChunkedArray:
+def _array(column: pd.Series) -> Column:
     try:
         return pa.array(column, from_pandas=True)
     except (pa.ArrowException, TypeError) as error:

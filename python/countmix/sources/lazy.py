@@ -7,8 +7,8 @@ from typing import Any
 import polars as pl
 
 from countmix.errors import DataError
-from countmix.sources.batch import Batch
 from countmix.sources.local import LocalSource, Piece
+from countmix.sources.schemas import Types
 
 
 @contextmanager
@@ -33,13 +33,18 @@ class LazyFrame(LocalSource):
         with _querying():
             return int(self._frame.select(pl.len()).collect(engine="streaming").item())
 
+    def types(self, columns: Sequence[str]) -> Types:
+        with _querying():
+            empty = pl.DataFrame(schema=self._frame.collect_schema())[list(columns)]
+        return {field.name: field.type for field in empty.to_arrow().schema}
+
     def read(self, columns: Sequence[str], rows: int) -> Generator[Piece]:
         checksum = 0
         query = self._frame.select(pl.selectors.by_name(columns))
         with _querying():
             for frame in query.collect_batches(chunk_size=rows, lazy=True):
                 checksum = (checksum + int(frame.hash_rows().to_numpy().sum())) % 2**64
-                yield Batch(frame.to_arrow(), 0), None
+                yield frame.to_arrow(), None
         if self._checksums.setdefault(tuple(columns), checksum) != checksum:
             raise DataError(
                 "The LazyFrame gave different rows on two passes: its files have changed, or its "

@@ -14,12 +14,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from countmix.data.checks import RowError
 from countmix.errors import DataError
 from countmix.sources import spill
 from countmix.sources.batch import Batch
 from countmix.sources.partitions import Keys, Partitions, Scan, Source, T, Tick, U
+from countmix.sources.schemas import Types, text_columns
+from countmix.sources.text import best_example, example_of
 from countmix.sources.threads import map_in_order
 
 BATCH_ROWS = 250_000
@@ -27,14 +30,18 @@ BATCH_ROWS = 250_000
 _BATCH_CELLS = 2_000_000
 MOST_SPLITS = 128
 
-Piece = tuple[Batch, str | None]
-"""A batch that does not know its place yet, and the name of its file."""
+Piece = tuple[pa.Table, str | None]
+"""Some rows, and the name of their file."""
 
 
 class LocalSource(Source):
     @abstractmethod
     def count(self) -> int:
         """The number of rows."""
+
+    @abstractmethod
+    def types(self, columns: Sequence[str]) -> Types:
+        """As stored. Plain text may yet be read as a dictionary."""
 
     @abstractmethod
     def read(self, columns: Sequence[str], rows: int) -> Generator[Piece]:
@@ -106,6 +113,7 @@ class _LocalScan(Scan):
         self._first_rows: dict[str, int] = {}
         self._rows = min(BATCH_ROWS, max(_BATCH_CELLS // len(columns), BATCH_ROWS // 8))
         self.length = source.count()
+        self._text = {name: self._example(name) for name in text_columns(source.types(columns))}
         self.batches = _LocalPartitions(machine, self._read, Batch.chain, spilled=False)
 
     def locate(self, position: int) -> str:
@@ -132,6 +140,11 @@ class _LocalScan(Scan):
             read = partial(_pieces, paths, self._rows, keep=False)
             batches = _LocalPartitions(self._machine, read, Batch.join, spilled=True)
 
+    def _example(self, name: str) -> str:
+        """Usually from the first batch alone."""
+        with closing(self._source.read([name], self._rows)) as pieces:
+            return best_example(example_of(table[name]) for table, _ in pieces)
+
     def _read(self) -> Generator[list[Batch]]:
         """Small files and row groups go together, since each batch has a fixed cost."""
         with closing(self._placed()) as batches:
@@ -140,12 +153,12 @@ class _LocalScan(Scan):
     def _placed(self) -> Generator[Batch]:
         position = 0
         with closing(self._source.read(self._columns, self._rows)) as pieces:
-            for batch, origin in pieces:
-                if len(batch):
+            for table, origin in pieces:
+                if len(table):
                     if origin is not None:
                         self._first_rows.setdefault(origin, position)
-                    yield replace(batch, place=position)
-                    position += len(batch)
+                    yield Batch(table, position, self._text)
+                    position += len(table)
         if position != self.length:
             raise DataError(
                 f"The data changed between passes, from {self.length:,} rows to {position:,}."

@@ -10,11 +10,10 @@ from pyarrow.fs import LocalFileSystem
 
 from countmix.data.formats import refuse_other_formats
 from countmix.errors import DataError
-from countmix.sources.batch import Batch
 from countmix.sources.files import Stamps, reading
 from countmix.sources.folders import find_files, folder_columns
 from countmix.sources.local import LocalSource, Piece
-from countmix.sources.schemas import TEXT_TYPES, Types, agreed_types, conformed
+from countmix.sources.schemas import Types, agreed_types, conformed, text_columns
 
 _ENCODED_TEXT = pa.dictionary(pa.int32(), pa.string())
 
@@ -43,21 +42,24 @@ class ParquetFiles(LocalSource):
     def count(self) -> int:
         return sum(self._rows.values())
 
+    def types(self, columns: Sequence[str]) -> Types:
+        keys = {name: values.type for name, values in self._keys.items() if name in columns}
+        return keys | self._stored_types(tuple(columns))
+
     def read(self, columns: Sequence[str], rows: int) -> Generator[Piece]:
-        stored = self._types(tuple(columns))
-        text = frozenset(name for name, kind in stored.items() if kind in TEXT_TYPES)
+        stored = self._stored_types(tuple(columns))
+        text = text_columns(stored)
         types = stored | dict.fromkeys(text, _ENCODED_TEXT)
         for i, path in enumerate(self._rows):
-            keys = {name: self._keys[name][i] for name in columns if name not in types}
+            keys = {name: self._keys[name][i] for name in columns if name not in stored}
             self._stamps.check_unchanged(path)
             with reading(path), _opened(path, text) as file:
-                for batch in file.iter_batches(rows, columns=[*types], use_threads=False):
-                    table = conformed(batch, types)
-                    table |= {name: pa.repeat(key, len(batch)) for name, key in keys.items()}
-                    yield Batch(pa.table(table), 0, text), path
+                for batch in file.iter_batches(rows, columns=[*stored], use_threads=False):
+                    repeated = {name: pa.repeat(key, len(batch)) for name, key in keys.items()}
+                    yield pa.table(conformed(batch, types) | repeated), path
             self._stamps.check_unchanged(path)
 
-    def _types(self, columns: tuple[str, ...]) -> Types:
+    def _stored_types(self, columns: tuple[str, ...]) -> Types:
         """Of those that are in the files, and not in the names of folders."""
         if columns not in self._agreed:
             try:
@@ -83,11 +85,11 @@ class ParquetFiles(LocalSource):
         )
 
 
-def _opened(path: str, text: frozenset[str]) -> pq.ParquetFile:
+def _opened(path: str, text: list[str]) -> pq.ParquetFile:
     """Unbuffered, a whole row group would be held at once."""
     return pq.ParquetFile(
         path,
-        read_dictionary=list(text),
+        read_dictionary=text,
         buffer_size=2**20,
         pre_buffer=False,
         page_checksum_verification=True,

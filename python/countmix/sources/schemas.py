@@ -55,10 +55,14 @@ def _common(a: pa.DataType, b: pa.DataType) -> pa.DataType:
         values = _common(a.value_type, b.value_type)
         return pa.dictionary(pa.int32(), values, a.ordered and b.ordered)
     if pa.types.is_dictionary(a) or pa.types.is_dictionary(b):
-        return _common(*(t.value_type if pa.types.is_dictionary(t) else t for t in (a, b)))
+        return _common(value_type(a), value_type(b))
     widened = {pa.bool_(): pa.int8(), pa.date32(): pa.timestamp("s")}
     schemas = [pa.schema({"column": widened.get(kind, kind)}) for kind in (a, b)]
     return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+
+
+def text_columns(types: Types) -> list[str]:
+    return [name for name, kind in types.items() if kind in TEXT_TYPES]
 
 
 def conformed(table: pa.Table | pa.RecordBatch, types: Types) -> dict[str, Column]:
@@ -78,4 +82,8 @@ def _cast(column: Column, kind: pa.DataType) -> Column:
 
 def decoded(column: Column) -> Column:
     """Its values, if it is a dictionary."""
-    return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+    return column.cast(value_type(column.type))
+
+
+def value_type(kind: pa.DataType) -> pa.DataType:
+    return kind.value_type if pa.types.is_dictionary(kind) else kind

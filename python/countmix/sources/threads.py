@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Generator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from threading import Event, Lock
 
 from countmix.sources.partitions import T, U
@@ -34,6 +34,8 @@ def map_in_order(function: Callable[[T], U], items: Generator[T], threads: int) 
                 next_turn = Event()
                 queued.append(pool.submit(work, turn, next_turn))
                 turn = next_turn
+            while not queued[0].done():  # an endless wait can sleep through a signal
+                wait([queued[0]], timeout=0.1)
             if not (results := queued.popleft().result()):
                 break
             yield from results

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 
+from countmix.data.ambiguity import check_no_twins
 from countmix.data.labels import Levels
 from countmix.design import Encoding, Sample
 from countmix.design.inputs import dropped_note
@@ -67,6 +68,9 @@ def open_stream(source: Source, reader: Reader, threads: int, tick: Tick) -> Ite
         notes = dropped_note(sorted(found.gaps, key=order.index), found.incomplete, scan.length)
         if not found.rows:
             raise DataError(NO_ROWS_LEFT)
+        for name, labels in found.text.items():
+            named = reader.specification.named_labels(name)
+            check_no_twins(tuple(sorted(labels, key=str)), name, named)
         pilot, levels = found.pilot(), _levels(found, reader)
         check_own_functions(reader, pilot)
         notes += unexposed_note(found.unexposed)

@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from countmix.data.arrays import Positions
-from countmix.data.labels import Labels, Levels
+from countmix.data.labels import Labels, Levels, used_labels
 from countmix.design.inputs import Inputs
 from countmix.design.random import cluster_labels
 from countmix.formula.evaluate import Scope
@@ -45,6 +45,8 @@ class Survey:
     """Of the `cluster` argument."""
     levels: list[dict[str, Levels]] = field(default_factory=list)
     """For each partition that keeps a row, each grouping's labels."""
+    text: dict[str, set[Hashable]] = field(default_factory=dict)
+    """The labels in each predictor column of plain text."""
     drawn: list[Batch] = field(default_factory=list)
     witnesses: dict[str, dict[Hashable, tuple[Batch, int]]] = field(default_factory=dict)
 
@@ -55,6 +57,8 @@ class Survey:
         }
         for name, facts in witnesses.items():
             check_levels(name, len(facts) // 2)
+        for name, labels in other.text.items():  # in place, or the job would not be linear
+            self.text.setdefault(name, set()).update(labels)
         return Survey(
             self.incomplete + other.incomplete,
             list(dict.fromkeys(self.gaps + other.gaps)),
@@ -63,6 +67,7 @@ class Survey:
             self.nobs + other.nobs,
             self.clusters + other.clusters,
             self.levels + other.levels,
+            self.text,
             self.drawn + other.drawn,
             witnesses,
         )
@@ -112,10 +117,20 @@ def _survey(reader: Reader, length: int, size: float, batch: Batch) -> Survey:
     shown = take(np.array(list(witnesses.values()), dtype=np.intp))
     for row, (name, fact) in enumerate(witnesses):
         found.witnesses.setdefault(name, {})[fact] = shown, row
+    found.text = _text_labels(reader, scope)
     found.rows = scope.count
     found.nobs = scope.count if scope.weights is None else int(scope.weights.sum())
     found.clusters = len(groupings.pop("").levels) if "" in groupings else 0
     found.levels = [{name: labels.levels for name, labels in groupings.items()}]
+    return found
+
+
+def _text_labels(reader: Reader, scope: Scope) -> dict[str, set[Hashable]]:
+    found = {}
+    for name in reader.specification.predictor_columns:
+        column = scope.columns[name]
+        if isinstance(column.values, Labels) and not column.values.declared:
+            found[name] = set(used_labels(column.at(scope.kept)).levels)
     return found
 
 

@@ -13,6 +13,7 @@ from countmix.data.arrays import Flags
 from countmix.data.labels import Labels
 from countmix.design.inputs import Inputs
 from countmix.design.specification import Specification
+from countmix.design.variables import learn_variable
 from countmix.errors import FormulaError
 from countmix.formula.evaluate import Scope
 from countmix.formula.expression import Expression
@@ -32,6 +33,8 @@ def level_witnesses(
         if not isinstance(scope.value(expression), Labels | Factor):
             continue
         labels = scope.labels(expression)
+        if len(labels.levels) > limits.MAX_COLUMNS:
+            learn_variable(expression, scope)  # if it is really numbers, that is the thing to say
         check_levels(expression.text, len(labels.levels))
         rows = np.full(2 * len(labels.levels), -1)
         for count in (min(1000, scope.count), scope.count):  # the first rows often have them all
