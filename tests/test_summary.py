@@ -59,6 +59,11 @@ def test_labels_stay_text(salmonella):
     assert r"\& 5\% \$x\_1\$ \textbackslash{}input\{a\}" in fit.summary().as_latex()
 
 
+def test_greek_letters_and_comparisons_become_latex_that_needs_no_package():
+    latex = Document([Paragraph("λΔ≥65")]).as_latex()
+    assert r"\ensuremath{\lambda}\ensuremath{\Delta}\ensuremath{\geq}65" in latex
+
+
 @given(st.text(st.characters(max_codepoint=0x17F)))
 def test_no_text_changes_the_structure(text):
     def document(text):

@@ -4,6 +4,7 @@ import html
 import math
 import re
 import textwrap
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -130,11 +131,28 @@ def _html(block: Block) -> str:
     return f"<table>{head}<tbody>\n{body}\n</tbody></table>"
 
 
+# LaTeX's text fonts lack these signs, which are common in the names of variables and levels.
+_GREEK = {
+    letter: unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA")
+    for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
+}
+_SYMBOLS = {
+    **{
+        letter: name.lower() if letter.islower() else name.title()
+        for letter, name in _GREEK.items()
+    },
+    "≤": "leq",
+    "≥": "geq",
+    "≠": "neq",
+    "≈": "approx",
+    "∞": "infty",
+}
 _LATEX_ESCAPES = str.maketrans(
     {
         **{character: "\\" + character for character in "&%$#_{}"},
         # At the start of a row, these would be read as arguments of the line break before it.
         **{character: "{" + character + "}" for character in "[]*"},
+        **{sign: rf"\ensuremath{{\{command}}}" for sign, command in _SYMBOLS.items()},
         "\\": r"\textbackslash{}",
         "~": r"\textasciitilde{}",
         "^": r"\textasciicircum{}",
