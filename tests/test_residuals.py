@@ -22,7 +22,7 @@ def split(family, phi, y, mean):
     return _core.split_probabilities(family, phi, y, np.full(len(y), np.log(mean)), 1).T
 
 
-@pytest.mark.parametrize("mean", [1e-4, 0.3, 7, 60, 900, 1e5, 1e10])
+@pytest.mark.parametrize("mean", [1e-4, 0.3, 7, 24, 60, 900, 1e5, 1e10])
 @pytest.mark.parametrize(
     ("family", "phi"),
     [("poisson", 0), ("nb2", 1e-3), ("nb2", 0.5), ("nb2", 20), ("nb1", 0.3), ("nb1", 500)],
@@ -31,7 +31,7 @@ def test_both_tails_match_scipy(family, phi, mean):
     size = {"nb2": 1, "nb1": mean}[family] / phi if phi else None
     law = stats.nbinom(size, size / (size + mean)) if phi else stats.poisson(mean)
     y = np.unique(np.round(mean + law.std() * np.array([-9, -4, -1, -0.1, 0, 0.5, 2, 4, 9, 20])))
-    y = np.union1d(y[y >= 0], [0, 1, 47, 48, 49, mean // 30, mean // 2])
+    y = np.union1d(y[y >= 0], [0, 1, 23, 24, 25, 48, mean // 30, mean // 2])
     below, _, above = split(family, phi, y, mean)
     if family == "poisson" and mean > 1e6:  # SciPy's far tails fail here; Wilson-Hilferty's do not
         z = lambda k: 3 * np.sqrt(k) * (np.cbrt(mean / k) - 1 + 1 / (9 * k))  # noqa: E731
@@ -44,7 +44,7 @@ def test_both_tails_match_scipy(family, phi, mean):
 @pytest.mark.parametrize("sd", [0.02, 0.8, 4])
 @pytest.mark.parametrize("rate", [0.01, 30, 1e4, 1e9])
 def test_the_row_effect_matches_integration_over_the_rate(sd, rate):
-    y = np.unique(np.round(np.r_[0, 5, 48, rate * np.exp(sd * np.array([-3, -1, 0, 0.3, 2, 4]))]))
+    y = np.unique(np.round(np.r_[0, 5, 24, rate * np.exp(sd * np.array([-3, -1, 0, 0.3, 2, 4]))]))
     y = np.minimum(y, 1e10)
     law = cm.poisson_lognormal(rate, sd)
     below, at, above = split("olre", sd**2, y, rate)
@@ -54,7 +54,7 @@ def test_the_row_effect_matches_integration_over_the_rate(sd, rate):
 @pytest.mark.parametrize(("phi", "mean"), [(0.01, 5), (0.01, 400), (0.3, 2), (0.3, 40), (2, 8)])
 def test_the_generalized_poisson_matches_its_sum(phi, mean):
     pmf = np.exp(densities.log_pmf("genpoisson", phi, np.arange(100_000), np.log(mean)))
-    y = np.array([1, 3, 30, 48, 70, 200, 500, 2000])
+    y = np.array([1, 3, 23, 24, 70, 200, 500, 2000])
     expected = np.cumsum(pmf)[y - 1], pmf[y], np.cumsum(pmf[::-1])[::-1][y + 1]
     np.testing.assert_allclose(split("genpoisson", phi, y, mean), expected, 1e-5, 1e-250)
 
@@ -63,7 +63,7 @@ def test_the_generalized_poisson_matches_its_sum(phi, mean):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_interpolation_among_many_rows_matches_each_row_alone(family, phi):
     rng = np.random.default_rng(1)
-    y = np.round(rng.choice([50, 5000, 1e9], 20_000) * rng.uniform(1, 3, 20_000))
+    y = np.round(rng.choice([24, 5000, 1e9], 20_000) * rng.uniform(1, 3, 20_000))
     spread = np.sqrt(np.log1p(_core.variance(family, phi, y) / y**2))
     eta = np.log(y) + spread * rng.normal(0, 2, len(y))
     together = _core.split_probabilities(family, phi, y, eta, 1)[-200:]

@@ -6,6 +6,7 @@ from scipy import stats
 
 import countmix as cm
 from countmix import _core
+from countmix.families import FAMILIES
 from countmix.prediction.simulation import expanded
 from support.simulate import simulate
 
@@ -22,6 +23,43 @@ def test_counts_follow_the_probability_function(family, zero):
     pmf = (1 - share) * pmf + share * (k == 0)
     expected = np.append(pmf, 1 - pmf.sum()) * len(counts)
     assert stats.chisquare(np.bincount(np.minimum(counts, 9)), expected).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("mean", [0.01, 0.8, 6, 300, 5000])
+@pytest.mark.parametrize("phi", [1e-6, 0.003, 0.2, 5])
+def test_generalized_poisson_counts_follow_the_distribution(phi, mean):
+    """Uniform within each count's step of the distribution function, which no sampler enters."""
+    rng, size = np.random.default_rng(1), 30_000
+    means = mean * rng.uniform(0.5, 2, size)
+    y = FAMILIES["genpoisson"].draw(means, phi, rng)
+    below, at, _ = _core.split_probabilities("genpoisson", phi, y, np.log(means), 1).T
+    edges = [0, 0.001, 0.01, *np.arange(1, 10) / 10, 0.99, 0.999, 1]
+    seen = np.histogram((below + at * rng.random(size)).clip(0, 1), edges)[0]
+    assert stats.chisquare(seen, size * np.diff(edges)).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("share", [0, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99, 0.9999, 1 - 1e-8])
+def test_the_generalized_poisson_envelope_covers_every_count(share):
+    """The bound of cpp/statistics/genpoisson_draws.hpp, where `share` is called l."""
+    t = np.geomspace(1e-8, 1e4, 200)[:, None, None]
+    k = np.union1d(np.arange(1, 40), np.geomspace(40, 1e8, 100).round())[:, None]
+    mean, y = t + share * k, k - np.array([1 - 1e-9, 0.75, 0.5, 0.25, 0])
+    s, root = np.sqrt(y), np.sqrt(t + share * y)
+    slope = (t + share * (1 - share) * y) / (root + share * s) / (2 * s * root)  # dw / dy
+    proposal = np.log(slope) + stats.norm.logpdf(s - root, scale=0.5**0.5)
+    bound = np.log(2 * 2**0.5 / (1 + np.sqrt(1 - share)))
+    assert np.max(np.log(t / mean) + stats.poisson.logpmf(k, mean) - proposal) < bound + 1e-6
+
+
+def test_generalized_poisson_counts_at_the_ends_of_the_range():
+    draw, rng = FAMILIES["genpoisson"].draw, np.random.default_rng(1)
+    assert not draw(np.zeros(100), 0.5, rng).any()
+    assert draw(np.full(4000, 1e12), 1e-14, rng).std() == pytest.approx(1.01e6, rel=0.05)
+    # However large the mean is, a zero keeps the probability exp(-1 / phi).
+    zeros = draw(np.full(20_000, 2.0**53), 2, rng) == 0
+    assert zeros.mean() == pytest.approx(np.exp(-0.5), abs=0.015)
+    with pytest.raises(ValueError, match="out of range"):
+        draw(np.array([np.nan]), 0.5, rng)
 
 
 @pytest.mark.parametrize("y", [[2, 30, 11, 6, 21] * 20, [10, 12, 14, 9, 15] * 20])

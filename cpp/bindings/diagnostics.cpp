@@ -1,38 +1,33 @@
-#include "bindings/bindings.hpp"
-#include "fitting/prepare.hpp"
-#include "statistics/cumulative.hpp"
+// Calculations on a model's rows at a given theta.
+#include "bindings/core_order.hpp"
+#include "statistics/effect_variances.hpp"
 #include "statistics/influence.hpp"
 #include "statistics/posterior.hpp"
-#include "statistics/row_terms.hpp"
+#include "statistics/row_statistics.hpp"
 
 namespace countmix {
 namespace {
 
-Matrix split_of(const std::string& family, double phi, const Floats& y, const Floats& eta,
-                int threads) {
-  if (y.size() != eta.size()) throw py::value_error("the arrays differ in length");
-  if (!std::all_of(y.data(), y.data() + y.size(), [](double count) { return count >= 0; }))
-    throw py::value_error("counts cannot be negative");
+RowStatistics statistics_of(const Borrowing<Rows>& held, const Settings& settings,
+                            const Vector& theta, const std::vector<Matrix>& modes, int threads) {
+  const auto fits = [](const Matrix& b, const Grouping& grouping) {
+    return b.rows() == grouping.width() && b.cols() == grouping.levels;
+  };
+  if (!std::ranges::equal(modes, held.value.groupings, fits))
+    throw py::value_error("the modes have the wrong shape");
+  const Vector point = core_order(held.value, settings, theta) * theta;
   return released(threads, [&](Workers& workers) {
-    return split_probabilities(find_family(family), phi, y.data(), eta.data(), y.size(), workers);
+    return row_statistics(held.value, *settings.family, point, modes, workers);
   });
 }
 
-template <auto function>
-auto at_predictors(const std::string& family, double phi, const Floats& y, const Floats& eta,
-                   const std::optional<Floats>& zeta, int threads) {
-  if (y.size() != eta.size() || (zeta && zeta->size() != y.size()))
-    throw py::value_error("the arrays differ in length");
-  const Predicted rows{y.data(), eta.data(), zeta ? zeta->data() : nullptr, y.size()};
-  return released(
-      threads, [&](Workers& workers) { return function(find_family(family), phi, rows, workers); });
-}
-
-// Takes the user's theta to the core's.
-Sparse core_order(const Rows& rows, const Settings& settings, const Vector& theta) {
-  const Sparse order = user_order(rows, *settings.family);
-  if (theta.size() != order.rows()) throw py::value_error("theta has the wrong length");
-  return order.transpose();
+Vector variances_of(const Borrowing<Rows>& held, const Settings& settings, const Vector& theta,
+                    int threads) {
+  if (held.value.groupings.empty()) throw py::value_error("there are no groupings");
+  const Vector point = core_order(held.value, settings, theta) * theta;
+  return released(threads, [&](Workers& workers) {
+    return effect_variances(held.value, settings, point, workers);
+  });
 }
 
 std::vector<Matrix> draw_of(const Borrowing<Rows>& held, const Settings& settings,
@@ -70,11 +65,17 @@ std::pair<Vector, Vector> influence_of(Borrowing<Rows> held, const Settings& set
 
 void bind_diagnostics(py::module_& module) {
   using namespace py::literals;
-  module.def("split_probabilities", &split_of, "family"_a, "phi"_a, "y"_a, "eta"_a, "threads"_a);
-  module.def("row_deviances", &at_predictors<row_deviances>, "family"_a, "phi"_a, "y"_a, "eta"_a,
-             "zeta"_a, "threads"_a);
-  module.def("row_slopes", &at_predictors<row_slopes>, "family"_a, "phi"_a, "y"_a, "eta"_a,
-             "zeta"_a, "threads"_a);
+  py::class_<RowStatistics>(module, "RowStatistics", py::module_local())
+      .def_readonly("pearson_chi2", &RowStatistics::pearson_chi2)
+      .def_readonly("deviance", &RowStatistics::deviance)
+      .def_readonly("score_numerator", &RowStatistics::score_numerator)
+      .def_readonly("score_variance", &RowStatistics::score_variance)
+      .def_readonly("fitted_total", &RowStatistics::fitted_total)
+      .def_readonly("worst_row", &RowStatistics::worst_row)
+      .def_readonly("worst_chi2", &RowStatistics::worst_chi2);
+  module.def("row_statistics", &statistics_of, "rows"_a, "settings"_a, "theta"_a, "modes"_a,
+             "threads"_a);
+  module.def("effect_variances", &variances_of, "rows"_a, "settings"_a, "theta"_a, "threads"_a);
   module.def("draw_effects", &draw_of, "rows"_a, "settings"_a, "theta"_a, "seed"_a, "threads"_a);
   module.def("influence", &influence_of, "rows"_a, "settings"_a, "theta"_a, "directions"_a,
              "signs"_a, "count_only"_a, "units"_a, "threads"_a);

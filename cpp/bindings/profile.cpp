@@ -1,7 +1,6 @@
 #include "fitting/profile.hpp"
 
 #include "bindings/bindings.hpp"
-#include "statistics/effect_variances.hpp"
 
 namespace countmix {
 namespace {
@@ -28,16 +27,6 @@ std::tuple<double, double, Vector, bool> toward(const HeldProfile& held, const M
   return {point.value, profile.loglik() - point.loglik, point.state, point.converged};
 }
 
-Vector variances_of(const Borrowing<Rows>& rows, const Settings& settings, const Vector& user,
-                    int threads) {
-  const Sparse order = user_order(rows.value, *settings.family);
-  if (user.size() != order.rows() || rows.value.groupings.empty())
-    throw py::value_error("theta has the wrong length, or there are no groupings");
-  return released(threads, [&](Workers& workers) {
-    return effect_variances(rows.value, settings, order.transpose() * user, workers);
-  });
-}
-
 }  // namespace
 
 void bind_profile(py::module_& module) {
@@ -46,7 +35,6 @@ void bind_profile(py::module_& module) {
       .def(py::init(&make_profile), "rows"_a, "settings"_a, "threads"_a)
       .def("toward", &toward, "map"_a, "is_length"_a, "target"_a, "stiffness"_a, "start"_a,
            "threads"_a);
-  module.def("effect_variances", &variances_of, "rows"_a, "settings"_a, "theta"_a, "threads"_a);
 }
 
 }  // namespace countmix

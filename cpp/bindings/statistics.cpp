@@ -1,18 +1,40 @@
+// The distribution of a single row, at arrays of counts and predictors.
 #include "bindings/bindings.hpp"
+#include "statistics/cumulative.hpp"
 #include "statistics/distribution.hpp"
-#include "statistics/row_statistics.hpp"
+#include "statistics/genpoisson_draws.hpp"
+#include "statistics/row_terms.hpp"
 
 namespace countmix {
 namespace {
 
-RowStatistics statistics_of(const Borrowing<Rows>& rows, const std::string& family, double phi,
-                            const Floats& eta, const std::optional<Floats>& zeta, int threads) {
-  const Index size = rows.value.size();
-  if (eta.size() != size || (zeta && zeta->size() != size))
-    throw py::value_error("the arrays differ in length");
+Matrix split_of(const std::string& family, double phi, const Floats& y, const Floats& eta,
+                int threads) {
+  if (y.size() != eta.size()) throw py::value_error("the arrays differ in length");
+  if (!std::all_of(y.data(), y.data() + y.size(), [](double count) { return count >= 0; }))
+    throw py::value_error("counts cannot be negative");
   return released(threads, [&](Workers& workers) {
-    return row_statistics(rows.value, find_family(family), phi, eta.data(),
-                          zeta ? zeta->data() : nullptr, workers);
+    return split_probabilities(find_family(family), phi, y.data(), eta.data(), y.size(), workers);
+  });
+}
+
+template <auto function>
+auto at_predictors(const std::string& family, double phi, const Floats& y, const Floats& eta,
+                   const std::optional<Floats>& zeta, int threads) {
+  if (y.size() != eta.size() || (zeta && zeta->size() != y.size()))
+    throw py::value_error("the arrays differ in length");
+  const Predicted rows{y.data(), eta.data(), zeta ? zeta->data() : nullptr, y.size()};
+  return released(
+      threads, [&](Workers& workers) { return function(find_family(family), phi, rows, workers); });
+}
+
+Vector genpoisson_counts(const Floats& means, double phi, std::uint64_t seed) {
+  // Any other value would never be accepted.
+  const auto usable = [](double value) { return value >= 0 && value < 1e30; };
+  if (!usable(phi) || !std::all_of(means.data(), means.data() + means.size(), usable))
+    throw py::value_error("a mean or the dispersion is out of range");
+  return released(1, [&](Workers& workers) {
+    return draw_genpoisson(means.data(), means.size(), phi, seed, workers);
   });
 }
 
@@ -39,16 +61,12 @@ auto row_by_row(const std::string& family, double phi, const Floats& y, const Fl
 
 void bind_statistics(py::module_& module) {
   using namespace py::literals;
-  py::class_<RowStatistics>(module, "RowStatistics", py::module_local())
-      .def_readonly("pearson_chi2", &RowStatistics::pearson_chi2)
-      .def_readonly("deviance", &RowStatistics::deviance)
-      .def_readonly("score_numerator", &RowStatistics::score_numerator)
-      .def_readonly("score_variance", &RowStatistics::score_variance)
-      .def_readonly("fitted_total", &RowStatistics::fitted_total)
-      .def_readonly("worst_row", &RowStatistics::worst_row)
-      .def_readonly("worst_chi2", &RowStatistics::worst_chi2);
-  module.def("row_statistics", &statistics_of, "rows"_a, "family"_a, "phi"_a, "eta"_a, "zeta"_a,
-             "threads"_a);
+  module.def("split_probabilities", &split_of, "family"_a, "phi"_a, "y"_a, "eta"_a, "threads"_a);
+  module.def("row_deviances", &at_predictors<row_deviances>, "family"_a, "phi"_a, "y"_a, "eta"_a,
+             "zeta"_a, "threads"_a);
+  module.def("row_slopes", &at_predictors<row_slopes>, "family"_a, "phi"_a, "y"_a, "eta"_a,
+             "zeta"_a, "threads"_a);
+  module.def("draw_genpoisson", &genpoisson_counts, "means"_a, "phi"_a, "seed"_a);
   module.def("variance", &variance_of, "family"_a, "phi"_a, "mean"_a);
   module.def("log_pmf", &row_by_row<log_pmf>, "family"_a, "phi"_a, "y"_a, "eta"_a, "threads"_a);
   module.def("tails", &row_by_row<tails>, "family"_a, "phi"_a, "y"_a, "eta"_a, "threads"_a);

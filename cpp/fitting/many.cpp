@@ -53,10 +53,9 @@ bool has_enough_rows(const Rows& rows) {
          std::ranges::all_of(rows.groupings, varies, &Grouping::codes);
 }
 
-// Adds z b, with b the modes of each row's clusters. Separated rows, where eta is -inf, have no
-// say in them.
-void add_cluster_modes(Rows rows, const Settings& settings, const Estimate& estimate, Vector& eta,
-                       Workers& workers) {
+// Separated rows add nothing to any of the sums, and neither does a zero part without zeros.
+RowStatistics statistics_at(Rows rows, const Settings& settings, const Estimate& estimate,
+                            Workers& workers) {
   Vector theta = user_order(rows, *settings.family).transpose() * estimate.theta;
   if (estimate.no_extra_zeros) {
     const Index width = rows.design.width(), rest = theta.size() - width - rows.zero_design.width();
@@ -64,39 +63,22 @@ void add_cluster_modes(Rows rows, const Settings& settings, const Estimate& esti
     rows.zero_design = Design();
     rows.zero_design.rows = rows.size();
   }
-  Order others;
-  for (Code i = 0; i < rows.size(); ++i) {
-    if (std::isfinite(eta[i])) others.push_back(i);
-  }
-  const auto effects = random_effects(estimate.separation ? rows.take(others, workers) : rows,
-                                      settings.row_model(rows), theta, workers);
-  for (Index g = 0; g < std::ssize(effects); ++g) {
-    const Grouping& grouping = rows.groupings[g];
-    for (Index a = 0; a < grouping.width(); ++a) {
-      for (Index i = 0; i < rows.size(); ++i)
-        eta[i] += grouping.effects[a].at(i) * effects[g].modes(a, grouping.codes[i]);
-    }
-  }
-}
-
-RowStatistics statistics_at(const Rows& rows, const Settings& settings, const Estimate& estimate,
-                            Workers& workers) {
-  const auto times = [&](const Design& design, const Vector& coefficients) {
-    return design.times(design.from_user(coefficients), workers);
-  };
-  const Index width = rows.design.user_width(), zero_width = rows.zero_design.user_width();
-  Vector eta = times(rows.design, estimate.theta.head(width)), zeta;
-  if (rows.offset) eta += Eigen::Map<const Vector>(rows.offset.data(), rows.size());
   if (estimate.separation) {
-    const Vector moved = times(rows.design, estimate.separation->direction);
-    eta = (moved.array() < 1e-9 * moved.minCoeff()).select(-INFINITY, eta);
+    const Design& design = rows.design;
+    const Vector moved = design.times(design.from_user(estimate.separation->direction), workers);
+    const double apart = 1e-9 * moved.minCoeff();
+    Order others;
+    for (Code i = 0; i < rows.size(); ++i) {
+      if (moved[i] >= apart) others.push_back(i);
+    }
+    rows = rows.take(others, workers);
   }
-  if (!rows.groupings.empty()) add_cluster_modes(rows, settings, estimate, eta, workers);
-  if (rows.inflated() && !estimate.no_extra_zeros)
-    zeta = times(rows.zero_design, estimate.theta.segment(width, zero_width));
-  const double phi = settings.family->has_parameter ? estimate.theta[width + zero_width] : 0;
-  return row_statistics(rows, *settings.family, phi, eta.data(),
-                        zeta.size() ? zeta.data() : nullptr, workers);
+  std::vector<Matrix> modes;
+  if (!rows.groupings.empty()) {
+    for (RandomEffects& effects : random_effects(rows, settings.row_model(rows), theta, workers))
+      modes.push_back(std::move(effects.modes));
+  }
+  return row_statistics(rows, *settings.family, theta, modes, workers);
 }
 
 }  // namespace

@@ -14,6 +14,11 @@ struct PanelRule {
 };
 const PanelRule& panel_rule();
 
+inline Pack square_root(Pack x) {
+  for (Index k = 0; k < kLanes; ++k) x[k] = std::sqrt(x[k]);
+  return x;
+}
+
 // What a log-probability has beyond the density's value.
 inline Pack count_only_terms(const Density& density, Pack y) {
   return saturated_poisson(y) + density.count_terms(y).value;

@@ -30,18 +30,14 @@ class Deletions {
     for (Index j = 0; j < directions.vectors.cols(); ++j) {
       // Most directions of a wide factor move one level alone, and need no pass of their own.
       const Sparse::InnerIterator entry(directions.vectors, j);
-      if (!modes_ && !rows_.clusters && directions.vectors.col(j).nonZeros() == 1 &&
-          entry.row() < lone.size()) {
+      if (!modes_ && directions.vectors.col(j).nonZeros() == 1 && entry.row() < lone.size()) {
         lone[entry.row()] += entry.value() * entry.value();
       } else {
         dense.push_back(j);
       }
     }
-    for (Index i = 0; i < n_ && lone.size() > 0 && !rows_.clusters; ++i) {
-      const double variance = lone[rows_.design.coded[0].codes[i]];
-      leverage_[i] = weights_[i] / rows_.weight(i) * variance;
-      squares_[i] = scores_.eta[i] * scores_.eta[i] * variance;
-    }
+    if (lone.size() > 0 && !modes_)
+      rows_.clusters ? add_levels_by_cluster(lone) : add_levels_by_row(lone);
     for (Index first = 0; first < std::ssize(dense); first += kPanel) {
       std::vector<Move> moves;
       for (Index k = first; k < std::min(first + kPanel, std::ssize(dense)); ++k) {
@@ -155,6 +151,33 @@ class Deletions {
       });
     });
     move.u = modes_->precision.solve(modes_->design.transposed(slopes));
+  }
+
+  // For the directions that each move one level of the widest factor, by these variances.
+  void add_levels_by_row(const Vector& variances) {
+    for (Index i = 0; i < n_; ++i) {
+      const double variance = variances[rows_.design.coded[0].codes[i]];
+      leverage_[i] = weights_[i] / rows_.weight(i) * variance;
+      squares_[i] = scores_.eta[i] * scores_.eta[i] * variance;
+    }
+  }
+
+  void add_levels_by_cluster(const Vector& variances) {
+    const Column<Code>&levels = rows_.design.coded[0].codes, &units = rows_.clusters;
+    const Order order = sorted_by({units, units_, {}}, n_);
+    Vector scores = Vector::Zero(variances.size());  // of the unit in hand
+    for (auto row = order.begin(); row != order.end();) {
+      const Code unit = units[*row];
+      auto end = row;
+      for (; end != order.end() && units[*end] == unit; ++end)
+        scores[levels[*end]] += scores_.eta[*end];
+      for (; row != end; ++row) {
+        const double variance = variances[levels[*row]];
+        const double score = std::exchange(scores[levels[*row]], 0.0);
+        leverage_[unit] += weights_[*row] * variance;
+        squares_[unit] += score * score * variance;
+      }
+    }
   }
 
   void add_by_row(const std::vector<Move>& moves) {

@@ -1,8 +1,7 @@
 #include "statistics/posterior.hpp"
 
-#include <random>
-
 #include "likelihoods/modes.hpp"
+#include "statistics/random.hpp"
 
 namespace countmix {
 namespace {
@@ -19,7 +18,7 @@ class Chain {
         design_(modes.design),
         density_(density),
         workers_(workers),
-        engine_(seed),
+        random_(seed),
         mode_(modes.u),
         weights_(modes.weights.cwiseMax(0)),
         values_(rows.size()),
@@ -28,8 +27,8 @@ class Chain {
     // H^-1 (a + (Z Lambda)' W^1/2 b), for standard normal a and b, has the covariance H^-1.
     if (weights_ != modes.weights) modes.precision.factor(weights_);
     const Vector noise =
-        design_.transposed(normals(rows.size()).cwiseProduct(weights_.cwiseSqrt()));
-    modes.u += modes.precision.solve(noise + normals(design_.size));
+        design_.transposed(random_.normals(rows.size()).cwiseProduct(weights_.cwiseSqrt()));
+    modes.u += modes.precision.solve(noise + random_.normals(design_.size));
     evaluate(values_);
   }
 
@@ -52,11 +51,11 @@ class Chain {
     for (Index level = 0; level < levels; ++level) {
       const Index k = slot.first + slot.stride * level;
       const double centre = before[k] - (pull[level] + away[k]) / precision[level];
-      const double scale = 1 / std::sqrt(precision[level]), p = uniform();
+      const double scale = 1 / std::sqrt(precision[level]), p = random_.uniform();
       const double t = (2 * p - 1) / std::sqrt(2 * p * (1 - p)), old = (before[k] - centre) / scale;
       const double u = modes_.u[k] = centre + scale * t, ratio = (2 + t * t) / (2 + old * old);
-      log_ratio[level] =
-          0.5 * (before[k] * before[k] - u * u) + std::log(ratio * std::sqrt(ratio) / uniform());
+      log_ratio[level] = 0.5 * (before[k] * before[k] - u * u) +
+                         std::log(ratio * std::sqrt(ratio) / random_.uniform());
     }
     evaluate(proposed_);
     for (Index i = 0; i < rows_.size(); ++i) log_ratio[slot.codes[i]] += proposed_[i] - values_[i];
@@ -69,21 +68,6 @@ class Chain {
   }
 
  private:
-  double uniform() { return (static_cast<double>(engine_() >> 12) + 0.5) * 0x1p-52; }
-
-  // By Marsaglia's polar method: the library's normals differ between platforms.
-  Vector normals(Index count) {
-    Vector out(count + 1);
-    for (Index k = 0; k < count;) {
-      const double a = 2 * uniform() - 1, b = 2 * uniform() - 1, square = a * a + b * b;
-      if (square >= 1) continue;
-      const double factor = std::sqrt(-2 * std::log(square) / square);
-      out[k++] = a * factor;
-      out[k++] = b * factor;
-    }
-    return out.head(count);
-  }
-
   void evaluate(Vector& values) const {
     for_blocks(workers_, row_blocks(rows_.size()), [&](Range block) {
       RowBatch batch(kTile);
@@ -101,7 +85,7 @@ class Chain {
   const RandomDesign& design_;
   const Density& density_;
   Workers& workers_;
-  std::mt19937_64 engine_;
+  Random random_;
   const Vector mode_, weights_;
   Vector values_, proposed_, pulls_;
 };

@@ -17,6 +17,14 @@ double saturated_total(const Counts& counts, const Density& density, Workers& wo
   });
 }
 
+// eta += z b
+void add_cluster_effects(const Grouping& grouping, const Matrix& b, Range tile, double* eta) {
+  for (Index a = 0; a < grouping.width(); ++a) {
+    for (Index row = tile.begin; row < tile.end; ++row)
+      eta[row - tile.begin] += grouping.effects[a].at(row) * b(a, grouping.codes[row]);
+  }
+}
+
 }  // namespace
 
 void saturate(const Density& density, RowBatch& batch, Index count) {
@@ -49,29 +57,30 @@ RowStatistics& RowStatistics::operator+=(const RowStatistics& other) {
   return *this;
 }
 
-RowStatistics row_statistics(const Rows& rows, const Family& family, double phi, const double* eta,
-                             const double* zeta, Workers& workers) {
+RowStatistics row_statistics(const Rows& rows, const Family& family, const Vector& theta,
+                             const std::vector<Matrix>& modes, Workers& workers) {
+  const double phi = Layout(rows, family).phi_of(theta);
   std::unique_ptr<Density> density = family.density(phi);
   const double saturated = saturated_total(rows.counts, *density, workers),
                shift = family.log_mean_shift(phi);
-  if (zeta) density = zero_inflated(std::move(density), family.has_parameter);
+  if (rows.inflated()) density = zero_inflated(std::move(density), family.has_parameter);
   RowStatistics total = sum_blocks(workers, row_blocks(rows.size()), [&](Range block) {
     RowStatistics part;
     RowBatch batch(kTile);
     double chi2[kTile], numerator[kTile], means[kTile], squares[kTile];
     for_tiles(block, [&](Range tile) {
       const Index count = tile.size();
-      std::copy_n(&rows.counts.y[tile.begin], count, batch.y);
-      std::copy_n(&rows.counts.log_y[tile.begin], count, batch.log_y);
-      for (Index i = 0; i < count; ++i) batch.eta[i] = std::max(eta[tile.begin + i], -300.0);
-      for (Index i = 0; zeta && i < count; ++i)
-        batch.zeta[i] = std::clamp(zeta[tile.begin + i], -200.0, 200.0);
-      batch.pad(count);
+      load_tile(rows, tile, theta, batch);
+      for (Index g = 0; g < std::ssize(modes); ++g)
+        add_cluster_effects(rows.groupings[g], modes[g], tile, batch.eta);
+      for (Index i = 0; i < count; ++i) batch.eta[i] = std::max(batch.eta[i], -300.0);
+      for (Index i = 0; rows.inflated() && i < count; ++i)
+        batch.zeta[i] = std::clamp(batch.zeta[i], -200.0, 200.0);
       density->evaluate(batch, count, Depth::kValue);
       for (Index i = 0; i < count; i += kLanes) {
         const Pack y = load(batch.y + i), mu = bounded_mean(load(batch.eta + i) + shift);
         Pack mean = mu, variance = family.variance(mu, phi);
-        if (zeta) {
+        if (rows.inflated()) {
           const Pack logit = load(batch.zeta + i);
           const Logistic structural = logistic(logit);
           mean = structural.q * mu;

@@ -20,8 +20,9 @@ struct RowStatistics {
 // Sets the value of each count in the batch to the most that any eta can give. A zero's is 0.
 void saturate(const Density& density, RowBatch& batch, Index count);
 
-// `eta` has the row effect at zero. `zeta` is null without zero inflation.
-RowStatistics row_statistics(const Rows& rows, const Family& family, double phi, const double* eta,
-                             const double* zeta, Workers& workers);
+// At theta, with each cluster at its modes (effects by levels, for each grouping) and the row
+// effect at zero. The rows may be in any order.
+RowStatistics row_statistics(const Rows& rows, const Family& family, const Vector& theta,
+                             const std::vector<Matrix>& modes, Workers& workers);
 
 }  // namespace countmix

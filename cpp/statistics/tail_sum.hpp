@@ -4,7 +4,7 @@
 
 namespace countmix {
 
-inline constexpr Index kSummed = 48;  // below this count, probabilities are added up from zero
+inline constexpr Index kSummed = 24;  // below this count, probabilities are added up from zero
 
 // One tail as a sum of p(k), with p extended to real counts. Its first nine terms are added, and
 // the rest are an integral over log k with Euler-Maclaurin's correction at the join.

@@ -5,7 +5,7 @@
 namespace countmix {
 namespace {
 
-constexpr double kFirstLog = 3.87;  // just under log(kSummed)
+constexpr double kFirstLog = 3.17;  // just under log(kSummed)
 constexpr Index kFarthest = 16;     // in s; rows beyond are summed one by one
 
 // The first N Chebyshev polynomials of the unit interval.
@@ -22,9 +22,7 @@ Eigen::Matrix<double, N, 1> chebyshev(double fraction) {
 
 // The standard deviation of log Y at the mean y, were Y lognormal.
 Pack TailTable::log_spread(Pack y) const {
-  Pack spread = log1p(family_.variance(y, phi_) / (y * y));
-  for (Index k = 0; k < kLanes; ++k) spread[k] = std::sqrt(spread[k]);
-  return spread;
+  return square_root(log1p(family_.variance(y, phi_) / (y * y)));
 }
 
 void TailTable::load(const double* y, const double* eta, Index count) {

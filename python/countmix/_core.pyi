@@ -222,10 +222,12 @@ class RowStatistics:
     worst_chi2: float
 
 def row_statistics(
-    rows: Rows, family: str, phi: float, eta: _Floats, zeta: _Floats | None, threads: int
+    rows: Rows, settings: Settings, theta: _Floats, modes: list[_Floats], threads: int
 ) -> RowStatistics:
-    """Weighted sums over rows. `eta` is the log rate with offset and cluster effects, and with
-    the row effect at zero; it may be -inf. `zeta` is the logit of a structural zero."""
+    """Weighted sums over rows, with clusters at their `modes` (effects by levels)."""
+
+def draw_genpoisson(means: _Floats, phi: float, seed: int) -> _Floats:
+    """A count for each mean, in a flat array."""
 
 def variance(family: str, phi: float, mean: _Floats) -> _Floats: ...
 def log_pmf(family: str, phi: float, y: _Floats, eta: _Floats, threads: int) -> _Floats:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
+from countmix import _core
 from countmix.data.arrays import Floats
 from countmix.limits import MAX_COUNT
 
@@ -69,16 +70,7 @@ def _nb1(mean: Floats, alpha: float, rng: Generator) -> Floats:
 
 
 def _genpoisson(mean: Floats, phi: float, rng: Generator) -> Floats:
-    """All members of a branching process with Poisson ancestors and offspring."""
-    ancestors = mean.ravel() / (1 + phi * mean.ravel())
-    total = _poisson(ancestors, 0, rng)
-    alive = np.flatnonzero(total)
-    generation, offspring = total[alive], phi * ancestors
-    while alive.size:
-        born = _poisson(generation * offspring[alive], 0, rng)
-        alive, generation = alive[born > 0], born[born > 0]
-        total[alive] += generation
-    return total.reshape(mean.shape)
+    return _core.draw_genpoisson(mean, phi, int(rng.integers(2**63))).reshape(mean.shape)
 
 
 FAMILIES: dict[str, Family] = {

@@ -9,16 +9,14 @@ import numpy as np
 from countmix import _core
 from countmix.data.arrays import Floats
 from countmix.design import Encoding, Predictors, Sample
+from countmix.estimation.cluster_totals import cluster_totals, has_one_intercept
 from countmix.estimation.estimates import Estimates
 from countmix.estimation.integration import Integration
 from countmix.estimation.layout import ThetaLayout
-from countmix.estimation.linear import cluster_part, fixed_part, zero_part
+from countmix.estimation.linear import cluster_part, fixed_part, silence_separated, zero_part
 from countmix.estimation.options import Options
 from countmix.estimation.statistics import Statistics
 from countmix.families import Family, quasi_stand_in
-
-VANISHED = -200.0
-"""An offset that leaves a row no mean to speak of."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,17 +109,19 @@ class Fitted:
         """For each grouping, its clusters' modes and covariances, for the whitened effects."""
         if not self.encoding.groupings:
             return []
-        rows, theta = self.core_model()
-        return _core.random_effects(rows, self.integration.core(), theta, self.options.workers)
+        sample, threads = self.training, self.options.workers
+        if self.family.core == "poisson" and not sample.zero_design and has_one_intercept(sample):
+            rows = cluster_totals(sample, self.eta(sample, clusters=False), threads)
+            theta = self.estimates.theta[-1:]
+        else:
+            rows, theta = self.core_model()
+        return _core.random_effects(rows, self.integration.core(), theta, threads)
 
     def core_model(self) -> tuple[_core.Rows, Floats]:
         """The rows and theta as estimated: separated rows have no mean, and an empty zero part
         is left out."""
-        sample, theta = self.training, self.estimates.theta
-        if self.estimates.separation is not None:
-            apart = np.isneginf(self.eta(sample, clusters=False))
-            offset = np.where(apart, VANISHED, 0.0 if sample.offset is None else sample.offset)
-            sample = replace(sample, offset=offset)
+        theta = self.estimates.theta
+        sample = silence_separated(self.estimates, self.layout, self.training, self.options.workers)
         if self.estimates.no_extra_zeros:
             sample, theta = replace(sample, zero_design=None), np.delete(theta, self.layout.zero)
         return sample.core_rows(self.options.workers), theta
@@ -138,16 +138,11 @@ class Fitted:
 
     @cached_property
     def statistics(self) -> Statistics:
-        sample, threads = self.training, self.options.workers
+        (rows, theta), modes = self.core_model(), [modes.T for modes, _ in self.modes]
         sums = _core.row_statistics(
-            sample.core_rows(threads),
-            self.family.core,
-            self.phi,
-            self.eta(sample),
-            self.zeta(sample),
-            threads,
+            rows, self.integration.core(), theta, modes, self.options.workers
         )
-        return Statistics.of(sums, sample)
+        return Statistics.of(sums, self.training)
 
     def eta(self, rows: Predictors, *, clusters: bool = True) -> Floats:
         """The log rate, with known clusters at their modes and every other effect at zero."""

@@ -1,5 +1,7 @@
 """The linear predictors of encoded rows."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from countmix.data.arrays import Floats
@@ -7,6 +9,9 @@ from countmix.design import Grouping, Predictors, Sample
 from countmix.estimation.estimates import Estimates
 from countmix.estimation.layout import ThetaLayout
 from countmix.estimation.probes import ALIAS_TOLERANCE, SEPARATION_TOLERANCE, separated_rows
+
+VANISHED = -200.0
+"""A log rate that leaves a row no mean to speak of."""
 
 
 def fixed_part(
@@ -24,6 +29,21 @@ def fixed_part(
     if new and estimates.alias_probe is not None:
         eta[np.abs(design.times(estimates.alias_probe, threads)) > ALIAS_TOLERANCE] = np.nan
     return eta
+
+
+def silence_separated(
+    estimates: Estimates, layout: ThetaLayout, sample: Sample, threads: int
+) -> Sample:
+    """For the core, which needs finite log rates: no predictor can lift a separated row's."""
+    if estimates.separation is None:
+        return sample
+    apart = separated_rows(sample.design, estimates.separation.direction, threads)
+    lowered = VANISHED - sample.design.core().times(estimates.theta[layout.count], threads)
+    # Their slopes take another row's values, at which the clusters' effects are of ordinary size.
+    like = np.where(apart, np.argmin(apart), np.arange(len(apart)))
+    groupings = tuple(replace(g.take(like), codes=g.codes) for g in sample.groupings)
+    offset = np.where(apart, lowered, 0.0 if sample.offset is None else sample.offset)
+    return replace(sample, offset=offset, groupings=groupings)
 
 
 def zero_part(

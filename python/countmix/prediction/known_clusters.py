@@ -5,9 +5,9 @@ import numpy as np
 from countmix import _core
 from countmix.data.arrays import Floats
 from countmix.design import Design, Grouping, Predictors
-from countmix.estimation.fitted import VANISHED, Fitted
+from countmix.estimation.fitted import Fitted
 from countmix.estimation.fitting import refusing_large_models
-from countmix.estimation.linear import cluster_part
+from countmix.estimation.linear import VANISHED, cluster_part, silence_separated
 
 NO_WEIGHT = 1e-200
 
@@ -39,12 +39,16 @@ def effect_variances(fitted: Fitted, rows: Predictors) -> Floats:
 def _joint_variances(fitted: Fitted, rows: Predictors) -> Floats:
     """Groupings' effects are correlated given the data, in combinations that no training row may
     have. So the rows join the training rows with no weight, and the core reports on them all."""
-    sample, added, threads = fitted.training, rows.placement.count, fitted.options.workers
+    added, threads = rows.placement.count, fitted.options.workers
+    sample = silence_separated(fitted.estimates, fitted.layout, fitted.training, threads)
 
     def as_design(predictor: Floats) -> _core.Design:
         return Design(np.pad(predictor, (0, added))[None], (), (0,)).core()
 
-    eta, zeta = np.maximum(fitted.eta(sample, clusters=False), VANISHED), fitted.zeta(sample)
+    eta, zeta = (
+        np.maximum(fitted.eta(fitted.training, clusters=False), VANISHED),
+        fitted.zeta(sample),
+    )
     coefficients = np.ones(1 if zeta is None else 2)
     theta = np.append(coefficients, fitted.estimates.theta[fitted.layout.zero.stop :])
     with refusing_large_models():

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "bindings/bindings.hpp"
+#include "fitting/prepare.hpp"
+
+namespace countmix {
+
+// The matrix that takes the user's theta to the core's.
+inline Sparse core_order(const Rows& rows, const Settings& settings, const Vector& theta) {
+  const Sparse order = user_order(rows, *settings.family);
+  if (theta.size() != order.rows()) throw py::value_error("theta has the wrong length");
+  return order.transpose();
+}
+
+}  // namespace countmix

@@ -1,0 +1,67 @@
+#include "statistics/genpoisson_draws.hpp"
+
+#include <numbers>
+
+#include "statistics/distribution.hpp"
+#include "statistics/random.hpp"
+
+namespace countmix {
+namespace {
+
+// One trial for each of `count` means, given in the batch's eta. Leaves in its y the count, or -1.
+void try_counts(const Density& density, double phi, Index count, Random& random, RowBatch& batch) {
+  using std::numbers::inv_sqrtpi, std::numbers::sqrt2;
+  const Vector normals = random.normals(padded(count));
+  double heights[kTile];  // of a point under the envelope; negative in the cell of the zero
+  for (Index i = 0; i < padded(count); ++i) heights[i] = random.uniform();
+  batch.pad(count);
+  for (Index i = 0; i < count; i += kLanes) {
+    const Pack mean = max(load(batch.eta + i), splat(1e-100)), w = load(&normals[i]) / sqrt2;
+    const Pack rest = 1.0 / (1.0 + phi * mean), t = mean * rest;  // rest is 1 - l
+    // s = sqrt(y) solves (s - w)^2 = t + l s^2. Each of its two forms cancels on the other side.
+    const Pack d = square_root(t * (phi * w * w + rest));
+    const Pack s = select(w > 0.0, w + d, t - w * w) / select(w > 0.0, rest, d - w);
+    const Pack proposal = 0.5 * inv_sqrtpi * exp(-w * w) * d / (s * (s - w));
+    const Pack zero = exp(max(-t, splat(-700))), bound = 2 * sqrt2 / (1.0 + square_root(rest));
+    const Pack height = load(heights + i) * (zero + bound) - zero;
+    store(heights + i, select(height < 0.0, height, select(s > 0.0, height * proposal, splat(1))));
+    Pack y = s * s;
+    for (Index k = 0; k < kLanes; ++k) y[k] = std::floor(y[k]) + 1;
+    store(batch.y + i, y);
+    store(batch.log_y + i, log(y));
+    store(batch.eta + i, log(mean));
+  }
+  density.evaluate(batch, count, Depth::kValue);
+  for (Index i = 0; i < count; i += kLanes) {
+    const Pack y = load(batch.y + i), height = load(heights + i);
+    const Pack probability = exp(load(batch.value + i) + count_only_terms(density, y));
+    store(batch.y + i, select(height < 0.0, Pack{}, select(height < probability, y, splat(-1))));
+  }
+}
+
+}  // namespace
+
+Vector draw_genpoisson(const double* means, Index count, double phi, std::uint64_t seed,
+                       Workers& workers) {
+  const std::unique_ptr<Density> density = find_family("genpoisson").density(phi);
+  Vector out(count);
+  for_blocks(workers, row_blocks(count), [&](Range block) {
+    Random random(seed + static_cast<std::uint64_t>(block.begin));
+    RowBatch batch(kTile);
+    Index rows[kTile], waiting = 0;
+    for (Index next = block.begin; next < block.end || waiting > 0;) {
+      while (waiting < kTile && next < block.end) rows[waiting++] = next++;
+      for (Index i = 0; i < waiting; ++i) batch.eta[i] = means[rows[i]];
+      try_counts(*density, phi, waiting, random, batch);
+      const Index tried = std::exchange(waiting, 0);
+      for (Index i = 0; i < tried; ++i) {
+        out[rows[i]] = batch.y[i];
+        rows[waiting] = rows[i];
+        waiting += batch.y[i] < 0;
+      }
+    }
+  });
+  return out;
+}
+
+}  // namespace countmix
