@@ -156,6 +156,14 @@ def test_text_that_only_the_last_part_makes_ambiguous(source_of, term, table, pr
             cm.fit(f"y ~ {term}", data)
 
 
+@pytest.mark.parametrize("column", ["y", "year"])
+@pytest.mark.parametrize("odd", ["n/a", "lots"])
+def test_the_text_that_spoils_a_column_of_numbers_is_named(source_of, column, odd):
+    table = changed(TABLE.astype({column: str}), 899, **{column: odd})
+    with pytest.raises(cm.DataError, match=f"such as '{odd}'"):
+        cm.fit("y ~ year", source_of(thirds(table)))
+
+
 def test_a_marker_that_is_declared_is_a_label(source_of):
     table = changed(TABLE, 899, kind="NA")
     categorical = table.astype({"kind": "category"})

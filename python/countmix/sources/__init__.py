@@ -6,9 +6,9 @@ Only the modules within import pyarrow or Dask.
 from __future__ import annotations
 
 import os
-import sys
 from typing import TYPE_CHECKING, Any
 
+from countmix.data.columns import is_from
 from countmix.data.formats import refuse_other_formats
 
 if TYPE_CHECKING:
@@ -22,20 +22,16 @@ def as_source(data: Any) -> Source | None:
         from countmix.sources.parquet import ParquetFiles
 
         return ParquetFiles(os.fspath(data))
-    if _is_instance(data, "pyarrow.dataset", "Dataset"):
+    if is_from(data, "pyarrow.dataset", "Dataset"):
         from countmix.sources.dataset import ArrowDataset
 
         return ArrowDataset(data)
-    if _is_instance(data, "polars", "LazyFrame"):
+    if is_from(data, "polars", "LazyFrame"):
         from countmix.sources.lazy import LazyFrame
 
         return LazyFrame(data)
-    if _is_instance(data, "dask.dataframe", "DataFrame"):
+    if is_from(data, "dask.dataframe", "DataFrame"):
         from countmix.sources.distributed import DaskFrame
 
         return DaskFrame(data)
     return None
-
-
-def _is_instance(data: Any, module: str, name: str) -> bool:
-    return isinstance(data, getattr(sys.modules.get(module), name, ()))

@@ -17,6 +17,7 @@ from countmix.data.arrays import Positions
 from countmix.data.checks import RowError
 from countmix.data.labels import Levels, make_labels
 from countmix.sources.schemas import TEXT_TYPES, decoded
+from countmix.sources.text import Examples
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,8 +25,8 @@ class Batch:
     table: pa.Table
     place: int | Positions
     """The first row's position in the source, or each row's."""
-    text: Mapping[str, str] = field(default_factory=dict)
-    """The columns of plain text, even if held as dictionaries, each with an example of it all."""
+    text: Mapping[str, Examples] = field(default_factory=dict)
+    """The columns of plain text, even if held as dictionaries, each with examples from it all."""
     coded: Mapping[str, Levels] = field(default_factory=dict)
     """Columns that hold codes into these levels, which Arrow may have no type for."""
 
@@ -64,8 +65,7 @@ class Batch:
             codes = codes.cast(pa.int32()).fill_null(-1)
         levels = [level or "" for level in whole.dictionary.to_pylist()]  # a blank is missing
         declared = name not in self.text
-        if not declared and self.text[name] and self.text[name] not in levels:
-            levels.append(self.text[name])
+        levels += [example for example in self.text.get(name, ()) if example not in levels]
         return make_labels(codes.to_numpy(), levels, declared=declared, sort=not kind.ordered)
 
     def take(self, rows: Positions) -> Batch:

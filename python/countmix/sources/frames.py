@@ -23,7 +23,7 @@ from countmix.sources.schemas import (
     text_columns,
     value_type,
 )
-from countmix.sources.text import best_example, example_of
+from countmix.sources.text import Examples, best_examples, examples_of
 
 KEY, _POSITION = "_countmix_key_", "_countmix_position_"
 
@@ -37,7 +37,7 @@ class Description:
     """With the null type for a column that has no value."""
     orders: dict[str, Levels]
     """The categories of the columns in which their order means something."""
-    examples: dict[str, str]
+    examples: dict[str, Examples]
     """Of the columns of text, categorical or not."""
 
     @staticmethod
@@ -50,7 +50,7 @@ class Description:
         arrays = {name: _array(frame[name]) for name in frame.columns}
         types = {n: a.type if a.null_count < len(a) else pa.null() for n, a in arrays.items()}
         values = {name: value_type(kind) for name, kind in types.items()}
-        examples = {name: example_of(arrays[name]) for name in text_columns(values)}
+        examples = {name: examples_of(arrays[name]) for name in text_columns(values)}
         return Description(len(frame), pa.schema(types), orders, examples)
 
 
@@ -59,7 +59,7 @@ class Format:
     """What all the partitions are brought to."""
 
     types: Types
-    text: Mapping[str, str]
+    text: Mapping[str, Examples]
     coded: Mapping[str, Levels]
     """These two are as in `Batch`."""
 
@@ -74,7 +74,7 @@ class Format:
         schemas = {origin: own.schema for origin, own in filled.items()}
         types = agreed_types(schemas, [name for name in columns if name not in coded])
         text = {
-            name: best_example(own.examples.get(name, "") for own in filled.values())
+            name: best_examples(own.examples.get(name, ()) for own in filled.values())
             for name in text_columns(types)
         }
         return Format(types | dict.fromkeys(coded, pa.int32()), text, coded)

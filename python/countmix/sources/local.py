@@ -22,7 +22,7 @@ from countmix.sources import spill
 from countmix.sources.batch import Batch
 from countmix.sources.partitions import Keys, Partitions, Scan, Source, T, Tick, U
 from countmix.sources.schemas import Types, text_columns
-from countmix.sources.text import best_example, example_of
+from countmix.sources.text import Examples, best_examples, examples_of
 from countmix.sources.threads import map_in_order
 
 BATCH_ROWS = 250_000
@@ -113,7 +113,7 @@ class _LocalScan(Scan):
         self._first_rows: dict[str, int] = {}
         self._rows = min(BATCH_ROWS, max(_BATCH_CELLS // len(columns), BATCH_ROWS // 8))
         self.length = source.count()
-        self._text = {name: self._example(name) for name in text_columns(source.types(columns))}
+        self._text = {name: self._examples(name) for name in text_columns(source.types(columns))}
         self.batches = _LocalPartitions(machine, self._read, Batch.chain, spilled=False)
 
     def locate(self, position: int) -> str:
@@ -140,10 +140,10 @@ class _LocalScan(Scan):
             read = partial(_pieces, paths, self._rows, keep=False)
             batches = _LocalPartitions(self._machine, read, Batch.join, spilled=True)
 
-    def _example(self, name: str) -> str:
+    def _examples(self, name: str) -> Examples:
         """Usually from the first batch alone."""
         with closing(self._source.read([name], self._rows)) as pieces:
-            return best_example(example_of(table[name]) for table, _ in pieces)
+            return best_examples(examples_of(table[name]) for table, _ in pieces)
 
     def _read(self) -> Generator[list[Batch]]:
         """Small files and row groups go together, since each batch has a fixed cost."""
