@@ -164,6 +164,11 @@ def test_the_text_that_spoils_a_column_of_numbers_is_named(source_of, column, od
         cm.fit("y ~ year", source_of(thirds(table)))
 
 
+def test_twins_among_the_labels_of_robust_clusters(source_of):
+    with pytest.raises(cm.DataError, match="'S1' and 's1'"):
+        cm.fit("y ~ x", source_of(thirds(changed(TABLE, 899, site="S1"))), cluster="site")
+
+
 def test_a_marker_that_is_declared_is_a_label(source_of):
     table = changed(TABLE, 899, kind="NA")
     categorical = table.astype({"kind": "category"})

@@ -15,8 +15,9 @@ import pyarrow.compute as pc
 
 from countmix.data.arrays import Positions
 from countmix.data.checks import RowError
-from countmix.data.labels import Levels, make_labels
-from countmix.sources.schemas import TEXT_TYPES, decoded
+from countmix.data.columns import read_column
+from countmix.data.labels import Labels, Levels, make_labels
+from countmix.sources.schemas import decoded
 from countmix.sources.text import Examples
 
 
@@ -46,27 +47,17 @@ class Batch:
         return {name: self._array(name) for name in self.table.column_names}
 
     def _array(self, name: str) -> Any:
-        """The commonest kinds skip the general reader, whose fixed cost adds up over batches."""
         column = self.table[name]
-        if name in self.text and not pa.types.is_dictionary(column.type):
-            column = column.dictionary_encode()
-        kind = column.type
         if name in self.coded:
             return make_labels(column.to_numpy(), [*self.coded[name]], declared=True, sort=False)
-        if (pa.types.is_floating(kind) or pa.types.is_integer(kind)) and not column.null_count:
-            return column.to_numpy()
-        if pa.types.is_temporal(kind) or isinstance(kind, pa.ExtensionType):
+        if name in self.text:
+            labels = read_column(column, f"Column {name!r}").values
+            assert isinstance(labels, Labels)
+            lent = (example for example in self.text[name] if example not in labels.levels)
+            return Labels(labels.codes, (*labels.levels, *lent), declared=False)
+        if pa.types.is_temporal(column.type) or isinstance(column.type, pa.ExtensionType):
             return pd.Series(column.to_pandas())  # with its time zone, or as periods
-        if not (pa.types.is_dictionary(kind) and kind.value_type in TEXT_TYPES):
-            return column
-        whole = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-        codes = whole.indices
-        if codes.null_count or pa.types.is_unsigned_integer(codes.type):
-            codes = codes.cast(pa.int32()).fill_null(-1)
-        levels = [level or "" for level in whole.dictionary.to_pylist()]  # a blank is missing
-        declared = name not in self.text
-        levels += [example for example in self.text.get(name, ()) if example not in levels]
-        return make_labels(codes.to_numpy(), levels, declared=declared, sort=not kind.ordered)
+        return column
 
     def take(self, rows: Positions) -> Batch:
         """A copy, with no unordered dictionary that is longer than its rows."""

@@ -70,7 +70,7 @@ def open_stream(source: Source, reader: Reader, threads: int, tick: Tick) -> Ite
             raise DataError(NO_ROWS_LEFT)
         for name, labels in found.text.items():
             named = reader.specification.named_labels(name)
-            check_no_twins(tuple(sorted(labels, key=str)), name, named)
+            check_no_twins(tuple(sorted(labels)), name, named)
         pilot, levels = found.pilot(), _levels(found, reader)
         check_own_functions(reader, pilot)
         notes += unexposed_note(found.unexposed)

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -45,8 +46,8 @@ class Survey:
     """Of the `cluster` argument."""
     levels: list[dict[str, Levels]] = field(default_factory=list)
     """For each partition that keeps a row, each grouping's labels."""
-    text: dict[str, set[Hashable]] = field(default_factory=dict)
-    """The labels in each predictor column of plain text."""
+    text: dict[str, set[Any]] = field(default_factory=dict)
+    """The labels in each column of plain text."""
     drawn: list[Batch] = field(default_factory=list)
     witnesses: dict[str, dict[Hashable, tuple[Batch, int]]] = field(default_factory=dict)
 
@@ -117,7 +118,7 @@ def _survey(reader: Reader, length: int, size: float, batch: Batch) -> Survey:
     shown = take(np.array(list(witnesses.values()), dtype=np.intp))
     for row, (name, fact) in enumerate(witnesses):
         found.witnesses.setdefault(name, {})[fact] = shown, row
-    found.text = _text_labels(reader, scope)
+    found.text = _text_labels(reader, inputs, scope)
     found.rows = scope.count
     found.nobs = scope.count if scope.weights is None else int(scope.weights.sum())
     found.clusters = len(groupings.pop("").levels) if "" in groupings else 0
@@ -125,13 +126,15 @@ def _survey(reader: Reader, length: int, size: float, batch: Batch) -> Survey:
     return found
 
 
-def _text_labels(reader: Reader, scope: Scope) -> dict[str, set[Hashable]]:
-    found = {}
-    for name in reader.specification.predictor_columns:
-        column = scope.columns[name]
-        if isinstance(column.values, Labels) and not column.values.declared:
-            found[name] = set(used_labels(column.at(scope.kept)).levels)
-    return found
+def _text_labels(reader: Reader, inputs: Inputs, scope: Scope) -> dict[str, set[Any]]:
+    columns = {name: inputs.columns[name] for name in reader.specification.predictor_columns}
+    if cluster := inputs.arguments.get("cluster"):
+        columns[reader.arguments["cluster"]] = cluster
+    return {
+        name: set(used_labels(column.at(scope.kept)).levels)
+        for name, column in columns.items()
+        if isinstance(column.values, Labels) and not column.values.declared
+    }
 
 
 def _groupings(reader: Reader, inputs: Inputs, scope: Scope) -> dict[str, Labels]:
