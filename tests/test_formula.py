@@ -91,6 +91,8 @@ def test_random_formulas_are_formulaics(start, terms, end):
         ("relevel(f, ref = 'c')", "C(f, Treatment('c'))"),
         ("ifelse(x > 0, log(x), 0)", "log(np.where(x > 0, x, 1))"),
         ("log (z, 2)", "log2(z)"),
+        ("scale(x, T, scale = F) + I(b == T)", "center(x) + b"),
+        ("x − 1", "0 + x"),
     ],
 )
 def test_r_spellings(r, python):
@@ -120,6 +122,22 @@ def test_context_functions_cannot_change_the_data():
     columns = matrix("y ~ 0 + I(double(x) + shift) + w", data, context=context)
     np.testing.assert_allclose(columns, np.c_[2 * DATA.x + 3, DATA.z])
     np.testing.assert_array_equal(data["x"], DATA.x)
+
+
+@pytest.mark.parametrize("term", ["I(x - f(x))", "I(x > f(x))", "scale(x - f(x))"])
+def test_a_function_that_mixes_the_rows_cannot_predict(term):
+    data = DATA[["y", "x"]]
+    encoding = prepare(f"y ~ {term}", data, context={"f": np.mean}).encoding
+    with pytest.raises(FormulaError, match="depends on the other rows"):
+        encoding.encode(data[:1])
+    sample = prepare(f"y ~ {term}", data, context={"f": np.cos})
+    assert sample.encoding.encode(data[:1]).design.dense[1] == sample.design.dense[1, 0]
+
+
+@pytest.mark.parametrize("term", ["(0 + Intercept | f)", "(1 | olre)"])
+def test_names_that_a_result_would_confuse(term):
+    with pytest.raises(FormulaError, match="Rename"):
+        prepare(f"y ~ {term}", DATA.assign(Intercept=DATA.x, olre=DATA.k))
 
 
 def test_integer_arithmetic_does_not_overflow():
@@ -164,6 +182,11 @@ MANY = [f"v{i}" for i in range(40)]
     [
         ("y ~ xx + `my vr`", "no column 'xx'. Did you mean 'x'"),
         ("y ~ lgo(z)", "Did you mean 'log'"),
+        ("y ~ x + z - zz", "no column 'zz'"),
+        ("y ~ x + x**2", r"just x.*I\(x\*\*2\)"),
+        ("y ~ log(z)^2", r"I\(log\(z\)\^2\)"),
+        ("y ~ I(x * T)", "no column 'T'"),
+        ("y ~ C(f, Treatment(“b”))", "curly quote"),
         ("y ~ x +", "missing or misplaced"),
         ("y ~ x z", "missing or misplaced"),
         ("y ~ (x", "brackets"),

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from countmix import DataError, FitWarning
-from countmix.design import prepare
+from countmix.design import prepare, prepare_arrays
 
 PLAIN = {
     "y": [1, 0, None, 4, 2, 7, 3, 0, 5, 1, 2],
@@ -66,7 +66,7 @@ def test_the_sample_shares_no_memory_with_the_data():
     assert not any(np.shares_memory(a, b) for a in ours for b in data.values())
 
 
-@pytest.mark.parametrize("low", [-128, 2**62, 2**64 - 300])
+@pytest.mark.parametrize("low", [-128, 2**62, 2**64 - 300, 2**70])
 def test_integer_labels_stay_exact(low):
     labels = [low + step for step in (1, 0, 3, 1, 0, 3)]
     sample = prepare("y ~ (1 | g)", {**CLEAN, "g": np.array(labels)})
@@ -115,6 +115,13 @@ def test_transforms_learn_from_the_kept_rows():
         ({"x": [1, 2, "n/a", 4, 5, 6]}, {}, "looks like numbers.*'n/a'"),
         ({"x": ["a", "A", "b"] * 2}, {}, "'A' and 'a'"),
         ({"x": pd.date_range("2020", periods=6)}, {}, "dates"),
+        *(
+            ({"x": [form.format(day) for day in range(1, 7)]}, {}, "dates")
+            for form in ("2020-01-0{}", "{}/1/20", "{} Jan 2020", "2020-01-01T0{}:00Z", "9:0{}")
+        ),
+        ({"x": iter(range(6))}, {}, "a value for each row"),
+        ({}, {"exposure": True}, "name or an array, not True"),
+        ({}, {"cluster": 2.0**60 + 1000 * np.arange(6)}, "floats.*too coarse"),
         ({"x": [[1]] * 6}, {}, "neither numbers nor labels"),
         ({}, {"exposure": [1, 1, -1, 1, 1, 1]}, "exposure is negative in row 2"),
         ({}, {"exposure": [0, 1, 1, 1, 1, 1]}, "exposure is zero.*row 0"),
@@ -146,3 +153,62 @@ def test_a_repeated_name_matters_only_if_it_is_used():
 def test_an_unlogged_offset_gets_a_warning():
     with pytest.warns(FitWarning, match="has not been logged"):
         prepare("y ~ x + offset(100 * t)", CLEAN)
+
+
+def test_rounding_error_makes_no_new_level():
+    data = {**CLEAN, "g": [0.3, 3 * 0.1, 0.5, 0.3, 0.5, 3 * 0.1]}
+    sample = prepare("y ~ C(g) + (1 | g)", data)
+    assert sample.encoding.fixed.names == ("Intercept", "C(g)[T.0.5]")
+    assert sample.encoding.encode({"g": [3 * 0.1]}).groupings[0].codes == [0]
+
+
+def test_measures_with_their_unit_are_a_factor_only_if_few():
+    data = {"y": np.arange(40), "x": [f"{i % 20 / 2} kg" for i in range(40)], "dose": "10 mg"}
+    with pytest.raises(DataError, match=r"looks like numbers, such as '0\.0 kg'"):
+        prepare("y ~ x", data)
+    assert prepare("y ~ dose", {**data, "dose": ["5 mg", "10 mg"] * 20}).design.width == 2
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.DataFrame, pa.table, dict])
+def test_stray_characters_in_a_header_do_not_count(convert):
+    data = convert({"\ufeffy": CLEAN["y"], " x": CLEAN["x"], "t ": CLEAN["t"], "z ": CLEAN["y"]})
+    sample = prepare("y ~ . - z", data, exposure="t")
+    assert sample.encoding.fixed.names == ("Intercept", " x")
+    assert sample.encoding.encode(CLEAN).design.dense[1].tolist() == CLEAN["x"]
+    assert prepare("y ~ x + `t `", data).encoding.fixed.names == ("Intercept", "x", "t ")
+
+
+def test_a_named_index_is_a_column_if_asked_for():
+    data = pd.DataFrame(CLEAN).set_index("t")
+    assert prepare("y ~ (1 | t)", data).groupings[0].codes.tolist() == [0, 1, 0, 1, 0, 2]
+    assert prepare("y ~ .", data).encoding.fixed.names == ("Intercept", "x")
+
+
+def test_series_in_another_order_are_refused():
+    data = pd.DataFrame(CLEAN)
+    backwards = data[::-1]
+    for call in (
+        lambda: prepare("y ~ x", data, exposure=backwards.t),
+        lambda: prepare("y ~ x", {"y": data.y, "x": backwards.x}),
+        lambda: prepare("y ~ w", data, context={"w": backwards.t}),
+        lambda: prepare("y ~ x", data).with_counts(backwards.y),
+        lambda: prepare_arrays(backwards.y, data[["x"]]),
+    ):
+        with pytest.raises(DataError, match="same labels in a different order"):
+            call()
+    unrelated = prepare("y ~ x", data, exposure=data.t.set_axis(list("abcdef")))
+    np.testing.assert_allclose(np.exp(unrelated.offset), data.t)
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas, pa.table])
+def test_moments_keep_their_time_zone(convert):
+    day = pd.to_datetime([1, 2] * 3, unit="D").tz_localize("Asia/Tokyo")
+    names = prepare("y ~ C(day)", convert(pd.DataFrame({**CLEAN, "day": day}))).encoding.fixed.names
+    assert names[1] == "C(day)[T.1970-01-03 00:00:00+09:00]"
+
+
+def test_a_long_matrix_stored_by_rows():
+    X = np.random.default_rng(0).normal(size=(10_000, 3))
+    sample = prepare_arrays(np.ones(10_000), X)
+    np.testing.assert_array_equal(sample.design.dense, X.T)
+    np.testing.assert_array_equal(sample.encoding.encode(X[5]).design.dense.T, X[5:6])

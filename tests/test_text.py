@@ -76,7 +76,7 @@ def test_many_levels(kind):
 
 @pytest.mark.parametrize("hold", (TEXT | CATEGORIES).values(), ids=TEXT | CATEGORIES)
 def test_stray_spaces_and_split_accents_make_no_new_level(hold):
-    typed = hold(["a", "a ", " a", "é", "e\u0301", "é\xa0", "b\t", "b", "b"])
+    typed = hold(["a", "a ", "\ufeffa", "é", "e\u0301", "é\xa0", "b\t", "b", "b"])
     clean = cm.fit("y ~ f", {"y": Y, "f": list("aaaééébbb")}, "poisson")
     found = cm.fit("y ~ C(f, Treatment('a'))", {"y": Y, "f": typed}, "poisson")
     assert_allclose(found.fittedvalues, clean.fittedvalues)
@@ -174,7 +174,7 @@ def test_text_among_numbers_names_the_way_to_read_it(formula, typed, message):
         prepare(formula, {"y": Y, "f": ["1", "2", typed] * 3})
 
 
-@pytest.mark.parametrize("twin", ["Old forest", "old  forest", "old\xa0forest"])
+@pytest.mark.parametrize("twin", ["Old forest", "old  forest", "old forest.", "ｏｌｄ forest"])
 @pytest.mark.parametrize("right", ["f", "C(f)", "(1 | f)"])
 def test_labels_that_differ_in_capitals_are_refused(twin, right):
     with pytest.raises(cm.DataError, match=r"'old forest'.*spell them alike.*categorical"):
@@ -195,6 +195,9 @@ def test_a_mistyped_cluster_is_not_taken_for_a_new_one():
         fit.predict({"f": ["Oak"]})
     with pytest.raises(cm.DataError, match="has the text 'NA'"):
         fit.predict({"f": ["NA"]})
+    padded = cm.fit("y ~ (1 | f)", {"y": Y, "f": ["01", "02", "03"] * 3}, "poisson")
+    with pytest.raises(cm.DataError, match="2 where the model has '02'"):
+        padded.predict({"f": [2]})
     new = fit.predict({"f": pd.Categorical(["Oak", "yew"])})
     assert_allclose(new, fit.predict({"f": ["yew"] * 2}, kind="marginal"))
 
@@ -205,7 +208,7 @@ def test_a_mistyped_cluster_is_not_taken_for_a_new_one():
     [
         ("y;f\n1;a\n2;b\n", "only column is 'y;f'.*separator ';'"),
         ("y\tf\n1\ta\n2\tb\n", r"separator '\\t'"),
-        ("y, f\n1,a\n2,b\n", "' f' has stray characters"),
+        ('y, "f"\n1,a\n2,b\n', "has stray characters"),
         ("Survey,2024\ny,f\n1,a\n2,b\n", "They have 'Survey', '2024'"),
     ],
 )

@@ -1,18 +1,16 @@
 """Checks of the plain arguments that public functions share."""
 
-import difflib
 from collections.abc import Collection
 from numbers import Integral, Real
 
-from countmix.errors import FormulaError
+from countmix.errors import FormulaError, suggestion
 from countmix.limits import MAX_REPEATS
 
 
 def check_choice(option: str, value: object, choices: Collection[str]) -> None:
     if isinstance(value, str) and value in choices:
         return
-    nearest = difflib.get_close_matches(str(value).lower(), choices, n=1)
-    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    hint = suggestion(str(value), choices)
     listed = ", ".join(map(repr, choices))
     raise ValueError(f"{option} must be one of {listed}, not {value!r}.{hint}")
 

@@ -1,7 +1,9 @@
 """The errors and the warning that users see."""
 
+import difflib
 import sys
 import warnings
+from collections.abc import Iterable
 from types import FrameType
 
 
@@ -15,6 +17,13 @@ class FormulaError(ValueError):
 
 class FitWarning(UserWarning):
     """Rows or columns were dropped, or the estimates need care."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, if there is one."""
+    folded = {other.casefold().strip(): other for other in known}
+    nearest = difflib.get_close_matches(name.casefold()[:100], folded, n=1)
+    return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
 
 
 def warn(message: str) -> None:

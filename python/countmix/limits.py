@@ -13,6 +13,7 @@ MAX_STREAMED_SPLINE_VALUES = 100_000  # distinct values from which knots are pla
 MAX_RANDOM_EFFECTS = 32
 MAX_DESIGN_BYTES = 32 * 2**30
 MAX_COUNT = 2**53  # past this a float cannot hold every whole number
+MAX_MAGNITUDE = 1e100  # of a predictor, whose squares are summed
 MAX_SIMULATED_COUNTS = 2**30
 MAX_SAVED_BYTES = 2**29
 MAX_THREADS = 1024

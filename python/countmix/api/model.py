@@ -176,36 +176,19 @@ def fit(
         progress: By default a bar appears only for long fits in a terminal or notebook.
     """
     check_formula_first(formula, data)
+    options = read_options(family, method, nodes, cov, cluster, threads, progress)
+    reading: dict[str, Any] = {
+        "exposure": exposure,
+        "offset": offset,
+        "freq_weights": freq_weights,
+        "zero_inflation": zero_inflation,
+        "cluster": cluster,
+        "missing": missing,
+        "context": context,
+    }
     if (source := as_source(data)) is not None:
         from countmix.api.streamed import fit_source
 
-        fitted = fit_source(
-            formula,
-            source,
-            read_options(family, method, nodes, cov, cluster, threads, progress),
-            exposure=exposure,
-            offset=offset,
-            freq_weights=freq_weights,
-            zero_inflation=zero_inflation,
-            cluster=cluster,
-            missing=missing,
-            context=context,
-        )
-        return Fit(fitted)
-    return Model(
-        formula,
-        data,
-        family,
-        exposure=exposure,
-        offset=offset,
-        freq_weights=freq_weights,
-        zero_inflation=zero_inflation,
-        method=method,
-        nodes=nodes,
-        cov=cov,
-        cluster=cluster,
-        missing=missing,
-        context=context,
-        threads=threads,
-        progress=progress,
-    ).fit()
+        return Fit(fit_source(formula, source, options, **reading))
+    sample = prepare(formula, data, family=family, **reading)
+    return Fit(fit_and_warn(sample, settle_family(options, sample)))

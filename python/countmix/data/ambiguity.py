@@ -41,6 +41,6 @@ def check_no_twins(levels: Levels, name: str, known: Collection[Hashable]) -> No
 
 def twins_error(subject: str) -> DataError:
     return DataError(
-        f"{subject}, which differ only in capitals or spaces. If they are one label, spell them "
+        f"{subject}, which differ only in how they are typed. If they are one label, spell them "
         f"alike. If they are two, {text.DECLARE}."
     )

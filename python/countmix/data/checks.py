@@ -1,6 +1,5 @@
 """What counts, weights, exposures and predictors must be. `kept` maps rows back to the input."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -52,15 +51,29 @@ def numbers(values: Values, name: str) -> NDArray[Any]:
     )
 
 
-def is_finite(values: NDArray[Any]) -> bool:
-    """Without a temporary of their size."""
-    return math.isfinite(values.min(initial=0)) and math.isfinite(values.max(initial=0))
+def is_moderate(values: NDArray[Any]) -> bool:
+    """Finite, and small enough to square and add up. Takes no temporary of their size."""
+    low, high = float(values.min(initial=0)), float(values.max(initial=0))
+    return -limits.MAX_MAGNITUDE <= low <= high <= limits.MAX_MAGNITUDE
 
 
 def check_finite(values: NDArray[Any], name: str, kept: Positions | None) -> None:
-    if not is_finite(values):
+    if not is_moderate(values):
         advice = "Correct or remove those rows, or change the term: log(0) is infinite, for one."
         refuse(~np.isfinite(values), kept, f"{name} is infinite or undefined", advice)
+        problem = f"{name} is beyond the limit of {limits.MAX_MAGNITUDE:g}"
+        advice = "If that marks a missing value, use NaN; if not, change its units."
+        refuse(np.abs(values) > limits.MAX_MAGNITUDE, kept, problem, advice)
+
+
+def check_exact_labels(values: NDArray[Any], name: str, kept: Positions | None) -> None:
+    """Long identifiers merge when they become floats, as one missing value makes them in pandas."""
+    if values.dtype.kind != "f":
+        return
+    check_finite(values, name, kept)
+    problem = f"{name} is stored as floats, which are too coarse to tell labels apart,"
+    coarse = np.abs(values) >= 2.0 ** (np.finfo(values.dtype).nmant + 1)
+    refuse(coarse, kept, problem, "Read the column as text or as integers.")
 
 
 def non_negative(values: Values, name: str, kept: Positions | None) -> Floats:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Mapping, Set
+from collections.abc import Iterator, Mapping, Set
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,8 +40,12 @@ class Column:
         return Column(self.values.copy(), self.missing)
 
 
-def read_column(source: Any, name: str, length: int | None = None) -> Column:
-    """Read by position; any index is ignored. A single value is repeated to `length`."""
+def read_column(
+    source: Any, name: str, length: int | None = None, index: pd.Index[Any] | None = None
+) -> Column:
+    """Read by position, for data with this `length` and `index`. A single value is repeated."""
+    if isinstance(source, pd.Series | pd.DataFrame):
+        check_same_order(f"{name} and the data", source.index, index)
     try:
         column = _read(source, name, 1 if length is None else length)
     except UnicodeError as error:
@@ -48,6 +53,17 @@ def read_column(source: Any, name: str, length: int | None = None) -> Column:
     if length is not None and len(column.values) != length:
         raise DataError(f"{name} has {len(column.values):,} rows but the data have {length:,}.")
     return column
+
+
+def check_same_order(what: str, own: pd.Index[Any] | None, other: pd.Index[Any] | None) -> None:
+    """Values are matched by position, which the same labels in another order show to be wrong."""
+    if own is None or other is None or own.equals(other):
+        return
+    if own.isin(other).all() and other.isin(own).all():
+        raise DataError(
+            f"{what} have the same labels in a different order. They are matched by position: "
+            "reorder one with .loc, or pass .to_numpy() if the positions are right."
+        )
 
 
 def is_single(source: Any) -> bool:
@@ -74,10 +90,12 @@ def _read(source: Any, name: str, repeats: int) -> Column:
         return _from_polars(source, name)
     if is_from(source, "pyarrow", "ChunkedArray") or is_from(source, "pyarrow", "Array"):
         return _from_arrow(source, name)
-    if is_single(source):
-        return _from_numpy(_as_array([source], name).repeat(repeats), name)
-    if isinstance(source, Set | Mapping):
+    if isinstance(source, Set | Mapping | Iterator) or callable(source):
         raise DataError(f"{name} must have a value for each row, but is a {type(source).__name__}.")
+    if is_single(source):
+        single = _from_numpy(_as_array([source], name), name)
+        rows = np.zeros(repeats, dtype=np.intp)
+        return Column(single.at(rows), None if single.missing is None else single.missing[rows])
     return _from_numpy(_as_array(source, name), name)
 
 
@@ -125,8 +143,12 @@ def _from_numpy(array: NDArray[Any], name: str) -> Column:
     held = infer_dtype(array) if kind == "O" else None
     if kind == "U" or held == "string":
         return _labels(*_core.code_numpy_text(array), declared=False, sort=True)
-    if held in ("floating", "integer") and (plain := np.array(array.tolist())).dtype != object:
-        return _numbers(plain)
+    if held == "floating":
+        with suppress(TypeError):  # of pd.NA
+            return _numbers(array.astype(np.float64))
+    if held == "integer":
+        with suppress(TypeError, ValueError, OverflowError):  # of gaps, or past 64 bits
+            return _numbers(array.astype(np.int64))
     return _from_objects(array, name)
 
 
@@ -137,16 +159,28 @@ def _from_objects(source: Any, name: str) -> Column:
     except (TypeError, NotImplementedError) as error:
         raise DataError(f"{name} holds values that are neither numbers nor labels.") from error
     levels = list(distinct) if distinct.dtype.kind in "mM" else distinct.tolist()
-    if infer_dtype(levels) not in _NUMERIC_OBJECTS:
+    kind = infer_dtype(levels)
+    if kind not in _NUMERIC_OBJECTS:
         return _labels(codes, levels, declared=False, sort=True)
     numbers = np.array([*levels, levels[0] if levels else 0.0])  # the last stands in for missing
+    if kind == "integer" and numbers.dtype.kind not in "iu":  # long identifiers
+        return _labels(codes, levels, declared=False, sort=True)
     return _numbers(
         (numbers.astype(float) if numbers.dtype == object else numbers)[codes], codes < 0
     )
 
 
+def _from_moments(moments: NDArray[Any], zone: str | None, name: str) -> Column:
+    """With a zone, the moments are in UTC."""
+    local = pd.DatetimeIndex(moments, tz="UTC").tz_convert(zone) if zone else moments
+    return _from_objects(local, name)
+
+
 def _from_pandas(source: Any, name: str) -> Column:
-    dtype, array = source.dtype, getattr(source, "array", source)
+    dtype = source.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind not in "mM":
+        return _from_numpy(np.asarray(source.values), name)
+    array = getattr(source, "array", source)
     if isinstance(dtype, pd.CategoricalDtype):
         levels = dtype.categories.to_numpy(object).tolist()
         return _labels(array.codes, levels, declared=True, sort=False)
@@ -154,7 +188,7 @@ def _from_pandas(source: Any, name: str) -> Column:
         return _from_arrow(array.__arrow_array__(), name)
     if dtype.kind in "mM":
         return _from_objects(source, name)
-    if isinstance(dtype, np.dtype | pd.SparseDtype) or dtype.kind not in "fiub":
+    if isinstance(dtype, pd.SparseDtype) or not hasattr(dtype, "numpy_dtype"):
         return _from_numpy(np.asarray(array), name)
     values = array.to_numpy(dtype=dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0))
     return _numbers(values, array.isna())
@@ -171,7 +205,7 @@ def _from_polars(series: Any, name: str) -> Column:
             return _numbers(series.to_numpy())
         return _numbers(series.fill_null(strategy="zero").to_numpy(), series.is_null().to_numpy())
     if isinstance(dtype, pl.Date | pl.Datetime):
-        return _from_objects(series.to_numpy(), name)
+        return _from_moments(series.to_numpy(), getattr(dtype, "time_zone", None), name)
     sort = not isinstance(dtype, pl.Enum)  # the order of other categories is an accident
     if isinstance(dtype, pl.String | pl.Categorical | pl.Enum) and (
         coded := _core.code_arrow_text(series, sort)
@@ -191,7 +225,7 @@ def _from_arrow(column: Any, name: str) -> Column:
         filled = column.fill_null(False if pa.types.is_boolean(kind) else 0)
         return _numbers(filled.to_numpy(), column.is_null().to_numpy())
     if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
-        return _from_objects(column.to_numpy(), name)
+        return _from_moments(column.to_numpy(), getattr(kind, "tz", None), name)
     declared = pa.types.is_dictionary(kind)
     sort = not (declared and kind.ordered)
     if hasattr(column, "__arrow_c_stream__") and (coded := _core.code_arrow_text(column, sort)):

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import difflib
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from countmix.data.checks import check_design_size, is_finite, listing
+from countmix.data.checks import check_design_size, is_moderate, listing
 from countmix.data.columns import Column, is_from, is_single, read_column
 from countmix.data.formats import refuse_other_formats
-from countmix.errors import DataError
+from countmix.data.labels import spelling
+from countmix.errors import DataError, suggestion
 
 
 class Frame:
@@ -44,6 +46,7 @@ class Frame:
                 "cm.fit, cm.overdispersion, cm.compare and predict."
             )
         self._data = data
+        self._order = self.index
         self._keys = {str(key): key for key in keys}
         self._all_names = [str(key) for key in keys]
 
@@ -51,25 +54,58 @@ class Frame:
     def names(self) -> tuple[str, ...]:
         return tuple(self._keys)
 
+    def names_for(self, wanted: Collection[str]) -> tuple[str, ...]:
+        """The names, with those that are `wanted` in another spelling in that spelling."""
+        if all(name in self._keys for name in wanted):
+            return self.names
+        spelt = {self._find(name): name for name in wanted}
+        return tuple(spelt.get(name, name) for name in self._keys)
+
     def __contains__(self, name: str) -> bool:
-        return name in self._keys
+        return self._find(name) is not None or self._in_index(name)
 
     def source(self, name: str) -> Any:
-        """The column as the caller holds it."""
-        if name not in self._keys:
+        """The column as the caller holds it. A named level of a pandas index counts as one."""
+        own = self._find(name)
+        if own is None and self._in_index(name):
+            return self._data.index.get_level_values(name)
+        if own is None:
             raise DataError(no_column(name, self._keys))
-        if len(self._keys) < len(self._all_names) and self._all_names.count(name) > 1:
-            raise DataError(f"The data have more than one column named {name!r}. Rename them.")
-        return self._data[self._keys[name]]
+        if len(self._keys) < len(self._all_names) and self._all_names.count(own) > 1:
+            raise DataError(f"The data have more than one column named {own!r}. Rename them.")
+        return self._data[self._keys[own]]
 
     def column(self, name: str) -> Column:
-        return read_column(self.source(name), f"Column {name!r}", self.length)
+        return self.read(self.source(name), f"Column {name!r}")
 
     def argument(self, value: Any, name: str) -> Column:
         """An argument that is a column's name or an array."""
-        return (
-            self.column(value) if isinstance(value, str) else read_column(value, name, self.length)
-        )
+        if isinstance(value, bool):
+            raise DataError(f"{name} is a column's name or an array, not {value}.")
+        return self.column(value) if isinstance(value, str) else self.read(value, name)
+
+    def read(self, source: Any, name: str) -> Column:
+        """Values for these rows. Without an index of their own, the first series sets the order."""
+        if self._order is None and isinstance(source, pd.Series) and len(source) == self.length:
+            self._order = source.index
+        return read_column(source, name, self.length, self._order)
+
+    def _find(self, name: str) -> str | None:
+        """Stray spaces in a header do not count, unless they tell two columns apart."""
+        if name in self._keys:
+            return name
+        found = self._by_spelling.get(spelling(name), [])
+        return found[0] if len(found) == 1 else None
+
+    @cached_property
+    def _by_spelling(self) -> dict[Hashable, list[str]]:
+        names = defaultdict(list)
+        for name in self._keys:
+            names[spelling(name)].append(name)
+        return names
+
+    def _in_index(self, name: str) -> bool:
+        return isinstance(self._data, pd.DataFrame) and self._data.index.names.count(name) == 1
 
 
 def matrix_frame(matrix: Any, names: tuple[str, ...] | None = None) -> Frame:
@@ -80,14 +116,17 @@ def matrix_frame(matrix: Any, names: tuple[str, ...] | None = None) -> Frame:
         check_design_size(matrix.shape[1], matrix.shape[0])
         matrix = matrix.toarray(order="F")
     array = matrix if np.ma.isMaskedArray(matrix) else np.asarray(matrix)
-    array = array[:, None] if array.ndim == 1 else array
+    if array.dtype.kind == "U" and isinstance(matrix, list):  # its numbers were made text
+        array = np.array(matrix, dtype=object)
+    if array.ndim == 1:  # one column, or else one new row
+        array = array[None] if names and len(names) == len(array) else array[:, None]
     if array.ndim != 2 or (names is not None and array.shape[1] != len(names)):
         columns = "columns" if names is None else f"{len(names)} columns"
         raise DataError(f"X must be rows by {columns}, but has shape {array.shape}.")
     check_design_size(array.shape[1], len(array))
     names = names or tuple(f"x{j}" for j in range(array.shape[1]))
     # One pass settles it for all the columns, which in an array of rows are slow to read apart.
-    complete = type(array) is np.ndarray and array.dtype == np.float64 and is_finite(array)
+    complete = type(array) is np.ndarray and array.dtype == np.float64 and is_moderate(array)
     held = (Column(values, None) if complete else values for values in array.T)
     frame = Frame(dict(zip(names, held, strict=True)))
     frame.length = len(array)
@@ -102,13 +141,6 @@ def no_column(name: str, known: Collection[str]) -> str:
             f"{start} Their only column is {names[0][:200]!r}: read the file with the separator "
             f"{separator[0]!r}, and skip any lines above its header."
         )
-    if near := [other for other in names if other.strip(' "\ufeff\t\xa0') == name]:
+    if near := [other for other in names if spelling(other.strip(' "')) == name]:
         return f"{start} The column {near[0]!r} has stray characters in its name. Rename it."
     return start + (suggestion(name, names) or f" They have {listing(names) or 'none'}.")
-
-
-def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, if there is one."""
-    folded = {other.casefold().strip(): other for other in known}
-    nearest = difflib.get_close_matches(name.casefold()[:100], folded, n=1)
-    return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""

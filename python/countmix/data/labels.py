@@ -58,16 +58,23 @@ def spellings(levels: Levels) -> dict[Hashable, int]:
 def spelling(level: Any) -> Hashable:
     """What identifies a label across data sets: 1, 1.0, "1" and "1 " are the same one."""
     if isinstance(level, str):
-        return unicodedata.normalize("NFC", level.strip())
+        return level.strip() if level.isascii() else _visible(level).strip()
     if isinstance(level, tuple):
         return tuple(map(spelling, level))
-    if isinstance(level, float) and level.is_integer():
-        return str(int(level))
+    if isinstance(level, float):
+        return str(int(level)) if level.is_integer() else f"{level:.15g}"
     if isinstance(level, datetime.date):
         moment = pd.Timestamp(level)
         moment = moment.tz_convert(None) if moment.tz else moment
         return str(moment).removesuffix(" 00:00:00")
     return str(level)
+
+
+def _visible(text: str) -> str:
+    """Without what nobody can see: how accents are stored, and special kinds of space."""
+    for hidden, plain in (("\xa0", " "), ("\u202f", " "), ("\u200b", ""), ("\ufeff", "")):
+        text = text.replace(hidden, plain)
+    return unicodedata.normalize("NFC", text)
 
 
 def make_labels(codes: NDArray[Any], levels: list[Any], *, declared: bool, sort: bool) -> Labels:
@@ -76,9 +83,10 @@ def make_labels(codes: NDArray[Any], levels: list[Any], *, declared: bool, sort:
         return Labels(codes, tuple(levels), declared)
     plain = [_plain(level) for level in levels]
     kinds = set(map(type, plain))
-    keys = plain if len(kinds) == 1 and tuple not in kinds else [spelling(v) for v in plain]
-    merged = dict(zip(keys, plain, strict=True))
-    order = [key for key in merged if key != ""]
+    alike = len(kinds) == 1 and kinds.isdisjoint({tuple, float})
+    keys = plain if alike else [spelling(level) for level in plain]
+    merged = dict(zip(keys[::-1], plain[::-1], strict=True))
+    order = [key for key in dict.fromkeys(keys) if key != ""]
     if sort:
         try:
             order.sort(key=merged.__getitem__)
@@ -93,11 +101,12 @@ def _is_tidy(levels: list[Any]) -> bool:
     """The common cases, found without a step of Python for each level."""
     kinds = set(map(type, levels))
     if kinds != {str}:
-        return kinds in ({int}, {float})
+        return kinds == {int}
+    joined = " ".join(levels)
     return (
         len({"", *levels}) > len(levels)
         and list(map(str.strip, levels)) == levels
-        and unicodedata.is_normalized("NFC", " ".join(levels))
+        and (joined.isascii() or _visible(joined) == joined)
     )
 
 
@@ -115,6 +124,9 @@ def used_labels(values: NDArray[Any] | Labels) -> Labels:
     """Complete values as labels that use all their levels."""
     if not isinstance(values, Labels):
         codes, distinct = _factorize(values)
+        if distinct.dtype.kind == "f" and (np.diff(distinct) < 1e-14 * abs(distinct[1:])).any():
+            # Rounding error, as between 0.3 and 3 * 0.1, makes no new level.
+            return make_labels(codes, distinct.tolist(), declared=True, sort=True)
         return Labels(codes, tuple(distinct.tolist()))
     for codes in (values.codes[:1000], values.codes):  # the first rows often have every level
         used = np.bincount(codes, minlength=len(values.levels)) > 0
@@ -132,7 +144,8 @@ def _factorize(values: NDArray[Any]) -> tuple[Codes, NDArray[Any]]:
             shifted = np.subtract(values, low, dtype=np.int64, casting="unsafe")
             used = np.bincount(shifted) > 0
             return (np.cumsum(used, dtype=np.int32) - 1)[shifted], np.flatnonzero(used) + low
-    codes, distinct = pd.factorize(values, sort=True)
+    wide = values.astype(np.float64, copy=False) if values.dtype.kind == "f" else values
+    codes, distinct = pd.factorize(wide, sort=True)
     return codes.astype(np.int32), distinct
 
 

@@ -69,17 +69,6 @@ def dense(block: Block) -> Floats:
     return block if isinstance(block, np.ndarray) else block.toarray()
 
 
-def check_same_order(what: str, own: pd.Index[Any] | None, other: pd.Index[Any] | None) -> None:
-    """Values are matched by position, which the same labels in another order show to be wrong."""
-    if own is None or other is None or own.equals(other):
-        return
-    if own.isin(other).all() and other.isin(own).all():
-        raise DataError(
-            f"{what} have the same labels in a different order. They are matched by position: "
-            "reorder one with .loc, or pass .to_numpy() if the positions are right."
-        )
-
-
 def _from_pandas(frame: pd.DataFrame, name: str) -> Matrix:
     def at_once(span: slice) -> Floats:
         return frame.iloc[:, span].to_numpy(np.float64, copy=True)

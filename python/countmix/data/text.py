@@ -1,6 +1,7 @@
 """What text may really be: a number, a missing value, or another label typed differently."""
 
 import re
+import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
@@ -12,6 +13,16 @@ _NUMBER = re.compile(
     r"\(?[<>~≤≥]?=?\s?[-+\u2212\u2013]?[$€£]?\s?[-+]?[.,]?\d[\d.,'\u2019\s]*"
     r"(?:[eE][-+]?\d+)?\s?[%$€£]?\)?"
 )
+_MEASURE = re.compile(r"-?\d+(?:[.,]\d+ ?| )[^\W\d]\S{0,5}|-?[\d.,]+ ?°\w?")  # "1.5 kg"
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_TIME = r"\d\d?:\d\d.*"
+_DATE = re.compile(
+    rf"(?:\d{{4}}[-/]\d\d?[-/]\d\d?|\d\d?-\d\d?-\d{{4}}|\d\d?/\d\d?/\d\d(?:\d\d)?"
+    rf"|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})(?:[ T]{_TIME})?|{_TIME}",
+    re.IGNORECASE,
+)
+_MOST_DOSES = 12  # up to so many measures, such as "10 mg", are the levels of a treatment
+_FULL_STOP = re.compile(r"[.,;](?=\0|$)")
 _PLAIN_NUMBER = re.compile(r"-?\d+(\.\d*)?")
 # How R, SAS, pandas, databases, spreadsheets and people write a missing value. "None" and "Na" are
 # far more often a treatment and sodium.
@@ -56,10 +67,18 @@ def is_number(level: str) -> bool:
 
 
 def folded(level: Hashable) -> Hashable:
-    """What is left of a label without its capitals and its runs of spaces."""
+    """What is left of a label without capitals, wide letters, runs of spaces or a full stop."""
     if isinstance(level, tuple):
         return tuple(map(folded, level))
-    return " ".join(str(spelling(level)).casefold().split())
+    text = unicodedata.normalize("NFKC", str(spelling(level))).casefold()
+    return _FULL_STOP.sub("", " ".join(text.split()))
+
+
+def folded_number(level: Hashable) -> Hashable:
+    """Also without the zeros that one reader keeps and another drops, as in "007" and "7.0"."""
+    if isinstance(level, tuple):
+        return tuple(map(folded_number, level))
+    return re.sub(r"^0*(\d+)(?:\.0*)?$", r"\1", str(folded(level)))
 
 
 def twins(levels: Levels) -> list[tuple[Hashable, Hashable]]:
@@ -77,9 +96,20 @@ def twins(levels: Levels) -> list[tuple[Hashable, Hashable]]:
 
 
 def looks_numeric(labels: Labels) -> bool:
-    """Whether most of the levels, or of the rows, read as numbers."""
-    numeric = np.array([bool(_NUMBER.fullmatch(str(level))) for level in labels.levels])
-    return bool(numeric.any() and max(numeric.mean(), numeric[labels.codes].mean()) > 0.5)
+    many = len(labels.levels) > _MOST_DOSES
+    return _mostly(labels, _NUMBER) or (many and _mostly(labels, _MEASURE))
+
+
+def looks_like_dates(labels: Labels) -> bool:
+    return _mostly(labels, _DATE)
+
+
+def _mostly(labels: Labels, pattern: re.Pattern[str]) -> bool:
+    """Whether most of the levels, or of the rows, match."""
+    matches = [bool(pattern.fullmatch(str(level))) for level in labels.levels]
+    if not any(matches):
+        return False
+    return 2 * sum(matches) > len(matches) or bool(np.array(matches)[labels.codes].mean() > 0.5)
 
 
 def least_numeric(levels: Sequence[Hashable]) -> Sequence[Hashable]:

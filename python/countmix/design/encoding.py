@@ -15,7 +15,10 @@ from countmix.design.random import GroupingEncoding
 from countmix.design.rows import Placement, Predictors
 from countmix.design.specification import Specification
 from countmix.design.variables import Categorical
-from countmix.errors import DataError
+from countmix.errors import DataError, FormulaError
+
+POOLED = "depends on other rows"
+"""The entry of `Encoding.state` that lists the terms which cannot be computed for new rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +58,12 @@ class Encoding:
 
         For a model from arrays, `data` is like its X; grouping labels may be columns of it.
         """
+        if pooled := self.state.get(POOLED):
+            raise FormulaError(
+                f"{pooled['terms'][0]} gives a row a value that depends on the other rows, so it "
+                "would mean something else on new data. Use center() or scale(), or compute it as "
+                "a column, and fit again."
+            )
         specification, arrays = self.specification, self.specification.arrays
         frame = Frame(data) if arrays is None else matrix_frame(data, arrays[0])
         arguments = {

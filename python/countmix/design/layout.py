@@ -86,7 +86,7 @@ class Layout:
                 self._fill(dense[first : first + len(span)], block, scope)
             first += len(span)
         _copy_together(strided, scope.count)
-        if not checks.is_finite(dense):
+        if not checks.is_moderate(dense):
             places = (place for _, span in numeric for place in span)
             for place, column in zip(places, dense, strict=True):
                 checks.check_finite(column, self.names[place], scope.kept)

@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from countmix.data.columns import read_column
-from countmix.data.frames import Frame, matrix_frame
+from countmix.arguments import check_choice
+from countmix.data.frames import Frame, matrix_frame, no_column
 from countmix.design.inputs import Inputs
 from countmix.design.sample import DataOptions, Sample, make_sample
 from countmix.design.specification import Specification
@@ -32,7 +32,10 @@ def prepare(
     frame, arguments = Frame(data), _arguments(exposure, offset, freq_weights, cluster)
     given = context.items() if isinstance(context, Mapping) else ()
     extra = {name: v for name, v in given if name not in frame and _is_column(v, frame)}
-    specification = resolve(formula, zero_inflation, frame.names, arguments, context, tuple(extra))
+    wanted = _wanted(formula, zero_inflation, arguments)
+    others = (*extra, *(name for name in wanted if name in frame))
+    names = frame.names_for(wanted)
+    specification = resolve(formula, zero_inflation, names, arguments, context, others)
     return _prepare(specification, frame, extra, arguments, family, missing)
 
 
@@ -44,19 +47,23 @@ def resolve(
     context: Mapping[str, Any] | None,
     extra: tuple[str, ...] = (),
 ) -> Specification:
-    """For a table with the columns `names`, and the `extra` ones of the context."""
+    """For a table with the columns `names`, and `extra` ones that "." leaves out."""
     parsed = parse(formula)
-    if "~" not in formula:
+    if not parsed.has_tilde:
         raise FormulaError(f'The formula needs a ~, as in "y ~ {formula[:100]}".')
     if context is not None and not isinstance(context, Mapping):
         raise FormulaError(f"context must be a dict of names, not {type(context).__name__}.")
     dot = _other_columns(parsed, names, arguments) if parsed.has_dot else ()
-    return Specification.resolve(formula, zero_inflation, (*names, *extra), context or {}, dot)
+    available = tuple(dict.fromkeys((*names, *extra)))
+    specification = Specification.resolve(formula, zero_inflation, available, context or {}, dot)
+    for expression in parsed.written:  # a misspelt "- x" would leave x in the model
+        if expression.is_column and expression.names[0] not in available:
+            raise FormulaError(no_column(expression.names[0], available))
+    return specification
 
 
 def read_data_options(family: str, missing: str, arguments: Mapping[str, Any]) -> DataOptions:
-    if missing not in ("drop", "raise"):
-        raise ValueError(f'missing must be "drop" or "raise", not {missing!r}.')
+    check_choice("missing", missing, ("drop", "raise"))
     exposure, offset = (
         value if isinstance(value, str) else value is not None
         for value in (arguments.get("exposure"), arguments.get("offset"))
@@ -118,9 +125,18 @@ def _prepare(
     names = specification.columns
     inputs = Inputs.read(frame, (name for name in names if name not in extra), arguments)
     if extra:
-        others = {n: read_column(extra[n], repr(n), frame.length) for n in names if n in extra}
+        others = {n: frame.read(extra[n], repr(n)) for n in names if n in extra}
         inputs = replace(inputs, columns={**inputs.columns, **others})
     return make_sample(specification, inputs, options)
+
+
+def _wanted(formula: str, zero_inflation: Any, arguments: Mapping[str, Any]) -> list[str]:
+    """The names that the user has typed, any of which may be a column's."""
+    parsed = parse(formula)
+    expressions = [*parsed.written, *([parsed.response] if parsed.response else [])]
+    expressions += parse(zero_inflation).written if isinstance(zero_inflation, str) else ()
+    names = [name for expression in expressions for name in expression.names]
+    return names + [value for value in arguments.values() if isinstance(value, str)]
 
 
 def _is_column(value: Any, frame: Frame) -> bool:

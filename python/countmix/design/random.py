@@ -13,7 +13,7 @@ from countmix import limits
 from countmix.data.ambiguity import twins_error
 from countmix.data.arrays import Codes, Floats
 from countmix.data.labels import Labels, crossed, spellings
-from countmix.data.text import folded
+from countmix.data.text import folded_number
 from countmix.design.layout import Layout
 from countmix.design.rows import Grouping
 from countmix.errors import DataError, FormulaError
@@ -70,10 +70,10 @@ class GroupingEncoding:
         if labels.levels == self.levels:
             return labels.codes_in(self.levels)
         codes = labels.codes_by(self._spellings)
-        if not labels.declared:
+        if not labels.declared or set(map(type, labels.levels[:1])) != {type(self.levels[0])}:
             for code in np.unique(labels.codes[codes < 0]):
                 new = labels.levels[code]
-                if (known := self._folded.get(folded(new))) is not None:
+                if (known := self._folded.get(folded_number(new))) is not None:
                     raise twins_error(f"{self.name} has {new!r} where the model has {known!r}")
         return codes
 
@@ -84,7 +84,7 @@ class GroupingEncoding:
 
     @cached_property
     def _folded(self) -> dict[Hashable, Hashable]:
-        return {folded(level): level for level in self.levels}
+        return {folded_number(level): level for level in self.levels}
 
     def build(self, layouts: Sequence[Layout], scope: Scope, codes: Codes) -> Grouping:
         raw = self.raw_effects(layouts, scope)
@@ -112,6 +112,7 @@ def learn_groupings(
 ) -> tuple[list[tuple[GroupingEncoding, Codes]], bool]:
     """Each grouping with the rows' codes, and whether a term was taken as the row effect."""
     _check_size(random, layouts)
+    _check_names(random, layouts)
     groupings, row_effect = [], False
     for labels, members in _partitions(random, scope):
         sources = [(t, j) for t in members for j in range(len(layouts[t].names))]
@@ -143,6 +144,14 @@ def _check_size(random: Sequence[RandomTerm], layouts: Sequence[Layout]) -> None
             f"({' + '.join(map(term_name, widest.effects))} | {term_name(widest.group)}); the "
             f"limit is {limits.MAX_RANDOM_EFFECTS}. For a factor f of many levels, use (1 | g:f)."
         )
+
+
+def _check_names(random: Sequence[RandomTerm], layouts: Sequence[Layout]) -> None:
+    for term, layout in zip(random, layouts, strict=True):
+        if "Intercept" in layout.variables:
+            raise FormulaError("In a random term, Intercept means the constant. Rename the column.")
+        if term_name(term.group) == "olre":
+            raise FormulaError('sd["olre"] is the row effect. Rename the grouping column olre.')
 
 
 def _partitions(random: Sequence[RandomTerm], scope: Scope) -> list[tuple[Labels, list[int]]]:

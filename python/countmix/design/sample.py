@@ -11,9 +11,9 @@ import numpy as np
 from countmix import _core
 from countmix.data import checks
 from countmix.data.arrays import Codes, Flags, Floats, Positions
-from countmix.data.columns import Column, read_column
+from countmix.data.columns import Values, read_column
 from countmix.data.labels import Labels, used_labels
-from countmix.design.encoding import Encoding
+from countmix.design.encoding import POOLED, Encoding
 from countmix.design.inputs import Inputs, missing_note
 from countmix.design.layout import Layout
 from countmix.design.random import learn_groupings
@@ -21,6 +21,7 @@ from countmix.design.rows import Placement, Predictors
 from countmix.design.selection import select_rows
 from countmix.design.specification import Specification
 from countmix.errors import DataError, warn
+from countmix.formula.pooling import pooled_terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +82,7 @@ class Sample(Predictors):
         Rows without a count leave under the same encoding. If rows that lacked the old count now
         have one, the encoding is learnt again with them.
         """
-        column = read_column(y, "y", self.placement.length)
+        column = read_column(y, "y", self.placement.length, self.placement.index)
         absent = column.missing
         if self.spare and (absent is None or not absent[self.spare[0]].all()):
             inputs = replace(self.spare[1], arguments={**self.spare[1].arguments, "y": column})
@@ -129,7 +130,7 @@ class Sample(Predictors):
         sample = replace(
             sample,
             groupings=tuple(groupings),
-            clusters=None if clusters is None else _clusters(Column(clusters, None), None),
+            clusters=None if clusters is None else _clusters(clusters, None),
             notes=(*self.notes, note),
             encoding=replace(self.encoding, groupings=tuple(encodings)),
         )
@@ -158,6 +159,8 @@ def learn_sample(
     _check_enough_rows(fixed, zero, scope.count if scope.weights is None else scope.weights.sum())
     random = tuple(Layout.learn(term.effects, scope) for term in formula.random)
     groupings, row_effect = learn_groupings(formula.random, random, scope, options.family)
+    if pooled := pooled_terms(specification.predictors, scope):
+        scope.state[POOLED] = {"terms": pooled}
     learnt = tuple(grouping for grouping, _ in groupings)
     encoding = Encoding(
         specification, fixed, zero, random, learnt, scope.state, options.exposure, options.offset
@@ -171,7 +174,7 @@ def learn_sample(
         placement=Placement(inputs.length, scope.kept, inputs.index),
         y=selection.y,
         weights=scope.weights,
-        clusters=_clusters(cluster, scope.kept) if cluster else None,
+        clusters=_clusters(cluster.at(scope.kept), scope.kept) if cluster else None,
         row_effect=row_effect,
         notes=(*selection.notes, *_idle_factors(encoding.layouts)),
         encoding=encoding,
@@ -181,8 +184,10 @@ def learn_sample(
     )
 
 
-def _clusters(column: Column, kept: Positions | None) -> Codes:
-    return _cluster_codes(used_labels(column.at(kept)), "cluster")
+def _clusters(values: Values, kept: Positions | None) -> Codes:
+    if not isinstance(values, Labels):
+        checks.check_exact_labels(values, "cluster", kept)
+    return _cluster_codes(used_labels(values), "cluster")
 
 
 def _cluster_codes(labels: Labels, name: str) -> Codes:

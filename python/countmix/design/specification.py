@@ -11,9 +11,9 @@ from typing import Any
 
 from pandas.api.types import is_list_like
 
-from countmix.data.frames import no_column, suggestion
+from countmix.data.frames import no_column
 from countmix.data.labels import spelling
-from countmix.errors import FormulaError
+from countmix.errors import FormulaError, suggestion
 from countmix.formula.expression import Expression
 from countmix.formula.functions import ALTERNATIVES, CONSTANTS, FUNCTIONS
 from countmix.formula.parse import Formula, RandomTerm, Term, parse
@@ -65,11 +65,8 @@ class Specification:
                 elif name in context and not expression.is_column:
                     value = context[name]
                     used[name] = value if callable(value) else copy.copy(value)
-                elif name not in CONSTANTS or expression.is_column:
-                    raise FormulaError(
-                        no_column(name, available)
-                        + " Other values come from context={...}." * (not expression.is_column)
-                    )
+                elif not _is_constant(name, expression):
+                    raise _unknown_name(name, expression, available, context)
         zero_text = zero_text if zero_terms else None
         return cls(text, zero_text, dot, arrays, formula, zero_terms, tuple(columns), used)
 
@@ -95,6 +92,29 @@ class Specification:
     def columns_of(self, expressions: Iterable[Expression]) -> list[str]:
         names = {name for expression in expressions for name in expression.names}
         return [name for name in self.columns if name in names]
+
+
+def _is_constant(name: str, expression: Expression) -> bool:
+    """R's T and F count only as options: anywhere else they more likely mean a column."""
+    if name not in ("T", "F"):
+        return name in CONSTANTS and not expression.is_column
+    options: list[ast.expr] = []
+    for node in ast.walk(expression.tree):
+        if isinstance(node, ast.Call):
+            options += [*node.args[1:], *(keyword.value for keyword in node.keywords)]
+        elif isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Eq | ast.NotEq):
+            options += node.comparators
+    words = (node for node in ast.walk(expression.tree) if isinstance(node, ast.Name))
+    return all(word in options for word in words if word.id == name)
+
+
+def _unknown_name(
+    name: str, expression: Expression, available: Collection[str], context: Mapping[str, Any]
+) -> FormulaError:
+    hint = "" if expression.is_column else " Other values come from context={...}."
+    if name in context:
+        hint = " As a term, an entry of context must be an array with a value for each row."
+    return FormulaError(no_column(name, available) + hint)
 
 
 def _unknown_function(name: str, known: list[str]) -> FormulaError:

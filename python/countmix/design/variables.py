@@ -131,7 +131,8 @@ def learn_variable(expression: Expression, scope: Scope) -> Variable:
 def _check_is_text(labels: Labels, expression: Expression, scope: Scope) -> None:
     name = expression.text
     wrap = f"For one coefficient per value, write C({name})."
-    if isinstance(labels.levels[0], datetime.date | datetime.timedelta | np.timedelta64):
+    times = datetime.date | datetime.time | datetime.timedelta | np.timedelta64
+    if isinstance(labels.levels[0], times) or text.looks_like_dates(labels):
         raise DataError(f"{name} holds dates or durations. Convert it to numbers. {wrap}")
     if text.looks_numeric(labels):
         given = scope.column(expression)  # with the markers of the rows that were left out

@@ -14,10 +14,9 @@ from countmix import _core
 from countmix.data.ambiguity import check_unambiguous
 from countmix.data.arrays import Codes, Floats
 from countmix.data.columns import read_column
-from countmix.data.frames import suggestion
 from countmix.data.labels import used_labels
 from countmix.diagnostics.root import model_based, split_root
-from countmix.errors import DataError
+from countmix.errors import DataError, suggestion
 from countmix.estimation.fitted import Fitted
 
 
@@ -51,7 +50,8 @@ def clusters_of(fitted: Fitted, by: Any) -> tuple[Codes, tuple[Hashable, ...]]:
             )
         place = names.index(by)
         return sample.groupings[place].codes, fitted.encoding.groupings[place].levels
-    column, kept = read_column(by, "by", sample.placement.length), sample.placement.kept
+    column = read_column(by, "by", sample.placement.length, sample.placement.index)
+    kept = sample.placement.kept
     if column.missing is not None and column.missing[slice(None) if kept is None else kept].any():
         raise DataError("by has missing labels in rows that the model uses.")
     check_unambiguous(column.values, "by", kept)

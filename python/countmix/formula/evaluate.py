@@ -97,7 +97,7 @@ class Scope:
 
     def _used(self, values: Values, name: str) -> Labels:
         if not isinstance(values, Labels):
-            checks.check_finite(values, name, self.kept)
+            checks.check_exact_labels(values, name, self.kept)
         return used_labels(values)
 
     def _per_row(self, value: Any, name: str) -> Value:

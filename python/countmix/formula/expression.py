@@ -21,6 +21,7 @@ _QUOTED = re.compile(r"""`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""", re.DOTA
 _NAME = re.compile(r"(?<![\w.)\]])\.?[^\W\d][\w.]*")
 _STAND_IN = re.compile(r"_countmix_(\d+)_")
 _R_PACKAGE = re.compile(r"(?<![\w.])(?:base|splines|stats)::")
+_TYPESET = str.maketrans("\u2212\u2013\u223c\u02dc\u2217", "--~~*")  # as copied from a paper
 _R_OPERATORS = (("^", "**"), ("%in%", " in "), ("%%", "%"), ("%/%", "//"), ("&&", "&"), ("||", "|"))
 
 
@@ -50,7 +51,9 @@ class Quotes:
             raise FormulaError("Names such as _countmix_0_ are reserved. Rename the column.")
         self._originals: list[str] = []
         self.masked = _QUOTED.sub(lambda match: self._hide(match[0]), formula)
-        self.masked = _R_PACKAGE.sub("", self.masked)
+        self.masked = _R_PACKAGE.sub("", self.masked).translate(_TYPESET)
+        if curly := re.search("[\u2018\u2019\u201c\u201d]", self.masked):
+            raise FormulaError(f"The formula has the curly quote {curly[0]}. Use ' in its place.")
         if stray := re.search("[`'\"]", self.masked):
             raise FormulaError(f"The formula has a quote {stray[0]} that is never closed.")
 

@@ -38,6 +38,9 @@ class Formula:
     offsets: tuple[Expression, ...] = ()
     random: tuple[RandomTerm, ...] = ()
     has_dot: bool = False
+    has_tilde: bool = True
+    written: tuple[Expression, ...] = ()
+    """Every variable on the right, also those that are only subtracted."""
 
     @cached_property
     def predictors(self) -> tuple[Expression, ...]:
@@ -102,7 +105,9 @@ class _Parser:
         if response and any(e.text == response.text for term in fixed for e in term):
             raise FormulaError(f"The response {response.text} is also among the predictors.")
         random = tuple(term for terms in self._random.values() for term in terms)
-        return Formula(response, fixed, tuple(self._offsets.values()), random, "." in tokens)
+        offsets = tuple(self._offsets.values())
+        written = (*self._variables.values(), *offsets)
+        return Formula(response, fixed, offsets, random, "." in tokens, tilde >= 0, written)
 
     def _tokens(self, code: str) -> Iterator[str]:
         try:
@@ -129,6 +134,12 @@ class _Parser:
         words: list[str] = []
         opened: list[int] = []
         for token in tokens:
+            if token in ("**", "^") and words and words[-1] in self._variables:
+                name = self._variables[words[-1]].text
+                raise FormulaError(
+                    f"In a formula {name}{token}2 is just {name}. For its square, write "
+                    f"I({name}{token}2) or poly({name}, 2)."
+                )
             words += [token] if token in ("|", "||") else self._word(token)
             if token == "(":
                 opened.append(len(words) - 1)

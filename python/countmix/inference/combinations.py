@@ -9,8 +9,7 @@ import pandas as pd
 
 from countmix import limits
 from countmix.data.arrays import Floats
-from countmix.data.frames import suggestion
-from countmix.errors import FormulaError
+from countmix.errors import FormulaError, suggestion
 
 NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?(?![\w.])")
 NAME_END = re.compile(r"$|[\s+\-*/)=]")

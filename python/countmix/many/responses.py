@@ -11,7 +11,8 @@ import numpy as np
 
 from countmix.data import checks
 from countmix.data.arrays import Flags, Floats, Positions
-from countmix.data.matrices import Block, Matrix, check_same_order, dense, read_matrix
+from countmix.data.columns import check_same_order
+from countmix.data.matrices import Block, Matrix, dense, read_matrix
 from countmix.design.sample import Sample
 from countmix.errors import DataError
 

@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from countmix.data.arrays import Floats
-from countmix.data.frames import suggestion
-from countmix.errors import DataError
+from countmix.errors import DataError, suggestion
 from countmix.estimation.coefficients import critical_value
 from countmix.estimation.fitted import Fitted
 from countmix.plots import marks, style

@@ -13,11 +13,10 @@ from numpy.random import Generator
 from scipy.special import betaincinv, chdtri, ndtr, ndtri
 
 from countmix.data.arrays import Floats, Positions
-from countmix.data.frames import suggestion
 from countmix.diagnostics.conditional import Conditional, has_whole_counts
 from countmix.diagnostics.predictors import FactorPredictor, Predictor, predictors
 from countmix.diagnostics.residuals import quantile_residuals
-from countmix.errors import DataError
+from countmix.errors import DataError, suggestion
 from countmix.estimation.fitted import Fitted
 from countmix.plots import marks, style
 

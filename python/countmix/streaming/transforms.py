@@ -18,12 +18,11 @@ from countmix import limits
 from countmix.data import checks
 from countmix.data.arrays import Floats
 from countmix.data.columns import Column
-from countmix.data.labels import Labels
 from countmix.errors import FormulaError
 from countmix.formula.evaluate import Scope
 from countmix.formula.expression import Expression
+from countmix.formula.pooling import pooled_terms
 from countmix.formula.transforms import TRANSFORMS
-from countmix.formula.values import Basis
 from countmix.sources.batch import Batch
 from countmix.sources.partitions import Partitions
 from countmix.streaming.reader import Reader
@@ -52,32 +51,13 @@ def learn_transforms(reader: Reader, batches: Partitions[Batch]) -> Reader:
 
 def check_own_functions(reader: Reader, pilot: Batch) -> None:
     """A function from the context sees one batch at a time, so it must work row by row."""
-    context = reader.specification.context
-    theirs = [e for e in reader.expressions if any(name in context for name in e.functions)]
-    if not theirs:
+    if not reader.specification.context:
         return
-    whole = reader.select(reader.inputs(pilot)).scope
-    for rows in np.array_split(np.arange(len(pilot)), min(3, len(pilot))):
-        part = reader.select(reader.inputs(pilot.take(rows))).scope
-        for expression in theirs:
-            if not _agree(_rows_of(whole, expression)[rows], _rows_of(part, expression)):
-                raise FormulaError(
-                    f"{expression.text} gives a row a value that depends on the other rows, so it "
-                    "cannot be computed in batches. Compute it as a column."
-                )
-
-
-def _rows_of(scope: Scope, expression: Expression) -> np.ndarray:
-    if isinstance(value := scope.value(expression), Basis):
-        return value.columns.T
-    values = scope.column(expression)
-    return values.to_objects() if isinstance(values, Labels) else values
-
-
-def _agree(a: np.ndarray, b: np.ndarray) -> bool:
-    if a.shape == b.shape and a.dtype.kind == b.dtype.kind == "f":
-        return bool(np.abs(a - b).max() <= 1e-12 * np.abs(a).max())
-    return np.array_equal(a, b)
+    if pooled := pooled_terms(reader.expressions, reader.select(reader.inputs(pilot)).scope):
+        raise FormulaError(
+            f"{pooled[0]} gives a row a value that depends on the other rows, so it cannot be "
+            "computed in batches. Compute it as a column."
+        )
 
 
 def _ready_calls(reader: Reader) -> list[ast.Call]:
