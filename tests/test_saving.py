@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import countmix as cm
 from countmix import limits
-from countmix.storage.files import checksum
+from countmix.storage.files import _number, checksum
 from support.simulate import simulate
 
 pytestmark = pytest.mark.filterwarnings("ignore::countmix.FitWarning")
@@ -141,6 +141,15 @@ def test_whole_numbers_may_gain_a_point_but_long_labels_are_not_rounded(tmp_path
     path.write_text(json.dumps(json.loads(path.read_bytes(), parse_int=float)))
     with pytest.raises(cm.DataError, match="changed"):
         cm.load(path)
+
+
+@pytest.mark.parametrize("respell", [{"parse_int": float}, {"parse_float": _number}])
+def test_labels_keep_their_type_however_numbers_are_spelt(respell, tmp_path):
+    path, data = tmp_path / "fit.json", DATA.assign(dose=DATA.t / 2)
+    fit = cm.fit("y ~ C(dose) + C(few) + poly(x1, 2) + bs(x2, df=4) + (1 | g)", data)
+    fit.save(path)
+    path.write_text(json.dumps(json.loads(path.read_bytes(), **respell)))
+    assert_same(cm.load(path), fit, data)
 
 
 @pytest.mark.parametrize(

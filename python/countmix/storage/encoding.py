@@ -80,6 +80,8 @@ def _write_level(level: Any) -> Any:
     if isinstance(level, datetime.date):
         kind = "datetime" if isinstance(level, datetime.datetime) else "date"
         return {kind: level.isoformat()}
+    if isinstance(level, float) and level.is_integer():
+        return {"float": level}  # editors and other languages do not keep 1 apart from 1.0
     is_plain = isinstance(level, str | int) or (isinstance(level, float) and np.isfinite(level))
     return level if is_plain else str(level)
 
@@ -92,6 +94,10 @@ def _read_level(level: Any) -> Any:
             return datetime.date.fromisoformat(text)
         case {"datetime": text}:
             return pd.Timestamp(text)
+        case {"float": int() | float() as number}:
+            return float(number)
+        case float() if level.is_integer():
+            return int(level)
         case str() | int() | float():
             return level
     raise TypeError("a level")
