@@ -7,7 +7,7 @@ from workloads import AGAINST_PEERS, SHAPES
 
 def _markdown(header, rows):
     lines = [header, ["---"] * len(header), *rows] if rows else []
-    return ["| " + " | ".join(cells) + " |" for cells in lines]
+    return ["| " + " | ".join(c.replace("|", r"\|") for c in cells) + " |" for cells in lines]
 
 
 def _seconds(timing):
@@ -28,8 +28,14 @@ class Report:
     sentences: list = field(default_factory=list)
     tables: dict = field(default_factory=dict)
 
-    def add_row(self, table, cells):
-        self.tables.setdefault(table, []).append(cells)
+    def add_row(self, caption, cells):
+        rows = self.tables.setdefault(caption, {})
+        rows[len(rows)] = cells
+
+    def add_cells(self, caption, cells):
+        """To the row that the first cell names."""
+        rows = self.tables.setdefault(caption, {})
+        rows.setdefault(next(iter(cells.values())), {}).update(cells)
 
     def lines(self):
         peers = _markdown(
@@ -44,8 +50,10 @@ class Report:
             [self._against_neighbour(*pair) for pair in SHAPES if pair[0].name in self.neighbours],
         )
         lines = ["", *peers, "", *shapes, ""]
-        for rows in self.tables.values():
-            lines += [*_markdown(list(rows[0]), [list(row.values()) for row in rows]), ""]
+        for caption, rows in self.tables.items():
+            header = list(dict.fromkeys(name for row in rows.values() for name in row))
+            cells = [[row.get(name, "") for name in header] for row in rows.values()]
+            lines += [caption, "", *_markdown(header, cells), ""]
         return [*lines, *self.sentences]
 
     def _against_peers(self, workload):

@@ -1,81 +1,76 @@
-"""Every public call on a fit, through each kind of input, in units of that fit's own time."""
+"""The cost of every public call, in units of one fit of the same model to the same input."""
 
-import io
-import time
+from dataclasses import replace
 
-import matplotlib.pyplot as plt
-import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
 
-import countmix as cm
-from workloads import MILLION, OLRE, POISSON_G, Workload
+import workloads as w
+from calls import FROM_THE_FIT, KINDS, READING, RULED, Case, seconds
 
-MODELS = {"olre": OLRE, "poisson_g": POISSON_G}
+pytestmark = pytest.mark.filterwarnings("ignore::countmix.FitWarning")
 
-
-def draw(figure):
-    figure.savefig(io.BytesIO(), format="png")
-    plt.close(figure)
-
-
-# Each call, and the most fits that it should cost.
-CALLS = {
-    "summary": (lambda fit, data: str(fit.summary()), None),
-    "predict": (lambda fit, data: fit.predict(data), 3),
-    "residuals": (lambda fit, data: fit.residuals(seed=1), 3),
-    "influence": (lambda fit, data: fit.influence(), 3),
-    "simulate": (lambda fit, data: fit.simulate(1, seed=1), 3),
-    "check": (lambda fit, data: fit.check(seed=1), 30),
-}
-# These do not depend on the kind of input.
-OTHER_CALLS = {
-    "sd_conf_int": lambda fit, path: fit.sd_conf_int(),
-    "predict_interval": lambda fit, path: fit.predict_interval(),
-    "wald_test_terms": lambda fit, path: fit.wald_test_terms(),
-    "bootstrap(10)": lambda fit, path: fit.bootstrap(10, seed=1),
-    "save, load": lambda fit, path: (fit.save(path), cm.load(path)),
-    "plot": lambda fit, path: draw(fit.plot()),
+MODELS = {"OLRE": w.OLRE, "Poisson + `(1|g)`": w.POISSON_G}
+SWEPT_ROWS = 10_000
+SWEPT = {
+    "Poisson": w.POISSON,
+    "quasi-Poisson": w.Model("quasipoisson"),
+    "NB2": w.NB2,
+    "NB1": w.NB1,
+    "generalized Poisson": w.GENPOISSON,
+    "zero-inflated NB2": w.ZINB2,
+    **MODELS,
+    "OLRE + `(1|g)`": w.OLRE_G,
+    "zero-inflated Poisson + `(1|g)`": w.ZIP_G,
+    "Poisson + `(1 + x1|g)`, Laplace": replace(w.SLOPES, method="laplace"),
+    "Poisson, nested": w.NESTED,
+    "Poisson, crossed": w.CROSSED,
+    "Poisson, a factor of 200 levels": w.WIDE_POISSON.given(h_size=50),
 }
 
 
-def prepare(kind, model, frame):
-    """A function that fits, and rows to predict."""
-    if kind != "arrays":
-        data = pl.from_pandas(frame) if kind == "polars" else frame
-        return lambda: cm.fit(model.formula(model.random), data, model.family), data
-    columns = [np.ones(len(frame)), frame.filter(like="x"), pd.get_dummies(frame.f).iloc[:, 1:]]
-    X, groups = np.column_stack(columns), {"g": frame.g.to_numpy()} if model.random else {}
-    y = frame.y.to_numpy()
-    return lambda: cm.Model.from_arrays(y, X, groups, model.family).fit(), None if groups else X
+def fits(cost, limit=None):
+    text = f"{cost:.1f}" if cost < 9.95 else f"{cost:,.0f}"
+    return text + " (missed)" * (limit is not None and cost > limit)
 
 
-def seconds(fit, call, rounds):
-    """The best time of `call` on a new fit, which has cached nothing."""
-    times = []
-    for _ in range(rounds):
-        subject, start = fit(), time.perf_counter()
-        call(subject)
-        times.append(time.perf_counter() - start)
-    return min(times)
+@pytest.mark.parametrize("rows", [100, 10_000, w.MILLION])
+@pytest.mark.parametrize("name", MODELS, ids=["olre", "poisson_g"])
+def test_every_call(report, tmp_path, name, rows):
+    model = MODELS[name]
+    frame, costs = w.Workload(name, model, rows).data(), {}
+    for kind in KINDS:
+        case = Case(model, frame, kind, tmp_path / "fit.json")
+        unit = seconds(Case.fit, case)
+        costs.setdefault("one fit (ms)", []).append(f"{1e3 * unit:.3g}")
+        calls = RULED | {label: (call, None) for label, call in READING.items()}
+        if kind == KINDS[0]:
+            calls |= {label: (call, None) for label, call in FROM_THE_FIT.items()}
+        for label, (call, limit) in calls.items():
+            if label != "plot_clusters" or model.random:
+                costs.setdefault(label, []).append(fits(seconds(call, case) / unit, limit))
+    table = (
+        f"{name}: cost in fits, from {' / '.join(KINDS)}. A call with one figure reads no input."
+    )
+    for label, cells in costs.items():
+        report.add_cells(table, {"call": label, f"{rows:,} rows": " / ".join(cells)})
 
 
-@pytest.mark.parametrize("kind", ["pandas", "polars", "arrays"])
-@pytest.mark.parametrize("rows", [100, 10_000, MILLION])
-@pytest.mark.parametrize("name", MODELS)
-def test_calls(report, tmp_path, name, rows, kind):
-    model, rounds = MODELS[name], 2 if rows == MILLION else 7
-    fit, data = prepare(kind, model, Workload(name, model, rows).data())
-    unit = seconds(lambda: None, lambda _: fit(), rounds)
-    case = {"model": name, "rows": f"{rows:,}"}
-    cells = {**case, "input": kind, "fit (ms)": f"{1e3 * unit:.3g}"}
-    for label, (call, limit) in CALLS.items():
-        cost = seconds(fit, lambda fitted, call=call: call(fitted, data), rounds) / unit
-        cells[label] = f"{cost:.1f}" + " (missed)" * (limit is not None and cost > limit)
-    report.add_row("calls", cells)
-    if kind == "pandas":
-        for label, call in OTHER_CALLS.items():
-            cost = seconds(fit, lambda f, call=call: call(f, tmp_path / "fit.json"), rounds // 2)
-            case[f"{label} (ms)"] = f"{1e3 * cost:,.1f}"
-        report.add_row("other calls", case)
+@pytest.mark.parametrize("name", SWEPT)
+def test_ruled_calls_on_every_shape(report, name):
+    model, costs = SWEPT[name], {label: [] for label in RULED}
+    shapes = {"plain": {}} | w.truths_of(model)
+    if model.random not in ("", "(1|g)"):  # whose fits cost the most, and the calls least
+        shapes = {label: shapes[label] for label in ("plain", "mean_0.05", "mean_5000")}
+    if shapes.pop("clusters_of_10000", None):
+        shapes["clusters_of_2500"] = {"g_size": 2500}  # as near as these rows allow
+    for shape, truth in shapes.items():
+        shaped = model.given(**truth)
+        case = Case(shaped, w.Workload(name, shaped, SWEPT_ROWS).data())
+        unit = seconds(Case.fit, case)
+        for label, (call, _) in RULED.items():
+            costs[label].append((seconds(call, case) / unit, shape.replace("_", " ")))
+    cells = {"model": name}
+    for label, (_, limit) in RULED.items():
+        cost, shape = max(costs[label])
+        cells[f"{label} (limit {limit})"] = f"{fits(cost, limit)}, {shape}"
+    report.add_row(f"The highest cost in fits at {SWEPT_ROWS:,} rows, and its shape.", cells)

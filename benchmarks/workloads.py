@@ -110,8 +110,8 @@ def text_labels(frame):
     return frame.assign(f=frame["f"].astype(str), g="site " + frame["g"].astype(str))
 
 
-def shapes_of(name, model, rows):
-    """Pairs of a workload and its plain neighbour; `target` caps their ratio of costs."""
+def truths_of(model):
+    """The other shapes of data that a model can be given."""
     truths = {"60_columns": {"covariates": 55}, "mean_0.05": {"mean": 0.05}}
     truths["mean_5000"] = {"mean": 5000}
     if model.family == "olre":
@@ -119,7 +119,12 @@ def shapes_of(name, model, rows):
     if model.random:
         truths |= {"clusters_of_2": {"g_size": 2}, "clusters_of_10000": {"g_size": 10_000}}
         truths["uneven_clusters"] = {"uneven": True}
-    changes = {label: {"model": model.given(**truth)} for label, truth in truths.items()}
+    return truths
+
+
+def shapes_of(name, model, rows):
+    """Pairs of a workload and its plain neighbour; `target` caps their ratio of costs."""
+    changes = {label: {"model": model.given(**t)} for label, t in truths_of(model).items()}
     changes["sorted"] = {"reshape": sorted_by_response}
     changes["text_labels"] = {"reshape": text_labels}
     changes["polars"] = {"reshape": pl.from_pandas}
