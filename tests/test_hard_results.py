@@ -181,6 +181,12 @@ def test_separated_rows_leave_the_others_as_they_are(model, x1):
     assert np.isfinite(apart.influence(data.h)).all(axis=None)
 
 
+def test_tables_by_cluster_share_their_index():
+    fit = plain("nested")[0]
+    for name, effects in fit.random_effects.items():
+        pd.testing.assert_index_equal(fit.influence(name).index, effects.index)
+
+
 @pytest.mark.parametrize("random", ["", " + (1 | g)"])
 def test_tests_of_whole_models_take_exposure_and_weights_alike(random):
     def results(data, **options):

@@ -59,6 +59,12 @@ def test_labels_stay_text(salmonella):
     assert r"\& 5\% \$x\_1\$ \textbackslash{}input\{a\}" in fit.summary().as_latex()
 
 
+def test_a_long_latex_table_comes_in_parts_that_fit_a_page():
+    rows = [(f"level {k}", "1") for k in range(80)]
+    parts = Document([Table(rows, ("", "estimate"))]).as_latex().split("\n\n")
+    assert [(p.count("estimate"), p.count("level")) for p in parts] == [(1, 35), (1, 35), (1, 10)]
+
+
 def test_greek_letters_and_comparisons_become_latex_that_needs_no_package():
     latex = Document([Paragraph("λΔ≥65")]).as_latex()
     assert r"\ensuremath{\lambda}\ensuremath{\Delta}\ensuremath{\geq}65" in latex

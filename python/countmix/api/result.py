@@ -112,7 +112,8 @@ class Fit(FitEstimates, Summarised):
             found = vars(influence.influence(self._fitted))
             return pd.DataFrame({k: placement.spread(v) for k, v in found.items()}, placement.index)
         codes, levels = influence.clusters_of(self._fitted, by)
-        return pd.DataFrame(vars(influence.influence(self._fitted, codes)), pd.Index(levels))
+        index = tables.level_index(levels, by if isinstance(by, str) else None)
+        return pd.DataFrame(vars(influence.influence(self._fitted, codes)), index)
 
     def check(self, seed: Any = None, *, groups: Any = None) -> Checks:
         """Tests the fit's assumptions, and says what to try next.

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 WIDTH = 88
+ROWS_ON_A_PAGE = 35  # LaTeX cannot break a table, and loses what runs off the page
 
 
 @dataclass(frozen=True)
@@ -172,9 +173,12 @@ def _latex(block: Block) -> str:
         return rf"\noindent\textbf{{{escape(block.text)}}}"
     if isinstance(block, Paragraph):
         return rf"\noindent {escape(block.text)}"
+    columns = "l" + "r" * (len(block.header) - 1) if block.header else r"lp{0.7\linewidth}"
     lines = [" & ".join(map(escape, line)) + r" \\" for line in _lines(block)]
-    columns = r"lp{0.7\linewidth}"
+    head = [rf"\noindent\begin{{tabular}}{{{columns}}}"]
     if block.header:
-        columns = "l" + "r" * (len(block.header) - 1)
-        lines.insert(1, r"\hline")
-    return "\n".join([rf"\noindent\begin{{tabular}}{{{columns}}}", *lines, r"\end{tabular}"])
+        head += [lines.pop(0), r"\hline"]
+    return "\n\n".join(
+        "\n".join([*head, *lines[first : first + ROWS_ON_A_PAGE], r"\end{tabular}"])
+        for first in range(0, len(lines), ROWS_ON_A_PAGE)
+    )

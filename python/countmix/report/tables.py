@@ -1,6 +1,9 @@
 """Estimates as labelled frames. Every call builds new ones, which the caller may change."""
 
-from collections.abc import Iterator
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -71,6 +74,11 @@ def correlations(fitted: Fitted) -> dict[str, pd.DataFrame]:
     return frames
 
 
+def level_index(levels: Sequence[Hashable], name: str | None) -> pd.Index[Any]:
+    """A level of a nested factor is a tuple, and stays one label."""
+    return pd.Index(list(levels), name=name, tupleize_cols=False)
+
+
 def random_effects(fitted: Fitted) -> dict[str, pd.DataFrame]:
     frames = {}
     for grouping, (modes, covariances) in zip(fitted.encoding.groupings, fitted.modes, strict=True):
@@ -78,7 +86,7 @@ def random_effects(fitted: Fitted) -> dict[str, pd.DataFrame]:
         variances = np.einsum("gij,ij->gi", to_user @ covariances, to_user)
         frames[grouping.name] = pd.DataFrame(
             np.hstack([modes @ to_user.T, np.sqrt(np.maximum(variances, 0))]),
-            index=pd.Index(list(grouping.levels), name=grouping.name, tupleize_cols=False),
+            index=level_index(grouping.levels, grouping.name),
             columns=[*grouping.effects, *(f"se({effect})" for effect in grouping.effects)],
         )
     return frames
