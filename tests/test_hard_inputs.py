@@ -9,11 +9,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy.special import logsumexp
-from scipy.stats import norm, poisson
 
 import countmix as cm
-from support.models import MODELS, TABLES, Fitter, assert_same
+from support.models import MODELS, TABLES, Fitter, assert_same, integrated_directly
 from support.simulate import simulate
 
 
@@ -229,18 +227,6 @@ def test_extreme_counts(fit, data, kind):
         assert any("dominate" in note for note in found.notes)
     if (fit.random, fit.options) == MODELS["olre"]:
         assert_allclose(found.llf, integrated_directly(found, data), atol=1e-4)
-
-
-def integrated_directly(fit, data):
-    """Each row's own effect, on a grid that is fine where its count or its prior puts the mass."""
-    y, sd = data.y.to_numpy()[:, None], fit.sd["olre"]
-    eta = fit.predict(kind="typical", scale="link").to_numpy()[:, None]
-    large, z = y > 50, np.linspace(-12, 12, 1201)
-    precision = 1 / sd**2 + y * large
-    width = np.where(large, 2, 1) / np.sqrt(precision)
-    t = (eta / sd**2 + y * large * np.log(y + 1e-9)) / precision + width * z
-    terms = poisson.logpmf(y, np.exp(t)) + norm.logpdf(t, eta, sd) + np.log(width * (z[1] - z[0]))
-    return logsumexp(terms, axis=1).sum()
 
 
 def test_underdispersed_counts_end_on_the_boundary(fit):

@@ -117,7 +117,7 @@ def test_transforms_learn_from_the_kept_rows():
         ({"x": pd.date_range("2020", periods=6)}, {}, "dates"),
         *(
             ({"x": [form.format(day) for day in range(1, 7)]}, {}, "dates")
-            for form in ("2020-01-0{}", "{}/1/20", "{} Jan 2020", "2020-01-01T0{}:00Z", "9:0{}")
+            for form in ("2020-01-0{}", "{}/1/20", "{} Jan 2020", "2020-01-01T0{}:00Z", "09:0{}")
         ),
         ({"x": iter(range(6))}, {}, "a value for each row"),
         ({}, {"exposure": True}, "name or an array, not True"),

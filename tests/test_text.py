@@ -147,6 +147,7 @@ def test_naming_a_label_speaks_for_that_column_alone():
 
 @pytest.mark.parametrize("labels", [["+", "-", "+"], ["None", "Low", "High"], ["Na", "K", "Ca"]])
 def test_ordinary_labels_that_resemble_markers(labels):
+    assert len(levels(["1:10", "1:20", "1:100"] * 3)) == 3
     assert levels(labels * 3) == tuple(sorted(set(labels)))
 
 

@@ -7,6 +7,8 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 from numpy.testing import assert_allclose
+from scipy.special import logsumexp
+from scipy.stats import norm, poisson
 
 import countmix as cm
 
@@ -69,3 +71,15 @@ def assert_same(a, b, terms=slice(None)):
     assert_allclose(a.params[terms], b.params[terms], atol=1e-5)
     assert_allclose(a.bse[terms], b.bse[terms], rtol=1e-3)
     assert_allclose(a.sd, b.sd, atol=1e-4)
+
+
+def integrated_directly(fit, data):
+    """Each row's own effect, on a grid that is fine where its count or its prior puts the mass."""
+    y, sd = data.y.to_numpy()[:, None], fit.sd["olre"]
+    eta = fit.predict(kind="typical", scale="link").to_numpy()[:, None]
+    large, z = y > 50, np.linspace(-12, 12, 1201)
+    precision = 1 / sd**2 + y * large
+    width = np.where(large, 2, 1) / np.sqrt(precision)
+    t = (eta / sd**2 + y * large * np.log(y + 1e-9)) / precision + width * z
+    terms = poisson.logpmf(y, np.exp(t)) + norm.logpdf(t, eta, sd) + np.log(width * (z[1] - z[0]))
+    return logsumexp(terms, axis=1).sum()

@@ -15,10 +15,10 @@ _NUMBER = re.compile(
 )
 _MEASURE = re.compile(r"-?\d+(?:[.,]\d+ ?| )[^\W\d]\S{0,5}|-?[\d.,]+ ?°\w?")  # "1.5 kg"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_TIME = r"\d\d?:\d\d.*"
+_TIME = r"\d\d:\d\d|\d\d?:\d\d:\d\d\S*"  # but not a dilution, as in 1:20
 _DATE = re.compile(
     rf"(?:\d{{4}}[-/]\d\d?[-/]\d\d?|\d\d?-\d\d?-\d{{4}}|\d\d?/\d\d?/\d\d(?:\d\d)?"
-    rf"|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})(?:[ T]{_TIME})?|{_TIME}",
+    rf"|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})(?:[ T]\d.*)?|{_TIME}",
     re.IGNORECASE,
 )
 _MOST_DOSES = 12  # up to so many measures, such as "10 mg", are the levels of a treatment
