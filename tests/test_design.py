@@ -11,6 +11,7 @@ import pytest
 from countmix import DataError, FitWarning, FormulaError
 from countmix.design import prepare, prepare_arrays
 from countmix.storage.encoding import read_encoding, write_encoding
+from support.designs import as_matrix
 
 rng = np.random.default_rng(2)
 N = 120
@@ -35,13 +36,9 @@ RICH = (
 )
 
 
-def dense(design):
-    return design.to_sparse().toarray()
-
-
 def flat(rows):
     """Everything about each row, side by side."""
-    parts = [dense(rows.design), dense(rows.zero_design), rows.offset]
+    parts = [as_matrix(rows.design), as_matrix(rows.zero_design), rows.offset]
     for grouping in rows.groupings:
         parts += [grouping.codes, *(z for z, _ in grouping.effects if z is not None)]
     return np.column_stack(parts)
@@ -166,7 +163,7 @@ def test_what_new_data_may_lack():
 def test_a_spline_is_extended_with_a_warning():
     encoding = prepare("y ~ 0 + bs(t, df=3)", DATA).encoding
     with pytest.warns(FitWarning, match="beyond its range"):
-        columns = dense(encoding.encode({"t": [3.0]}).design)
+        columns = as_matrix(encoding.encode({"t": [3.0]}).design)
     u = (3 - DATA.t.min()) / np.ptp(DATA.t)  # without knots the basis is Bernstein's
     np.testing.assert_allclose(columns[0], [3 * u * (1 - u) ** 2, 3 * u**2 * (1 - u), u**3])
 
@@ -196,4 +193,4 @@ def test_arrays_equal_the_formula():
     np.testing.assert_array_equal(ours.groupings[0].codes, theirs.groupings[0].codes)
     encoding = read_encoding(json.loads(json.dumps(write_encoding(ours.encoding))))
     assert encoding.fixed.names == ("x0", "x1")
-    np.testing.assert_array_equal(dense(encoding.encode(x[:3], groups=False).design), x[:3])
+    np.testing.assert_array_equal(as_matrix(encoding.encode(x[:3], groups=False).design), x[:3])

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from countmix import DataError, FitWarning, FormulaError
 from countmix.design import prepare
+from support.designs import as_matrix
 
 rng = np.random.default_rng(1)
 N = 240
@@ -28,7 +29,7 @@ DATA = pd.DataFrame(
 
 def matrix(formula, data=DATA, **options):
     sample = prepare(formula, data, **options)
-    return pd.DataFrame(sample.design.to_sparse().toarray(), columns=sample.encoding.fixed.names)
+    return pd.DataFrame(as_matrix(sample.design), columns=sample.encoding.fixed.names)
 
 
 def assert_matches_formulaic(right):

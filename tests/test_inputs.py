@@ -11,6 +11,7 @@ import pytest
 
 from countmix import DataError, FitWarning
 from countmix.design import prepare, prepare_arrays
+from support.designs import as_matrix
 
 PLAIN = {
     "y": [1, 0, None, 4, 2, 7, 3, 0, 5, 1, 2],
@@ -52,7 +53,7 @@ def test_every_kind_of_table_gives_the_same_rows(convert):
     assert sample.y.tolist() == [1, 0, 0, 5, 1]
     assert sample.encoding.fixed.names == ("Intercept", "x", "b", "f[T.v]")
     expected = [[1, PLAIN["x"][i], PLAIN["b"][i], PLAIN["f"][i] == "v"] for i in KEPT]
-    np.testing.assert_array_equal(sample.design.to_sparse().toarray(), expected)
+    np.testing.assert_array_equal(as_matrix(sample.design), expected)
     assert sample.groupings[0].codes.tolist() == [1, 0, 0, 1, 1]
     assert sample.encoding.encode(PLAIN).groupings[0].codes.tolist() == [1, 0, 0, 0, 1, 1]
 

@@ -6,13 +6,14 @@ import pytest
 
 import countmix as cm
 from countmix.design import prepare
+from support.designs import as_matrix
 
 X = np.array([1, 2, 2, 3, 5, 8, 13, 21, 34])
 DATA = pd.DataFrame({"y": [1, 0, 2, 4, 3, 6, 5, 9, 7], "x": X, "f": list("abcabcabc")})
 
 
 def columns(right):
-    return prepare(f"y ~ 0 + {right}", DATA).design.to_sparse().toarray()
+    return as_matrix(prepare(f"y ~ 0 + {right}", DATA).design)
 
 
 def test_ns_is_the_basis_of_r_inside_and_beyond_its_range(tmp_path):

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.sparse import csr_matrix
 
 from countmix import _core
 from countmix.data.arrays import Codes, Floats, Positions
@@ -42,19 +41,6 @@ class Design:
         """Their coefficients come last."""
         added = range(self.width, self.width + len(columns))
         return Design(np.vstack([self.dense, *columns]), self.coded, (*self.positions, *added))
-
-    def to_sparse(self) -> csr_matrix[np.float64]:
-        """Rows by coefficients, in the user's order."""
-        n, places, first = self.dense.shape[1], np.array(self.positions, dtype=np.intp), 0
-        columns = np.empty((n, len(self.coded) + len(self.dense)), dtype=np.intp)
-        for j, (codes, levels) in enumerate(self.coded):
-            columns[:, j] = places[first : first + levels][codes]
-            first += levels
-        columns[:, len(self.coded) :] = places[first:]
-        values = np.hstack([np.ones((n, len(self.coded))), self.dense.T])
-        used = columns >= 0
-        starts = np.concatenate([[0], np.cumsum(used.sum(axis=1))])
-        return csr_matrix((values[used], columns[used], starts), shape=(n, self.width))
 
 
 @dataclass(frozen=True, eq=False)
