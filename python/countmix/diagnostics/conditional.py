@@ -14,6 +14,8 @@ from countmix.estimation.fitted import Fitted
 from countmix.estimation.integration import EXACT
 from countmix.estimation.linear import cluster_part
 
+LARGEST_LOG_MEAN = 150.0
+"""As in the core. A fit that did not converge can pass it, and would overflow."""
 SMALLEST = 1e-300
 """Where probabilities are cut off; a normal score there is 37."""
 
@@ -66,7 +68,7 @@ class Conditional:
         )
 
     def means(self) -> Floats:
-        mean: Floats = np.exp(self.eta + self.fitted.row_variance / 2)
+        mean: Floats = np.exp(np.minimum(self.eta + self.fitted.row_variance / 2, LARGEST_LOG_MEAN))
         return mean if self.zeta is None else mean * expit(-self.zeta)
 
     def moments(self) -> tuple[Floats, Floats]:

@@ -19,7 +19,7 @@ from countmix.prediction.quantiles import first_reaching
 NEGLIGIBLE = 0.1  # an sd below this share of the spread needs three nodes
 NARROW = 0.2  # a spread below this leaves the family close to normal in the log
 REACH = 3.0  # of a rule past the normal quantile that is sought, in sds or spreads
-FINEST = 7  # nodes are at least 2^-7 sds apart
+FINEST = 5  # nodes are at least 2^-5 sds apart, which resolves any sd up to 6
 BLOCK_ENTRIES = 2**18
 LARGEST_ETA = np.log(MAX_COUNT)
 
