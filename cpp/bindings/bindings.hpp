@@ -12,8 +12,10 @@ namespace countmix {
 
 namespace py = pybind11;
 
+// Misaligned arrays, which arrive inside Dask's messages for example, are copied.
 template <class T>
-using Array = py::array_t<T, py::array::c_style | py::array::forcecast>;
+using Array = py::array_t<T, int{py::array::c_style | py::array::forcecast} |
+                                 py::detail::npy_api::NPY_ARRAY_ALIGNED_>;
 using Floats = Array<double>;
 
 // A core object together with the Python arrays that its columns point into.

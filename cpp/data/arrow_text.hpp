@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <stdexcept>
 #include <string_view>
 #include <vector>
@@ -28,8 +29,15 @@ struct Chunk {
 
   // Element `row` of the second buffer, which has the offsets, views or indices.
   template <class T>
-  const T* at(std::int64_t row) const {
-    return static_cast<const T*>(buffers[1]) + offset + row;
+  const char* address(std::int64_t row) const {
+    return static_cast<const char*>(buffers[1]) + (offset + row) * sizeof(T);
+  }
+
+  template <class T>
+  T at(std::int64_t row) const {
+    T value;
+    std::memcpy(&value, address<T>(row), sizeof value);  // Arrow does not promise alignment
+    return value;
   }
 
   bool is_null(std::int64_t row) const {
@@ -60,16 +68,16 @@ struct View {
   std::int32_t length, prefix, buffer, offset;
 };
 
-inline std::string_view text_at(const Chunk& chunk, const View* view) {
-  const auto length = static_cast<std::size_t>(view->length);
-  if (length <= 12) return {reinterpret_cast<const char*>(view) + 4, length};
-  return {static_cast<const char*>(chunk.buffers[2 + view->buffer]) + view->offset, length};
+inline std::string_view text_at(const Chunk& chunk, std::int64_t row, View view) {
+  const auto length = static_cast<std::size_t>(view.length);
+  if (length <= 12) return {chunk.address<View>(row) + 4, length};
+  return {static_cast<const char*>(chunk.buffers[2 + view.buffer]) + view.offset, length};
 }
 
 template <class Offset>
-std::string_view text_at(const Chunk& chunk, const Offset* ends) {
-  return {static_cast<const char*>(chunk.buffers[2]) + ends[0],
-          static_cast<std::size_t>(ends[1] - ends[0])};
+std::string_view text_at(const Chunk& chunk, std::int64_t row, Offset start) {
+  return {static_cast<const char*>(chunk.buffers[2]) + start,
+          static_cast<std::size_t>(chunk.at<Offset>(row + 1) - start)};
 }
 
 // Writes each row's code, or -1 for a null. False if the type is not text or a dictionary of it.
@@ -80,7 +88,7 @@ inline bool code_chunk(const Schema& schema, const Chunk& chunk, TextCoder<char>
     const auto code = [&]<class Place>(Place) {
       const auto text_of = [&](std::int64_t row) {
         return chunk.is_null(row) ? std::nullopt
-                                  : std::optional(text_at(chunk, chunk.at<Place>(row)));
+                                  : std::optional(text_at(chunk, row, chunk.at<Place>(row)));
       };
       coder.code(chunk.length, text_of, codes);
       return true;
@@ -93,7 +101,7 @@ inline bool code_chunk(const Schema& schema, const Chunk& chunk, TextCoder<char>
   if (!code_chunk(*schema.dictionary, *chunk.dictionary, coder, known.data())) return false;
   const auto look_up = [&]<class Index>(Index) {
     for (std::int64_t row = 0; row < chunk.length; ++row)
-      codes[row] = chunk.is_null(row) ? -1 : known.at(*chunk.at<Index>(row));
+      codes[row] = chunk.is_null(row) ? -1 : known.at(chunk.at<Index>(row));
     return true;
   };
   if (format == "c" || format == "C") return look_up(std::uint8_t{});
