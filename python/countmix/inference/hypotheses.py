@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csc_matrix, csr_matrix
+from scipy.sparse import csr_matrix
 from scipy.special import chdtrc, fdtrc
 
 from countmix.data.arrays import Flags, Floats
@@ -16,6 +16,7 @@ from countmix.estimation.probes import ALIAS_TOLERANCE, SEPARATION_TOLERANCE
 from countmix.estimation.roots import split_lone_columns
 
 RANK_TOLERANCE = 1e-10
+WIDE = 50  # a term's coefficients, past which a dense solve is the slower way
 
 
 def term_tests(fitted: Fitted) -> pd.DataFrame:
@@ -28,8 +29,7 @@ def term_tests(fitted: Fitted) -> pd.DataFrame:
         df, errors = len(places), found.errors[places]
         chi2 = np.nan
         if df and np.all(errors > 0):
-            unit_root = csc_matrix(root[places].multiply(1 / errors[:, None]))
-            chi2 = _squared_distance(found.values[places] / errors, unit_root)
+            chi2 = _squared_distance(found.values[places] / errors, root[places], errors)
         if found.df is None:
             rows[term] = chi2, df, chdtrc(df, chi2)
         else:
@@ -38,15 +38,17 @@ def term_tests(fitted: Fitted) -> pd.DataFrame:
     return pd.DataFrame(list(rows.values()), list(rows), ["statistic", "df", "pvalue"])
 
 
-def _squared_distance(z: Floats, root: csc_matrix[np.float64]) -> float:
-    """z' (R R')^-1 z; NaN if R R' is singular, as it is with fewer clusters than coefficients."""
-    diagonal, border = split_lone_columns(root, np.ones(len(z), dtype=bool))
-    if diagonal.min() > RANK_TOLERANCE:  # a wide factor: what a ridge regression on B leaves
-        scale, width = diagonal**-0.5, border.shape[1]
-        ridge = np.vstack([border.toarray() * scale[:, None], np.eye(width)])
-        target = np.append(z * scale, np.zeros(width))
-        return float(np.sum((target - ridge @ np.linalg.lstsq(ridge, target)[0]) ** 2))
-    solution, _, rank, _ = np.linalg.lstsq(root.toarray(), z, rcond=RANK_TOLERANCE)
+def _squared_distance(z: Floats, root: csr_matrix[np.float64], errors: Floats) -> float:
+    """z' C^-1 z for the correlations C; NaN if singular, as with fewer clusters than entries."""
+    if len(z) > WIDE:  # if R R' = diag(d) + B B', it is what a ridge regression on B leaves
+        diagonal, border = split_lone_columns(root.tocsc(), np.ones(len(z), dtype=bool))
+        if np.all(diagonal > RANK_TOLERANCE * errors**2):
+            scale, width = diagonal**-0.5, border.shape[1]
+            ridge = np.vstack([border.toarray() * scale[:, None], np.eye(width)])
+            target = np.append(z * errors * scale, np.zeros(width))
+            return float(np.sum((target - ridge @ np.linalg.lstsq(ridge, target)[0]) ** 2))
+    unit_root = root.toarray() / errors[:, None]
+    solution, _, rank, _ = np.linalg.lstsq(unit_root, z, rcond=RANK_TOLERANCE)
     return float(solution @ solution) if rank == len(z) else np.nan
 
 
