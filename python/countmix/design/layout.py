@@ -68,8 +68,9 @@ class Layout:
         expressions = {expression.text: expression for term in terms for expression in term}
         return cls(tuple(names), spans, expressions, variables, tuple(blocks))
 
-    def build(self, scope: Scope, *, coded: bool) -> Design:
-        """With `coded`, products of indicators are held as codes."""
+    def build(self, scope: Scope, *, coded: bool, vetted: bool = False) -> Design:
+        """With `coded`, products of indicators are held as codes. With `vetted`, each variable's
+        range has been checked already, and only products need to be."""
         factors, numeric = [], []
         for block, span in self.blocks:
             if coded and (parts := self._indicators(block)):
@@ -86,7 +87,8 @@ class Layout:
                 self._fill(dense[first : first + len(span)], block, scope)
             first += len(span)
         _copy_together(strided, scope.count)
-        if not checks.is_moderate(dense):
+        in_doubt = not vetted or any(len(block) > 1 for block, _ in numeric)
+        if in_doubt and not checks.is_moderate(dense):
             places = (place for _, span in numeric for place in span)
             for place, column in zip(places, dense, strict=True):
                 checks.check_finite(column, self.names[place], scope.kept)
