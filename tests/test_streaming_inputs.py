@@ -190,6 +190,13 @@ def test_one_row_decides_whether_an_offset_looks_unlogged(tmp_path, usual, odd, 
     fit_both(f"y ~ {term}", write_files(table, tmp_path), table, family="nb2", **options)
 
 
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ bs(days, df=4) + I(x + 1)", "y ~ kind:x"])
+@pytest.mark.parametrize("value", [-np.inf, 1e300])
+def test_one_wild_value_in_the_last_part(source_of, formula, value):
+    with pytest.raises(cm.DataError, match=r"is (infinite|beyond the limit).* in row 700 "):
+        cm.fit(formula, source_of(thirds(changed(TABLE, 700, x=value))))
+
+
 def test_columns_with_gaps_are_listed_as_in_memory(source_of):
     table = changed(changed(changed(TABLE, 3, times=None), 500, days=None), 890, y=None, x=None)
     fit_both("y ~ x", source_of(thirds(table)), table, exposure="days", freq_weights="times")

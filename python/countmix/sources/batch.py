@@ -17,7 +17,7 @@ from countmix.data.arrays import Positions
 from countmix.data.checks import RowError
 from countmix.data.columns import read_column
 from countmix.data.labels import Labels, Levels, make_labels
-from countmix.sources.schemas import decoded
+from countmix.sources.schemas import TEXT_TYPES, decoded
 from countmix.sources.text import Examples
 
 
@@ -57,7 +57,7 @@ class Batch:
             return Labels(labels.codes, (*labels.levels, *lent), declared=False)
         if pa.types.is_temporal(column.type) or isinstance(column.type, pa.ExtensionType):
             return pd.Series(column.to_pandas())  # with its time zone, or as periods
-        return column
+        return _sorted_categories(column, name) or column
 
     def take(self, rows: Positions) -> Batch:
         """A copy, with no unordered dictionary that is longer than its rows."""
@@ -90,6 +90,19 @@ class Batch:
         except RowError as error:
             problem, rows, advice = error.args
             raise RowError(problem, self.positions(rows), advice) from None
+
+
+def _sorted_categories(column: pa.ChunkedArray, name: str) -> Labels | None:
+    """A few categories that are in order already, as pandas makes them, need no new codes."""
+    if not pa.types.is_dictionary(column.type) or column.num_chunks != 1 or column.null_count:
+        return None
+    whole = column.chunk(0)
+    if whole.type.index_type != pa.int8() or whole.type.value_type not in TEXT_TYPES:
+        return None
+    own = read_column(whole.dictionary, f"Column {name!r}").values
+    assert isinstance(own, Labels)
+    in_order = np.array_equal(own.codes, np.arange(len(own)))
+    return Labels(whole.indices.to_numpy(), own.levels) if in_order else None
 
 
 def merged_order(orders: Iterable[Sequence[Hashable]]) -> Levels:

@@ -102,7 +102,8 @@ class Reader:
                 groupings.append(own.build(encoding.random, scope, labels.codes_in(labels.levels)))
             clusters = self.clusters(inputs, scope)
             return Sample(
-                design=encoding.fixed.build(scope, coded=True),
+                # The pilot has each variable's extremes.
+                design=encoding.fixed.build(scope, coded=True, vetted=True),
                 zero_design=encoding.zero.build(scope, coded=False) if encoding.zero else None,
                 offset=selection.offset,
                 groupings=tuple(groupings),
