@@ -1,7 +1,7 @@
 #include "bindings/bindings.hpp"
 #include "fitting/fit.hpp"
 #include "likelihoods/modes.hpp"
-#include "numeric/gauss_hermite.hpp"
+#include "numeric/rules.hpp"
 #include "optimiser/curvature.hpp"
 
 namespace countmix {

@@ -1,6 +1,6 @@
 #include "bindings/bindings.hpp"
 #include "effects/schur.hpp"
-#include "numeric/gauss_hermite.hpp"
+#include "numeric/rules.hpp"
 
 namespace countmix {
 void bind_data(py::module_& module);

@@ -8,7 +8,7 @@ RandomDesign::RandomDesign(const Rows& rows, Workers& workers)
     const Grouping& grouping = rows.groupings[g];
     first_slots[g] = width();
     for (Index a = 0; a < grouping.width(); ++a) {
-      slots.push_back({grouping.codes.data(), size + a, grouping.width()});
+      slots.push_back({grouping.codes.data(), size + a, grouping.width(), grouping.levels});
     }
     size += grouping.levels * grouping.width();
   };

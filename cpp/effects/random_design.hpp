@@ -11,8 +11,9 @@ class RandomDesign {
  public:
   struct Slot {
     const Code* codes;
-    Index first, stride;
+    Index first, stride, levels;
     Index entry(Index row) const { return first + stride * codes[row]; }
+ auto entries() const { return Eigen::seqN(first, levels, stride); }
   };
 
   // The rows must be in cluster order, and outlive this.

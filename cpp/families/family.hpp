@@ -33,12 +33,17 @@ COUNTMIX_INLINE Pack bounded_mean(Pack eta) { return exp(clamp(eta, -150, 150));
 
 struct Family {
   std::string_view name;
-  bool has_parameter;
+  bool has_parameter;   // only Poisson has none
+  bool has_row_effect;  // the parameter is the variance of a normal effect on each row
+  bool levels_off;      // the likelihood has a finite limit as the mean grows
   std::unique_ptr<Density> (*density)(double phi);
   Pack (*variance)(Pack mean, double phi);
-  double (*log_mean_shift)(double phi);  // log(mean) - eta
+  
   // The phi at which a count with this mean has the variance mean + excess * mean^2.
   double (*parameter_for)(double excess, double mean);
+
+  // log(mean) - eta
+  double log_mean_shift(double phi) const { return has_row_effect ? phi / 2 : 0; }
 };
 
 // Throws std::invalid_argument for an unknown name.
@@ -133,11 +138,7 @@ constexpr Family describe(std::string_view name) {
       return std::make_unique<DensityOf<Maths>>(Maths{phi});
     }
   };
-  const auto shift = []([[maybe_unused]] double phi) {
-    if constexpr (requires { Maths::log_mean_shift(phi); }) return Maths::log_mean_shift(phi);
-    return 0.0;
-  };
-  return {name, Maths::kHasParameter, density, Maths::variance, shift, Maths::parameter_for};
+  return {name, Maths::kHasParameter, requires { requires Maths::kHasRowEffect; }, requires { requires Maths::kLevelsOff; }, density, Maths::variance, Maths::parameter_for};
 }
 
 }  // namespace countmix

@@ -9,7 +9,7 @@ namespace countmix {
 // The generalized Poisson with variance mu (1 + phi mu)^2. Its probability is
 // Poisson(y; lambda) / (1 + phi y), with lambda = mu (1 + phi y) / (1 + phi mu).
 struct GenPoisson {
-  static constexpr bool kHasParameter = true;
+  static constexpr bool kHasParameter = true, kLevelsOff = true;
   double phi;
 
   // l - l(mu = y) = y log(lambda / y) - (lambda - y).

@@ -11,7 +11,7 @@ namespace countmix {
 // solves the heat equation in (eta, v), so derivatives in v follow from those in eta.
 class Olre final : public Density {
  public:
-  static constexpr bool kHasParameter = true;
+  static constexpr bool kHasParameter = true, kHasRowEffect = true;
 
   explicit Olre(double v) : v_(v), table_(v) {}
 
@@ -33,7 +33,7 @@ class Olre final : public Density {
   }
 
   static Pack variance(Pack mean, double v) { return mean + std::expm1(v) * mean * mean; }
-  static double log_mean_shift(double v) { return v / 2; }
+  
   static double parameter_for(double excess, double) { return std::log1p(excess); }
 
  private:

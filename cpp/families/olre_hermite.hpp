@@ -1,7 +1,7 @@
 #pragma once
 
 #include "families/row_mode.hpp"
-#include "numeric/gauss_hermite.hpp"
+#include "numeric/rules.hpp"
 
 namespace countmix {
 
@@ -10,7 +10,7 @@ namespace countmix {
 struct OlreHermite {
   static constexpr bool kHasParameter = true;
   double v;
-  const HermiteRule* rule;
+  const Rule* rule;
 
   COUNTMIX_INLINE Jet terms(Pack y, Pack log_y, Pack eta) const {
     const Pack t = row_mode(eta + v * y, v);

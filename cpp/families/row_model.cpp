@@ -9,7 +9,7 @@ namespace countmix {
 std::unique_ptr<Density> RowModel::at(double phi) const {
   if (joint()) return joint_laplace_row(phi, inflated);
   std::unique_ptr<Density> density;
-  if (family->name == "olre" && nodes > 0) {
+  if (family->has_row_effect && nodes > 0) {
     density = std::make_unique<DensityOf<OlreHermite>>(OlreHermite{phi, &hermite_rule(nodes)});
   } else {
     density = family->density(phi);

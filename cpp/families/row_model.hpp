@@ -13,7 +13,7 @@ struct RowModel {
 
   // Whether the density has `after` terms. One Laplace approximation inside a mixture, or inside
   // another, is not the joint approximation.
-  bool joint() const { return family->name == "olre" && nodes == 1 && (inflated || grouped); }
+  bool joint() const { return family->has_row_effect && nodes == 1 && (inflated || grouped); }
 
   std::unique_ptr<Density> at(double phi) const;
 };

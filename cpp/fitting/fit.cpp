@@ -1,6 +1,6 @@
 #include "fitting/fit.hpp"
 
-#include "fitting/search.hpp"
+#include "fitting/runaway.hpp"
 #include "statistics/sandwich.hpp"
 
 namespace countmix {
@@ -31,43 +31,6 @@ Vector row_norms(const Sparse& matrix) {
   return (matrix.cwiseAbs2() * Vector::Ones(matrix.cols())).cwiseSqrt();
 }
 
-// A standard error this large, on the log or logit scale, means that the likelihood has gone flat.
-constexpr double kFlat = 300;
-
-// Zero-part coefficients so uncertain that the likelihood must have gone flat in them.
-Flags runaway_coefficients(const Rows& rows, const Vector& standard_errors) {
-  Flags runaway = Flags::Zero(standard_errors.size());
-  const Design& zero = rows.zero_design;
-  if (zero.width() == 0) return runaway;
-  const Eigen::Map<const Matrix> columns(zero.dense.data(), zero.rows, zero.width());
-  // A column moves the logit by its range. An intercept has none, and is judged beside the others.
-  const Vector low = columns.colwise().minCoeff(), high = columns.colwise().maxCoeff();
-  const auto place = [&](Index j) { return rows.design.user_width() + zero.positions[j]; };
-  for (Index j = 0; j < zero.width(); ++j)
-    runaway[place(j)] = standard_errors[place(j)] * (high[j] - low[j]) > kFlat;
-  for (Index j = 0; j < zero.width(); ++j) {
-    if (high[j] == low[j])
-      runaway[place(j)] = (runaway.any() || zero.width() == 1) && standard_errors[place(j)] > kFlat;
-  }
-  return runaway;
-}
-
-// The generalized Poisson likelihood levels off as a mean grows without bound, so on few rows an
-// ascent can end out there, with nothing left to climb and no maximum.
-bool means_ran_off(const Solution& solution, const Sparse& root, Workers& workers) {
-  constexpr double kFarAboveAnyCount = 30;  // on the log scale
-  const Rows& rows = solution.problem.rows;
-  if (solution.problem.settings.family->name != "genpoisson" || rows.design.width() == 0)
-    return false;
-  if (row_norms(root).head(rows.design.width()).maxCoeff() < kFlat) return false;
-  const Vector eta = rows.design.times(solution.maximum.theta.head(rows.design.width()), workers);
-  for (Index i = 0; i < rows.size(); ++i) {
-    if (eta[i] + (rows.offset ? rows.offset[i] : 0) > rows.counts.log_y[i] + kFarAboveAnyCount)
-      return true;
-  }
-  return false;
-}
-
 Sparse robust_root(const Solution& solution, const Sparse& root, double clusters,
                    Workers& workers) {
   const Problem& problem = solution.problem;
@@ -96,13 +59,12 @@ Estimate fit(const Rows& rows, const Settings& settings, bool robust, Workers& w
   const Sparse to_user = product(prepared.to_user, placement(solution, prepared.to_user.cols()));
   const Sparse working_root = BorderedFactor(-maximum.sums.hessian, solution.held).inverse_root();
   Sparse root = product(to_user, working_root);
-  const Flags runaway = runaway_coefficients(rows, row_norms(root));
+  const Flags runaway = runaway_coefficients(rows, row_norms(root), solution, workers);
   if (robust)
     root = product(to_user, robust_root(solution, working_root, count_clusters(rows), workers));
 
   const bool on_boundary = (!solution.held).count() < (!prepared.problem.held).count();
-  const bool failed = !maximum.converged || means_ran_off(solution, working_root, workers);
-  const Status status = failed                                 ? Status::kNotConverged
+  const Status status = !maximum.converged && !effects_ran_off(solution)                                 ? Status::kNotConverged
                         : prepared.separation || runaway.any() ? Status::kSeparation
                         : on_boundary                          ? Status::kBoundary
                                                                : Status::kConverged;

@@ -4,25 +4,10 @@
 #include <numeric>
 
 #include "fitting/basis.hpp"
+#include "fitting/constant.hpp"
 #include "fitting/whole.hpp"
 
 namespace countmix {
-namespace {
-
-Vector constant_coefficients(const Design& design, const Flags& held, Workers& workers) {
-  Bordered gram(design.width(), 0);
-  Vector totals = Vector::Zero(design.width());
-  const Vector ones = Vector::Ones(kTile);
-  for_tiles({0, design.rows}, [&](Range tile) {
-    design.add_gram(tile, ones.data(), gram);
-    design.add_transposed(tile, ones.data(), totals.data());
-  });
-  const Vector constant = BorderedFactor(gram, held).solve(totals);
-  return (design.times(constant, workers).array() - 1).abs().maxCoeff() < 1e-6 ? constant
-                                                                               : Vector();
-}
-
-}  // namespace
 
 Problem::Problem(Rows working, Settings chosen, const Flags& held_columns, Workers& workers)
     : rows(std::move(working)), settings(chosen) {
@@ -40,8 +25,9 @@ Problem::Problem(Rows working, Settings chosen, const Flags& held_columns, Worke
     parts.push_back(effect);
   }
   if (rows.inflated()) {
-    zero_constant = constant_coefficients(rows.zero_design,
-                                          held_columns.tail(rows.zero_design.width()), workers);
+    const Design& zero = rows.zero_design;
+    const Vector closest = fit_constant(zero, held_columns.tail(zero.width())).coefficients;
+    if ((zero.times(closest, workers).array() - 1).abs().maxCoeff() < 1e-6) zero_constant = closest;
   }
 }
 

@@ -40,16 +40,43 @@ double strength(const Problem& problem, const Maximum& at, const BorderedFactor&
 
 bool is_approximate(const Problem& problem) {
   const Settings& settings = problem.settings;
-  return problem.rows.groupings.empty() ? settings.row_nodes == 1 && settings.family->name == "olre"
+  return problem.rows.groupings.empty() ? settings.row_nodes == 1 && settings.family->has_row_effect
                                         : settings.group_nodes == 1;
 }
 
-// Exact likelihoods have had second maxima only on very few rows; Laplace's, on sparse counts too.
+constexpr Index kFewRows = 40, kMostRowsExplored = 5000;
+
+// Whether the rows may be about as likely with huge means as with their own. Standard errors then
+// say nothing of where else the likelihood is high.
+bool is_near_level(const Solution& solution) {
+  const Problem& problem = solution.problem;
+  if (!problem.settings.family->levels_off || problem.size() > kMostRowsExplored) return false;
+  const Counts& counts = problem.rows.counts;
+  return counts.total < kFewRows || problem.layout().phi_of(solution.maximum.theta) * counts.mean() > 1;
+}
+
+// Other exact likelihoods have second maxima only on very few rows; Laplace's, on sparse counts too.
 bool may_have_other_maxima(const Solution& solution) {
   const Problem& problem = solution.problem;
   if (problem.whole || std::popcount(problem.optional_parts()) > kMostPartsExplored) return false;
-  if (problem.is_costly()) return solution.maximum.converged && problem.size() <= 40;
-  return problem.size() <= (!solution.maximum.converged || is_approximate(problem) ? 5000 : 40);
+  if (problem.is_costly()) return solution.maximum.converged && problem.size() <= kFewRows;
+  const bool rugged = !solution.maximum.converged || is_approximate(problem) || is_near_level(solution);
+  return problem.size() <= (rugged ? kMostRowsExplored : kFewRows);
+}
+
+// Starts from which a climb may reach another maximum than this one.
+std::vector<Vector> other_starts(const Solution& solution, Workers& workers) {
+  const Problem& problem = solution.problem;
+  const Vector& theta = solution.maximum.theta;
+  std::vector<Vector> starts = other_spreads(problem, workers);
+  if (is_near_level(solution) && problem.rows.groupings.empty())
+    std::ranges::move(steep_starts(problem, theta), std::back_inserter(starts));
+  // A singular covariance, if the last loading ends a correlated term.
+  if (const Index last = theta.size() - 1; problem.parts[last] >= kFirstEffect && last > 0 && problem.parts[last - 1] == problem.parts[last] && theta[last] != 0) {
+    starts.push_back(theta);
+    starts.back()[last] = 0;
+  }
+  return starts;
 }
 
 // The smallest difference between two solutions' log-likelihoods that means anything.
@@ -79,7 +106,7 @@ class Search {
     Solution best = climb(problem, starting_values(problem, workers_));
     Parts doubtful = doubtful_parts(best);
     if (doubtful && may_have_other_maxima(best)) {
-      for (const Vector& start : other_starts(problem, workers_))
+      for (const Vector& start : other_starts(best, workers_))
         keep_better(best, climb(problem, start));
       doubtful = doubtful_parts(best);
     }
@@ -133,20 +160,20 @@ class Search {
   Parts doubtful_parts(const Solution& solution) const {
     const Problem& problem = solution.problem;
     const Parts all = problem.optional_parts();
+    const bool few_parts = std::popcount(all) <= kMostPartsExplored;
+    if (!solution.maximum.converged) return few_parts ? all : std::bit_floor(all);
     // A mixture's likelihood often has several maxima, and few rows are quick to try again.
-    if (!solution.maximum.converged || (problem.rows.inflated() && problem.size() < 2000 &&
-                                        std::popcount(all) <= kMostPartsExplored)) {
-      return std::popcount(all) <= kMostPartsExplored ? all : std::bit_floor(all);
-    }
+    const bool small_mixture = problem.rows.inflated() && problem.size() < 2000;
+    if (few_parts && (small_mixture || is_near_level(solution))) return all;
     if (all == 0) return 0;
     const BorderedFactor information(-solution.maximum.sums.hessian, solution.held);
-    const double least = std::popcount(all) <= kMostPartsExplored ? kClear : kVanished;
+    const double least = few_parts ? kClear : kVanished;
     Parts doubtful = 0;
     for (Parts part = 1; part <= all; part *= 2) {
       if ((all & part) && !(strength(problem, solution.maximum, information, part) > least))
         doubtful |= part;
     }
-    return least == kClear ? doubtful : std::bit_floor(doubtful);
+    return few_parts ? doubtful : std::bit_floor(doubtful);
   }
 
   // Keeps the better of `best` and a nested model's solution, or what a climb from that leads to.

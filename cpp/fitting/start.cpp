@@ -1,5 +1,6 @@
 #include "fitting/start.hpp"
 
+#include "fitting/constant.hpp"
 #include "likelihoods/independent.hpp"
 #include "optimiser/maximise.hpp"
 
@@ -12,18 +13,13 @@ Maximum rough_maximum(Problem problem, const Vector& start, Workers& workers) {
   return maximise(*likelihood, start, problem.constraints(), {1e-2, false, 2e-2});
 }
 
-struct FirstStep {
-  Vector beta;
-  Vector constant;  // the coefficients that come closest to adding 1 to every log rate
-};
-
 // One IRLS step from means halfway between each count and the mean count.
-FirstStep first_step(const Problem& poisson, Workers& workers) {
+Vector first_step(const Problem& poisson, Workers& workers) {
   const Rows& rows = poisson.rows;
   const Index width = rows.design.width();
   const Vector zero = Vector::Zero(width);
   const Sums sums = sum_blocks(workers, row_blocks(rows.size(), 4 * kBlockRows), [&](Range block) {
-    Sums part{0, Vector::Zero(2 * width), Bordered(width, rows.design.diagonal_width())};
+    Sums part{0, zero, Bordered(width, rows.design.diagonal_width())};
     RowBatch batch(kTile);
     for_tiles(block, [&](Range tile) {
       load_tile(rows, tile, zero, batch);
@@ -35,12 +31,11 @@ FirstStep first_step(const Problem& poisson, Workers& workers) {
       for (double* values : {batch.e, batch.ee}) weigh(rows, tile, values);
       rows.design.add_gram(tile, batch.ee, part.hessian);
       rows.design.add_transposed(tile, batch.e, part.gradient.data());
-      rows.design.add_transposed(tile, batch.ee, part.gradient.data() + width);
+      
     });
     return part;
   });
-  const BorderedFactor gram(sums.hessian, poisson.held);
-  return {gram.solve(sums.gradient.head(width)), gram.solve(sums.gradient.tail(width))};
+  return BorderedFactor(sums.hessian, poisson.held).solve(sums.gradient);
 }
 
 // The c of a variance mu + c mu^2, by moments. Dividing by 1 + mu keeps any one row from deciding
@@ -73,7 +68,7 @@ struct Spread {
 
 Vector from_poisson(const Problem& problem, Workers& workers, std::optional<Spread> given = {}) {
   const Problem poisson = problem.without(~Parts{0}, workers);
-  const auto [first, constant] = first_step(poisson, workers);
+  const Vector first = first_step(poisson, workers);
   if (problem.held.size() == first.size()) return first;
   IndependentRows likelihood(poisson.rows, poisson.settings.row_model(poisson.rows), workers);
   const Vector beta = maximise(likelihood, first, poisson.constraints(), {1, false}).theta;
@@ -98,7 +93,7 @@ Vector from_poisson(const Problem& problem, Workers& workers, std::optional<Spre
   // Normal effects raise the mean, which the Poisson fit has matched already.
   const double raised = problem.settings.family->log_mean_shift(layout.phi_of(theta)) +
                         theta.tail(std::ssize(layout.loadings)).squaredNorm() / 2;
-  if (!given) theta.head(beta.size()) -= raised * constant;
+  if (!given && raised > 0) theta.head(beta.size()) -= raised * fit_constant(rows.design, poisson.held).coefficients;
   return theta;
 }
 
@@ -136,18 +131,41 @@ Vector starting_values(const Problem& problem, Workers& workers) {
   const Vector guess = first_guess(problem, workers);
   if (!problem.is_costly()) return guess;
   const Maximum rough = rough_maximum(problem, guess, workers);
-  return rough.converged ? rough.theta : guess;
+  return std::isfinite(rough.sums.value) ? rough.theta : guess;
 }
 
-std::vector<Vector> other_starts(const Problem& problem, Workers& workers) {
-  const bool has_phi = problem.settings.family->has_parameter,
-             grouped = !problem.rows.groupings.empty();
-  const double narrow = 0.3 / (3 + problem.rows.counts.mean());
-  const double wide_rows = problem.settings.family->name == "olre" ? 9 : 2, wide_clusters = 4;
+std::vector<Vector> other_spreads(const Problem& problem, Workers& workers) {
+  const Family& family = *problem.settings.family;
+  const double mean = problem.rows.counts.mean(), narrow = 0.3 / (3 + mean);
+  std::vector<Spread> spreads;
+  if (family.has_parameter) spreads.push_back({family.has_row_effect ? 9.0 : 2.0, narrow});
+  // On sparse counts, the Laplace approximation of a row effect has a maximum at a huge variance.
+  if (family.has_row_effect && problem.settings.row_nodes == 1 && mean < 0.5)
+    spreads.push_back({50, narrow});
+  if (!problem.rows.groupings.empty()) spreads.insert(spreads.end(), {{narrow, 4}, {0.2, 0.2}});
   std::vector<Vector> starts;
-  if (has_phi) starts.push_back(from_poisson(problem, workers, Spread{wide_rows, narrow}));
-  if (grouped) starts.push_back(from_poisson(problem, workers, Spread{narrow, wide_clusters}));
-  if (grouped) starts.push_back(from_poisson(problem, workers, Spread{0.2, 0.2}));
+  for (const Spread& spread : spreads) starts.push_back(from_poisson(problem, workers, spread));
+  return starts;
+}
+
+std::vector<Vector> steep_starts(const Problem& problem, Vector theta) {
+  constexpr Index kMostAxes = 6;
+  const Design& design = problem.rows.design;
+  const Index width = design.width(), phi = problem.layout().phi;
+  const ConstantFit constant = fit_constant(design, problem.held.head(width));
+  // Each of these moves the log rates by 1, in root mean square.
+  const Sparse axes = constant.gram.inverse_root() * std::sqrt(static_cast<double>(design.rows));
+  if (theta[phi] == 0) theta[phi] = 1;
+  std::vector<Vector> starts;
+  for (Index k = std::max<Index>(0, width - kMostAxes); k < width; ++k) {
+    if (problem.held[k]) continue;
+    for (const double level : {-1.0, 1.0}) {
+      for (const double slope : {-1.0, 1.0}) {
+        starts.push_back(theta);
+        starts.back().head(width) += 6 * (level * constant.coefficients + slope * Vector(axes.col(k)));
+      }
+    }
+  }
   return starts;
 }
 

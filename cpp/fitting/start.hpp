@@ -8,7 +8,10 @@ namespace countmix {
 // Poisson regression, with its excess variance shared among the parts that can explain it.
 Vector starting_values(const Problem& problem, Workers& workers);
 
-// Starts far from that one and from each other, for likelihoods that may have several maxima.
-std::vector<Vector> other_starts(const Problem& problem, Workers& workers);
+// For likelihoods with several maxima: starts that share out the variance in very different ways.
+std::vector<Vector> other_spreads(const Problem& problem, Workers& workers);
+
+// For a family that levels off: starts around `theta` that put some rows far out on the level part.
+std::vector<Vector> steep_starts(const Problem& problem, Vector theta);
 
 }  // namespace countmix

@@ -15,7 +15,7 @@ std::unique_ptr<Likelihood> make_likelihood(const Rows& rows, const Settings& se
   const Grouping& first = rows.groupings[0];
   const bool one_intercept =
       rows.groupings.size() == 1 && first.width() == 1 && !first.effects[0].values;
-  if (one_intercept && settings.family->name == "poisson" && !rows.inflated()) {
+  if (one_intercept && !settings.family->has_parameter && !rows.inflated()) {
     return std::make_unique<PoissonTotals>(rows, model, nodes, workers);
   }
   if (nodes == 1) return std::make_unique<Laplace>(rows, model, workers);

@@ -6,7 +6,7 @@ namespace countmix {
 
 Laplace::Laplace(Rows rows, RowModel model, Workers& workers)
     : BlockSum(std::move(rows), model, workers),
-      modes_(rows_, layout_, workers),
+      modes_(rows_, *model.family, workers),
       by_eta_(rows_.size()),
       by_phi_(layout_.phi >= 0 ? rows_.size() : 0),
       by_zeta_(rows_.inflated() ? rows_.size() : 0),

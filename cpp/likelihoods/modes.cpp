@@ -2,7 +2,7 @@
 
 namespace countmix {
 
-Modes::Modes(const Rows& rows, const Layout& layout, Workers& workers)
+Modes::Modes(const Rows& rows, const Family& family, Workers& workers)
     : design(rows, workers),
       precision(design, workers),
       u(Vector::Zero(design.size)),
@@ -11,7 +11,8 @@ Modes::Modes(const Rows& rows, const Layout& layout, Workers& workers)
       slopes(rows.size()),
       weights(rows.size()),
       rows_(rows),
-      layout_(layout),
+      layout_(rows, family),
+ several_modes_(family.levels_off || rows.inflated()),
       workers_(workers) {}
 
 void Modes::set_parameters(const Vector& theta) {
@@ -37,6 +38,55 @@ void Modes::load(Range tile, RowBatch& batch) const {
   if (rows_.inflated()) std::copy_n(&zeta[tile.begin], tile.size(), batch.zeta);
   design.add_product(tile, u, batch.eta);
   batch.pad(tile.size());
+}
+
+// The penalised log-likelihood of each level of a slot, which alone depends on that entry of u.
+Vector Modes::heights(const Density& density, Index s) {
+  const RandomDesign::Slot slot = design.slots[s];
+  for_blocks(workers_, row_blocks(rows_.size()), [&](Range block) {
+    RowBatch batch(kTile);
+    for_tiles(block, [&](Range tile) {
+      load(tile, batch);
+      density.evaluate(batch, tile.size(), Depth::kValue);
+      weigh(rows_, tile, batch.value);
+      std::copy_n(batch.value, tile.size(), &slopes[tile.begin]);
+    });
+  });
+  Vector totals = -0.5 * u(slot.entries()).cwiseAbs2();
+  for (Index i = 0; i < rows_.size(); ++i) totals[slot.codes[i]] += slopes[i];
+  return totals;
+}
+
+// A slot's effects by one Poisson IRLS step from means that equal the counts, or 0.1 for a zero.
+Vector Modes::fit_to_counts(Index s) const {
+  const RandomDesign::Slot slot = design.slots[s];
+  Vector pull = -u(slot.entries()), curvature = Vector::Ones(slot.levels);
+  RowBatch batch(kTile);
+  for_tiles({0, rows_.size()}, [&](Range tile) {
+    load(tile, batch);
+    for (Index i = 0, row = tile.begin; row < tile.end; ++i, ++row) {
+      const double z = design.loaded(row, s), weight = rows_.weight(row) * std::max(batch.y[i], 0.1);
+      pull[slot.codes[row]] += weight * z * (batch.log_y[i] - 2.3 * (batch.y[i] == 0) - batch.eta[i]);
+      curvature[slot.codes[row]] += weight * z * z;
+    }
+  });
+  return u(slot.entries()) + pull.cwiseQuotient(curvature);
+}
+
+// An effect can have one mode where it fits its counts, and another near 0, where their likelihood
+// is level. Each starts from the highest of those two places and its last mode.
+void Modes::choose_start(const Density& density) {
+  for (Index s = 0; s < design.width(); ++s) {
+    auto own = u(design.slots[s].entries());
+    Vector best = own, highest = heights(density, s);
+    for (const Vector& other : {fit_to_counts(s), Vector(Vector::Zero(own.size()))}) {
+      own = other;
+      const Vector there = heights(density, s);
+      best = (there.array() > highest.array()).select(other, best);
+      highest = highest.cwiseMax(there);
+    }
+    own = best;
+  }
 }
 
 double Modes::measure(const Density& density) {
@@ -77,6 +127,7 @@ bool Modes::advance(const Density& density, const Vector& step, double reach) {
 
 bool Modes::search(const Vector& theta, const Density& density, Accuracy accuracy) {
   set_parameters(theta);
+  if (several_modes_) choose_start(density);
   height = measure(density);
   double previous = INFINITY;
   // An old factor serves while the steps shrink fast, which saves most of the factorisations.
@@ -111,7 +162,7 @@ bool Modes::search(const Vector& theta, const Density& density, Accuracy accurac
 std::vector<RandomEffects> random_effects(const Rows& rows, const RowModel& model,
                                           const Vector& theta, Workers& workers) {
   const Layout layout(rows, *model.family);
-  Modes modes(rows, layout, workers);
+  Modes modes(rows, *model.family, workers);
   const bool found = modes.search(theta, *model.at(layout.phi_of(theta)), Modes::Accuracy::kExact);
   const Index widest = std::ranges::max(rows.groupings, {}, &Grouping::width).width();
   const auto first_entry = [&](Index g) {

@@ -12,7 +12,7 @@ class Modes {
   enum class Accuracy { kRough, kExact };  // rough is enough to centre a quadrature rule
 
   // The rows must be in cluster order, and outlive this.
-  Modes(const Rows& rows, const Layout& layout, Workers& workers);
+  Modes(const Rows& rows, const Family& family, Workers& workers);
 
   // False if there is no finite mode. Otherwise the members below describe it.
   bool search(const Vector& theta, const Density& density, Accuracy accuracy);
@@ -30,12 +30,16 @@ class Modes {
 
  private:
   void set_parameters(const Vector& theta);
+  void choose_start(const Density& density);
+  Vector heights(const Density& density, Index s);
+  Vector fit_to_counts(Index s) const;
   double measure(const Density& density);
   bool refactor();
   bool advance(const Density& density, const Vector& step, double reach);
 
   const Rows& rows_;
-  const Layout& layout_;
+  const Layout layout_;
+  const bool several_modes_;  // possible where a row's likelihood levels off as its mean grows
   Workers& workers_;
   bool factored_ = false;
 };

@@ -1,36 +1,43 @@
-// The sizes of rule that automatic quadrature climbs through.
+// The rules that automatic quadrature climbs through.
 #pragma once
 
-#include <algorithm>
 #include <array>
 
-#include "numeric/gauss_hermite.hpp"
+#include "numeric/rules.hpp"
 
 namespace countmix {
 
 class NodeLadder {
  public:
-  // A first guess from how far one posterior sd moves the rows' log rates: the wider the posterior
-  // on that scale, the less normal it is. `most` caps the rule.
-  NodeLadder(double spread, Index most) : most_(most) {
-    while (rung_ < std::ssize(kSpreads) && spread > kSpreads[rung_] && size() < most) ++rung_;
+  // A first guess from `spread`, how far one posterior sd moves the rows' log rates: the wider the
+  // posterior on that scale, the less normal it is. `reach` is how many posterior sds its tails
+  // can span.
+  NodeLadder(double spread, double reach) : reach_(reach) {
+    while (rung_ < std::ssize(kSpreads) && spread > kSpreads[rung_]) ++rung_;
   }
 
-  Index size() const { return kSizes[rung_]; }
+  const Rule& rule() const {
+    const Index beyond = rung_ - std::ssize(kHermiteSizes);
+    return beyond < 0 ? hermite_rule(kHermiteSizes[rung_]) : stretched_rule(beyond, reach_);
+  }
 
-  // Climbs if `error` is above `tolerance`, faster if far above. False if it did not.
-  bool climb(double error, double tolerance) {
-    if (error <= tolerance || size() >= most_) return false;
+  // Climbs if `error` is above `tolerance`, faster if far above, and while the rule has fewer than
+  // `enough` nodes. False if it did not.
+  bool climb(double error, double tolerance, Index enough) {
+    const auto can_climb = [&] { return rung_ < kTop && rule().size < enough; };
+    if (error <= tolerance || !can_climb()) return false;
     ++rung_;
-    if (error > 1e4 * tolerance && size() < most_) ++rung_;
+    if (error > 1e4 * tolerance && can_climb()) ++rung_;
     return true;
   }
 
  private:
-  static constexpr std::array<Index, 13> kSizes{8,  12,  16,  20,  28,  40,       56,
-                                                80, 112, 160, 224, 320, kMaxNodes};
+  static constexpr std::array<Index, 5> kHermiteSizes{8, 12, 16, 20, 28};
   static constexpr std::array<double, 6> kSpreads{0.15, 0.36, 0.5, 0.65, 0.9, 1.3};
-  Index rung_ = 0, most_;
+  static constexpr Index kTop = std::ssize(kHermiteSizes) + kStretchedRungs - 1;
+ Index rung_ = 0;
+  double reach_;
+  
 };
 
 }  // namespace countmix

@@ -3,6 +3,21 @@
 #include "likelihoods/local_scores.hpp"
 
 namespace countmix {
+namespace {
+
+struct Integrals {
+  Sums sums;
+  Effort effort;
+
+  Integrals& operator+=(const Integrals& other) {
+    sums += other.sums;
+    effort.strain += other.effort.strain;
+    effort.shortfall += other.effort.shortfall;
+    return *this;
+  }
+};
+
+}  // namespace
 
 // Adds up one block of units, with the posterior moments that make the derivatives.
 class Quadrature::Pass {
@@ -33,7 +48,7 @@ class Quadrature::Pass {
     if (tile_.size() > 0) flush();
   }
 
-  Index strain() const { return posterior_.strain(); }
+  const Effort& effort() const { return posterior_.effort(); }
 
   Sums sums;
 
@@ -175,7 +190,7 @@ bool Quadrature::allows(const Rows& rows) {
 Quadrature::Quadrature(Rows rows, RowModel model, NodeChoice accuracy, Workers& workers)
     : BlockSum(std::move(rows), model, workers),
       accuracy_(accuracy),
-      modes_(rows_, layout_, workers) {
+      modes_(rows_, *model.family, workers) {
   const RandomDesign& design = modes_.design;
   const bool nested = rows_.groupings.size() == 2;
   if (design.width() == 2) axes_ = nested ? Axes{0, 1} : Axes{1, 0};
@@ -192,22 +207,24 @@ Quadrature::Quadrature(Rows rows, RowModel model, NodeChoice accuracy, Workers& 
 }
 
 double Quadrature::noise(double value) const {
-  return BlockSum::noise(value) + accuracy_.error_per_row() * (100 + rows_.counts.total_weight);
+  return BlockSum::noise(value) + effort_.shortfall + accuracy_.error_per_row() * (100 + rows_.counts.total_weight);
 }
 
 Sums Quadrature::add_up(const Vector& theta, const Density& density, Depth depth) {
   // An ascent that keeps needing the largest rules is following a variance that has run away. It
   // is stopped, and reported as such, rather than left to run for hours.
-  constexpr Index kMostStrainPerRow = 200'000;
-  if (strain_ > kMostStrainPerRow * rows_.size() + 50'000'000) return {NAN, {}, {}};
+  constexpr Index kMostStrainPerRow = 400'000;
+  if (effort_.strain > kMostStrainPerRow * rows_.size() + 50'000'000) return {NAN, {}, {}};
   const auto accuracy = accuracy_.nodes > 0 ? Modes::Accuracy::kExact : Modes::Accuracy::kRough;
   if (!modes_.search(theta, density, accuracy)) return {NAN, {}, {}};
-  return sum_blocks(workers_, blocks_, [&](Range units) {
+  Integrals all = sum_blocks(workers_, blocks_, [&](Range units) {
     Pass pass(*this, density, depth);
     pass.add_units(units);
-    strain_ += pass.strain();
-    return std::move(pass.sums);
+    return Integrals{std::move(pass.sums), pass.effort()};
   });
+  effort_.strain += all.effort.strain;
+  if (std::isfinite(all.sums.value)) effort_.shortfall = all.effort.shortfall;
+  return std::move(all.sums);
 }
 
 }  // namespace countmix

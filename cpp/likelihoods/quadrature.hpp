@@ -4,7 +4,7 @@
 
 namespace countmix {
 
-// Grouped effects by adaptive Gauss-Hermite quadrature. The rows fall into independent units. A
+// Grouped effects by adaptive quadrature. The rows fall into independent units. A
 // unit has an outer effect that all its rows share, and is split into parts with an inner effect
 // each:
 //
@@ -27,7 +27,7 @@ class Quadrature final : public BlockSum {
   Sums add_up(const Vector& theta, const Density& density, Depth depth) override;
 
   const NodeChoice accuracy_;
-  std::atomic<Index> strain_{0};
+  Effort effort_;  // the strain of all evaluations, and the shortfall of the last
   Modes modes_;
   Axes axes_{0, -1};
   std::vector<Index> first_parts_;  // by unit

@@ -7,8 +7,8 @@ namespace {
 
 constexpr double kMostRowsCounted =
     500;  // a larger unit is allowed no more error than this many rows
-constexpr Index kMostNodesInTwoDimensions = 160, kManyNodes = 40 * 40;
-constexpr double kHopeless = 1e-3;  // a change between the last two rules
+constexpr Index kManyNodes = 40 * 40, kEnoughNodes = 200 * 200;  // over both axes
+constexpr double kHopeless = 1e-3;  // an error that the largest rule leaves
 constexpr Index kBatchSize = 3072;  // row and node pairs that stay in the cache
 
 // The rule's estimate is about right for the skewed posteriors that need many nodes, and far too
@@ -20,7 +20,7 @@ struct Normalised {
 };
 
 // Turns log weights into probabilities.
-Normalised normalise(double* weights, const HermiteRule& rule) {
+Normalised normalise(double* weights, const Rule& rule) {
   const Index count = padded(rule.size);
   const double top = *std::max_element(weights, weights + rule.size);
   Pack total{};
@@ -40,8 +40,8 @@ Normalised normalise(double* weights, const HermiteRule& rule) {
 
 double UnitPosterior::integrate(Range parts) {
   adapt(parts);
-  return accuracy_.nodes > 0 ? apply_rules(accuracy_.nodes, accuracy_.nodes)
-                             : integrate_to_tolerance();
+  if (accuracy_.nodes == 0) return integrate_to_tolerance();
+  return apply_rules(hermite_rule(accuracy_.nodes), hermite_rule(accuracy_.nodes));
 }
 
 // Centres and scales the nodes by the normal approximation at the joint mode.
@@ -84,18 +84,29 @@ void UnitPosterior::adapt(Range parts) {
 // rule before also ends the climb.
 double UnitPosterior::integrate_to_tolerance() {
   const double tolerance = accuracy_.error_per_row() * std::min(unit_weight_, kMostRowsCounted);
-  const Index most = two_axes_ ? kMostNodesInTwoDimensions : kMaxNodes;
+  
   const double care = accuracy_.rough ? 0.3 : 1;
-  NodeLadder outer(care * outer_spread_, most), inner(care * inner_spread_, most);
+  // No tail outlasts the prior's.
+  constexpr double kPriorReach = 6.5;
+  double reach = 0;
+  for (const Part& part : parts_) {
+    const double shifted = std::abs(part.centre) + 3 * std::abs(part.tilt) * outer_scale_;
+    reach = std::max(reach, (kPriorReach + shifted) / part.scale);
+  }
+  NodeLadder inner(care * inner_spread_, reach);
+  NodeLadder outer(care * outer_spread_, (kPriorReach + std::abs(outer_centre_)) / outer_scale_);
   for (double previous = INFINITY;;) {
-    const double value = apply_rules(outer.size(), inner.size());
+    const double value = apply_rules(outer.rule(), inner.rule());
     if (!(std::abs(value - previous) > tolerance / 4)) return value;
-    const bool outer_climbed = outer.climb(outer_error_, tolerance);
-    if (!inner.climb(inner_error_, tolerance) && !outer_climbed) {
+    // An axis that is far the better one leaves the nodes to the other.
+    const double worst = std::max(outer_error_, inner_error_);
+    const double bar = nodes_ > kManyNodes ? std::max(tolerance, 1e-3 * worst) : tolerance;
+    const bool outer_climbed = outer.climb(outer_error_, bar, kEnoughNodes / inner_rule_->size);
+    if (!inner.climb(inner_error_, bar, kEnoughNodes / outer.rule().size) && !outer_climbed) {
       // Where even the largest rule is far off, its derivatives would lead an ascent astray.
-      const bool lost = std::max(inner_error_, outer_error_) > tolerance &&
-                        std::abs(value - previous) > kHopeless && std::isfinite(previous);
-      return lost && depth_ != Depth::kValue ? NAN : value;
+      const double error = std::min(worst, std::abs(value - previous));
+      if (error > tolerance) effort_.shortfall += error;
+      return error > kHopeless && depth_ != Depth::kValue ? NAN : value;
     }
     previous = value;
   }
@@ -103,10 +114,10 @@ double UnitPosterior::integrate_to_tolerance() {
 
 // The unit's log-likelihood. Leaves the outer nodes' posterior weights, and each part's given
 // them.
-double UnitPosterior::apply_rules(Index outer_nodes, Index inner_nodes) {
-  outer_rule_ = &hermite_rule(two_axes_ ? outer_nodes : 1);
-  inner_rule_ = &hermite_rule(inner_nodes);
-  const Index outer_count = outer_rule_->size, span = padded(inner_nodes);
+double UnitPosterior::apply_rules(const Rule& outer_rule, const Rule& inner_rule) {
+  outer_rule_ = two_axes_ ? &outer_rule : &hermite_rule(1);
+  inner_rule_ = &inner_rule;
+  const Index outer_count = outer_rule_->size, span = padded(inner_rule.size);
   nodes_ = outer_count * span;
   if (nodes_ > capacity_)
     batch_ = std::make_unique<RowBatch>(capacity_ = std::max(nodes_, kBatchSize));
@@ -119,7 +130,7 @@ double UnitPosterior::apply_rules(Index outer_nodes, Index inner_nodes) {
   double log_scales = two_axes_ ? std::log(outer_scale_) : 0;
   double* weights = weights_.data();
   for (const Part& part : parts_) {
-    if (nodes_ > kManyNodes && accuracy_.nodes == 0) strain_ += nodes_ * part.rows.size();
+    if (nodes_ > kManyNodes && accuracy_.nodes == 0) effort_.strain += nodes_ * part.rows.size();
     place_nodes(part);
     for (Index k = 0; k < nodes_; k += span) {
       for (Index l = 0; l < span; l += kLanes) {

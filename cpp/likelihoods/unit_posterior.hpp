@@ -1,7 +1,7 @@
 #pragma once
 
 #include "likelihoods/modes.hpp"
-#include "numeric/gauss_hermite.hpp"
+#include "numeric/rules.hpp"
 
 namespace countmix {
 
@@ -15,6 +15,11 @@ struct NodeChoice {
   bool rough;   // enough to get near the maximum
 
   double error_per_row() const { return rough ? 1e-5 : 2e-10; }
+};
+
+struct Effort {
+  Index strain = 0;      // pairs of a row and a node spent on unusually large rules
+  double shortfall = 0;  // the error left where even the largest rule missed the tolerance
 };
 
 // One unit's integral (see quadrature.hpp), and the posterior weights of its nodes. Nodes come in
@@ -41,8 +46,7 @@ class UnitPosterior {
   // The log-likelihood of the unit made of these leading clusters. The rest then describes it.
   double integrate(Range parts);
 
-  // The pairs of a row and a node spent so far on unusually large rules.
-  Index strain() const { return strain_; }
+  const Effort& effort() const { return effort_; }  // over all units so far
 
   const std::vector<Part>& parts() const { return parts_; }
   Index nodes() const { return nodes_; }
@@ -65,7 +69,7 @@ class UnitPosterior {
  private:
   void adapt(Range parts);
   double integrate_to_tolerance();
-  double apply_rules(Index outer_nodes, Index inner_nodes);
+  double apply_rules(const Rule& outer_rule, const Rule& inner_rule);
 
   // Calls visit(row, where its nodes start in the batch), with the family evaluated there.
   template <class Visit>
@@ -102,11 +106,12 @@ class UnitPosterior {
   const bool two_axes_ = axes_.outer >= 0, inflated_ = rows_.inflated();
 
   std::vector<Part> parts_;
-  double outer_centre_ = 0, outer_scale_ = 0, outer_spread_ = 0, inner_spread_ = 0,
+  double outer_centre_ = 0, outer_scale_ = 1, outer_spread_ = 0, inner_spread_ = 0,
          unit_weight_ = 0;
 
-  const HermiteRule *outer_rule_ = nullptr, *inner_rule_ = nullptr;
-  Index nodes_ = 0, capacity_ = 0, strain_ = 0;
+  const Rule *outer_rule_ = nullptr, *inner_rule_ = nullptr;
+  Index nodes_ = 0, capacity_ = 0;
+  Effort effort_;
   Matrix effects_;
   std::vector<double> weights_, outer_weights_, errors_;
   double outer_error_ = 0, inner_error_ = 0;

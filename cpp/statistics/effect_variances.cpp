@@ -9,7 +9,7 @@ Vector effect_variances(const Rows& given, const Settings& settings, const Vecto
   const Order order = given.cluster_order();
   const Rows rows = order.empty() ? given : given.take(order, workers);
   const Layout layout(rows, *settings.family);
-  Modes modes(rows, layout, workers);
+  Modes modes(rows, *settings.family, workers);
   Vector variances = Vector::Constant(rows.size(), NAN);
   const auto density = settings.row_model(rows).at(layout.phi_of(theta));
   if (!modes.search(theta, *density, Modes::Accuracy::kExact)) return variances;

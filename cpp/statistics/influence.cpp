@@ -14,7 +14,7 @@ class Deletions {
     const std::unique_ptr<Density> density = settings.row_model(rows).at(layout_.phi_of(theta));
     scores_ = make_likelihood(rows, settings, workers)->row_scores(theta);
     if (!rows.groupings.empty()) {
-      modes_.emplace(rows, layout_, workers);
+      modes_.emplace(rows, *settings.family, workers);
       if (!modes_->search(theta, *density, Modes::Accuracy::kExact))
         throw std::domain_error("the random effects have no finite mode at these estimates");
     }

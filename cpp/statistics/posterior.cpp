@@ -96,7 +96,7 @@ std::vector<Matrix> draw_effects(const Rows& rows, const RowModel& model, const 
                                  std::uint64_t seed, Workers& workers) {
   const Layout layout(rows, *model.family);
   const std::unique_ptr<Density> density = model.at(layout.phi_of(theta));
-  Modes modes(rows, layout, workers);
+  Modes modes(rows, *model.family, workers);
   if (!modes.search(theta, *density, Modes::Accuracy::kExact))
     throw std::domain_error("the random effects have no finite mode at these estimates");
   Chain chain(rows, modes, *density, seed, workers);
