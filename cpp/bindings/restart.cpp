@@ -16,7 +16,7 @@ void bind_restart(py::module_& module) {
       const auto likelihood = make_likelihood(problem.rows, settings, workers);
       const Vector start = problem.held.select(0, least_squares(prepared.to_user, theta));
       const Maximum found = maximise(*likelihood, start, problem.constraints(), {1e-8});
-return std::pair(found.sums.value, found.converged);
+      return std::pair(found.sums.value, found.converged);
     });
   };
   module.def("climb", climb, "rows"_a, "settings"_a, "theta"_a, "threads"_a);

@@ -5,17 +5,14 @@
 namespace countmix {
 namespace {
 
-constexpr Index kMaxDense = 15000;  // two matrices of this order take 3.6 GB
+constexpr Index kMaxDense = 15000;  // a matrix of this order takes 1.8 GB
 
-// Threads share out panels of columns, whose width is fixed so that the bits are too.
+// One matrix holds S, then its factor, then its inverse. Threads share out panels of columns, whose
+// width is fixed so that the bits are too.
 class DenseSchur final : public Schur {
  public:
   DenseSchur(Index size, Workers& workers)
-      : size_(size),
-        panel_(size > 1000 ? 96 : 48),
-        workers_(workers),
-        matrix_(size, size),
-        inverse_(size, size) {}
+      : size_(size), panel_(size > 1000 ? 96 : 48), workers_(workers), matrix_(size, size) {}
 
   void take_column(Index column, double* work) override {
     std::copy(work + column, work + size_, &matrix_(column, column));
@@ -23,6 +20,7 @@ class DenseSchur final : public Schur {
   }
 
   bool factor() override {
+    inverted_ = false;
     for (Index k = 0; k < size_; k += panel_) {
       const Index width = std::min(panel_, size_ - k), next = k + width;
       auto pivot = matrix_.block(k, k, width, width);
@@ -40,12 +38,17 @@ class DenseSchur final : public Schur {
             matrix_.block(first, k, count, width).transpose();
       });
     }
+    log_determinant_ = 2 * matrix_.diagonal().array().log().sum();
     return true;
   }
 
-  double log_determinant() const override { return 2 * matrix_.diagonal().array().log().sum(); }
+  double log_determinant() const override { return log_determinant_; }
 
   void solve(Eigen::Ref<Vector> right) const override {
+    if (inverted_) {
+      right = matrix_.selfadjointView<Eigen::Lower>() * right;
+      return;
+    }
     solve_lower(matrix_, right);
     solve_upper(matrix_, right);
   }
@@ -53,6 +56,7 @@ class DenseSchur final : public Schur {
   // Z = S^-1 from the last panel backwards: with G = L21 L11^-1,
   // Z21 = -Z22 G and Z11 = (L11 L11')^-1 - G' Z21.
   void invert() override {
+    if (std::exchange(inverted_, true)) return;
     for (Index k = (size_ - 1) / panel_ * panel_; k >= 0; k -= panel_) {
       const Index width = std::min(panel_, size_ - k), next = k + width, below = size_ - next;
       Matrix root = Matrix::Identity(width, width);
@@ -61,18 +65,18 @@ class DenseSchur final : public Schur {
       for_panels(
           next,
           [&](Index first, Index count) {
-            auto mirrored = inverse_.block(k, first, width, count);
-            mirrored.noalias() = -g.transpose() * inverse_.block(next, first, below, count);
-            inverse_.block(first, k, count, width) = mirrored.transpose();
+            auto mirrored = matrix_.block(k, first, width, count);
+            mirrored.noalias() = -g.transpose() * matrix_.block(next, first, below, count);
+            matrix_.block(first, k, count, width) = mirrored.transpose();
           },
           2);
-      inverse_.block(k, k, width, width).noalias() =
-          root.transpose() * root - g.transpose() * inverse_.block(next, k, below, width);
+      matrix_.block(k, k, width, width).noalias() =
+          root.transpose() * root - g.transpose() * matrix_.block(next, k, below, width);
     }
   }
 
   void inverse_at(const int* rows, Index count, Index column, double* out) const override {
-    for (Index k = 0; k < count; ++k) out[k] = inverse_(rows[k], column);
+    for (Index k = 0; k < count; ++k) out[k] = matrix_(rows[k], column);
   }
 
  private:
@@ -87,7 +91,9 @@ class DenseSchur final : public Schur {
 
   const Index size_, panel_;
   Workers& workers_;
-  Matrix matrix_, inverse_;
+  Matrix matrix_;
+  double log_determinant_ = 0;
+  bool inverted_ = false;
 };
 
 }  // namespace

@@ -20,6 +20,13 @@ auto with_width(Index width, const Visit& visit) {
   return visit.template operator()<Eigen::Dynamic>();
 }
 
+template <int Q>
+COUNTMIX_INLINE Short<Q> leading_row(const RandomDesign& design, Index row) {
+  Short<Q> z(design.leading_width);
+  for (Index a = 0; a < z.size(); ++a) z[a] = design.loaded(row, a);
+  return z;
+}
+
 // L^-1 for L L' = h, by Gram-Schmidt in the inner product h.
 template <class Matrix>
 bool inverse_root(const Matrix& h, Matrix& root) {
@@ -70,12 +77,14 @@ Precision::Precision(const RandomDesign& design, Workers& workers)
 }
 
 void Precision::find_links() {
-  const Index rows = design_.loaded.rows();
+  const Index rows = design_.rows();
   const auto effect = [&](Index row, Index s) {
     return static_cast<int>(design_.slots[design_.leading_width + s].entry(row) -
                             design_.leading_size);
   };
   row_links_.resize(rest_width_, rows);
+  link_effects_.reserve(row_links_.size());
+  link_ends_.reserve(row_links_.size());
   std::vector<Index> link_of(rest_size_, -1);
   for (Index j = 0; j < design_.clusters(); ++j) {
     const Range cluster = design_.rows_of({j, j + 1});
@@ -97,68 +106,63 @@ void Precision::find_links() {
   }
   const Index links = std::ssize(link_effects_);
   links_.resize(design_.leading_width, links);
-  link_squares_.resize(links);
+
   effect_starts_ =
       list_by(rest_size_, links, [&](Index link) { return link_effects_[link]; }, effect_links_);
-  std::vector<int> earlier, later, listed;
-  for (Index i = 0; i < rows; ++i) {
-    for (Index s = 1; s < rest_width_; ++s) {
-      for (Index t = 0; t < s; ++t) {
-        earlier.push_back(effect(i, t));
-        later.push_back(effect(i, s));
-      }
-    }
+  // Pair k is of the row k / per_row, and of the two slots at k % per_row in this list.
+  std::vector<std::pair<Index, Index>> slot_pairs;
+  for (Index s = 1; s < rest_width_; ++s) {
+    for (Index t = 0; t < s; ++t) slot_pairs.emplace_back(t, s);
   }
-  const Index pairs = std::ssize(earlier);
-  pair_starts_ = list_by(rest_size_, pairs, [&](Index k) { return earlier[k]; }, listed);
+  const Index per_row = std::ssize(slot_pairs), pairs = rows * per_row;
+  const auto earlier = [&](Index k) { return effect(k / per_row, slot_pairs[k % per_row].first); };
+  pair_starts_ = list_by(rest_size_, pairs, earlier, pair_effects_);
   pair_places_.resize(pairs);
-  pair_effects_.resize(pairs);
   pair_terms_.resize(pairs);
-  for (Index k = 0; k < pairs; ++k) {
-    pair_places_[listed[k]] = static_cast<int>(k);
-    pair_effects_[k] = later[listed[k]];
+  for (Index place = 0; place < pairs; ++place) {
+    const Index k = pair_effects_[place];
+    pair_places_[k] = static_cast<int>(place);
+    pair_effects_[place] = effect(k / per_row, slot_pairs[k % per_row].second);
   }
 }
 
+// Returns the clusters' share of the diagonal of H22, then 1 if a block is not positive definite.
 template <int Q>
-bool Precision::factor_clusters(Range clusters, const Vector& weights) {
+Vector Precision::factor_clusters(Range clusters, const Vector& weights) {
   const Index q = design_.leading_width;
-  const Matrix& loaded = design_.loaded;
+  Vector diagonal = Vector::Zero(rest_size_ + 1);
   const auto link = [&](Index k) { return Eigen::Map<Short<Q>>(&links_(0, k), q); };
   Index pair = design_.starts[clusters.begin] * rest_width_ * (rest_width_ - 1) / 2;
   for (Index j = clusters.begin; j < clusters.end; ++j) {
     Block<Q> h = Block<Q>::Identity(q, q), root;
-    for (Index k = link_starts_[j]; k < link_starts_[j + 1]; ++k) {
-      link(k).setZero();
-      link_squares_[k] = 0;
-    }
+    for (Index k = link_starts_[j]; k < link_starts_[j + 1]; ++k) link(k).setZero();
     for (Index i = design_.starts[j]; i < design_.starts[j + 1]; ++i) {
-      const Short<Q> z = loaded.row(i).template head<Q>(q), weighted = weights[i] * z;
+      const Short<Q> z = leading_row<Q>(design_, i), weighted = weights[i] * z;
       h.noalias() += weighted * z.transpose();
       for (Index s = 0; s < rest_width_; ++s) {
-        const double other = loaded(i, q + s);
+        const double other = design_.loaded(i, q + s);
         link(row_links_(s, i)) += other * weighted;
-        link_squares_[row_links_(s, i)] += weights[i] * other * other;
+        diagonal[link_effects_[row_links_(s, i)]] += weights[i] * other * other;
         for (Index t = 0; t < s; ++t)
-          pair_terms_[pair_places_[pair++]] = weights[i] * other * loaded(i, q + t);
+          pair_terms_[pair_places_[pair++]] = weights[i] * other * design_.loaded(i, q + t);
       }
     }
-    if (!inverse_root(h, root)) return false;
+    if (!inverse_root(h, root)) return Vector::Unit(rest_size_ + 1, rest_size_);
     Eigen::Map<Block<Q>>(&inverse_roots_(0, j), q, q) = root;
     for (Index k = link_starts_[j]; k < link_starts_[j + 1]; ++k)
       link(k) = root.lazyProduct(link(k)).eval();
   }
-  return true;
+  return diagonal;
 }
 
 // Each task owns whole columns, so there is nothing to add up across threads.
-void Precision::build_schur() {
-  const Index q = design_.leading_width, rows = design_.loaded.rows();
+void Precision::build_schur(const Vector& diagonal) {
+  const Index q = design_.leading_width, rows = design_.rows();
   const Index columns = rest_size_ / std::min<Index>(64, rows / kBlockRows + 1) + 1;
   for_blocks(workers_, row_blocks(rest_size_, columns), [&](Range block) {
     Vector work = Vector::Zero(rest_size_);
     for (Index column = block.begin; column < block.end; ++column) {
-      work[column] = 1;
+      work[column] = 1 + diagonal[column];
       for (Index k = effect_starts_[column]; k < effect_starts_[column + 1]; ++k) {
         if (k + 8 < std::ssize(effect_links_)) {
           const int ahead = effect_links_[k + 8];
@@ -166,10 +170,9 @@ void Precision::build_schur() {
           __builtin_prefetch(&link_effects_[ahead]);
           __builtin_prefetch(&links_(0, ahead) + 8);
           __builtin_prefetch(&link_ends_[ahead]);
-          __builtin_prefetch(&link_squares_[ahead]);
         }
         const int link = effect_links_[k], end = link_ends_[link];
-        work[column] += link_squares_[link];
+
         for (Index a = 0; a < q; ++a) {
           const double own = links_(a, link);
           for (int other = link; other < end; ++other)
@@ -185,12 +188,13 @@ void Precision::build_schur() {
 }
 
 bool Precision::factor(const Vector& weights) {
-  const int failures = sum_blocks(workers_, design_.blocks, [&](Range clusters) -> int {
-    return !with_width(design_.leading_width,
-                       [&]<int Q>() { return factor_clusters<Q>(clusters, weights); });
+  const Vector diagonal = sum_blocks(workers_, design_.blocks, [&](Range clusters) {
+    return with_width(design_.leading_width,
+                      [&]<int Q>() { return factor_clusters<Q>(clusters, weights); });
   });
-  if (failures > 0 || !schur_) return failures == 0;
-  build_schur();
+  const bool failed = diagonal[rest_size_] > 0;
+  if (failed || !schur_) return !failed;
+  build_schur(diagonal);
   return schur_->factor();
 }
 
@@ -237,8 +241,10 @@ double Precision::log_determinant() const {
 
 // With T = E S^-1 over a cluster's links: P12 = -L^-T T and P11 = L^-T (I + T E') L^-1.
 template <int Q>
-void Precision::invert_clusters(Range clusters, Matrix& products, Matrix* blocks) const {
+Matrix Precision::invert_clusters(Range clusters, Matrix* blocks) const {
   const Index q = design_.leading_width;
+  const Range rows = design_.rows_of(clusters);
+  Matrix products(rows.size(), design_.width());
   std::vector<double> storage, column, own_variance;
   for (Index j = clusters.begin; j < clusters.end; ++j) {
     const Index first = link_starts_[j], count = link_starts_[j + 1] - first;
@@ -266,36 +272,60 @@ void Precision::invert_clusters(Range clusters, Matrix& products, Matrix* blocks
     own = root.transpose().lazyProduct(own.lazyProduct(root).eval()).eval();
     if (blocks) blocks->template block<Q, Q>(0, design_.entry_of(j), q, q) = own;
     for (Index i = design_.starts[j]; i < design_.starts[j + 1]; ++i) {
-      const Short<Q> z = design_.loaded.row(i).template head<Q>(q);
+      const Short<Q> z = leading_row<Q>(design_, i);
       Short<Q> leading = own.lazyProduct(z);
+      auto product = products.row(i - rows.begin);
       for (Index s = 0; s < rest_width_; ++s) {
         const Index k = row_links_(s, i) - first;
         leading += design_.loaded(i, q + s) * cross(k);
-        products(i, q + s) = cross(k).dot(z) + own_variance[k] * design_.loaded(i, q + s);
+        product[q + s] = cross(k).dot(z) + own_variance[k] * design_.loaded(i, q + s);
         for (Index t = 0; t < s; ++t) {
           double covariance;
           schur_->inverse_at(&link_effects_[first + k], 1, link_effects_[row_links_(t, i)],
                              &covariance);
-          products(i, q + s) += covariance * design_.loaded(i, q + t);
-          products(i, q + t) += covariance * design_.loaded(i, q + s);
+          product[q + s] += covariance * design_.loaded(i, q + t);
+          product[q + t] += covariance * design_.loaded(i, q + s);
         }
       }
-      products.row(i).template head<Q>(q) = leading;
+      product.template head<Q>(q) = leading;
     }
   }
+  return products;
 }
 
-void Precision::invert(Matrix& products, Matrix* blocks) {
+void Precision::invert() {
   if (schur_) schur_->invert();
-  products.resize(design_.loaded.rows(), design_.width());
+}
+
+Matrix Precision::products(Range clusters) const {
+  return with_width(design_.leading_width,
+                    [&]<int Q>() { return invert_clusters<Q>(clusters, nullptr); });
+}
+
+Matrix Precision::variances() const {
+  Matrix all(design_.rows(), design_.width());
   for_blocks(workers_, design_.blocks, [&](Range clusters) {
-    with_width(design_.leading_width,
-               [&]<int Q>() { invert_clusters<Q>(clusters, products, blocks); });
+    const Range rows = design_.rows_of(clusters);
+    all.middleRows(rows.begin, rows.size()) = products(clusters);
+    for (Index s = 0; s < design_.width(); ++s) {
+      for (Index i = rows.begin; i < rows.end; ++i) all(i, s) *= design_.loaded(i, s);
+    }
   });
-  if (!blocks) return;
+  return all;
+}
+
+Matrix Precision::diagonal_blocks() const {
+  const Index widest = std::ranges::max(design_.slots, {}, &RandomDesign::Slot::stride).stride;
+  Matrix blocks = Matrix::Zero(widest, design_.size);
+  // A level without rows keeps its prior.
+  for (const RandomDesign::Slot& slot : design_.slots)
+    blocks(slot.effect, slot.entries()).setOnes();
+  for_blocks(workers_, design_.blocks, [&](Range clusters) {
+    with_width(design_.leading_width, [&]<int Q>() { invert_clusters<Q>(clusters, &blocks); });
+  });
   for (Index s = design_.leading_width; s < design_.width(); s += design_.slots[s].stride) {
-    const Index width = design_.slots[s].stride, next = s + width;
-    const Index end = next < design_.width() ? design_.slots[next].first : design_.size;
+    const Index width = design_.slots[s].stride,
+                end = design_.slots[s].first + width * design_.slots[s].levels;
     for (Index level = design_.slots[s].first; level < end; level += width) {
       if (effect_starts_[level - design_.leading_size] ==
           effect_starts_[level - design_.leading_size + 1])
@@ -303,12 +333,13 @@ void Precision::invert(Matrix& products, Matrix* blocks) {
       for (Index a = 0; a < width; ++a) {
         const auto row = static_cast<int>(level + a - design_.leading_size);
         for (Index b = 0; b <= a; ++b) {
-          schur_->inverse_at(&row, 1, row - a + b, &(*blocks)(a, level + b));
-          (*blocks)(b, level + a) = (*blocks)(a, level + b);
+          schur_->inverse_at(&row, 1, row - a + b, &blocks(a, level + b));
+          blocks(b, level + a) = blocks(a, level + b);
         }
       }
     }
   }
+  return blocks;
 }
 
 }  // namespace countmix

@@ -20,18 +20,22 @@ class Precision {
   double log_determinant() const;
   bool block_diagonal() const { return !schur_; }
 
-  // Finds H^-1 where H has entries. Fills each row of `products` with H^-1 times that row of
-  // Z Lambda, at the row's own slots. If `blocks` is given, its column k receives the diagonal
-  // block's column for entry k of u.
-  void invert(Matrix& products, Matrix* blocks = nullptr);
+  // Finds H^-1 where H has entries, for the three below.
+  void invert();
+  // For each row of some leading clusters, H^-1 times that row of Z Lambda, at the row's own slots.
+  Matrix products(Range clusters) const;
+  // Each slot's share of each row's variance z' H^-1 z.
+  Matrix variances() const;
+  // Column k is the diagonal block's column for entry k of u.
+  Matrix diagonal_blocks() const;
 
  private:
   void find_links();
   template <int Q>
-  bool factor_clusters(Range clusters, const Vector& weights);
-  void build_schur();
+  Vector factor_clusters(Range clusters, const Vector& weights);
+  void build_schur(const Vector& diagonal);
   template <int Q>
-  void invert_clusters(Range clusters, Matrix& products, Matrix* blocks) const;
+  Matrix invert_clusters(Range clusters, Matrix* blocks) const;
 
   const RandomDesign& design_;
   Workers& workers_;
@@ -45,9 +49,9 @@ class Precision {
   Eigen::MatrixXi row_links_;       // the rest's slots by rows
   std::vector<Index> effect_starts_;
   std::vector<int> effect_links_;  // the links of each column of S
-  Vector link_squares_;            // each link's share of the diagonal of H22
-  // The rest of H22: a term for each pair of a row's other effects, stored by column of S so that
-  // a column is read in order. `pair_places_` says where each goes, in the order of the rows.
+
+  // H22 off its diagonal: a term for each pair of a row's other effects, stored by column of S so
+  // that a column is read in order. `pair_places_` says where each goes, in the order of the rows.
   std::vector<Index> pair_starts_;
   std::vector<int> pair_places_, pair_effects_;
   Vector pair_terms_;

@@ -8,7 +8,12 @@ RandomDesign::RandomDesign(const Rows& rows, Workers& workers)
     const Grouping& grouping = rows.groupings[g];
     first_slots[g] = width();
     for (Index a = 0; a < grouping.width(); ++a) {
-      slots.push_back({grouping.codes.data(), size + a, grouping.width(), grouping.levels});
+      const Effect& effect = grouping.effects[a];
+      const bool varies =
+          effect.values || std::ranges::count(grouping.effects, effect.term, &Effect::term) > 1;
+      columns_.push_back(Column<double>::allocate(varies ? rows.size() : 1));
+      slots.push_back({grouping.codes.data(), a, size + a, grouping.width(), grouping.levels,
+                       columns_.back().writable(), varies ? -1 : 0});
     }
     size += grouping.levels * grouping.width();
   };
@@ -21,17 +26,17 @@ RandomDesign::RandomDesign(const Rows& rows, Workers& workers)
   }
   starts = run_starts(rows.groupings[leading], rows.size());
   blocks = cluster_blocks(starts, std::max(kBlockRows, size - leading_size));
-  loaded.resize(rows.size(), width());
 }
 
 void RandomDesign::set_lambdas(const std::vector<Matrix>& lambdas) {
   largest_loading = 0;
   for (const Matrix& lambda : lambdas)
     largest_loading = std::max(largest_loading, lambda.cwiseAbs().maxCoeff());
-  for_blocks(workers_, row_blocks(rows_.size()), [&](Range block) {
-    for (Index g = 0; g < std::ssize(lambdas); ++g) {
-      for (Index b = 0; b < lambdas[g].cols(); ++b) {
-        auto column = loaded.col(first_slots[g] + b).segment(block.begin, block.size());
+  for (Index g = 0; g < std::ssize(lambdas); ++g) {
+    for (Index b = 0; b < lambdas[g].cols(); ++b) {
+      const Slot& slot = slots[first_slots[g] + b];
+      for_blocks(workers_, row_blocks(slot.mask ? rows() : 1), [&](Range block) {
+        Eigen::Map<Vector> column(slot.values + block.begin, block.size());
         column.setZero();
         for (Index a = b; a < lambdas[g].rows(); ++a) {
           if (const Column<double>& z = rows_.groupings[g].effects[a].values) {
@@ -40,16 +45,17 @@ void RandomDesign::set_lambdas(const std::vector<Matrix>& lambdas) {
             column.array() += lambdas[g](a, b);
           }
         }
-      }
+      });
     }
-  });
+  }
 }
 
 void RandomDesign::add_product(Range tile, const Vector& u, double* __restrict out) const {
   for (Index s = 0; s < width(); ++s) {
     const Slot slot = slots[s];
-    const double* z = loaded.col(s).data();
-    for (Index i = tile.begin; i < tile.end; ++i) out[i - tile.begin] += z[i] * u[slot.entry(i)];
+
+    for (Index i = tile.begin; i < tile.end; ++i)
+      out[i - tile.begin] += slot.loaded(i) * u[slot.entry(i)];
   }
 }
 
@@ -62,15 +68,15 @@ Vector RandomDesign::transposed(const Vector& values) const {
       Slot slot = slots[s];
       double* to = s < leading_width ? out.data() : rest.data();
       if (s >= leading_width) slot.first -= leading_size;
-      const double* z = loaded.col(s).data();
+
       // Neighbouring rows add to the same entry, and would wait for each other; these do not.
       const Index quarter = block.size() / 4;
       for (Index i = block.begin; i < block.begin + quarter; ++i) {
         for (Index row = i, k = 0; k < 4; ++k, row += quarter)
-          to[slot.entry(row)] += z[row] * values[row];
+          to[slot.entry(row)] += slot.loaded(row) * values[row];
       }
       for (Index i = block.begin + 4 * quarter; i < block.end; ++i)
-        to[slot.entry(i)] += z[i] * values[i];
+        to[slot.entry(i)] += slot.loaded(i) * values[i];
     }
     return rest;
   });

@@ -11,9 +11,15 @@ class RandomDesign {
  public:
   struct Slot {
     const Code* codes;
+    Index effect;  // of its grouping
     Index first, stride, levels;
+    // Its column of Z Lambda. That of a lone intercept is one value, and its mask is 0.
+    double* values;
+    Index mask;
+
+    double loaded(Index row) const { return values[row & mask]; }
     Index entry(Index row) const { return first + stride * codes[row]; }
- auto entries() const { return Eigen::seqN(first, levels, stride); }
+    auto entries() const { return Eigen::seqN(first, levels, stride); }
   };
 
   // The rows must be in cluster order, and outlive this.
@@ -26,6 +32,8 @@ class RandomDesign {
   // (Z Lambda)' values
   Vector transposed(const Vector& values) const;
 
+  double loaded(Index row, Index s) const { return slots[s].loaded(row); }
+  Index rows() const { return rows_.size(); }
   Index clusters() const { return std::ssize(starts) - 1; }
   Index width() const { return std::ssize(slots); }
   Range rows_of(Range some_clusters) const {
@@ -39,12 +47,13 @@ class RandomDesign {
   std::vector<Index> first_slots;  // by grouping
   std::vector<Index> starts;       // of the leading grouping's clusters
   Blocks blocks;                   // of those clusters
-  Matrix loaded;                   // rows by slots
+
   double largest_loading = 0;
 
  private:
   const Rows& rows_;
   Workers& workers_;
+  std::vector<Column<double>> columns_;  // by slot
 };
 
 }  // namespace countmix

@@ -38,7 +38,7 @@ struct Family {
   bool levels_off;      // the likelihood has a finite limit as the mean grows
   std::unique_ptr<Density> (*density)(double phi);
   Pack (*variance)(Pack mean, double phi);
-  
+
   // The phi at which a count with this mean has the variance mean + excess * mean^2.
   double (*parameter_for)(double excess, double mean);
 
@@ -138,7 +138,13 @@ constexpr Family describe(std::string_view name) {
       return std::make_unique<DensityOf<Maths>>(Maths{phi});
     }
   };
-  return {name, Maths::kHasParameter, requires { requires Maths::kHasRowEffect; }, requires { requires Maths::kLevelsOff; }, density, Maths::variance, Maths::parameter_for};
+  return {name,
+          Maths::kHasParameter,
+          requires { requires Maths::kHasRowEffect; },
+          requires { requires Maths::kLevelsOff; },
+          density,
+          Maths::variance,
+          Maths::parameter_for};
 }
 
 }  // namespace countmix

@@ -1,6 +1,7 @@
 #include "fitting/fit.hpp"
 
 #include "fitting/runaway.hpp"
+#include "fitting/search.hpp"
 #include "statistics/sandwich.hpp"
 
 namespace countmix {
@@ -64,10 +65,10 @@ Estimate fit(const Rows& rows, const Settings& settings, bool robust, Workers& w
     root = product(to_user, robust_root(solution, working_root, count_clusters(rows), workers));
 
   const bool on_boundary = (!solution.held).count() < (!prepared.problem.held).count();
-  const Status status = !maximum.converged && !effects_ran_off(solution)                                 ? Status::kNotConverged
-                        : prepared.separation || runaway.any() ? Status::kSeparation
-                        : on_boundary                          ? Status::kBoundary
-                                                               : Status::kConverged;
+  const Status status = !maximum.converged && !effects_ran_off(solution) ? Status::kNotConverged
+                        : prepared.separation || runaway.any()           ? Status::kSeparation
+                        : on_boundary                                    ? Status::kBoundary
+                                                                         : Status::kConverged;
   return {.status = status,
           .loglik = maximum.sums.value,
           .theta = to_user * maximum.theta,

@@ -34,6 +34,10 @@ struct Problem {
   std::unique_ptr<Objective> objective(Workers& workers) const;
   Constraints constraints() const;
   Parts optional_parts() const;
+  bool is_approximate() const {
+    return rows.groupings.empty() ? settings.row_nodes == 1 && settings.family->has_row_effect
+                                  : settings.group_nodes == 1;
+  }
   // Quadrature over two effects, which costs the square of its nodes.
   bool is_costly() const { return settings.group_nodes != 1 && layout().loadings.size() > 1; }
 

@@ -20,7 +20,7 @@ Vector uncertainty(const Design& design, const Vector& errors) {
 Flags flat_coefficients(const Vector& errors, const Vector& moves) {
   const Flags flat = moves.array() > kFlat;
   if (!flat.any() && flat.size() > 1) return flat;
- return flat || (moves.array() == 0 && errors.array() > kFlat);
+  return flat || (moves.array() == 0 && errors.array() > kFlat);
 }
 
 // Towards a limit, Newton steps keep moving some log rate by about 1 while their gain dies away.
@@ -41,19 +41,16 @@ bool effects_ran_off(const Solution& solution) {
   return problem.settings.family->levels_off && loadings.norm() > kBeyondAnyRate;
 }
 
-Flags runaway_coefficients(const Rows& rows, const Vector& standard_errors, const Solution& solution,
-                           Workers& workers) {
+Flags runaway_coefficients(const Rows& rows, const Vector& standard_errors,
+                           const Solution& solution, Workers& workers) {
   Flags runaway = Flags::Zero(standard_errors.size());
   const Index width = rows.design.user_width(), zero_width = rows.zero_design.user_width();
+  if (effects_ran_off(solution)) runaway.head(width).setConstant(true);
+  if (!solution.maximum.converged) return runaway;
   const Vector zero_errors = standard_errors.segment(width, zero_width);
   runaway.segment(width, zero_width) =
       flat_coefficients(zero_errors, uncertainty(rows.zero_design, zero_errors));
-  if (!solution.problem.settings.family->levels_off) return runaway;
-  if (effects_ran_off(solution)) {
-    runaway.head(width).setConstant(true);
-    return runaway;
-  }
-  if (!solution.maximum.converged) return runaway;
+  if (!solution.problem.settings.family->levels_off || effects_ran_off(solution)) return runaway;
   // A leap can also land so far out that no slope is left to see.
   constexpr double kLevel = 1e6;
   const Vector errors = standard_errors.head(width), moves = uncertainty(rows.design, errors);

@@ -1,8 +1,9 @@
 // Separation that shows only after the search. A probability of a structural zero can go to 0 or 1,
-// and in a family that levels off a mean can go to infinity, with the likelihood rising all the way.
+// and in a family that levels off a mean can go to infinity, with the likelihood rising all the
+// way.
 #pragma once
 
-#include "fitting/search.hpp"
+#include "fitting/solution.hpp"
 
 namespace countmix {
 
@@ -11,7 +12,7 @@ namespace countmix {
 bool effects_ran_off(const Solution& solution);
 
 // The coefficients with no finite estimate. `rows` and both vectors are the user's.
-Flags runaway_coefficients(const Rows& rows, const Vector& standard_errors, const Solution& solution,
-                           Workers& workers);
+Flags runaway_coefficients(const Rows& rows, const Vector& standard_errors,
+                           const Solution& solution, Workers& workers);
 
 }  // namespace countmix

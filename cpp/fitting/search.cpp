@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "fitting/other_starts.hpp"
 #include "fitting/start.hpp"
 #include "optimiser/maximise.hpp"
 
@@ -38,47 +39,6 @@ double strength(const Problem& problem, const Maximum& at, const BorderedFactor&
   return size > 0 ? size / std::sqrt(slope.dot(information.solve(slope))) : 0;
 }
 
-bool is_approximate(const Problem& problem) {
-  const Settings& settings = problem.settings;
-  return problem.rows.groupings.empty() ? settings.row_nodes == 1 && settings.family->has_row_effect
-                                        : settings.group_nodes == 1;
-}
-
-constexpr Index kFewRows = 40, kMostRowsExplored = 5000;
-
-// Whether the rows may be about as likely with huge means as with their own. Standard errors then
-// say nothing of where else the likelihood is high.
-bool is_near_level(const Solution& solution) {
-  const Problem& problem = solution.problem;
-  if (!problem.settings.family->levels_off || problem.size() > kMostRowsExplored) return false;
-  const Counts& counts = problem.rows.counts;
-  return counts.total < kFewRows || problem.layout().phi_of(solution.maximum.theta) * counts.mean() > 1;
-}
-
-// Other exact likelihoods have second maxima only on very few rows; Laplace's, on sparse counts too.
-bool may_have_other_maxima(const Solution& solution) {
-  const Problem& problem = solution.problem;
-  if (problem.whole || std::popcount(problem.optional_parts()) > kMostPartsExplored) return false;
-  if (problem.is_costly()) return solution.maximum.converged && problem.size() <= kFewRows;
-  const bool rugged = !solution.maximum.converged || is_approximate(problem) || is_near_level(solution);
-  return problem.size() <= (rugged ? kMostRowsExplored : kFewRows);
-}
-
-// Starts from which a climb may reach another maximum than this one.
-std::vector<Vector> other_starts(const Solution& solution, Workers& workers) {
-  const Problem& problem = solution.problem;
-  const Vector& theta = solution.maximum.theta;
-  std::vector<Vector> starts = other_spreads(problem, workers);
-  if (is_near_level(solution) && problem.rows.groupings.empty())
-    std::ranges::move(steep_starts(problem, theta), std::back_inserter(starts));
-  // A singular covariance, if the last loading ends a correlated term.
-  if (const Index last = theta.size() - 1; problem.parts[last] >= kFirstEffect && last > 0 && problem.parts[last - 1] == problem.parts[last] && theta[last] != 0) {
-    starts.push_back(theta);
-    starts.back()[last] = 0;
-  }
-  return starts;
-}
-
 // The smallest difference between two solutions' log-likelihoods that means anything.
 double margin_between(const Solution& a, const Solution& b) {
   const double size = std::min(std::abs(a.maximum.sums.value), std::abs(b.maximum.sums.value));
@@ -88,7 +48,7 @@ double margin_between(const Solution& a, const Solution& b) {
 void keep_better(Solution& best, Solution other) {
   const double margin = margin_between(best, other);
   // An ascent that failed beside a pole of the Laplace approximation owes some height to the pole.
-  const double penalty = is_approximate(other.problem) ? 3 : 2 * margin;
+  const double penalty = other.problem.is_approximate() ? 3 : 2 * margin;
   const auto merit = [&](const Maximum& at) {
     return at.sums.value - (at.converged ? 0 : penalty);
   };
@@ -105,7 +65,7 @@ class Search {
     const Problem problem = dropped ? full_.without(dropped, workers_) : full_;
     Solution best = climb(problem, starting_values(problem, workers_));
     Parts doubtful = doubtful_parts(best);
-    if (doubtful && may_have_other_maxima(best)) {
+    if (doubtful && std::popcount(problem.optional_parts()) <= kMostPartsExplored) {
       for (const Vector& start : other_starts(best, workers_))
         keep_better(best, climb(problem, start));
       doubtful = doubtful_parts(best);
@@ -178,6 +138,9 @@ class Search {
 
   // Keeps the better of `best` and a nested model's solution, or what a climb from that leads to.
   void contest(Solution& best, const Problem& problem, const Solution& nested) {
+    // A Laplace ascent that failed has climbed a pole or a jump, and found no maximum to beat.
+    if (best.maximum.converged && !nested.maximum.converged && nested.problem.is_approximate())
+      return;
     const double rival = nested.maximum.sums.value, margin = margin_between(best, nested);
     const double lead = best.maximum.sums.value - rival;
     if (lead > margin && best.maximum.converged) return;

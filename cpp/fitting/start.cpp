@@ -31,7 +31,6 @@ Vector first_step(const Problem& poisson, Workers& workers) {
       for (double* values : {batch.e, batch.ee}) weigh(rows, tile, values);
       rows.design.add_gram(tile, batch.ee, part.hessian);
       rows.design.add_transposed(tile, batch.e, part.gradient.data());
-      
     });
     return part;
   });
@@ -59,42 +58,6 @@ double excess_variance(const Rows& rows, const Vector& beta, Workers& workers) {
   });
   const double least = 0.1 / (1 + rows.counts.mean());
   return sums[0] / sums[1] > least ? std::min(sums[0] / sums[1], 5.0) : least;
-}
-
-// Variances on the log scale, for the family's own spread and for each grouping.
-struct Spread {
-  double rows, clusters;
-};
-
-Vector from_poisson(const Problem& problem, Workers& workers, std::optional<Spread> given = {}) {
-  const Problem poisson = problem.without(~Parts{0}, workers);
-  const Vector first = first_step(poisson, workers);
-  if (problem.held.size() == first.size()) return first;
-  IndependentRows likelihood(poisson.rows, poisson.settings.row_model(poisson.rows), workers);
-  const Vector beta = maximise(likelihood, first, poisson.constraints(), {1, false}).theta;
-
-  const Layout layout = problem.layout();
-  const Rows& rows = problem.rows;
-  const double sharers =
-      static_cast<double>(rows.groupings.size()) + (layout.phi >= 0) + rows.inflated();
-  const double share = std::log1p(excess_variance(poisson.rows, beta, workers)) / sharers;
-  const Spread spread = given.value_or(Spread{share, share});
-  Vector theta = problem.embed(poisson, beta);
-  theta.segment(layout.zero, problem.zero_constant.size()) = -1.5 * problem.zero_constant;
-  if (layout.phi >= 0)
-    theta[layout.phi] =
-        problem.settings.family->parameter_for(std::expm1(spread.rows), rows.counts.mean());
-  for (Index k = 0; k < std::ssize(layout.loadings); ++k) {
-    const auto [grouping, row, column] = layout.loadings[k];
-    const bool slope = bool(rows.groupings[grouping].effects[row].values);
-    if (row == column)
-      theta[layout.first_loading + k] = std::sqrt(spread.clusters) * (slope ? 0.5 : 1);
-  }
-  // Normal effects raise the mean, which the Poisson fit has matched already.
-  const double raised = problem.settings.family->log_mean_shift(layout.phi_of(theta)) +
-                        theta.tail(std::ssize(layout.loadings)).squaredNorm() / 2;
-  if (!given && raised > 0) theta.head(beta.size()) -= raised * fit_constant(rows.design, poisson.held).coefficients;
-  return theta;
 }
 
 Vector first_guess(const Problem& problem, Workers& workers);
@@ -127,46 +90,43 @@ Vector first_guess(const Problem& problem, Workers& workers) {
 
 }  // namespace
 
+Vector from_poisson(const Problem& problem, Workers& workers, std::optional<Spread> given) {
+  const Problem poisson = problem.without(~Parts{0}, workers);
+  const Vector first = first_step(poisson, workers);
+  if (problem.held.size() == first.size()) return first;
+  IndependentRows likelihood(poisson.rows, poisson.settings.row_model(poisson.rows), workers);
+  const Vector beta = maximise(likelihood, first, poisson.constraints(), {1, false}).theta;
+
+  const Layout layout = problem.layout();
+  const Rows& rows = problem.rows;
+  const double sharers =
+      static_cast<double>(rows.groupings.size()) + (layout.phi >= 0) + rows.inflated();
+  const double share = std::log1p(excess_variance(poisson.rows, beta, workers)) / sharers;
+  const Spread spread = given.value_or(Spread{share, share, 0});
+  Vector theta = problem.embed(poisson, beta);
+  theta.segment(layout.zero, problem.zero_constant.size()) = -1.5 * problem.zero_constant;
+  if (layout.phi >= 0)
+    theta[layout.phi] =
+        problem.settings.family->parameter_for(std::expm1(spread.rows), rows.counts.mean());
+  for (Index k = 0; k < std::ssize(layout.loadings); ++k) {
+    const auto [grouping, row, column] = layout.loadings[k];
+    const bool slope = bool(rows.groupings[grouping].effects[row].values);
+    if (row == column)
+      theta[layout.first_loading + k] = std::sqrt(spread.clusters) * (slope ? 0.5 : 1);
+  }
+  // Normal effects raise the mean, which the Poisson fit has matched already.
+  const double raised = problem.settings.family->log_mean_shift(layout.phi_of(theta)) +
+                        theta.tail(std::ssize(layout.loadings)).squaredNorm() / 2;
+  if (const double shift = given ? given->shift : -raised; shift != 0)
+    theta.head(beta.size()) += shift * fit_constant(rows.design, poisson.held).coefficients;
+  return theta;
+}
+
 Vector starting_values(const Problem& problem, Workers& workers) {
   const Vector guess = first_guess(problem, workers);
   if (!problem.is_costly()) return guess;
   const Maximum rough = rough_maximum(problem, guess, workers);
   return std::isfinite(rough.sums.value) ? rough.theta : guess;
-}
-
-std::vector<Vector> other_spreads(const Problem& problem, Workers& workers) {
-  const Family& family = *problem.settings.family;
-  const double mean = problem.rows.counts.mean(), narrow = 0.3 / (3 + mean);
-  std::vector<Spread> spreads;
-  if (family.has_parameter) spreads.push_back({family.has_row_effect ? 9.0 : 2.0, narrow});
-  // On sparse counts, the Laplace approximation of a row effect has a maximum at a huge variance.
-  if (family.has_row_effect && problem.settings.row_nodes == 1 && mean < 0.5)
-    spreads.push_back({50, narrow});
-  if (!problem.rows.groupings.empty()) spreads.insert(spreads.end(), {{narrow, 4}, {0.2, 0.2}});
-  std::vector<Vector> starts;
-  for (const Spread& spread : spreads) starts.push_back(from_poisson(problem, workers, spread));
-  return starts;
-}
-
-std::vector<Vector> steep_starts(const Problem& problem, Vector theta) {
-  constexpr Index kMostAxes = 6;
-  const Design& design = problem.rows.design;
-  const Index width = design.width(), phi = problem.layout().phi;
-  const ConstantFit constant = fit_constant(design, problem.held.head(width));
-  // Each of these moves the log rates by 1, in root mean square.
-  const Sparse axes = constant.gram.inverse_root() * std::sqrt(static_cast<double>(design.rows));
-  if (theta[phi] == 0) theta[phi] = 1;
-  std::vector<Vector> starts;
-  for (Index k = std::max<Index>(0, width - kMostAxes); k < width; ++k) {
-    if (problem.held[k]) continue;
-    for (const double level : {-1.0, 1.0}) {
-      for (const double slope : {-1.0, 1.0}) {
-        starts.push_back(theta);
-        starts.back().head(width) += 6 * (level * constant.coefficients + slope * Vector(axes.col(k)));
-      }
-    }
-  }
-  return starts;
 }
 
 }  // namespace countmix

@@ -8,10 +8,13 @@ namespace countmix {
 // Poisson regression, with its excess variance shared among the parts that can explain it.
 Vector starting_values(const Problem& problem, Workers& workers);
 
-// For likelihoods with several maxima: starts that share out the variance in very different ways.
-std::vector<Vector> other_spreads(const Problem& problem, Workers& workers);
+// On the log scale: the variances of the family's own spread and of each grouping's effects, and a
+// change to every rate.
+struct Spread {
+  double rows, clusters, shift;
+};
 
-// For a family that levels off: starts around `theta` that put some rows far out on the level part.
-std::vector<Vector> steep_starts(const Problem& problem, Vector theta);
+// The Poisson regression, with this spread or its own excess variance.
+Vector from_poisson(const Problem& problem, Workers& workers, std::optional<Spread> given = {});
 
 }  // namespace countmix

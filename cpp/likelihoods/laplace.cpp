@@ -15,61 +15,90 @@ Laplace::Laplace(Rows rows, RowModel model, Workers& workers)
 
 Sums Laplace::add_up(const Vector& theta, const Density& density, Depth) {
   if (!modes_.search(theta, density, Modes::Accuracy::kExact)) return {NAN, {}, {}};
-  modes_.precision.invert(products_);
-  const double after = find_direct_slopes(density);
-  if (std::isnan(after)) return {NAN, {}, {}};
+  modes_.precision.invert();
+  Sums sums = sum_blocks(workers_, modes_.design.blocks,
+                         [&](Range clusters) { return direct_terms(clusters, density); });
+  if (std::isnan(sums.value)) return sums;
   const Vector pull = modes_.design.transposed(by_eta_);
   // Adding the search's last step corrects the value and gradient for it, to first order.
-  const double value =
-      modes_.height + after - 0.5 * modes_.precision.log_determinant() + pull.dot(modes_.remainder);
-  return {value, gradient(modes_.precision.solve(pull) + modes_.remainder), {}};
+  sums.value +=
+      modes_.height - 0.5 * modes_.precision.log_determinant() + pull.dot(modes_.remainder);
+  sums.gradient += gradient(modes_.precision.solve(pull) + modes_.remainder);
+  return sums;
 }
 
-// Returns the sum of the terms that stay out of the search for modes, or NaN near a pole.
-double Laplace::find_direct_slopes(const Density& density) {
-  return sum_blocks(workers_, row_blocks(rows_.size()), [&](Range block) {
-    RowBatch batch(kTile);
-    double after = 0;
-    for_tiles(block, [&](Range tile) {
-      const Index count = tile.size();
-      modes_.load(tile, batch);
-      density.evaluate(batch, count, Depth::kLaplace);
-      double leverage[kTile] = {}, prior[kTile] = {};
-      for (Index s = 0; s < products_.cols(); ++s) {
-        const double *z = &modes_.design.loaded(tile.begin, s),
-                     *product = &products_(tile.begin, s);
-        for (Index i = 0; i < count; ++i) {
-          leverage[i] += z[i] * product[i];
-          prior[i] += z[i] * z[i];
-        }
+// All that needs H^-1: each row's slopes with the mode held, and the loadings' slopes through H.
+// The value is that of the terms which stay out of the search for modes, or NaN near a pole.
+Sums Laplace::direct_terms(Range clusters, const Density& density) {
+  const RandomDesign& design = modes_.design;
+  const Range block = design.rows_of(clusters);
+  const Matrix products = modes_.precision.products(clusters);
+  RowBatch batch(kTile);
+  Sums sums{0, Vector::Zero(layout_.size), {}};
+  for_tiles(block, [&](Range tile) {
+    const Index first = tile.begin, count = tile.size();
+    modes_.load(tile, batch);
+    density.evaluate(batch, count, Depth::kLaplace);
+    double leverage[kTile] = {}, prior[kTile] = {};
+    for (Index s = 0; s < design.width(); ++s) {
+      const RandomDesign::Slot slot = design.slots[s];
+      const double* product = &products(first - block.begin, s);
+      for (Index i = 0; i < count; ++i) {
+        const double z = slot.loaded(first + i);
+        leverage[i] += z * product[i];
+        prior[i] += z * z;
       }
-      Index near_pole = 0;
-      for (Index i = 0; i < count; ++i) near_pole += leverage[i] > kMostWidening * prior[i];
-      if (near_pole > 0) after = NAN;
-      const auto fill = [&](Vector& all, const double* first, const double* third,
-                            const double* extra) {
-        double* out = &all[tile.begin];
-        for (Index i = 0; i < count; ++i) {
-          out[i] = (first ? first[i] : 0) + (third ? 0.5 * leverage[i] * third[i] : 0) +
-                   (extra && model_.joint() ? extra[i] : 0);
-        }
-        weigh(rows_, tile, out);
-      };
-      fill(by_eta_, nullptr, batch.eee, batch.after_e);
-      if (layout_.phi >= 0) {
-        fill(by_phi_, batch.p, batch.eep, batch.after_p);
-        fill(ep_, batch.ep, nullptr, nullptr);
-      }
-      if (rows_.inflated()) {
-        fill(by_zeta_, batch.z, batch.eez, batch.after_z);
-        fill(ez_, batch.ez, nullptr, nullptr);
-      }
-      if (!model_.joint()) return;
-      weigh(rows_, tile, batch.after);
-      after += sum(batch.after, count);
+    }
+    Index near_pole = 0;
+    for (Index i = 0; i < count; ++i) near_pole += leverage[i] > kMostWidening * prior[i];
+    if (near_pole > 0) sums.value = NAN;
+    store_slopes(tile, batch, leverage);
+    add_loading_slopes(tile, sums.gradient, [&](Index s, double* out) {
+      const double *weights = &modes_.weights[first], *product = &products(first - block.begin, s);
+      for (Index i = 0; i < count; ++i) out[i] = -weights[i] * product[i];
     });
-    return after;
+    if (!model_.joint()) return;
+    weigh(rows_, tile, batch.after);
+    sums.value += sum(batch.after, count);
   });
+  return sums;
+}
+
+void Laplace::store_slopes(Range tile, const RowBatch& batch, const double* leverage) {
+  const auto fill = [&](Vector& all, const double* first, const double* third,
+                        const double* extra) {
+    double* out = &all[tile.begin];
+    for (Index i = 0; i < tile.size(); ++i) {
+      out[i] = (first ? first[i] : 0) + (third ? 0.5 * leverage[i] * third[i] : 0) +
+               (extra && model_.joint() ? extra[i] : 0);
+    }
+    weigh(rows_, tile, out);
+  };
+  fill(by_eta_, nullptr, batch.eee, batch.after_e);
+  if (layout_.phi >= 0) {
+    fill(by_phi_, batch.p, batch.eep, batch.after_p);
+    fill(ep_, batch.ep, nullptr, nullptr);
+  }
+  if (rows_.inflated()) {
+    fill(by_zeta_, batch.z, batch.eez, batch.after_z);
+    fill(ez_, batch.ez, nullptr, nullptr);
+  }
+}
+
+template <class Slopes>
+void Laplace::add_loading_slopes(Range tile, Vector& gradient, const Slopes& slopes) const {
+  for (Index k = 0; k < std::ssize(layout_.loadings); ++k) {
+    const Loading& loading = layout_.loadings[k];
+    const Index s = modes_.design.first_slots[loading.grouping] + loading.column;
+    const Effect& effect = rows_.groupings[loading.grouping].effects[loading.row];
+    double shares[kTile];
+    slopes(s, shares);
+    gradient[layout_.first_loading + k] +=
+        effect.values ? dot(shares, &effect.values[tile.begin], tile.size())
+                      : sum(shares, tile.size());
+    for (Index i = 0; scores_ && i < tile.size(); ++i)
+      loading_score(tile.begin + i, k) += shares[i] * effect.at(tile.begin + i);
+  }
 }
 
 Vector Laplace::gradient(const Vector& adjoint) const {
@@ -90,24 +119,14 @@ Vector Laplace::gradient(const Vector& adjoint) const {
         for (Index i = 0; i < count; ++i) p[i] = by_phi_[first + i] + ep_[first + i] * shift[i];
       }
       add_gradient(tile, e, z, p, total);
-      // A loading moves eta, the equation for the mode, and H itself.
-      for (Index k = 0; k < std::ssize(layout_.loadings); ++k) {
-        const Loading& loading = layout_.loadings[k];
-        const Index s = design.first_slots[loading.grouping] + loading.column;
+      // Besides H, a loading moves eta and the equation for the mode.
+      add_loading_slopes(tile, total, [&](Index s, double* out) {
         const RandomDesign::Slot slot = design.slots[s];
-        const Effect& effect = rows_.groupings[loading.grouping].effects[loading.row];
-        double shares[kTile];
         for (Index i = 0; i < count; ++i) {
           const Index entry = slot.entry(first + i);
-          shares[i] = e[i] * modes_.u[entry] + slopes[i] * adjoint[entry] -
-                      weights[i] * products_(first + i, s);
+          out[i] = e[i] * modes_.u[entry] + slopes[i] * adjoint[entry];
         }
-        total[layout_.first_loading + k] +=
-            effect.values ? dot(shares, &effect.values[first], count) : sum(shares, count);
-        if (!scores_) continue;
-        for (Index i = 0; i < count; ++i)
-          loading_score(first + i, k) = shares[i] * effect.at(first + i);
-      }
+      });
     });
     return total;
   });

@@ -21,11 +21,15 @@ class Laplace final : public BlockSum {
 
  private:
   Sums add_up(const Vector& theta, const Density& density, Depth depth) override;
-  double find_direct_slopes(const Density& density);
+  Sums direct_terms(Range clusters, const Density& density);
+  void store_slopes(Range tile, const RowBatch& batch, const double* leverage);
+  // slopes(slot, out) gives the slopes in that slot's entries of Z Lambda, for the tile's rows.
+  template <class Slopes>
+  void add_loading_slopes(Range tile, Vector& gradient, const Slopes& slopes) const;
   Vector gradient(const Vector& adjoint) const;
 
   Modes modes_;
-  Matrix products_;  // H^-1 z_i at each row's slots
+
   // By row: t; the slopes in phi and zeta with the mode held; and ep and ez.
   Vector by_eta_, by_phi_, by_zeta_, ep_, ez_;
 };

@@ -69,7 +69,7 @@ class LocalScores {
         *of(factor.first + factor.codes[i]) += e[i - rows.begin];
     }
     for (Index j = 0; j < design.dense_width; ++j)
-      *at(j) += sum_products(design.column(j) + rows.begin, e, rows.size());
+      *at(j) += dot(design.column(j) + rows.begin, e, rows.size());
   }
 
   // For one node: matrix += weight * score score'.
@@ -101,13 +101,6 @@ class LocalScores {
       const auto [column, row] = std::minmax(parameters_[a], parameters_[b]);
       matrix.panel(row, column) += product(b);
     }
-  }
-
-  static double sum_products(const double* a, const double* b, Index count) {
-    const Index whole = count / kLanes * kLanes;
-    double total = whole > 0 ? dot_packs(a, b, whole) : 0;
-    for (Index i = whole; i < count; ++i) total += a[i] * b[i];
-    return total;
   }
 
   const Rows& rows_;

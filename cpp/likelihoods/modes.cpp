@@ -12,7 +12,7 @@ Modes::Modes(const Rows& rows, const Family& family, Workers& workers)
       weights(rows.size()),
       rows_(rows),
       layout_(rows, family),
- several_modes_(family.levels_off || rows.inflated()),
+      several_modes_(family.levels_off || rows.inflated()),
       workers_(workers) {}
 
 void Modes::set_parameters(const Vector& theta) {
@@ -65,8 +65,10 @@ Vector Modes::fit_to_counts(Index s) const {
   for_tiles({0, rows_.size()}, [&](Range tile) {
     load(tile, batch);
     for (Index i = 0, row = tile.begin; row < tile.end; ++i, ++row) {
-      const double z = design.loaded(row, s), weight = rows_.weight(row) * std::max(batch.y[i], 0.1);
-      pull[slot.codes[row]] += weight * z * (batch.log_y[i] - 2.3 * (batch.y[i] == 0) - batch.eta[i]);
+      const double z = design.loaded(row, s),
+                   weight = rows_.weight(row) * std::max(batch.y[i], 0.1);
+      pull[slot.codes[row]] +=
+          weight * z * (batch.log_y[i] - 2.3 * (batch.y[i] == 0) - batch.eta[i]);
       curvature[slot.codes[row]] += weight * z * z;
     }
   });
@@ -164,16 +166,12 @@ std::vector<RandomEffects> random_effects(const Rows& rows, const RowModel& mode
   const Layout layout(rows, *model.family);
   Modes modes(rows, *model.family, workers);
   const bool found = modes.search(theta, *model.at(layout.phi_of(theta)), Modes::Accuracy::kExact);
-  const Index widest = std::ranges::max(rows.groupings, {}, &Grouping::width).width();
   const auto first_entry = [&](Index g) {
     return modes.design.slots[modes.design.first_slots[g]].first;
   };
-  Matrix products, blocks = Matrix::Zero(widest, modes.design.size);
-  for (Index g = 0; g < std::ssize(rows.groupings); ++g) {  // the prior, for levels without rows
-    const Index q = rows.groupings[g].width();
-    for (Index k = 0; k < q * rows.groupings[g].levels; ++k) blocks(k % q, first_entry(g) + k) = 1;
-  }
-  found ? modes.precision.invert(products, &blocks) : void(modes.u.setConstant(NAN));
+  found ? modes.precision.invert() : void(modes.u.setConstant(NAN));
+  const Matrix blocks = found ? modes.precision.diagonal_blocks()
+                              : Matrix::Constant(kMaxEffects, modes.design.size, NAN);
   std::vector<RandomEffects> all;
   for (const Grouping& grouping : rows.groupings) {
     const Index g = std::ssize(all), q = grouping.width();

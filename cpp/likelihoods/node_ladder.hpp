@@ -35,9 +35,8 @@ class NodeLadder {
   static constexpr std::array<Index, 5> kHermiteSizes{8, 12, 16, 20, 28};
   static constexpr std::array<double, 6> kSpreads{0.15, 0.36, 0.5, 0.65, 0.9, 1.3};
   static constexpr Index kTop = std::ssize(kHermiteSizes) + kStretchedRungs - 1;
- Index rung_ = 0;
+  Index rung_ = 0;
   double reach_;
-  
 };
 
 }  // namespace countmix

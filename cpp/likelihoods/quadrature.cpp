@@ -207,7 +207,8 @@ Quadrature::Quadrature(Rows rows, RowModel model, NodeChoice accuracy, Workers& 
 }
 
 double Quadrature::noise(double value) const {
-  return BlockSum::noise(value) + effort_.shortfall + accuracy_.error_per_row() * (100 + rows_.counts.total_weight);
+  return BlockSum::noise(value) + effort_.shortfall +
+         accuracy_.error_per_row() * (100 + rows_.counts.total_weight);
 }
 
 Sums Quadrature::add_up(const Vector& theta, const Density& density, Depth depth) {

@@ -47,8 +47,8 @@ double UnitPosterior::integrate(Range parts) {
 // Centres and scales the nodes by the normal approximation at the joint mode.
 void UnitPosterior::adapt(Range parts) {
   constexpr double kLeastCurvature = 0.3;  // for families that are not log-concave
-  const double* inner = design_.loaded.col(axes_.inner).data();
-  const double* outer = two_axes_ ? design_.loaded.col(axes_.outer).data() : inner;
+  const RandomDesign::Slot inner = design_.slots[axes_.inner],
+                           outer = design_.slots[two_axes_ ? axes_.outer : axes_.inner];
   const Range unit = design_.rows_of(parts);
   double outer_curvature = 1, outer_square = 0;
   inner_spread_ = unit_weight_ = 0;
@@ -57,25 +57,25 @@ void UnitPosterior::adapt(Range parts) {
     const Range rows = design_.rows_of({j, j + 1});
     double curvature = 1, cross = 0, square = 0;
     for (Index i = rows.begin; i < rows.end; ++i) {
-      curvature += modes_.weights[i] * inner[i] * inner[i];
-      square += inner[i] * inner[i];
+      const double a = inner.loaded(i), b = outer.loaded(i);
+      curvature += modes_.weights[i] * a * a;
+      square += a * a;
       unit_weight_ += rows_.weight(i);
       if (!two_axes_) continue;
-      cross += modes_.weights[i] * inner[i] * outer[i];
-      outer_curvature += modes_.weights[i] * outer[i] * outer[i];
+      cross += modes_.weights[i] * a * b;
+      outer_curvature += modes_.weights[i] * b * b;
     }
     const double variance = 1 / std::max(curvature, kLeastCurvature), tilt = -cross * variance;
     outer_curvature += cross * tilt;
     for (Index i = rows.begin; two_axes_ && i < rows.end; ++i) {
-      outer_square += (outer[i] + tilt * inner[i]) * (outer[i] + tilt * inner[i]);
+      outer_square += std::pow(outer.loaded(i) + tilt * inner.loaded(i), 2);
     }
     inner_spread_ =
         std::max(inner_spread_, std::sqrt(variance * square / static_cast<double>(rows.size())));
-    parts_.push_back(
-        {rows, modes_.u[design_.slots[axes_.inner].entry(rows.begin)], tilt, std::sqrt(variance)});
+    parts_.push_back({rows, modes_.u[inner.entry(rows.begin)], tilt, std::sqrt(variance)});
   }
   if (!two_axes_) return;
-  outer_centre_ = modes_.u[design_.slots[axes_.outer].entry(unit.begin)];
+  outer_centre_ = modes_.u[outer.entry(unit.begin)];
   outer_scale_ = 1 / std::sqrt(std::max(outer_curvature, kLeastCurvature));
   outer_spread_ = outer_scale_ * std::sqrt(outer_square / static_cast<double>(unit.size()));
 }
@@ -84,7 +84,7 @@ void UnitPosterior::adapt(Range parts) {
 // rule before also ends the climb.
 double UnitPosterior::integrate_to_tolerance() {
   const double tolerance = accuracy_.error_per_row() * std::min(unit_weight_, kMostRowsCounted);
-  
+
   const double care = accuracy_.rough ? 0.3 : 1;
   // No tail outlasts the prior's.
   constexpr double kPriorReach = 6.5;

@@ -81,14 +81,22 @@ COUNTMIX_INLINE double sum(Pack x) {
 
 // The order of these sums depends on `count` alone. Eigen's also depends on the address, which
 // would make the last bits of a fit vary from run to run.
-inline double dot(const double* a, const double* b, Index count) {
-  Pack partial[4] = {};
-  Index i = 0;
+// A dot product of arrays whose length is a positive multiple of the lane count.
+COUNTMIX_INLINE double dot_packs(const double* a, const double* b, Index count) {
+  const auto term = [&](Index i) { return load(a + i) * load(b + i); };
+  Pack total = term(0);
+  Index i = kLanes;
   for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
-    for (Index k = 0; k < 4; ++k) partial[k] += load(a + i + k * kLanes) * load(b + i + k * kLanes);
+    total += (term(i) + term(i + kLanes)) + (term(i + 2 * kLanes) + term(i + 3 * kLanes));
   }
-  double total = sum((partial[0] + partial[1]) + (partial[2] + partial[3]));
-  for (; i < count; ++i) total += a[i] * b[i];
+  for (; i < count; i += kLanes) total += term(i);
+  return sum(total);
+}
+
+inline double dot(const double* a, const double* b, Index count) {
+  const Index whole = count / kLanes * kLanes;
+  double total = whole > 0 ? dot_packs(a, b, whole) : 0;
+  for (Index i = whole; i < count; ++i) total += a[i] * b[i];
   return total;
 }
 
@@ -107,18 +115,6 @@ COUNTMIX_INLINE Pack load_some(const double* from, Index count) {
   Pack x{};
   for (Index k = 0; k < count; ++k) x[k] = from[k];
   return x;
-}
-
-// A dot product of short arrays whose length is a multiple of the lane count.
-COUNTMIX_INLINE double dot_packs(const double* a, const double* b, Index count) {
-  const auto term = [&](Index i) { return load(a + i) * load(b + i); };
-  Pack total = term(0);
-  Index i = kLanes;
-  for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
-    total += (term(i) + term(i + kLanes)) + (term(i + 2 * kLanes) + term(i + 3 * kLanes));
-  }
-  for (; i < count; i += kLanes) total += term(i);
-  return sum(total);
 }
 
 }  // namespace countmix

@@ -13,10 +13,9 @@ Vector effect_variances(const Rows& given, const Settings& settings, const Vecto
   Vector variances = Vector::Constant(rows.size(), NAN);
   const auto density = settings.row_model(rows).at(layout.phi_of(theta));
   if (!modes.search(theta, *density, Modes::Accuracy::kExact)) return variances;
-  Matrix products;
-  modes.precision.invert(products);
-  for (Index i = 0; i < rows.size(); ++i)
-    variances[order.empty() ? i : order[i]] = products.row(i).dot(modes.design.loaded.row(i));
+  modes.precision.invert();
+  const Vector sorted = modes.precision.variances().rowwise().sum();
+  order.empty() ? void(variances = sorted) : void(variances(order) = sorted);
   return variances;
 }
 

@@ -86,8 +86,8 @@ class Deletions {
   // Which groupings leave with a unit, and its share of the information on the effects that stay.
   void find_absorbed() {
     const RandomDesign& design = modes_->design;
-    Matrix products;
-    modes_->precision.invert(products);
+    modes_->precision.invert();
+    const Matrix variances = modes_->precision.variances();
     const Grouping units{rows_.clusters, units_, {}};
     for (const Grouping& grouping : rows_.groupings) {
       const Index first = design.first_slots[std::ssize(leaves_)];
@@ -95,14 +95,14 @@ class Deletions {
       if (rows_.clusters && (leaves_.back() || !is_nested(units, grouping, n_))) continue;
       for (Index s = first; s < first + grouping.width(); ++s) {
         for (Index i = 0; i < n_; ++i) {
-          const double share = weights_[i] * design.loaded(i, s) * products(i, s);
+          const double share = weights_[i] * variances(i, s);
           rows_.clusters ? absorbed_[rows_.clusters[i]] += share
                          : absorbed_[i] += share / rows_.weight(i);
         }
       }
     }
     if (rows_.clusters) return;
-    variances_ = design.loaded.cwiseProduct(products).rowwise().sum();
+    variances_ = variances.rowwise().sum();
   }
 
   void find_changes(Range tile, const Move& move, Changes& out) const {

@@ -47,6 +47,7 @@ def count_coefficients(fitted: Fitted) -> Coefficients:
     values = estimates.theta[place].copy()
     if (separation := estimates.separation) is not None:
         values = separated_values(values, separation.unbounded, separation.direction)
+    values[estimates.runaway[place]] = np.nan
     return _labelled(fitted, fitted.encoding.fixed.names, values, place)
 
 

@@ -173,6 +173,7 @@ def _reported_values(plan: RefitPlan, found: dict[str, NDArray[Any]]) -> Floats:
             found["unbounded"][apart],
             unit_direction(found["direction"][apart], sample.design),
         )
+    values[:, count][found["runaway"][:, count]] = np.nan
     if sample.encoding.zero:
         values[:, zero] = zero_values(
             sample.encoding.zero.names,
@@ -195,7 +196,7 @@ def _blank_unsigned(
     sample, zero = plan.sample, plan.layout.zero
     if sample.zero_design is None:
         return
-    for j in np.flatnonzero(found["runaway"].any(axis=1) & ~found["no_extra_zeros"]):
+    for j in np.flatnonzero(found["runaway"][:, zero].any(axis=1) & ~found["no_extra_zeros"]):
         used = np.isfinite(
             dense(counts[:, [j]]).ravel() + (0 if offsets is None else offsets[:, j])
         )

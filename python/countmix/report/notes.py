@@ -16,6 +16,8 @@ MATERIAL_GAP = 0.1
 # With fewer rows or events than this, one row often holds half of a sum by chance.
 ENOUGH_TO_DOMINATE = 15
 NAMES_SHOWN = 10
+LEVELS_OFF = "this family's likelihood levels off as a mean grows"
+OTHER_FAMILIES = 'Predictions from it are not usable: try family="nb2" or "olre".'
 
 
 def notes(fitted: Fitted) -> tuple[str, ...]:
@@ -52,7 +54,13 @@ def _warnings(fitted: Fitted) -> Iterator[str]:
             f"{_listed(encoding.fixed.names, separation.unbounded)}. The other estimates are "
             "valid. To estimate these, merge the level with another."
         )
-    if estimates.runaway.any() and not estimates.no_extra_zeros:
+    if estimates.runaway[layout.count].any():
+        yield (
+            f"Separation: {LEVELS_OFF}, and for these counts it is highest where some means are "
+            "infinite. These terms have no finite estimate and no p-value: "
+            f"{_listed(encoding.fixed.names, estimates.runaway[layout.count])}. {OTHER_FAMILIES}"
+        )
+    if estimates.runaway[layout.zero].any() and not estimates.no_extra_zeros:
         yield (
             "Separation in the zero part: the probability of a structural zero is 0 or 1 for some "
             "rows. These terms have no finite estimate and no p-value: "
