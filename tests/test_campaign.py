@@ -22,7 +22,7 @@ def test_the_fit_ends_at_the_best_maximum_known(seed):
     assert not faults
 
 
-@pytest.mark.parametrize(("seed", "advice"), [(350, "nb2"), (709, "nb2"), (1225, "exactly")])
+@pytest.mark.parametrize(("seed", "advice"), [(709, "nb2"), (2572, "auto")])
 def test_a_likelihood_without_a_maximum_is_named(seed, advice):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", cm.FitWarning)

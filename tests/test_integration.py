@@ -105,3 +105,19 @@ def test_joint_laplace_with_the_row_effect(inflated, structure):
     problem = make_problem("olre", structure, inflated)
     expected = integrals.dense_laplace(problem, joint=True)
     assert problem.loglik(row_nodes=1, group_nodes=1) == close_to(expected)
+
+
+@pytest.mark.parametrize(("family", "inflated"), [("genpoisson", False), ("poisson", True)])
+@pytest.mark.parametrize(("intercept", "sd"), [(6, 1.5), (12, 3), (20, 12)])
+def test_clusters_with_a_second_mode(family, inflated, intercept, sd):
+    """At its prior mean an effect leaves the likelihood level, and the counts are far below."""
+    problem = with_roots(make_problem(family, "intercept", inflated), lambda root: root * 0 + sd)
+    y = problem.y * (problem.factors[0].codes % 2 if inflated else 1)
+    problem = replace(problem, y=y, beta=np.array([intercept, 0.3, 0.2, -0.3]))
+    assert problem.loglik() == close_to(integrals.brute_force(problem, step=0.002, reach=12))
+
+
+@pytest.mark.parametrize("structure", ["nested", "slopes"])
+def test_all_zero_clusters_with_huge_sds(structure):
+    problem = with_roots(sparse_problem("poisson", structure), lambda root: 2.5 * root)
+    assert problem.loglik() == close_to(integrals.brute_force(problem, step=0.03))

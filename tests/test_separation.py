@@ -1,13 +1,15 @@
-"""The rows found to be separated, against a linear programme."""
+"""Separation, against a linear programme and against the limit of the likelihood."""
 
 import warnings
 
 import numpy as np
+import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from scipy.optimize import linprog
+from scipy.optimize import linprog, minimize_scalar
 
 import countmix as cm
+from support.densities import log_pmf
 
 
 def separated_rows(X, y):
@@ -43,3 +45,24 @@ def test_exactly_the_separated_rows_are_fitted_as_zero(seed, columns, continuous
     expected = separated_rows(X, y)
     assert fit.status == ("separation" if len(expected) else "converged")
     assert np.flatnonzero(fit.predict(scale="link") == -np.inf).tolist() == expected.tolist()
+
+
+def test_generalized_poisson_means_that_run_to_infinity():
+    """At the limit the zeros have mean 0, the next row its own count, and the rest no finite mean."""
+    y = np.array([0, 0, 0, 0, 0, 40, 900, 1, 300, 2, 1, 1])
+    data = {"y": y, "x": np.arange(12.0)}
+    with pytest.warns(cm.FitWarning, match="means are infinite.*Intercept, x"):
+        fit = cm.fit("y ~ x", data, "genpoisson")
+    eta = np.append(np.log(40), np.full(6, 100))
+    limit = minimize_scalar(
+        lambda phi: -log_pmf("genpoisson", phi, y[5:], eta).sum(), bounds=(0.01, 10)
+    )
+    assert fit.status == "separation"
+    assert (fit.llf, fit.dispersion) == pytest.approx((-limit.fun, limit.x), abs=1e-4)
+    assert fit.params.isna().all()
+    assert fit.pvalues.isna().all()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", cm.FitWarning)
+        many = cm.fit_many("~ x", data, y[:, None], family="genpoisson")
+    assert many.status.tolist() == ["separation"]
+    assert many.params.isna().all(axis=None)

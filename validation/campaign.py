@@ -12,15 +12,15 @@ import pandas as pd
 from support.random_problems import draw_problem, examine
 
 STATUSES = ["converged", "boundary", "separation", "not_converged"]
-FAULTS = ["not finite", "below a nested model", "below a restart"]
+FAULTS = ["not finite", "not reproduced", "below a nested model", "below a restart"]
 
 
 def run(seed):
     problem, start = draw_problem(seed), time.process_time()
     status, faults = examine(problem)
-    approximate = problem.method == "laplace" or "(1 | h)" in problem.terms
+
     family = "generalized Poisson" if problem.family == "genpoisson" else "other families"
-    kind = f"{family}, {'Laplace' if approximate else 'exact'}"
+    kind = f'{family}, `method="{problem.method}"`'
     if faults or status == "not_converged":
         what = f"{problem.formula}, {problem.family}, {kind}, zero-inflated: {problem.inflated}"
         print(f"seed {seed}: {what}: {status} {faults}", file=sys.stderr, flush=True)

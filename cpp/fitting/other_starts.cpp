@@ -25,7 +25,8 @@ std::vector<Spread> other_spreads(const Problem& problem) {
   std::vector<Spread> spreads;
   if (family.has_parameter) spreads.push_back({family.has_row_effect ? 9.0 : 2.0, narrow, 0});
   // On sparse counts, the Laplace approximation of a row effect has a maximum at a huge variance.
-  if (family.has_row_effect && problem.settings.row_nodes == 1 && mean < 0.5)
+  if (family.has_row_effect && problem.settings.row_nodes == 1 && !problem.rows.inflated() &&
+      mean < 0.5)
     spreads.push_back({50, narrow, -6});
   if (!problem.rows.groupings.empty())
     spreads.insert(spreads.end(), {{narrow, 4, 0}, {0.2, 0.2, 0}});
@@ -51,8 +52,11 @@ void add_far_starts(const Solution& solution, std::vector<Vector>& starts) {
     starts.back().head(width) += kFar * change;
   };
   if (!layout.loadings.empty()) {
-    centre.tail(std::ssize(layout.loadings)).setConstant(kFar);
-    return add(constant.coefficients);
+    for (const double scale : {1.0, 2.5}) {
+      centre.tail(std::ssize(layout.loadings)).setConstant(scale * kFar);
+      add(scale * constant.coefficients);
+    }
+    return;
   }
   // Each of these moves the log rates by 1, in root mean square.
   const Sparse axes = constant.gram.inverse_root() * std::sqrt(static_cast<double>(design.rows));

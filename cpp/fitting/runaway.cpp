@@ -45,12 +45,17 @@ Flags runaway_coefficients(const Rows& rows, const Vector& standard_errors,
                            const Solution& solution, Workers& workers) {
   Flags runaway = Flags::Zero(standard_errors.size());
   const Index width = rows.design.user_width(), zero_width = rows.zero_design.user_width();
-  if (effects_ran_off(solution)) runaway.head(width).setConstant(true);
+  if (effects_ran_off(solution)) {
+    runaway.head(width).setConstant(true);
+    runaway.tail(std::ssize(Layout(rows, *solution.problem.settings.family).loadings))
+        .setConstant(true);
+    return runaway;
+  }
   if (!solution.maximum.converged) return runaway;
   const Vector zero_errors = standard_errors.segment(width, zero_width);
   runaway.segment(width, zero_width) =
       flat_coefficients(zero_errors, uncertainty(rows.zero_design, zero_errors));
-  if (!solution.problem.settings.family->levels_off || effects_ran_off(solution)) return runaway;
+  if (!solution.problem.settings.family->levels_off) return runaway;
   // A leap can also land so far out that no slope is left to see.
   constexpr double kLevel = 1e6;
   const Vector errors = standard_errors.head(width), moves = uncertainty(rows.design, errors);

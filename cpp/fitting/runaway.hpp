@@ -11,7 +11,7 @@ namespace countmix {
 // rule can integrate that limit, so the ascent stops short of it.
 bool effects_ran_off(const Solution& solution);
 
-// The coefficients with no finite estimate. `rows` and both vectors are the user's.
+// The parameters with no finite estimate. `rows` and both vectors are the user's.
 Flags runaway_coefficients(const Rows& rows, const Vector& standard_errors,
                            const Solution& solution, Workers& workers);
 

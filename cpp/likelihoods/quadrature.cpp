@@ -207,7 +207,8 @@ Quadrature::Quadrature(Rows rows, RowModel model, NodeChoice accuracy, Workers& 
 }
 
 double Quadrature::noise(double value) const {
-  return BlockSum::noise(value) + effort_.shortfall +
+  constexpr double kMostExcused = 1e-5;  // so that a converged fit is within 0.01 standard errors
+  return BlockSum::noise(value) + std::min(effort_.shortfall, kMostExcused) +
          accuracy_.error_per_row() * (100 + rows_.counts.total_weight);
 }
 

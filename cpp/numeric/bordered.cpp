@@ -45,6 +45,10 @@ BorderedFactor::BorderedFactor(const Bordered& matrix, const Flags& held) {
   }
   factor_ = schur;
   if (!cholesky(factor_)) repair(schur, scale);
+  for (Index j = 0; j < k && !semidefinite_ && escape_.size() == 0; ++j) {
+    if (!held[j] && matrix.diagonal[j] < 0)
+      escape_ = std::sqrt(inverse_diagonal_[j]) * Vector::Unit(k + m, j);
+  }
 }
 
 void BorderedFactor::repair(const Matrix& schur, const Vector& scale) {

@@ -103,7 +103,7 @@ class Estimate:
     no_extra_zeros: bool
     """Zero inflation ended at probability 0; theta's zero part is then meaningless."""
     runaway: _Flags
-    """Over theta: coefficients that ran off towards infinity during the search."""
+    """Over theta: parameters that ran off towards infinity during the search."""
     iterations: int
     decrement: float
 

@@ -24,6 +24,8 @@ class Family:
     symbol: str | None = None
     """What `variance` calls the dispersion, if there is one."""
     has_likelihood: bool = True
+    levels_off: bool = False
+    """Whether the likelihood has a finite limit as the mean grows."""
 
     @property
     def has_row_effect(self) -> bool:
@@ -96,7 +98,13 @@ FAMILIES: dict[str, Family] = {
         Family("nb2", "Negative binomial (NB2)", "m + alpha m^2", "nb2", _nb2, "alpha"),
         Family("nb1", "Negative binomial (NB1)", "m (1 + alpha)", "nb1", _nb1, "alpha"),
         Family(
-            "genpoisson", "Generalized Poisson", "m (1 + phi m)^2", "genpoisson", _genpoisson, "phi"
+            "genpoisson",
+            "Generalized Poisson",
+            "m (1 + phi m)^2",
+            "genpoisson",
+            _genpoisson,
+            "phi",
+            levels_off=True,
         ),
     )
 }

@@ -22,9 +22,9 @@ def _cluster_loglik(problem, rows, shift):
     return row_loglik(problem, rows, shift) @ problem.weights[rows]
 
 
-def brute_force(problem, step):
+def brute_force(problem, step, reach=7):
     """A fixed grid over the effects of one factor, or of two nested ones (the inner first)."""
-    z = np.arange(-7, 7 + step, step)
+    z = np.arange(-reach, reach + step, step)
     log_weights = normal_log_pdf(z) + np.log(step)
     if len(problem.factors) == 1:
         (factor,) = problem.factors

@@ -136,6 +136,12 @@ def restart_from_truth(problem, fit):
     return value if converged else -np.inf
 
 
+def fresh_loglik(fit):
+    """The likelihood at the estimates, without the modes that the search had reached."""
+    rows, theta = fit._fitted.core_model()
+    return _core.loglik(rows, fit._fitted.integration.core(), theta, 1)
+
+
 def examine(problem):
     """The fit's status, and a list of what is wrong with it."""
     with warnings.catch_warnings():
@@ -147,6 +153,8 @@ def examine(problem):
         if fit.status == "not_converged":
             return fit.status, faults
         slack = SLACK + 1e-10 * abs(fit.llf)
+        if fit.converged and not abs(fresh_loglik(fit) - fit.llf) < 10 * slack:
+            faults.append("not reproduced")
         # Laplace and quadrature are different scales, so only like is compared with like.
         approximate = "laplace" in fit.method
         for smaller in problem.nested():

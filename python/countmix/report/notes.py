@@ -17,7 +17,6 @@ MATERIAL_GAP = 0.1
 ENOUGH_TO_DOMINATE = 15
 NAMES_SHOWN = 10
 LEVELS_OFF = "this family's likelihood levels off as a mean grows"
-OTHER_FAMILIES = 'Predictions from it are not usable: try family="nb2" or "olre".'
 
 
 def notes(fitted: Fitted) -> tuple[str, ...]:
@@ -55,10 +54,13 @@ def _warnings(fitted: Fitted) -> Iterator[str]:
             "valid. To estimate these, merge the level with another."
         )
     if estimates.runaway[layout.count].any():
+        with_sds = any(estimates.runaway[part.place].any() for part in layout.factors)
         yield (
             f"Separation: {LEVELS_OFF}, and for these counts it is highest where some means are "
             "infinite. These terms have no finite estimate and no p-value: "
-            f"{_listed(encoding.fixed.names, estimates.runaway[layout.count])}. {OTHER_FAMILIES}"
+            f"{_listed(encoding.fixed.names, estimates.runaway[layout.count])}. "
+            + "The cluster sds grow with them, and are shown where the search stopped. " * with_sds
+            + 'Predictions from this fit are of no use: try family="nb2" or "olre".'
         )
     if estimates.runaway[layout.zero].any() and not estimates.no_extra_zeros:
         yield (
@@ -74,17 +76,17 @@ def _warnings(fitted: Fitted) -> Iterator[str]:
 
 
 def _way_out(fitted: Fitted) -> str:
-    if fitted.family.name == "genpoisson":
-        return (
-            "On very overdispersed counts this family's likelihood keeps level as the means grow "
-            'without bound: try family="nb2" or "olre".'
-        )
+    ways = []
+    if fitted.family.levels_off:
+        ways.append(f'Since {LEVELS_OFF}, family="nb2" or "olre" may suit these counts better.')
     if "laplace" in fitted.integration.name:
-        return (
-            "The Laplace approximation can lack a maximum when variances are large: try random "
-            "terms that are integrated exactly, or no zero inflation."
+        other = 'method="auto"' if fitted.options.method == "laplace" else "fewer random terms"
+        ways.append(
+            f"The Laplace approximation can lack a maximum at large variances: try {other}."
         )
-    return "Try a simpler model."
+    elif fitted.encoding.groupings:
+        ways.append("The cluster effects may be too large to integrate: try fewer random terms.")
+    return " ".join(ways) or "Try a simpler model."
 
 
 def _listed(names: Sequence[str], chosen: Flags) -> str:
@@ -158,7 +160,9 @@ def _misfit(fitted: Fitted) -> Iterator[str]:
             )
     if abs(sums.fitted_total / sums.observed_total - 1) > MATERIAL_GAP:
         cause = "The mean model or the family may not suit the largest counts"
-        if fitted.row_variance > 0:
+        if fitted.family.levels_off and sums.fitted_total > 10 * sums.observed_total:
+            cause = f'The means are far too high, because {LEVELS_OFF} (compare family="nb2")'
+        elif fitted.row_variance > 0:
             cause = 'A lognormal mean is sensitive to a misfitted tail (compare family="nb2")'
         yield (
             f"The fitted total is {number(sums.fitted_total)}, against an observed total of "
