@@ -48,7 +48,7 @@ def test_exactly_the_separated_rows_are_fitted_as_zero(seed, columns, continuous
 
 
 def test_generalized_poisson_means_that_run_to_infinity():
-    """At the limit the zeros have mean 0, the next row its own count, and the rest no finite mean."""
+    """At the limit zeros have mean 0, the next row its own count, and the rest no finite mean."""
     y = np.array([0, 0, 0, 0, 0, 40, 900, 1, 300, 2, 1, 1])
     data = {"y": y, "x": np.arange(12.0)}
     with pytest.warns(cm.FitWarning, match="means are infinite.*Intercept, x"):

@@ -59,3 +59,16 @@ def test_a_threshold_gives_the_slope_a_sign_and_the_intercept_one_if_far_from_ze
     assert_allclose(
         cm.fit("y ~ 1", data, "poisson", zero_inflation="x").zero_params, [intercept, np.inf]
     )
+
+
+def test_collinear_columns_are_not_taken_for_separation():
+    rng = np.random.default_rng(3)
+    year = rng.integers(2001, 2021, 400).astype(float)
+    y = rng.poisson(5, 400) * (rng.random(400) > 0.3)
+    raw, centred = (
+        cm.fit("y ~ 1", {"y": y, "t": t}, "poisson", zero_inflation="t + I(t**2) + I(t**3)")
+        for t in (year, year - 2010)
+    )
+    assert raw.status == centred.status == "converged"
+    assert raw.llf == pytest.approx(centred.llf, abs=1e-6)
+    assert raw.zero_params.iloc[-1] == pytest.approx(centred.zero_params.iloc[-1], rel=1e-4)

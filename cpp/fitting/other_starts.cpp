@@ -28,8 +28,10 @@ std::vector<Spread> other_spreads(const Problem& problem) {
   if (family.has_row_effect && problem.settings.row_nodes == 1 && !problem.rows.inflated() &&
       mean < 0.5)
     spreads.push_back({50, narrow, -6});
-  if (!problem.rows.groupings.empty())
-    spreads.insert(spreads.end(), {{narrow, 4, 0}, {0.2, 0.2, 0}});
+  if (!problem.rows.groupings.empty()) {
+    spreads.push_back({narrow, 4, 0});
+    spreads.push_back({0.2, 0.2, 0});
+  }
   return spreads;
 }
 

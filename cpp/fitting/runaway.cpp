@@ -17,20 +17,50 @@ Vector uncertainty(const Design& design, const Vector& errors) {
 }
 
 // An intercept is judged beside the others, as a far-off origin makes it uncertain too.
-Flags flat_coefficients(const Vector& errors, const Vector& moves) {
+Flags flat_coefficients(const Design& design, const Vector& errors) {
+  const Vector moves = uncertainty(design, errors);
   const Flags flat = moves.array() > kFlat;
   if (!flat.any() && flat.size() > 1) return flat;
   return flat || (moves.array() == 0 && errors.array() > kFlat);
 }
 
-// Towards a limit, Newton steps keep moving some log rate by about 1 while their gain dies away.
-// At a maximum they vanish, however flat it is.
-bool still_moving(const Solution& solution, Workers& workers) {
-  const Design& design = solution.problem.rows.design;
-  const Sums& sums = solution.maximum.sums;
-  const Vector step = BorderedFactor(-sums.hessian, solution.held).solve(sums.gradient);
-  return design.times(step.head(design.width()), workers).lpNorm<Eigen::Infinity>() > 0.1;
-}
+// How one design's linear predictor stands at the end of a search.
+class Predictor {
+ public:
+  Predictor(const Solution& solution, const Design& design, Index first, Workers& workers)
+      : at_(solution.maximum),
+        information_(-at_.sums.hessian, solution.held),
+        design_(design),
+        first_(first),
+        workers_(workers) {}
+
+  // The most that a row moves in one standard error outwards. Unlike a coefficient's standard
+  // error, this does not grow with collinearity.
+  double largest_error() const {
+    const Vector values = design_.times(at_.theta.segment(first_, design_.width()), workers_);
+    Vector outwards = Vector::Zero(at_.theta.size());
+    for_tiles({0, design_.rows}, [&](Range tile) {
+      design_.add_transposed(tile, &values[tile.begin], &outwards[first_]);
+    });
+    const Vector move = information_.solve(outwards);
+    return largest_change(move) / std::sqrt(move.dot(outwards));
+  }
+
+  // Towards a limit, Newton steps keep moving some row by about 1 while their gain dies away. At a
+  // maximum they vanish, however flat it is.
+  bool still_moving() const { return largest_change(information_.solve(at_.sums.gradient)) > 0.1; }
+
+ private:
+  double largest_change(const Vector& step) const {
+    return design_.times(step.segment(first_, design_.width()), workers_).lpNorm<Eigen::Infinity>();
+  }
+
+  const Maximum& at_;
+  const BorderedFactor information_;
+  const Design& design_;
+  const Index first_;
+  Workers& workers_;
+};
 
 }  // namespace
 
@@ -52,15 +82,19 @@ Flags runaway_coefficients(const Rows& rows, const Vector& standard_errors,
     return runaway;
   }
   if (!solution.maximum.converged) return runaway;
-  const Vector zero_errors = standard_errors.segment(width, zero_width);
-  runaway.segment(width, zero_width) =
-      flat_coefficients(zero_errors, uncertainty(rows.zero_design, zero_errors));
+  const Rows& fitted = solution.problem.rows;
+  const Flags zero =
+      flat_coefficients(rows.zero_design, standard_errors.segment(width, zero_width));
+  if (zero.any() &&
+      Predictor(solution, fitted.zero_design, fitted.design.width(), workers).largest_error() >
+          kFlat)
+    runaway.segment(width, zero_width) = zero;
   if (!solution.problem.settings.family->levels_off) return runaway;
+  const Flags count = flat_coefficients(rows.design, standard_errors.head(width));
+  if (!count.any()) return runaway;
   // A leap can also land so far out that no slope is left to see.
-  constexpr double kLevel = 1e6;
-  const Vector errors = standard_errors.head(width), moves = uncertainty(rows.design, errors);
-  if ((moves.array() > kLevel).any() || still_moving(solution, workers))
-    runaway.head(width) = flat_coefficients(errors, moves);
+  const Predictor eta(solution, fitted.design, 0, workers);
+  if (eta.still_moving() || eta.largest_error() > 1e6) runaway.head(width) = count;
   return runaway;
 }
 
