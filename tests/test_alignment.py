@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 
 import countmix as cm
+from countmix import _core
 
 
 def misaligned(array):
@@ -14,13 +15,13 @@ def misaligned(array):
     return shifted
 
 
-def test_numbers(salmonella):
-    y, x = (salmonella[name].to_numpy(float) for name in ("y", "dose"))
-    found, expected = (
-        cm.fit_many("~ x", {"x": place(x)}, place(y[:, None]), offset=place(x / 1000))
-        for place in (misaligned, np.copy)
+def test_numbers():
+    inner, outer = (
+        _core.Grouping(misaligned(np.arange(12, dtype=np.int32) // size), 12 // size, [(None, 0)])
+        for size in (2, 4)
     )
-    assert found.tidy().equals(expected.tidy())
+    assert _core.is_nested(inner, outer)
+    assert not _core.is_nested(outer, inner)
 
 
 @pytest.mark.parametrize("kind", [pa.string(), pa.large_string()], ids=str)
