@@ -11,6 +11,7 @@ import pandas as pd
 
 from support.random_problems import draw_problem, examine
 
+SLOW = 20  # processor seconds, for a fit and those that it is compared with
 STATUSES = ["converged", "boundary", "separation", "not_converged"]
 FAULTS = ["not finite", "not reproduced", "below a nested model", "below a restart"]
 
@@ -21,11 +22,14 @@ def run(seed):
 
     family = "generalized Poisson" if problem.family == "genpoisson" else "other families"
     kind = f'{family}, `method="{problem.method}"`'
-    if faults or status == "not_converged":
+    seconds = time.process_time() - start
+    if faults or status == "not_converged" or seconds > SLOW:
         what = f"{problem.formula}, {problem.family}, {kind}, zero-inflated: {problem.inflated}"
-        print(f"seed {seed}: {what}: {status} {faults}", file=sys.stderr, flush=True)
+        print(
+            f"seed {seed}: {what}: {status} {faults}, {seconds:.1f} s", file=sys.stderr, flush=True
+        )
     counts = {name: name == status or name in faults for name in STATUSES + FAULTS}
-    return {"kind": kind, "problems": 1, **counts, "CPU seconds": time.process_time() - start}
+    return {"kind": kind, "problems": 1, **counts, "CPU seconds": seconds}
 
 
 def main(count=20_000, first=0):

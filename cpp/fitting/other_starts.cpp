@@ -6,7 +6,7 @@
 namespace countmix {
 namespace {
 
-constexpr Index kFewRows = 40, kMostRowsExplored = 5000;
+constexpr Index kFewRows = 40;
 
 // Most exact likelihoods have second maxima only on very few rows; Laplace's, on sparse counts too.
 bool may_have_other_maxima(const Solution& solution) {

@@ -5,6 +5,9 @@
 
 namespace countmix {
 
+// On more rows than this, a likelihood is taken to have one maximum.
+inline constexpr Index kMostRowsExplored = 5000;
+
 // Whether rows may be about as likely with huge means as with their own, as in a family that levels
 // off, or for zeros under zero inflation. Standard errors then say nothing of where else the
 // likelihood is high.

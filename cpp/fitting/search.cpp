@@ -39,6 +39,14 @@ double strength(const Problem& problem, const Maximum& at, const BorderedFactor&
   return size > 0 ? size / std::sqrt(slope.dot(information.solve(slope))) : 0;
 }
 
+// Whether a maximum is as good as that of the model without a part. On few rows it is cheap, and
+// worth while, to find that one afresh.
+bool lacks(const Solution& solution, Parts part) {
+  if (!solution.maximum.converged || solution.problem.size() <= kMostRowsExplored) return false;
+  const BorderedFactor information(-solution.maximum.sums.hessian, solution.held);
+  return strength(solution.problem, solution.maximum, information, part) < kVanished;
+}
+
 // The smallest difference between two solutions' log-likelihoods that means anything.
 double margin_between(const Solution& a, const Solution& b) {
   const double size = std::min(std::abs(a.maximum.sums.value), std::abs(b.maximum.sums.value));
@@ -59,11 +67,15 @@ class Search {
  public:
   Search(const Problem& full, Workers& workers) : full_(full), workers_(workers) {}
 
-  const Solution& best_without(Parts dropped) {
+  // A `parent` is a larger model's maximum at which the dropped parts have vanished.
+  const Solution& best_without(Parts dropped, const Solution* parent = nullptr) {
     if (const auto known = solutions_.find(dropped); known != solutions_.end())
       return known->second;
     const Problem problem = dropped ? full_.without(dropped, workers_) : full_;
-    Solution best = climb(problem, starting_values(problem, workers_));
+    const Solution first = climb(
+        problem, parent ? full_.embed(parent->problem, parent->maximum.theta)(problem.places).eval()
+                        : starting_values(problem, workers_));
+    Solution best = first;
     Parts doubtful = doubtful_parts(best);
     if (doubtful && std::popcount(problem.optional_parts()) <= kMostPartsExplored) {
       for (const Vector& start : other_starts(best, workers_))
@@ -72,7 +84,7 @@ class Search {
     }
     for (Parts left = doubtful; left; left &= left - 1) {
       const Parts part = Parts{1} << std::countr_zero(left);
-      contest(best, problem, best_without(dropped | part));
+      contest(best, problem, best_without(dropped | part, lacks(first, part) ? &first : nullptr));
     }
     return solutions_.emplace(dropped, std::move(best)).first->second;
   }

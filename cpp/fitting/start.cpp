@@ -72,7 +72,10 @@ std::optional<Vector> from_sample(const Problem& problem, Workers& workers) {
   const Layout layout = problem.layout();
   if (const Design& zero = problem.rows.zero_design; zero.width() > 0) {
     const Vector zeta = zero.times(found.theta.segment(layout.zero, zero.width()), workers);
-    if (zeta.cwiseAbs().maxCoeff() > 8) return std::nullopt;
+    if (zeta.cwiseAbs().maxCoeff() > 8) {
+      if (problem.zero_constant.size() == 0 || zeta.maxCoeff() > -4) return std::nullopt;
+      found.theta.segment(layout.zero, zero.width()) = -4 * problem.zero_constant;
+    }
   }
   for (Index k = 0; k < std::ssize(layout.loadings); ++k) {
     double& loading = found.theta[layout.first_loading + k];

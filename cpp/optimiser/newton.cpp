@@ -82,13 +82,22 @@ bool is_negligible(const Objective& objective, const Maximum& at, const Directio
   return objective.reach(at.theta, step * (0.5 / size)) >= 1;  // in case the units are large
 }
 
+// Towards a limit at infinity, such as no extra zeros, every step is the same and the decrement
+// falls only by a factor of e. Returns how many such steps to take at once.
+double steps_to_take(const Direction& direction, const Direction& last, double tolerance) {
+  const bool repeats = last.step.size() > 0 &&
+                       direction.decrement < std::min(1.0, 0.6 * last.decrement) &&
+                       (direction.step - last.step).norm() < 0.15 * direction.step.norm();
+  return repeats ? std::clamp(std::log(direction.decrement / tolerance) + 1, 1.0, 8.0) : 1;
+}
+
 }  // namespace
 
 Maximum newton(Objective& objective, Maximum at, const Constraints& constraints, Goal goal,
                int max_iterations) {
   at.converged = false;
   if (!std::isfinite(at.sums.value) || !at.sums.hessian.all_finite()) return at;
-  double previous = INFINITY;
+  Direction last{{}, INFINITY, {}, true};
   int crawls = 0;  // steps cut to almost nothing, as at a jump or a pole
   for (int iteration = 0; iteration < max_iterations; ++iteration, ++at.iterations) {
     Direction direction = newton_direction(at, constraints);
@@ -106,17 +115,17 @@ Maximum newton(Objective& objective, Maximum at, const Constraints& constraints,
     const double noise = objective.noise(at.sums.value);
     const bool within_noise = at.decrement < 1e-8 + 10 * noise;
     const bool stationary =
-        at.decrement < goal.tolerance || (within_noise && at.decrement > previous / 2);
+        at.decrement < goal.tolerance || (within_noise && at.decrement > last.decrement / 2);
     if (stationary && (direction.semidefinite || direction.escape.size() == 0)) {
       at.converged = direction.semidefinite;
       break;
     }
-    previous = at.decrement;
-    const double before = at.sums.value;
-    if (stationary) {
-      direction.step = direction.escape * (direction.escape.dot(at.sums.gradient) < 0 ? -1 : 1);
-    }
-    const double taken = line_search(objective, at, direction.step, at.decrement, constraints);
+    const double before = at.sums.value, steps = steps_to_take(direction, last, goal.tolerance);
+    const Vector step =
+        stationary ? direction.escape * (direction.escape.dot(at.sums.gradient) < 0 ? -1.0 : 1.0)
+                   : direction.step * steps;
+    const double taken = line_search(objective, at, step, steps * at.decrement, constraints);
+    last = std::move(direction);
     crawls += taken < 1e-3 && at.sums.value - before < 1e-3;
     if (taken == 0 || crawls > 3 || (stationary && at.sums.value <= before + noise)) {
       at.converged = stationary || within_noise;
