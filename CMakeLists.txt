@@ -3,10 +3,10 @@ project(countmix LANGUAGES CXX)
 
 option(COUNTMIX_WERROR "Treat warnings as errors" OFF)
 set(COUNTMIX_BUILDS "baseline;avx2" CACHE STRING "Instruction sets to build the core for")
-set(COUNTMIX_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 
 if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
-  message(FATAL_ERROR "countmix uses the vector extensions of GCC and Clang; on Windows, use clang.")
+  message(FATAL_ERROR "countmix uses the vector extensions of GCC and Clang. "
+                      "On Windows, install LLVM and set CXX=clang++ and CMAKE_GENERATOR=Ninja.")
 endif()
 
 set(CMAKE_CXX_STANDARD 20)
@@ -18,6 +18,10 @@ find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 find_package(Eigen3 CONFIG REQUIRED PATH_SUFFIXES cmeel.prefix/share/eigen3/cmake)
 find_package(Threads REQUIRED)
+
+# CMAKE_SYSTEM_PROCESSOR names the host when macOS builds for another architecture.
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ "" targets_x86_64)
 
 file(GLOB sources CONFIGURE_DEPENDS cpp/*/*.cpp)
 list(FILTER sources EXCLUDE REGEX "bindings/cpu.cpp$")
@@ -43,10 +47,6 @@ function(add_core build)
   if(COUNTMIX_WERROR)
     target_compile_options(${target} PRIVATE -Werror)
   endif()
-  if(COUNTMIX_SANITIZE)
-    target_compile_options(${target} PRIVATE -fsanitize=${COUNTMIX_SANITIZE} -fno-sanitize-recover=all)
-    target_link_options(${target} PRIVATE -fsanitize=${COUNTMIX_SANITIZE})
-  endif()
   install(TARGETS ${target} DESTINATION countmix)
 endfunction()
 
@@ -56,8 +56,7 @@ install(TARGETS _cpu DESTINATION countmix)
 if("baseline" IN_LIST COUNTMIX_BUILDS)
   add_core(baseline)
 endif()
-if("avx2" IN_LIST COUNTMIX_BUILDS AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64"
-   AND NOT CMAKE_OSX_ARCHITECTURES MATCHES "arm64")
+if("avx2" IN_LIST COUNTMIX_BUILDS AND targets_x86_64)
   add_core(avx2 -mavx2 -mfma)
   target_compile_definitions(_cpu PRIVATE COUNTMIX_HAS_AVX2_BUILD)
 endif()
