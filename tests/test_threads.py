@@ -1,6 +1,5 @@
 """The same bits however the work is shared out, and no hang after a fork or an interrupt."""
 
-import multiprocessing
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -73,18 +72,34 @@ def test_one_model_shared_by_python_threads():
     assert found == [model.fit().llf] * 4
 
 
+def output_of(script, *arguments):
+    command = [sys.executable, "-c", script, *arguments]
+    child = subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=60, check=True)
+    return child.stdout.strip()
+
+
+# In a process of its own: other tests leave their libraries' threads running, and the thread
+# sanitizer cannot follow a fork from a process that has any.
+FORKED_FIT = """
+import multiprocessing
+import numpy as np
+import countmix as cm
+
+rng = np.random.default_rng(0)
+data = {"y": rng.negative_binomial(2, 0.5, 13_000), "x": rng.normal(size=13_000)}
+
+def llf():
+    return cm.fit("y ~ x", data, threads=3).llf
+
+before = llf()
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.apply_async(llf).get(timeout=30) == before)
+"""
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux is safe to fork")
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning", "ignore:.*fork:RuntimeWarning")
 def test_fit_after_fork():
-    before = fitted_bits("olre", 3)
-    child = multiprocessing.get_context("fork").Process(
-        target=lambda: np.testing.assert_array_equal(fitted_bits("olre", 3), before)
-    )
-    child.start()
-    child.join(60)
-    exit_code = child.exitcode
-    child.kill()
-    assert exit_code == 0
+    assert output_of(FORKED_FIT) == "True"
 
 
 # Left alone this fit would take far longer than the test allows, even for one of its passes.
@@ -108,6 +123,4 @@ except KeyboardInterrupt:
 
 @pytest.mark.parametrize("threads", ["1", "3"])
 def test_ctrl_c_ends_a_fit_and_the_next_one_works(threads):
-    command = [sys.executable, "-c", INTERRUPTED_FIT, threads]
-    child = subprocess.run(command, capture_output=True, text=True, timeout=30, check=False)
-    assert child.stdout.strip() == "interrupted, then converged", child.stderr
+    assert output_of(INTERRUPTED_FIT, threads) == "interrupted, then converged"
