@@ -79,9 +79,9 @@ COUNTMIX_INLINE double sum(Pack x) {
 #endif
 }
 
-// The order of these sums depends on `count` alone. Eigen's also depends on the address, which
-// would make the last bits of a fit vary from run to run.
-// A dot product of arrays whose length is a positive multiple of the lane count.
+// A dot product of arrays whose length is a positive multiple of the lane count. The order of this
+// sum and the next two depends on `count` alone. Eigen's also depends on the address, which would
+// make the last bits of a fit vary from run to run.
 COUNTMIX_INLINE double dot_packs(const double* a, const double* b, Index count) {
   const auto term = [&](Index i) { return load(a + i) * load(b + i); };
   Pack total = term(0);
