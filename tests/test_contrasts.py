@@ -95,3 +95,18 @@ def test_what_cannot_be_estimated_is_nan():
     np.testing.assert_allclose(found.estimate[3:], rest.params[1:3], rtol=1e-4)
     np.testing.assert_allclose(found.std_error[3:], rest.bse[1:3], rtol=1e-4)
     assert fit.wald_test_terms().pvalue.isna().tolist() == [True, False, True, True]
+
+
+def test_a_coefficient_that_ran_off_gives_no_contrast():
+    """The generalized Poisson likelihood levels off, and here is highest at an infinite slope."""
+    data = {
+        "y": [0, 0, 5, 2, 6, 3, 87, 7, 8, 4, 2, 1, 0, 146],
+        "x": [-1.1, -1.1, -0.8, 0.8, -1, -1, -0.4, 1.4, -0.9, -0.7, 0.2, 0.1, 0.4, -0.6],
+        "f": list("ab") * 7,
+    }
+    with pytest.warns(cm.FitWarning, match="levels off"):
+        fit = cm.fit("y ~ x + f", data, "genpoisson")
+    found = fit.contrast(*fit.params.index)
+    assert fit.params.isna().tolist() == [True, True, False]
+    np.testing.assert_allclose(found.estimate, fit.params)
+    np.testing.assert_allclose(found.std_error, fit.bse)

@@ -54,7 +54,7 @@ def _refit(fitted: Fitted, bends: Sequence[Bend]) -> list[Outcome]:
     found = fit_sample(replace(sample, design=wider), options).estimates
     if found.status == "not_converged":
         return [UNTESTED] * len(bends)
-    usable = ~found.aliased[: ends[-1]]
+    usable = ~(found.aliased | found.runaway)[: ends[-1]]
     if found.separation is not None:
         usable &= ~found.separation.unbounded
     root, outcomes = found.root.tocsr()[design.width : ends[-1]].toarray(), []
