@@ -1,4 +1,4 @@
-#include "bindings/bindings.hpp"
+#include "bindings/core_order.hpp"
 #include "fitting/fit.hpp"
 #include "likelihoods/modes.hpp"
 #include "numeric/rules.hpp"
@@ -20,10 +20,9 @@ Settings make_settings(const std::string& family, Index row_nodes, Index group_n
 template <class Work>
 auto at_theta(const HeldRows& rows, const Settings& settings, const Vector& theta, int threads,
               const Work& work) {
-  const Sparse order = user_order(rows.value, *settings.family);
-  if (theta.size() != order.rows()) throw py::value_error("theta has the wrong length");
+  const Vector point = core_order(rows.value, settings, theta) * theta;
   return released(threads, [&](Workers& workers) {
-    return work(rows.value.in_cluster_order(workers), Vector(order.transpose() * theta), workers);
+    return work(rows.value.in_cluster_order(workers), point, workers);
   });
 }
 

@@ -1,3 +1,4 @@
+// An ascent from a given theta, by which the convergence campaign checks the search.
 #include "bindings/bindings.hpp"
 #include "fitting/prepare.hpp"
 #include "optimiser/maximise.hpp"
@@ -8,10 +9,10 @@ void bind_restart(py::module_& module) {
   using namespace py::literals;
   const auto climb = [](const Borrowing<Rows>& held, const Settings& settings, const Vector& theta,
                         int threads) {
-    const Sparse order = user_order(held.value, *settings.family);
-    if (theta.size() != order.rows()) throw py::value_error("theta has the wrong length");
     return released(threads, [&](Workers& workers) {
       const Prepared prepared = prepare(held.value, settings, workers);
+      if (theta.size() != prepared.to_user.rows())
+        throw py::value_error("theta has the wrong length");
       const Problem& problem = prepared.problem;
       const auto likelihood = make_likelihood(problem.rows, settings, workers);
       const Vector start = problem.held.select(0, least_squares(prepared.to_user, theta));

@@ -5,7 +5,6 @@
 namespace countmix {
 namespace {
 
-constexpr double kLowestEta = -300;
 constexpr Index kSharingRows = 16 * kBlockRows;  // these share a table of tails
 
 // Fills P(Y < y) and P(Y = y) for a tile's small counts: for each k in turn, one batch of the rows

@@ -6,6 +6,9 @@
 
 namespace countmix {
 
+// Infinite predictors, as of separated rows, are brought within these.
+inline constexpr double kLowestEta = -300, kLargestZeta = 200;
+
 inline constexpr Index kPanelNodes = 12;
 
 // Gauss-Legendre on [0, 1].

@@ -35,8 +35,9 @@ class Chain {
   // Updates one effect at every level of its grouping; given the rest, these are independent. The
   // proposal is Student's with two degrees of freedom, about the normal approximation's conditional
   // mean: its heavy tails reach the long side of a cluster of zeros.
-  void update(Index s, Index levels) {
+  void update(Index s) {
     const RandomDesign::Slot slot = design_.slots[s];
+    const Index levels = slot.levels;
     const Vector before = modes_.u, away = before - mode_;
     for_blocks(workers_, row_blocks(rows_.size()), [&](Range block) {
       pulls_.segment(block.begin, block.size()).setZero();
@@ -104,7 +105,7 @@ std::vector<Matrix> draw_effects(const Rows& rows, const RowModel& model, const 
   for (int sweep = 0; sweep < kSweeps; ++sweep) {
     for (Index g = 0; g < groupings; ++g) {
       for (Index a = 0; a < rows.groupings[g].width(); ++a)
-        chain.update(modes.design.first_slots[g] + a, rows.groupings[g].levels);
+        chain.update(modes.design.first_slots[g] + a);
     }
   }
   std::vector<Matrix> draws;

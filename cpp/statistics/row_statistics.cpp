@@ -73,9 +73,9 @@ RowStatistics row_statistics(const Rows& rows, const Family& family, const Vecto
       load_tile(rows, tile, theta, batch);
       for (Index g = 0; g < std::ssize(modes); ++g)
         add_cluster_effects(rows.groupings[g], modes[g], tile, batch.eta);
-      for (Index i = 0; i < count; ++i) batch.eta[i] = std::max(batch.eta[i], -300.0);
+      for (Index i = 0; i < count; ++i) batch.eta[i] = std::max(batch.eta[i], kLowestEta);
       for (Index i = 0; rows.inflated() && i < count; ++i)
-        batch.zeta[i] = std::clamp(batch.zeta[i], -200.0, 200.0);
+        batch.zeta[i] = std::clamp(batch.zeta[i], -kLargestZeta, kLargestZeta);
       density->evaluate(batch, count, Depth::kValue);
       for (Index i = 0; i < count; i += kLanes) {
         const Pack y = load(batch.y + i), mu = bounded_mean(load(batch.eta + i) + shift);

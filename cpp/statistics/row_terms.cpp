@@ -18,8 +18,9 @@ void for_evaluated(const Density& density, const Predicted& rows, Depth depth, W
     for_tiles(block, [&](Range tile) {
       load_counts(rows.y + tile.begin, tile.size(), batch);
       for (Index i = 0; i < tile.size(); ++i) {
-        batch.eta[i] = std::max(rows.eta[tile.begin + i], -300.0);
-        if (rows.zeta) batch.zeta[i] = std::clamp(rows.zeta[tile.begin + i], -200.0, 200.0);
+        batch.eta[i] = std::max(rows.eta[tile.begin + i], kLowestEta);
+        if (rows.zeta)
+          batch.zeta[i] = std::clamp(rows.zeta[tile.begin + i], -kLargestZeta, kLargestZeta);
       }
       density.evaluate(batch, tile.size(), depth);
       visit(tile, batch);
