@@ -28,8 +28,7 @@ about this many of a row's standard deviations for each."""
 
 def sparse_level_slack(fitted: Fitted) -> float:
     """What a test adds to the variance of its z, for the bias from many fixed levels."""
-    coefficients = fitted.nobs - fitted.df_resid
-    return (BIAS_OF_EACH * coefficients) ** 2 / fitted.nobs * (coefficients > MANY_COEFFICIENTS)
+    return (BIAS_OF_EACH * fitted.rank) ** 2 / fitted.nobs * (fitted.rank > MANY_COEFFICIENTS)
 
 
 class ShapeTests:

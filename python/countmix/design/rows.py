@@ -30,6 +30,11 @@ class Design:
         """The number of coefficients."""
         return max(self.positions, default=-1) + 1
 
+    @property
+    def coded_width(self) -> int:
+        """The levels of all the factors, after which `positions` has the dense columns."""
+        return len(self.positions) - len(self.dense)
+
     def core(self) -> _core.Design:
         return _core.Design(self.dense, self.coded, self.positions)
 

@@ -39,7 +39,7 @@ def predictors(fitted: Fitted) -> Iterator[Predictor]:
         variable = layout.variables[names[0]]
         if len(block) == 1 and isinstance(variable, Categorical):
             yield FactorPredictor(names[0], _codes(design, variable, span), variable.levels)
-        elif span[0] in design.positions[_first_dense(design) :] and (
+        elif span[0] in design.positions[design.coded_width :] and (
             len(span) == 1 or (len(block) == 1 and names[0].startswith("poly("))
         ):
             yield NumericPredictor(layout.names[span[0]], _column(design, span[0]))
@@ -50,12 +50,8 @@ def predictors(fitted: Fitted) -> Iterator[Predictor]:
             yield NumericPredictor(f"effect of {':'.join(names)}", effect)
 
 
-def _first_dense(design: Design) -> int:
-    return len(design.positions) - len(design.dense)
-
-
 def _column(design: Design, place: int) -> Floats:
-    column: Floats = design.dense[design.positions.index(place) - _first_dense(design)]
+    column: Floats = design.dense[design.positions.index(place) - design.coded_width]
     return column
 
 

@@ -1,9 +1,12 @@
 """Coefficients as users see them, with Wald statistics."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_matrix
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 from countmix.arguments import check_alpha
@@ -77,8 +80,12 @@ def zero_values(
     return np.where(no_extra_zeros, np.where(sinking, -np.inf, np.nan), found)
 
 
+def count_root(fitted: Fitted) -> csr_matrix[np.float64]:
+    return fitted.estimates.root.tocsr()[fitted.layout.count]
+
+
 def count_covariance(fitted: Fitted) -> Floats:
-    root = fitted.estimates.root.tocsr()[fitted.layout.count]
+    root = count_root(fitted)
     covariance = (root @ root.T).toarray()
     unknown = np.isnan(count_coefficients(fitted).errors)
     covariance[unknown] = covariance[:, unknown] = np.nan
@@ -106,6 +113,4 @@ def variance_errors(fitted: Fitted) -> Floats:
 def _labelled(fitted: Fitted, names: tuple[str, ...], values: Floats, place: slice) -> Coefficients:
     values[fitted.estimates.aliased[place]] = np.nan
     errors = np.where(np.isfinite(values), fitted.estimates.standard_errors[place], np.nan)
-    return Coefficients(
-        names, values, errors, fitted.df_resid if fitted.options.scales_errors else None
-    )
+    return Coefficients(names, values, errors, fitted.wald_df)

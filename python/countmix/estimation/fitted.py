@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -75,8 +76,18 @@ class Fitted:
         return np.concatenate([own, *(f.sd(self.estimates.theta) for f in self.layout.factors)])
 
     @property
+    def rank(self) -> int:
+        """The count part's coefficients, less those that were dropped."""
+        return int(np.count_nonzero(~self.estimates.aliased[self.layout.count]))
+
+    @property
     def df_resid(self) -> int:
-        return self.nobs - int(np.count_nonzero(~self.estimates.aliased[self.layout.count]))
+        return self.nobs - self.rank
+
+    @property
+    def wald_df(self) -> int | None:
+        """Student's degrees of freedom, if errors rest on an estimated scale."""
+        return self.df_resid if self.options.scales_errors else None
 
     @property
     def parameter_count(self) -> int:
@@ -144,10 +155,15 @@ class Fitted:
         )
         return Statistics.of(sums, self.training)
 
+    def knowing(self, **cached: object) -> Self:
+        """A copy that is given its `modes` or `statistics`, and so reads no rows for them."""
+        known = replace(self)
+        vars(known).update(cached)
+        return known
+
     def eta(self, rows: Predictors, *, clusters: bool = True) -> Floats:
         """The log rate, with known clusters at their modes and every other effect at zero."""
-        new = rows is not self.sample
-        eta = fixed_part(self.estimates, self.layout, rows, self.options.workers, new=new)
+        eta = fixed_part(self.estimates, self.layout, rows, self.options.workers)
         if clusters:
             for grouping, (modes, _) in zip(rows.groupings, self.modes, strict=True):
                 eta += cluster_part(grouping, modes)

@@ -94,4 +94,4 @@ def as_quasi_poisson(poisson: AnyFitted) -> AnyFitted:
         root=found.root * widen,
         standard_errors=found.standard_errors * widen,
     )
-    return replace(poisson, estimates=estimates)
+    return replace(poisson, estimates=estimates).knowing(statistics=poisson.statistics)

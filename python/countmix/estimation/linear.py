@@ -14,11 +14,9 @@ VANISHED = -200.0
 """A log rate that leaves a row no mean to speak of."""
 
 
-def fixed_part(
-    estimates: Estimates, layout: ThetaLayout, rows: Predictors, threads: int, *, new: bool
-) -> Floats:
+def fixed_part(estimates: Estimates, layout: ThetaLayout, rows: Predictors, threads: int) -> Floats:
     """x beta + offset: -inf for a separated row, and NaN for a new one that cannot be estimated."""
-    design = rows.design.core()
+    design, new = rows.design.core(), not isinstance(rows, Sample)
     eta = design.times(estimates.theta[layout.count], threads)
     if rows.offset is not None:
         eta += rows.offset

@@ -39,7 +39,7 @@ def unit_direction(direction: Floats, design: Design) -> Floats:
 def column_sizes(design: Design) -> Floats:
     """The largest absolute value in each coefficient's column, or 1 if it is all zeros."""
     sizes = np.ones(design.width)
-    places = np.array(design.positions[len(design.positions) - len(design.dense) :], dtype=np.intp)
+    places = np.array(design.positions[design.coded_width :], dtype=np.intp)
     largest = np.maximum(design.dense.max(axis=1), -design.dense.min(axis=1))
     sizes[places] = np.where(largest > 0, largest, 1.0)
     return sizes

@@ -185,8 +185,8 @@ def _as_root(gain: float) -> float:
 
 def _root_bias(poisson: Fitted) -> float:
     """How far estimating coefficients lowers the score's z: sum(h mu) / sqrt(2 sum(mu^2))."""
-    sums, coefficients = poisson.statistics, poisson.nobs - poisson.df_resid
-    return coefficients * math.sqrt(sums.score_variance) / (2 * sums.fitted_total)
+    sums = poisson.statistics
+    return poisson.rank * math.sqrt(sums.score_variance) / (2 * sums.fitted_total)
 
 
 def _expected_ratio(poisson: Fitted, simulated: list[float]) -> float:

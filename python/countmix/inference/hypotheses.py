@@ -10,7 +10,7 @@ from scipy.sparse import csr_matrix
 from scipy.special import chdtrc, fdtrc
 
 from countmix.data.arrays import Flags, Floats
-from countmix.estimation.coefficients import Coefficients, count_coefficients
+from countmix.estimation.coefficients import Coefficients, count_coefficients, count_root
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.probes import ALIAS_TOLERANCE, SEPARATION_TOLERANCE
 from countmix.estimation.roots import split_lone_columns
@@ -21,7 +21,7 @@ WIDE = 50  # a term's coefficients, past which a dense solve is the slower way
 
 def term_tests(fitted: Fitted) -> pd.DataFrame:
     """For each term, the test that all its coefficients are 0, with the other terms kept."""
-    found, root = count_coefficients(fitted), _count_root(fitted)
+    found, root = count_coefficients(fitted), count_root(fitted)
     dropped = fitted.estimates.aliased[fitted.layout.count]
     rows: dict[str, tuple[Any, ...]] = {}
     for term, span in fitted.encoding.fixed.terms.items():
@@ -57,10 +57,10 @@ def contrasts(
 ) -> pd.DataFrame:
     """`weights @ beta + constants`, tested against 0."""
     values = weights @ fitted.estimates.theta[fitted.layout.count] + constants
-    errors = np.linalg.norm(np.asarray(weights @ _count_root(fitted)), axis=1)
+    errors = np.linalg.norm(np.asarray(weights @ count_root(fitted)), axis=1)
     unknown = ~_estimable(fitted, weights)
     values[unknown] = errors[unknown] = np.nan
-    found = Coefficients(tuple(labels), values, errors, count_coefficients(fitted).df)
+    found = Coefficients(tuple(labels), values, errors, fitted.wald_df)
     lower, upper = found.interval(alpha)
     with np.errstate(over="ignore"):
         columns = {
@@ -87,7 +87,3 @@ def _estimable(fitted: Fitted, weights: Floats) -> Flags:
         if probe is not None:  # the weights have any scale, so judge by how far the terms cancel
             estimable &= np.abs(weights @ probe) <= tolerance * (np.abs(weights) @ np.abs(probe))
     return estimable
-
-
-def _count_root(fitted: Fitted) -> csr_matrix[np.float64]:
-    return fitted.estimates.root.tocsr()[fitted.layout.count]

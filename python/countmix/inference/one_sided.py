@@ -5,7 +5,7 @@ still set them apart. So each point is a whole fit, with the coefficient's colum
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -21,9 +21,18 @@ DOUBLINGS = 24
 
 
 def one_sided_limits(
-    fitted: Fitted, place: int, best: float, critical: float
-) -> tuple[float, float]:
-    """For the count coefficient at `place`, given the best log-likelihood. NaN if a fit fails."""
+    fitted: Fitted, places: Sequence[int], critical: float
+) -> Iterator[tuple[float, float]]:
+    """For the count coefficients at `places`. A limit is NaN if its fit fails."""
+    best, threads = fitted.estimates.loglik, fitted.options.workers
+    if not fitted.family.has_likelihood:  # quasi-Poisson's profile is the Poisson one
+        rows = fitted.training.core_rows(threads)
+        best = _core.fit(rows, fitted.integration.core(), threads).loglik
+    for place in places:
+        yield _limits(fitted, place, best, critical)
+
+
+def _limits(fitted: Fitted, place: int, best: float, critical: float) -> tuple[float, float]:
     sample, threads = fitted.training, fitted.options.workers
     separation = fitted.estimates.separation
     assert separation is not None
@@ -69,6 +78,6 @@ def _rising_root(function: Callable[[float], float]) -> float:
 def _without(design: Design, dropped: Flags) -> Design:
     """A dropped level joins the reference level, whose coefficient is 0."""
     places = np.append(np.where(dropped, -1, np.cumsum(~dropped) - 1), -1)[list(design.positions)]
-    levels, dense = np.split(places, [len(places) - len(design.dense)])
+    levels, dense = np.split(places, [design.coded_width])
     positions = (*levels.tolist(), *dense[dense >= 0].tolist())
     return Design(design.dense[dense >= 0], design.coded, positions)

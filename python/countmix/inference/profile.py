@@ -51,7 +51,9 @@ def coefficient_intervals(fitted: Fitted, alpha: float) -> Floats:
     limits[known] = _intervals(fitted, quantities, critical)
     if (separation := fitted.estimates.separation) is not None:
         apart = separation.unbounded & ~fitted.estimates.aliased[fitted.layout.count]
-        limits[apart] = _separated_intervals(fitted, np.flatnonzero(apart).tolist(), critical)
+        places = np.flatnonzero(apart).tolist()
+        pairs = one_sided_limits(fitted, places, critical)
+        limits[apart] = _collected(fitted, [found.names[j] for j in places], pairs)
     return limits
 
 
@@ -103,36 +105,26 @@ def _cluster_sds(fitted: Fitted) -> Iterator[Quantity]:
 
 
 def _intervals(fitted: Fitted, quantities: Sequence[Quantity], critical: float) -> Floats:
-    limits = np.empty((len(quantities), 2))
-    if not quantities:
-        return limits
-    threads = fitted.options.workers
-    with progress_bar(fitted.options.progress, "Profiling", "intervals", len(limits)) as bar:
-        profile = _core.Profile(
-            fitted.training.core_rows(threads), fitted.integration.core(), threads
-        )
-        for i, quantity in enumerate(quantities):
-            limits[i] = [_limit(profile, quantity, side, critical, threads) for side in (-1, 1)]
+    def pairs() -> Iterator[Sequence[float]]:
+        threads = fitted.options.workers
+        rows = fitted.training.core_rows(threads)
+        profile = _core.Profile(rows, fitted.integration.core(), threads)
+        for quantity in quantities:
+            yield [_limit(profile, quantity, side, critical, threads) for side in (-1, 1)]
+
+    return _collected(fitted, [quantity.name for quantity in quantities], pairs())
+
+
+def _collected(fitted: Fitted, names: Sequence[str], pairs: Iterator[Sequence[float]]) -> Floats:
+    """Takes a pair of limits for each name, so without names no work is started."""
+    limits = np.empty((len(names), 2))
+    with progress_bar(fitted.options.progress, "Profiling", "intervals", len(names)) as bar:
+        for row in limits:
+            row[:] = next(pairs)
             bar.advance(1)
-    _warn_of_failures([quantity.name for quantity in quantities], limits)
-    return limits
-
-
-def _separated_intervals(fitted: Fitted, places: Sequence[int], critical: float) -> Floats:
-    limits, threads = np.empty((len(places), 2)), fitted.options.workers
-    with progress_bar(fitted.options.progress, "Profiling", "intervals", len(limits)) as bar:
-        # The fit's own log-likelihood will not do: quasi-Poisson has none.
-        best = _core.fit(fitted.training.core_rows(threads), fitted.integration.core(), threads)
-        for i, place in enumerate(places):
-            limits[i] = one_sided_limits(fitted, place, best.loglik, critical)
-            bar.advance(1)
-    _warn_of_failures([fitted.encoding.fixed.names[place] for place in places], limits)
-    return limits
-
-
-def _warn_of_failures(names: Sequence[str], limits: Floats) -> None:
     if failed := [name for name, pair in zip(names, limits, strict=True) if np.isnan(pair).any()]:
         warn(f"The profile of {', '.join(failed)} did not converge, so a limit is NaN.")
+    return limits
 
 
 def _limit(

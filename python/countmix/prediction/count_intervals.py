@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from countmix.data.arrays import Floats
 from countmix.design import Predictors
-from countmix.estimation.coefficients import count_coefficients, critical_value
+from countmix.estimation.coefficients import critical_value
 from countmix.estimation.fitted import Fitted
 from countmix.prediction.mean_intervals import link_variance
 from countmix.prediction.means import averaged_variance
@@ -21,7 +21,7 @@ def count_interval(
     """At most alpha / 2 of new counts fall beyond either limit."""
     if kind == "zero":
         raise ValueError('kind="zero" is a probability, which has no new count. Use of="mean".')
-    widen = critical_value(alpha, count_coefficients(fitted).df) / critical_value(alpha)
+    widen = critical_value(alpha, fitted.wald_df) / critical_value(alpha)
     variance = widen**2 * link_variance(fitted, rows, kind, averaging=False, zeros=False)
     if kind != "typical":
         variance += averaged_variance(fitted, rows, kind) - fitted.row_variance

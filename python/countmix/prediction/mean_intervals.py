@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from countmix.data.arrays import Floats
 from countmix.design import Predictors
-from countmix.estimation.coefficients import count_coefficients, critical_value
+from countmix.estimation.coefficients import critical_value
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.linear import cluster_part
 from countmix.estimation.roots import dense_columns, split_lone_columns
@@ -26,7 +26,7 @@ def mean_interval(
     fitted: Fitted, rows: Predictors, kind: str, alpha: float
 ) -> tuple[Floats, Floats]:
     """An estimate of 0 has an infinite error on the link scale, and so no upper limit."""
-    critical = critical_value(alpha, count_coefficients(fitted).df)
+    critical = critical_value(alpha, fitted.wald_df)
     link = predict(fitted, rows, kind, "link")
     margin = critical * np.sqrt(link_variance(fitted, rows, kind, averaging=kind != "typical"))
     margin[np.isneginf(link)] = 0
@@ -48,7 +48,7 @@ def link_variance(
         variance = effect_variances(fitted, rows)
     else:  # an indicator is its own square, so all lone levels take one product
         design, is_level = rows.design, np.zeros(fitted.layout.size, dtype=bool)
-        places = np.array(design.positions[: len(design.positions) - len(design.dense)], np.intp)
+        places = np.array(design.positions[: design.coded_width], np.intp)
         is_level[places[places >= 0]] = True
         lone, root = split_lone_columns(root, is_level)
         variance = design.core().times(lone[fitted.layout.count], fitted.options.workers)

@@ -99,7 +99,7 @@ def describe_checks(fitted: Fitted, checks: Sequence[Check], findings: Sequence[
 
 
 def _caveat(fitted: Fitted, check: Check) -> str:
-    coefficients = fitted.nobs - fitted.df_resid
+    coefficients = fitted.rank
     crowded = coefficients > MANY_COEFFICIENTS and fitted.nobs < FEW_ROWS_EACH * coefficients
     if not crowded or check.kind not in _BIASED:
         return ""

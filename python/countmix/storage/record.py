@@ -98,11 +98,10 @@ def read_fit(record: Any, context: Mapping[str, Any]) -> Fitted:
         sample=None,
     )
     clusters = fit.parts("clusters", len(encoding.groupings))
-    vars(fitted).update(  # the cached properties that would otherwise read the rows
+    return fitted.knowing(
         modes=list(map(_read_modes, clusters, encoding.groupings)),
         statistics=_read_statistics(fit.part("statistics")),
     )
-    return fitted
 
 
 def _read_encoding(fit: Fields, context: Mapping[str, Any]) -> Encoding:

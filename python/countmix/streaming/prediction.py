@@ -49,9 +49,7 @@ def _pass(
 
 
 def _with_modes(fitted: Fitted) -> Fitted:
-    light = portable(fitted)
-    vars(light)["modes"] = fitted.modes  # fills the cache
-    return light
+    return portable(fitted).knowing(modes=fitted.modes)
 
 
 def _predict(
