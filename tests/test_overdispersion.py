@@ -7,7 +7,7 @@ from scipy import stats
 from scipy.special import xlogy
 
 import countmix as cm
-from countmix.inference.overdispersion import band_of
+from countmix.inference.overdispersion.measures import band_of
 from support.simulate import FIXED, simulate
 
 DOSE = "y ~ log(dose + 10)"

@@ -11,9 +11,9 @@ from countmix.design import prepare
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.options import read_options
 from countmix.families import FAMILIES
-from countmix.inference.candidates import fit_candidates
-from countmix.inference.common_scale import on_common_scale
-from countmix.inference.likelihood_ratio import LikelihoodRatio, likelihood_ratio_test
+from countmix.inference.comparison.candidates import fit_candidates
+from countmix.inference.comparison.common_scale import on_common_scale
+from countmix.inference.comparison.likelihood_ratio import LikelihoodRatio, likelihood_ratio_test
 from countmix.report import notes
 from countmix.report.comparison import comparison, describe_likelihood_ratio
 from countmix.report.document import Document, Summarised

@@ -7,7 +7,7 @@ from countmix.api.model import fit_and_warn
 from countmix.arguments import check_formula_first
 from countmix.design import prepare
 from countmix.estimation.options import read_options
-from countmix.inference.overdispersion import Measures, measure
+from countmix.inference.overdispersion.measures import Measures, measure
 from countmix.report.document import Document, Summarised
 from countmix.report.overdispersion import advise, describe_overdispersion
 from countmix.sources import as_source

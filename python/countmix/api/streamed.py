@@ -13,8 +13,8 @@ from countmix.errors import warn
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.options import Options
 from countmix.families import Family
-from countmix.inference.overdispersion import Measures
-from countmix.inference.streamed_overdispersion import measure_prepared
+from countmix.inference.overdispersion.measures import Measures
+from countmix.inference.overdispersion.streamed import measure_prepared
 from countmix.report import notes
 from countmix.sources.partitions import Source
 from countmix.streaming.fitted import StreamedFitted

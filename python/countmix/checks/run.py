@@ -18,9 +18,9 @@ from countmix.checks.patterns import resemblance, standardised, trend
 from countmix.checks.shape import ShapeTests, sparse_level_slack
 from countmix.data.arrays import Codes, Floats
 from countmix.diagnostics.conditional import Conditional, has_whole_counts
+from countmix.diagnostics.covariance import model_based, split_root
 from countmix.diagnostics.influence import influence
 from countmix.diagnostics.predictors import FactorPredictor, NumericPredictor, predictors
-from countmix.diagnostics.root import model_based, split_root
 from countmix.estimation.coefficients import variance_errors
 from countmix.estimation.fitted import Fitted
 from countmix.inference.multiplicity import holm

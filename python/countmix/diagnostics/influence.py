@@ -15,7 +15,7 @@ from countmix.data.ambiguity import check_unambiguous
 from countmix.data.arrays import Codes, Floats
 from countmix.data.columns import read_column
 from countmix.data.labels import used_labels
-from countmix.diagnostics.root import model_based, split_root
+from countmix.diagnostics.covariance import model_based, split_root
 from countmix.errors import DataError, suggestion
 from countmix.estimation.fitted import Fitted
 

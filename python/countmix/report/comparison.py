@@ -9,7 +9,7 @@ import pandas as pd
 
 from countmix.estimation.coefficients import count_coefficients
 from countmix.estimation.fitted import Fitted
-from countmix.inference.likelihood_ratio import LikelihoodRatio
+from countmix.inference.comparison.likelihood_ratio import LikelihoodRatio
 from countmix.report.document import Document, Heading, Paragraph, Table, number, pvalue
 
 

@@ -2,7 +2,7 @@
 
 import math
 
-from countmix.inference.overdispersion import Measures
+from countmix.inference.overdispersion.measures import Measures
 from countmix.report.document import Document, Heading, Paragraph, Table, number, pvalue
 
 TEST_LABELS = ("Score (z)", "Likelihood ratio", "Wald (z)")

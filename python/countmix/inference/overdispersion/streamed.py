@@ -13,8 +13,8 @@ from countmix.errors import DataError
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.fitting import fit_sample
 from countmix.families import FAMILIES
-from countmix.inference import dispersion_test as test
-from countmix.inference.overdispersion import (
+from countmix.inference.overdispersion import headline as test
+from countmix.inference.overdispersion.measures import (
     Measures,
     like_columns,
     mean_ratio,

@@ -14,13 +14,13 @@ from countmix.data.arrays import Floats
 from countmix.design import Sample
 from countmix.errors import DataError
 from countmix.estimation.fitted import Fitted
-from countmix.inference.dispersion_test import (
+from countmix.inference.mixtures import mixture_tail
+from countmix.inference.overdispersion.headline import (
     DispersionTest,
     dispersion_test,
     likelihood_ratio,
     nb2_rival,
 )
-from countmix.inference.mixtures import mixture_tail
 
 LEVEL = 0.05
 

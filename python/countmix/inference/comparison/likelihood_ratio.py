@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from countmix.estimation.fitted import Fitted
-from countmix.inference.common_scale import on_common_scale
+from countmix.inference.comparison.common_scale import on_common_scale
+from countmix.inference.comparison.nesting import Boundary, boundaries
 from countmix.inference.mixtures import mixture_tail, mixture_weights
-from countmix.inference.nesting import Boundary, boundaries
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,1 @@
+"""Whether the Poisson model is good enough: what `overdispersion` rests on."""
