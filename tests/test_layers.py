@@ -1,6 +1,7 @@
-"""Imports within the package point one way."""
+"""Imports within the package, and includes within the core, point one way."""
 
 import ast
+import re
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -22,6 +23,11 @@ LAYERS = [
     {"plots", "storage"},
     {"api"},
     {"study"},
+]
+CORE = Path(__file__).parents[1] / "cpp"
+CORE_LAYERS = [
+    *("numeric", "parallel", "data", "families", "effects", "optimiser"),
+    *("likelihoods", "statistics", "fitting", "bindings"),
 ]
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
@@ -60,3 +66,12 @@ def test_no_import_goes_against_the_layers():
 def test_modules_import_each_other_in_no_cycle():
     order = TopologicalSorter({module: imports(module) for module in MODULES}).static_order()
     assert set(order) == set(MODULES)
+
+
+def test_the_core_includes_only_earlier_folders_and_keeps_python_in_its_bindings():
+    assert {path.parent.name for path in CORE.glob("*/*pp")} == set(CORE_LAYERS)
+    for path in CORE.glob("*/*pp"):
+        folder, text = path.parent.name, path.read_text(encoding="utf-8")
+        included = set(re.findall(r'#include "(\w+)/', text))
+        assert included <= set(CORE_LAYERS[: CORE_LAYERS.index(folder) + 1]), path
+        assert folder == "bindings" or "<pybind11" not in text, path

@@ -82,7 +82,7 @@ def _estimable(fitted: Fitted, weights: Floats) -> Flags:
     probes = [(estimates.alias_probe, ALIAS_TOLERANCE)]
     if estimates.separation is not None:
         probes.append((estimates.separation.probe, SEPARATION_TOLERANCE))
-    estimable: Flags = ~weights[:, estimates.runaway[fitted.layout.count]].any(axis=1)
+    estimable: Flags = np.abs(weights) @ estimates.runaway[fitted.layout.count] == 0
     for probe, tolerance in probes:
         if probe is not None:  # the weights have any scale, so judge by how far the terms cancel
             estimable &= np.abs(weights @ probe) <= tolerance * (np.abs(weights) @ np.abs(probe))
