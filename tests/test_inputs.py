@@ -156,6 +156,20 @@ def test_an_unlogged_offset_gets_a_warning():
         prepare("y ~ x + offset(100 * t)", CLEAN)
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"offset": "log(t)"}, r"not an expression.*Add offset\(log\(t\)\) to the formula"),
+        ({"exposure": "t / 1000"}, r"Add offset\(log\(t / 1000\)\)"),
+        ({"cluster": ["x", "t"]}, "one column's name, not a list"),
+        ({"exposure": pd.to_timedelta(range(1, 7), unit="D")}, "Divide it by your unit of time"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_gets_safe_advice(options, message):
+    with pytest.raises(DataError, match=message):
+        prepare("y ~ x", CLEAN, **options)
+
+
 def test_rounding_error_makes_no_new_level():
     data = {**CLEAN, "g": [0.3, 3 * 0.1, 0.5, 0.3, 0.5, 3 * 0.1]}
     sample = prepare("y ~ C(g) + (1 | g)", data)

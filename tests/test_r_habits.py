@@ -73,3 +73,39 @@ def test_as_character_makes_a_factor():
 def test_what_is_lacking_is_named(term, message):
     with pytest.raises(ValueError, match=message):
         columns(term)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "levels", "sizes"),
+    [  # R 4.5.3: table(cut(x, ...))
+        ("c(0, 2, 8, Inf)", ["(0,2]", "(2,8]", "(8,Inf]"], [3, 3, 3]),
+        ("c(1, 2.5, 13, 50), right = FALSE", ["[1,2.5)", "[2.5,13)", "[13,50)"], [3, 3, 3]),
+        ("breaks = c(1, 5, 34), include.lowest = TRUE", ["[1,5]", "(5,34]"], [5, 4]),
+        ("c(1, 5, 34), right = F, include.lowest = T", ["[1,5)", "[5,34]"], [4, 5]),
+        ("c(-Inf, 2, Inf), labels = c('young', 'old')", ["young", "old"], [3, 6]),
+    ],
+)
+def test_cut_makes_the_bands_of_r(arguments, levels, sizes, tmp_path):
+    fit = cm.fit(f"y ~ 0 + cut(x, {arguments})", DATA, "poisson")
+    assert [name.partition(")[")[2][:-1] for name in fit.params.index] == levels
+    means = DATA.y.groupby(np.repeat(levels, sizes)).transform("mean")
+    fit.save(tmp_path / "fit.json")
+    np.testing.assert_allclose(cm.load(tmp_path / "fit.json").predict(DATA[::-1]), means[::-1])
+
+
+@pytest.mark.parametrize(
+    ("term", "message"),
+    [
+        ("cut(x, 3)", "rising breaks"),
+        ("cut(x, c(1, 5, 50))", "the value 1 is in none of its intervals"),
+        ("cut(x, c(0, 5, 50), labels=c('a', 'a'))", "2 different labels"),
+        ("C(f, ref='b')", ": it got an unexpected keyword argument 'ref'"),
+    ],
+)
+def test_calls_that_cannot_be_honoured(term, message):
+    with pytest.raises(cm.FormulaError, match=message):
+        columns(term)
+
+
+def test_as_integer_rounds_towards_zero():
+    assert columns("as.integer(x / 2 - 2)").ravel().tolist() == [-1, -1, -1, 0, 0, 2, 4, 8, 15]

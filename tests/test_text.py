@@ -125,7 +125,7 @@ def test_reading_na_as_missing_gives_the_fit_of_pandas():
             assert_allclose(cm.fit("y ~ 0 + f", table, "poisson").params, np.log([2, 3]))
 
 
-@pytest.mark.parametrize("labels", [["EU", "NA", "AS"], ["AA", "Aa", "aa"]])
+@pytest.mark.parametrize("labels", [["EU", "NA", "AS"], ["mM", "MM", "uM"]])
 def test_declared_labels_are_meant_as_written(labels):
     means = np.reshape(Y, (3, 3)).mean(axis=0)
     models = [("f", hold(labels * 3), None) for hold in CATEGORIES.values()]
@@ -136,6 +136,39 @@ def test_declared_labels_are_meant_as_written(labels):
         assert_allclose(fit.predict({"f": labels}), means)
     grouped = cm.fit("y ~ (1 | f:k)", {"y": Y, "f": pd.Categorical(labels * 3), "k": 1}, "poisson")
     assert_allclose(grouped.predict({"f": labels, "k": 1}), grouped.fittedvalues[:3])
+
+
+@pytest.mark.parametrize("hold", [dict, pd.DataFrame, pl.DataFrame, pl.LazyFrame])
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["AA", "Aa", "aa"],
+        ["AABB", "AaBb", "aabb"],
+        ["R/R", "R/r", "r/r"],
+        ["0", "1", "2+"],
+        ["1", "2", ">= 3"],
+        ["<6", "6-8", ">8"],
+    ],
+)
+def test_genotypes_and_classes_need_no_declaration(labels, hold):
+    fit = cm.fit("y ~ f", hold({"y": Y, "f": labels * 3}), "poisson")
+    assert_allclose(fit.predict({"f": labels}), np.reshape(Y, (3, 3)).mean(axis=0))
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (["MM", "mm", "FF"], "spell them alike"),
+        (["AA", "Aa", "aA"], "spell them alike"),
+        (["Oak", "oak", "OAK"], "spell them alike"),
+        (["<5", "7", "12"], "looks like numbers, such as '<5'"),
+        (["1", "2", "50+"], "looks like numbers"),
+        (["1", "2", "X"] * 2 + ["3", "4", "Y"], "looks like numbers, apart from 'X', 'Y'"),
+    ],
+)
+def test_what_only_resembles_them_is_refused(labels, message):
+    with pytest.raises(cm.DataError, match=message):
+        prepare("y ~ f", {"y": Y, "f": (labels * 3)[:9]})
 
 
 def test_naming_a_label_speaks_for_that_column_alone():

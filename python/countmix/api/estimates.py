@@ -63,6 +63,11 @@ class FitEstimates:
         return _series(self._count.errors, self._count.names)
 
     @property
+    def tvalues(self) -> pd.Series[float]:
+        """`params` over `bse`."""
+        return _series(self._count.statistics, self._count.names)
+
+    @property
     def pvalues(self) -> pd.Series[float]:
         """Two-sided Wald tests of `params`."""
         return _series(self._count.pvalues, self._count.names)

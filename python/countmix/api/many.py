@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from countmix.api.model import Model
 from countmix.arguments import check_formula_first
 from countmix.data.arrays import Floats
-from countmix.data.matrices import is_matrix
-from countmix.errors import FormulaError, warn
+from countmix.data.frames import Frame
+from countmix.data.matrices import check_against, is_matrix
+from countmix.errors import DataError, FormulaError, warn
 from countmix.estimation.coefficients import Coefficients
 from countmix.formula.parse import parse
 from countmix.many.batches import fit_responses
@@ -117,6 +118,7 @@ def fit_many(
     counts: Any,
     family: str = "olre",
     *,
+    names: Any = None,
     exposure: Any = None,
     offset: Any = None,
     freq_weights: Any = None,
@@ -136,6 +138,7 @@ def fit_many(
     Args:
         formula: Without a response, such as "~ x + (1 | site)".
         counts: Rows by responses: a frame, an array or a scipy.sparse matrix.
+        names: Of the responses, in place of the labels or positions of those columns.
         exposure: One column for all responses, or a matrix like `counts`.
         offset: Likewise.
         client: A `dask.distributed.Client` whose workers share the responses.
@@ -165,9 +168,19 @@ def fit_many(
     )
     plan = plan_refits(model._sample, model._options)
     responses = Responses.read(plan.sample, counts, own_exposure, own_offset)
+    for matrix in filter(None, (responses.counts, responses.exposure, responses.offset)):
+        check_against(matrix, Frame(data))
+    if names is not None:
+        responses = _renamed(responses, pd.Index(list(names)))
     notes = responses.validate()
     refits, labels = fit_responses(plan, responses, client), responses.counts.labels
     notes += report.warnings(plan, refits, labels)
     for note in notes:
         warn(note)
     return ManyFits(plan, refits, labels.copy(), (*plan.sample.notes, *notes))
+
+
+def _renamed(responses: Responses, names: pd.Index[Any]) -> Responses:
+    if len(names) != (width := len(responses.counts.labels)):
+        raise DataError(f"names has {len(names):,} entries but counts has {width:,} columns.")
+    return replace(responses, counts=replace(responses.counts, labels=names))

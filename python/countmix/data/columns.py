@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from pandas.api.types import infer_dtype
 
 from countmix import _core
+from countmix.data.alignment import check_same_order
 from countmix.data.arrays import Flags, Positions
 from countmix.data.labels import Labels, make_labels
 from countmix.data.text import markers_among_numbers
@@ -53,17 +54,6 @@ def read_column(
     if length is not None and len(column.values) != length:
         raise DataError(f"{name} has {len(column.values):,} rows but the data have {length:,}.")
     return column
-
-
-def check_same_order(what: str, own: pd.Index[Any] | None, other: pd.Index[Any] | None) -> None:
-    """Values are matched by position, which the same labels in another order show to be wrong."""
-    if own is None or other is None or own.equals(other):
-        return
-    if own.isin(other).all() and other.isin(own).all():
-        raise DataError(
-            f"{what} have the same labels in a different order. They are matched by position: "
-            "reorder one with .loc, or pass .to_numpy() if the positions are right."
-        )
 
 
 def is_single(source: Any) -> bool:

@@ -7,15 +7,17 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from countmix.data.alignment import check_identifiers, is_named
 from countmix.data.checks import check_design_size, is_moderate, listing
 from countmix.data.columns import Column, is_from, is_single, read_column
 from countmix.data.formats import refuse_other_formats
-from countmix.data.labels import spelling
+from countmix.data.labels import Labels, spelling
 from countmix.errors import DataError, suggestion
 
 
@@ -82,13 +84,37 @@ class Frame:
         """An argument that is a column's name or an array."""
         if isinstance(value, bool):
             raise DataError(f"{name} is a column's name or an array, not {value}.")
+        if isinstance(value, str) and value not in self:
+            refuse_expression(name, value, self._keys)
+        listed = isinstance(value, list | tuple) and 0 < len(value) != self.length
+        if listed and all(isinstance(item, str) and item in self for item in value):
+            raise DataError(f"{name} takes one column's name, not a list of names.")
         return self.column(value) if isinstance(value, str) else self.read(value, name)
 
     def read(self, source: Any, name: str) -> Column:
         """Values for these rows. Without an index of their own, the first series sets the order."""
-        if self._order is None and isinstance(source, pd.Series) and len(source) == self.length:
-            self._order = source.index
+        if isinstance(source, pd.Series) and len(source) == self.length:
+            self.check_named_rows(name, source.index)
+            self._order = source.index if self._order is None else self._order
         return read_column(source, name, self.length, self._order)
+
+    def check_named_rows(self, name: str, index: pd.Index[Any]) -> None:
+        """Sample sheets often have their identifiers in a column, and not in an index."""
+        if not (self._order is not None and index.equals(self._order)) and is_named(index):
+            check_identifiers(name, index, self.columns_naming(index))
+
+    def columns_naming(self, labels: pd.Index[Any]) -> dict[str, pd.Index[Any]]:
+        """The columns that have any of these labels in their first rows; others are not read."""
+        found: dict[str, pd.Index[Any]] = {}
+        for name, key in self._keys.items():
+            source = self._data[key]
+            if is_single(source) or getattr(source, "ndim", 1) != 1:
+                continue
+            if any(str(value) in labels for value in islice(source, 10)):
+                values = read_column(source, f"Column {name!r}", self.length).values
+                if isinstance(values, Labels) and values.levels:
+                    found[name] = pd.Index(values.to_objects())
+        return found
 
     def _find(self, name: str) -> str | None:
         """Stray spaces in a header do not count, unless they tell two columns apart."""
@@ -131,6 +157,17 @@ def matrix_frame(matrix: Any, names: tuple[str, ...] | None = None) -> Frame:
     frame = Frame(dict(zip(names, held, strict=True)))
     frame.length = len(array)
     return frame
+
+
+def refuse_expression(option: str, value: str, known: Collection[str]) -> None:
+    """To suggest the column t for offset="log(t)" would lead to a wrong model."""
+    parts = [part.strip() for part in re.split(r"[()*/+]", value)]
+    if len(parts) > 1 and any(part in known for part in parts):
+        term = {"offset": f"offset({value})", "exposure": f"offset(log({value}))"}.get(option)
+        raise DataError(
+            f"{option} is a column's name or an array, not an expression such as {value!r}. "
+            + (f"Add {term} to the formula, or compute it first." if term else "Compute it first.")
+        )
 
 
 def no_column(name: str, known: Collection[str]) -> str:

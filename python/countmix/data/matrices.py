@@ -11,6 +11,7 @@ import pandas as pd
 from scipy.sparse import csc_array, issparse
 
 from countmix.data import checks
+from countmix.data.alignment import is_named
 from countmix.data.arrays import Floats
 from countmix.data.columns import read_column
 from countmix.data.frames import Frame
@@ -63,6 +64,21 @@ def read_matrix(source: Any, name: str) -> Matrix:
         block = _by_column(lambda j: array[:, j], name, labels, length)
         return Matrix(name, length, labels, None, block)
     return Matrix(name, length, labels, None, lambda span: array[:, span].astype(np.float64))
+
+
+def check_against(matrix: Matrix, data: Frame) -> None:
+    """What the names of its rows and columns show: another order, or a square table on its side."""
+    if matrix.index is None:
+        return
+    data.check_named_rows(matrix.name, matrix.index)
+    if len(matrix.labels) == data.length and is_named(matrix.labels) and is_named(matrix.index):
+        for names in (data.index, *data.columns_naming(matrix.labels).values()):
+            rows = [] if names is None else names.tolist()
+            if matrix.labels.isin(rows).all() and not matrix.index.isin(rows).any():
+                raise DataError(
+                    f"The columns of {matrix.name} are named like the data's rows. It must be "
+                    "rows by responses: transpose it."
+                )
 
 
 def dense(block: Block) -> Floats:

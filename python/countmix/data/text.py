@@ -1,5 +1,6 @@
 """What text may really be: a number, a missing value, or another label typed differently."""
 
+import datetime
 import re
 import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
@@ -21,7 +22,10 @@ _DATE = re.compile(
     rf"|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})(?:[ T]\d.*)?|{_TIME}",
     re.IGNORECASE,
 )
-_MOST_DOSES = 12  # up to so many measures, such as "10 mg", are the levels of a treatment
+_MOST_CLASSES = 12  # up to so many labels such as "10 mg" or "<5" are the levels of a factor
+_BOUND = re.compile(r"[<>≤≥].*")
+_LOCUS = r"([A-Za-z])[/|]?((?i:\1))"
+_GENOTYPE = re.compile(rf"(?:{_LOCUS}[ /_;]?)+")  # "Aa", "A/a", "AaBB"
 _FULL_STOP = re.compile(r"[.,;](?=\0|$)")
 _PLAIN_NUMBER = re.compile(r"-?\d+(\.\d*)?")
 # How R, SAS, pandas, databases, spreadsheets and people write a missing value. "None" and "Na" are
@@ -38,7 +42,10 @@ READ_AS_MISSING = (
     "read it as missing (null_values={0!r} in polars, na_values={0!r} in pandas, "
     "strings_can_be_null=True and null_values in pyarrow)"
 )
-DECLARE = "make the column categorical, or list its levels as in C(f, levels=[...])"
+DECLARE = (
+    "make the column categorical (pd.Categorical(values), or .cast(pl.Categorical) in polars) "
+    "or, in a formula, list its levels as in C(f, levels=[...])"
+)
 
 
 def markers(levels: Levels) -> list[str]:
@@ -90,14 +97,37 @@ def twins(levels: Levels) -> list[tuple[Hashable, Hashable]]:
     whole = folded(joined)  # several times quicker than one by one
     if whole == joined or len(set(str(whole).split("\0"))) == len(levels):
         return []
+    if _are_genotypes(joined.split("\0")):
+        return []
     first: dict[Hashable, Hashable] = {}
     pairs = ((first.setdefault(folded(level), level), level) for level in levels)
     return [pair for pair in pairs if pair[0] != pair[1]]
 
 
+def _are_genotypes(levels: list[str]) -> bool:
+    """As AA, Aa and aa: were capitals slips, the column would be constant. "aA" may be one."""
+    return len({level.lower() for level in levels}) == 1 and all(
+        _GENOTYPE.fullmatch(level) and all(a <= b for a, b in re.findall(_LOCUS, level))
+        for level in levels
+    )
+
+
 def looks_numeric(labels: Labels) -> bool:
-    many = len(labels.levels) > _MOST_DOSES
-    return _mostly(labels, _NUMBER) or (many and _mostly(labels, _MEASURE))
+    if len(labels.levels) > _MOST_CLASSES:
+        return _mostly(labels, _NUMBER) or _mostly(labels, _MEASURE)
+    return _mostly(labels, _NUMBER) and not _are_classes(list(map(str, labels.levels)))
+
+
+def _are_classes(levels: list[str]) -> bool:
+    """As "<40" and ">=40", or 0, 1, 2 and "3+". Beside 7 and 12, "<5" is a limit of detection."""
+    if all(_BOUND.fullmatch(level) for level in levels if is_number(level)):
+        return True
+    whole = sorted(int(level) for level in levels if re.fullmatch(r"\d{1,3}", level))
+    if len(whole) != len(levels) - 1 or not whole or whole[-1] - whole[0] != len(whole) - 1:
+        return False
+    last, after = whole[-1], whole[-1] + 1
+    tops = {f"{after}+", f">={after}", f"≥{after}", f">{last}"}
+    return any(level.replace(" ", "") in tops for level in levels)
 
 
 def looks_like_dates(labels: Labels) -> bool:
@@ -117,9 +147,18 @@ def least_numeric(levels: Sequence[Hashable]) -> Sequence[Hashable]:
     return [level for level in levels if not _PLAIN_NUMBER.fullmatch(str(level))] or levels
 
 
+def number_examples(levels: Sequence[Hashable]) -> tuple[str, Sequence[Hashable]]:
+    """The levels to show of text that looks like numbers, and the words that introduce them."""
+    odd = least_numeric(levels)
+    words = all(is_word(str(level)) and not _MEASURE.fullmatch(str(level)) for level in odd)
+    return "apart from" if words else "such as", odd
+
+
 def how_to_convert(levels: Iterable[Hashable]) -> str:
     """Advice, without its full stop, on a text column that should be numbers."""
     odd = least_numeric(tuple(levels))
+    if any(isinstance(level, datetime.timedelta | np.timedelta64) for level in odd[:1]):
+        return "Divide it by your unit of time, such as datetime.timedelta(days=365.25)"
     if found := markers((*odd, "0")):
         return f"If {found[0]!r} marks a missing value, {READ_AS_MISSING.format(found[0])}"
     if any(re.fullmatch(r"-?[\d.]*\d,\d+(\.\d+)?", str(level)) for level in odd):

@@ -133,13 +133,15 @@ def _check_is_text(labels: Labels, expression: Expression, scope: Scope) -> None
     wrap = f"For one coefficient per value, write C({name})."
     times = datetime.date | datetime.time | datetime.timedelta | np.timedelta64
     if isinstance(labels.levels[0], times) or text.looks_like_dates(labels):
-        raise DataError(f"{name} holds dates or durations. Convert it to numbers. {wrap}")
+        advice = text.how_to_convert(labels.levels[:1])
+        raise DataError(f"{name} holds dates or durations. {advice}. {wrap}")
     if text.looks_numeric(labels):
         given = scope.column(expression)  # with the markers of the rows that were left out
         levels = given.levels if isinstance(given, Labels) else labels.levels
+        lead, examples = text.number_examples(levels)
         raise DataError(
-            f"{name} is text that looks like numbers, such as "
-            f"{checks.listing(text.least_numeric(levels))}. {text.how_to_convert(levels)}. {wrap}"
+            f"{name} is text that looks like numbers, {lead} {checks.listing(examples)}. "
+            f"{text.how_to_convert(levels)}. {wrap}"
         )
 
 

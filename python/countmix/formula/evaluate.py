@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import datetime
 import operator
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import reduce
@@ -75,7 +76,8 @@ class Scope:
             except (DataError, FormulaError):
                 raise
             except (TypeError, ValueError, LookupError, ArithmeticError) as error:
-                raise FormulaError(f"Cannot evaluate {expression.text}: {error}") from error
+                reason = re.sub(r"^(_\w+|<lambda>)\(\)", "it", str(error))  # a private name
+                raise FormulaError(f"Cannot evaluate {expression.text}: {reason}") from error
             self._values[expression.text] = value
         return self._values[expression.text]
 

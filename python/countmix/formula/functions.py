@@ -4,14 +4,16 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from formulaic.transforms import contrasts
 from formulaic.transforms.patsy_compat import Treatment
 
+from countmix.data.arrays import Floats
 from countmix.data.columns import read_column
-from countmix.data.labels import Labels
+from countmix.data.labels import Labels, make_labels
 from countmix.formula.values import Factor, floats
 
 
@@ -59,6 +61,36 @@ def _relevel(x: Any, ref: Any) -> Factor:
     return replace(_factor(x), first=ref)
 
 
+def _cut(x: Any, breaks: Any, labels: Any = None, right: bool = True, **others: Any) -> Labels:
+    """R's cut, with R's labels. A value outside the breaks is an error, where R drops its row."""
+    closed = others.pop("include.lowest", False) | others.pop("include_lowest", False)
+    if others:
+        raise TypeError(f"it does not take {next(iter(others))}=")
+    x, ends = floats(x), np.array(breaks, dtype=np.float64)
+    if x.ndim != 1 or ends.ndim != 1 or len(ends) < 2 or not (np.diff(ends) > 0).all():
+        raise ValueError("it needs a column and rising breaks, as in cut(age, c(0, 40, 65, Inf))")
+    codes = np.searchsorted(ends, x, "left" if right else "right") - 1
+    if closed:
+        codes[x == ends[0 if right else -1]] = 0 if right else len(ends) - 2
+    if (outside := (codes < 0) | (codes > len(ends) - 2)).any():
+        raise ValueError(f"the value {x[outside][0]:.15g} is in none of its intervals")
+    if labels is None:
+        labels = _intervals(ends, right=right, closed=closed)
+    if not isinstance(labels, list | tuple) or not len(labels) == len(set(labels)) == len(ends) - 1:
+        raise ValueError(f"it needs {len(ends) - 1} different labels")
+    return make_labels(codes, list(map(str, labels)), declared=True, sort=False)
+
+
+def _intervals(ends: Floats, *, right: bool, closed: bool) -> list[str]:
+    texts = [f"{end:.15g}".replace("inf", "Inf") for end in ends]
+    names = [f"({a},{b}]" if right else f"[{a},{b})" for a, b in pairwise(texts)]
+    if closed and right:
+        names[0] = "[" + names[0][1:]
+    elif closed:
+        names[-1] = names[-1][:-1] + "]"
+    return names
+
+
 _CONTRASTS: dict[str, Callable[..., Any]] = {
     "Treatment": Treatment,
     "Sum": contrasts.SumContrasts,
@@ -90,10 +122,12 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("factor", "as.factor", "as.character"), _r_factor),
     **dict.fromkeys(("ifelse", "np.where"), _ifelse),
     **dict.fromkeys(("round", "np.round"), _round),
+    "as.integer": _NUMPY["np.trunc"],
     "as.numeric": floats,
     "C": _factor,
     "c": lambda *items: list(items),
     "ceiling": _NUMPY["np.ceil"],
+    "cut": _cut,
     "log": _log,
     "np.clip": _clip,
     "pmax": _NUMPY["np.maximum"],
@@ -108,6 +142,8 @@ ALTERNATIVES: dict[str, str] = {
     **dict.fromkeys(("ar1", "ou", "toep"), "Serial correlation is not supported."),
     "cbind": "The response is one count; give its denominator as exposure=.",
     "interaction": "Write a:b, also in a random term: (1 | a:b).",
+    "is.na": "Rows with a missing value are dropped first; compute the term as a column.",
+    "rcs": "ns(x, df=4) spans the restricted cubic splines of five knots.",
     "ordered": "For polynomial contrasts, write C(x, contr.poly).",
 }
 """What to write in place of R's functions that a formula does not have."""
@@ -118,5 +154,5 @@ CONSTANTS: dict[str, Any] = {
     **dict.fromkeys(("FALSE", "F"), False),
     **dict.fromkeys(("pi", "np.pi"), np.pi),
     "np.e": math.e,
-    "np.inf": np.inf,
+    **dict.fromkeys(("Inf", "np.inf"), np.inf),
 }

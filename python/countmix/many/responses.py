@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from countmix.data import checks
+from countmix.data.alignment import check_same_order
 from countmix.data.arrays import Flags, Floats, Positions
-from countmix.data.columns import check_same_order
 from countmix.data.matrices import Block, Matrix, dense, read_matrix
 from countmix.design.sample import Sample
 from countmix.errors import DataError
