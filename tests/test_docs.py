@@ -35,3 +35,16 @@ def test_quickstart(salmonella, capsys):
     namespace = runpy.run_path(str(ROOT / "examples" / "quickstart.py"), run_name="__main__")
     assert namespace["data"].to_numpy().tolist() == salmonella[["dose", "y"]].to_numpy().tolist()
     assert str(namespace["fit"].summary()) in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text("utf-8"))
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8"))
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]

@@ -154,6 +154,17 @@ def test_a_repeated_name_matters_only_if_it_is_used():
 def test_an_unlogged_offset_gets_a_warning():
     with pytest.warns(FitWarning, match="has not been logged"):
         prepare("y ~ x + offset(100 * t)", CLEAN)
+    with pytest.warns(FitWarning, match="has not been logged"):
+        prepare("y ~ x", CLEAN, offset=[0.1, 1, 0.5, 366 / 365, 0.9, 1])
+
+
+def test_an_exposure_given_twice_is_refused():
+    t = np.array(CLEAN["t"])
+    for formula, offset in (("y ~ offset(log(t))", None), ("y ~ 1", np.log(t))):
+        with pytest.raises(DataError, match="would count twice"):
+            prepare(formula, CLEAN, exposure="t", offset=offset)
+    encoding = prepare("y ~ offset(log(t))", CLEAN, exposure=t + 1).encoding
+    np.testing.assert_allclose(encoding.encode(CLEAN, exposure=t).offset, 2 * np.log(t))
 
 
 @pytest.mark.parametrize(
@@ -161,6 +172,7 @@ def test_an_unlogged_offset_gets_a_warning():
     [
         ({"offset": "log(t)"}, r"not an expression.*Add offset\(log\(t\)\) to the formula"),
         ({"exposure": "t / 1000"}, r"Add offset\(log\(t / 1000\)\)"),
+        ({"exposure": np.log(np.arange(1, 7) / 2)}, "A logarithm goes in offset="),
         ({"cluster": ["x", "t"]}, "one column's name, not a list"),
         ({"exposure": pd.to_timedelta(range(1, 7), unit="D")}, "Divide it by your unit of time"),
     ],

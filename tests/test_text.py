@@ -215,6 +215,16 @@ def test_labels_that_differ_in_capitals_are_refused(twin, right):
         prepare(f"y ~ {right}", {"y": Y, "f": ["old forest", twin, "heath"] * 3})
 
 
+def test_a_label_mistyped_in_a_comparison_is_refused():
+    data = {"y": Y, "f": ["ash", "elm", "oak"] * 3, "g": ["Oak"] * 4 + ["Yew"] * 5}
+    for test in ("f %in% c('ash', 'Oak')", "'Oak' != f"):
+        with pytest.raises(cm.DataError, match="formula has 'Oak' where f has 'oak'"):
+            prepare(f"y ~ I({test})", data)
+    for test in ("f in ['oak', 'Oak', 'fir']", "f == 'oak' & g != 'Elm'"):
+        fit = cm.fit(f"y ~ I({test})", data, "poisson")
+        assert_allclose(fit.fittedvalues[2], np.mean(Y[2::3]))
+
+
 def test_twins_meet_even_if_their_files_differ(tmp_path):
     for part, labels in enumerate((["ash", "elm", "oak"], ["Oak", "fir", "yew"])):
         pd.DataFrame({"y": Y, "f": labels * 3}).to_parquet(tmp_path / f"{part}.parquet")

@@ -1,4 +1,4 @@
-"""Reruns the published threshold study, and rewrites the tables and figures of docs/thresholds.md.
+"""Reruns the published threshold study, and rewrites the tables and figures of docs/threshold*.md.
 
 python validation/thresholds.py
 """
@@ -189,13 +189,12 @@ def main():
     start, cpu = time.perf_counter(), time.process_time()
     study = run_study()
     seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
-    path = DOCS / "thresholds.md"
-    page = path.read_text("utf-8")
     for name, table in tables(study).items():
+        path = DOCS / ("thresholds.md" if name == "overview" else "threshold-tables.md")
+        page = path.read_text("utf-8")
         before, _, after = re.split(f"(?s)(?<=<!-- {name} -->)(.*?)(?=<!-- end -->)", page)
-        page = f"{before}\n\n{table}\n\n{after}"
+        path.write_text(f"{before}\n\n{table}\n\n{after}", "utf-8")
         print(f"## {name}\n\n{table}\n")
-    path.write_text(page, "utf-8")
     save_figures(study)
     fewest = study.loc[study["reached"], "fits"].min()
     print(f"{study['fits'].sum():,} fits gave an interval, at least {fewest} in each cell.")

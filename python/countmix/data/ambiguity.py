@@ -39,6 +39,14 @@ def check_no_twins(levels: Levels, name: str, known: Collection[Hashable]) -> No
             raise twins_error(f"{name} has the labels {first!r} and {second!r}")
 
 
+def check_compared(levels: Levels, name: str, compared: Collection[Hashable]) -> None:
+    """A label in a formula may be absent from the data, but not be there in another spelling."""
+    absent = sorted(set(compared).difference(levels), key=str) if compared else []
+    for own, written in text.twins((*levels, *absent)) if absent else ():
+        if written in absent and own not in compared:
+            raise twins_error(f"The formula has {written!r} where {name} has {own!r}")
+
+
 def twins_error(subject: str) -> DataError:
     return DataError(
         f"{subject}, which differ only in how they are typed. If they are one label, spell them "

@@ -1,6 +1,7 @@
 """What counts, weights, exposures and predictors must be. `kept` maps rows back to the input."""
 
 from collections.abc import Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -76,12 +77,13 @@ def check_exact_labels(values: NDArray[Any], name: str, kept: Positions | None) 
     refuse(coarse, kept, problem, "Read the column as text or as integers.")
 
 
-def non_negative(values: Values, name: str, kept: Positions | None) -> Floats:
+def non_negative(values: Values, name: str, kept: Positions | None, advice: str = "") -> Floats:
     """A copy, as floats."""
     copy = np.array(numbers(values, name), dtype=np.float64)
     if not (copy.min(initial=0) >= 0 and copy.max(initial=0) < np.inf):
         refuse(~np.isfinite(copy), kept, f"{name} is infinite or undefined")
-        refuse(copy < 0, kept, f"{name} is negative", "If that marks a missing value, use NaN.")
+        advice = f"If that marks a missing value, use NaN. {advice}"
+        refuse(copy < 0, kept, f"{name} is negative", advice)
     return copy
 
 
@@ -122,7 +124,7 @@ def frequencies(values: Values, kept: Positions | None) -> Floats:
 
 
 def log_exposure(values: Values, kept: Positions | None) -> Floats:
-    exposure = non_negative(values, "The exposure", kept)
+    exposure = non_negative(values, "The exposure", kept, "A logarithm goes in offset=.")
     with np.errstate(divide="ignore"):
         return np.log(exposure, out=exposure)
 
@@ -134,11 +136,23 @@ def check_unexposed(y: Values, name: str, rows: Positions) -> None:
 
 
 def looks_unlogged(offset: Floats) -> bool:
-    """No logarithm of a real exposure passes 30, and hardly any are all whole numbers."""
+    """Hardly any logarithms pass 30, are all whole, or run up to 1 as fractions of a year do."""
     low, high = offset.min(), offset.max()
+    if 0 < low < high and abs(high - 1) < 0.01:
+        return True
     if low < 0 or high < 5:
         return False
     return bool(high > 30 or (low < high and np.array_equal(offset, np.rint(offset))))
+
+
+def check_counted_once(parts: Sequence[tuple[str, Floats]]) -> None:
+    """The parts of an offset add up, so one that is given twice would square the exposure."""
+    for (first, a), (second, b) in combinations(parts, 2):
+        if a.min() < a.max() and np.allclose(a, b, rtol=1e-6, atol=1e-9):
+            raise DataError(
+                f"{first} and {second.replace('The ', 'the ', 1)} say the same, so the exposure "
+                "would count twice. Give it once; for its square, write offset(2 * log(t))."
+            )
 
 
 def unlogged_note(name: str) -> str:

@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 
 from countmix.data import checks
-from countmix.data.ambiguity import check_unambiguous
+from countmix.data.ambiguity import check_compared, check_unambiguous
 from countmix.data.arrays import Flags, Floats, Positions
 from countmix.data.columns import Column
 from countmix.data.frames import Frame
+from countmix.data.labels import Labels
 from countmix.design.specification import Specification
 from countmix.errors import DataError
 from countmix.formula.evaluate import Scope
@@ -58,26 +59,38 @@ class Inputs:
         if column := self.arguments.get("cluster"):
             check_unambiguous(column.values, "cluster", kept)
 
+    def check_comparisons(self, specification: Specification) -> None:
+        for name, column in self.columns.items():
+            if isinstance(column.values, Labels) and not column.values.declared:
+                check_compared(column.values.levels, name, specification.compared_labels(name))
+
     def scope(self, specification: Specification, left_out: Flags | None) -> Scope:
         kept = np.flatnonzero(~left_out) if left_out is not None and left_out.any() else None
         count = self.length if kept is None else len(kept)
         return Scope(self.columns, kept, count, specification.context)
 
-    def offset(self, specification: Specification, scope: Scope) -> tuple[Floats | None, list[str]]:
-        """The total offset, which may be -inf, and the names of the parts that look unlogged."""
-        total, suspects = None, []
-        if "exposure" in self.arguments:
-            total = checks.log_exposure(self.arguments["exposure"].at(scope.kept), scope.kept)
-        parts = [(e.text, scope.column(e), e.functions) for e in specification.formula.offsets]
+    def offset(
+        self, specification: Specification, scope: Scope, *, learning: bool = False
+    ) -> tuple[Floats | None, list[str]]:
+        """The total offset, which may be -inf, and the names of the parts that look unlogged.
+
+        Parts may be equal by chance in a few new rows, so that is refused only when `learning`.
+        """
+        parts, suspects = [], []
+        if exposure := self.arguments.get("exposure"):
+            parts.append(("The exposure", checks.log_exposure(exposure.at(scope.kept), scope.kept)))
+        given = [(e.text, scope.column(e), e.functions) for e in specification.formula.offsets]
         if "offset" in self.arguments:
-            parts.append(("The offset", self.arguments["offset"].at(scope.kept), ()))
-        for name, values, functions in parts:
+            given.append(("The offset", self.arguments["offset"].at(scope.kept), ()))
+        for name, values, functions in given:
             part = np.array(checks.numbers(values, name), dtype=np.float64)
             checks.refuse(~(part < np.inf), scope.kept, f"{name} is infinite or undefined")
             if len(part) and not any("log" in f for f in functions) and checks.looks_unlogged(part):
                 suspects.append(name)
-            total = part if total is None else np.add(total, part, out=total)
-        return total, suspects
+            parts.append((name, part))
+        if learning:
+            checks.check_counted_once(parts)
+        return reduce(np.add, (part for _, part in parts)) if parts else None, suspects
 
 
 def union(masks: Iterable[Flags | None]) -> Flags | None:

@@ -65,7 +65,11 @@ def select_rows(
 
     scope, unexposed = scope_without(left_out), _NONE
     inputs.check_labels(specification, scope.kept, specification.named_labels)
-    offset, suspects = inputs.offset(specification, scope) if scope.count else (None, [])
+    if not partial:
+        inputs.check_comparisons(specification)
+    offset, suspects = (
+        inputs.offset(specification, scope, learning=not partial) if scope.count else (None, [])
+    )
     if offset is not None and offset.min() == -np.inf:
         idle = offset == -np.inf
         unexposed = np.flatnonzero(idle) if scope.kept is None else scope.kept[idle]

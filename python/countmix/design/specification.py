@@ -89,6 +89,17 @@ class Specification:
                 named += list(value) if is_list_like(value) else [value]
         return {spelling(label) for label in named if isinstance(label, str)}
 
+    def compared_labels(self, column: str) -> set[Hashable]:
+        """The text that a column is compared with, as in I(f == "a")."""
+        found: list[Any] = []
+        for node in (n for e in self.predictors if column in e.names for n in ast.walk(e.tree)):
+            if isinstance(node, ast.Compare) and any(
+                isinstance(side, ast.Name) and side.id == column
+                for side in (node.left, *node.comparators)
+            ):
+                found += [part.value for part in ast.walk(node) if isinstance(part, ast.Constant)]
+        return {spelling(label) for label in found if isinstance(label, str)}
+
     def columns_of(self, expressions: Iterable[Expression]) -> list[str]:
         names = {name for expression in expressions for name in expression.names}
         return [name for name in self.columns if name in names]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from countmix.data.columns import is_single
-from countmix.data.frames import Frame, no_column
+from countmix.data.frames import Frame, no_column, refuse_expression
 from countmix.data.labels import Labels, used_labels
 from countmix.design import Encoding, Placement, Sample
 from countmix.design.inputs import Inputs
@@ -125,4 +125,5 @@ def check_arguments(arguments: Mapping[str, Any], names: tuple[str, ...]) -> Non
         if not is_single(value):
             raise DataError(f"With data that are read in batches, {argument} must name a column.")
         if isinstance(value, str) and value not in names:
+            refuse_expression(argument, value, names)
             raise DataError(no_column(value, names))
