@@ -57,6 +57,8 @@ def test_a_square_table_on_its_side(sheet):
 
 def test_a_column_may_name_each_rows_partner():
     assert_allclose(effects({"twin": NAMES[::-1], **SHEET}, COUNTS), LOG_RATIOS, atol=1e-7)
+    series = dict(SHEETS["index"].assign(twin=NAMES[::-1]).items())
+    assert_allclose(effects(series, COUNTS), LOG_RATIOS, atol=1e-7)
 
 
 def test_numbers_as_names():

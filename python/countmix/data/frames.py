@@ -110,6 +110,8 @@ class Frame:
             source = self._data[key]
             if is_single(source) or getattr(source, "ndim", 1) != 1:
                 continue
+            if isinstance(source, pd.Series) and source.index.equals(labels):  # so it is in order
+                continue
             if any(str(value) in labels for value in islice(source, 10)):
                 values = read_column(source, f"Column {name!r}", self.length).values
                 if isinstance(values, Labels) and values.levels:
