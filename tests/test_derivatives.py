@@ -37,8 +37,19 @@ CASES = [
 @pytest.mark.parametrize(("family", "phi", "structure", "row_nodes", "group_nodes"), CASES)
 def test_derivatives(family, phi, structure, row_nodes, group_nodes, inflated):
     problem = replace(make_problem(family, structure, inflated), phi=phi)
+    assert_derivatives_match(problem, _core.Settings(family, row_nodes, group_nodes))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("structure", ["intercept", "crossed_slopes"])
+def test_derivatives_of_the_floored_approximation(family, structure):
+    problem = make_problem(family, structure, inflated=True)
+    problem = replace(problem, beta=problem.beta + np.array([1, 0, 0, 0]))
+    assert_derivatives_match(problem, _core.Settings(family, 1, 1, floored=True))
+
+
+def assert_derivatives_match(problem, settings):
     rows, theta = problem.rows(), problem.theta
-    settings = _core.Settings(family, row_nodes, group_nodes)
     value, gradient, hessian = _core.derivatives(rows, settings, theta, 1)
 
     def value_and_gradient(at):

@@ -61,6 +61,8 @@ def test_generalized_poisson_means_that_run_to_infinity():
     assert (fit.llf, fit.dispersion) == pytest.approx((-limit.fun, limit.x), abs=1e-4)
     assert fit.params.isna().all()
     assert fit.pvalues.isna().all()
+    with pytest.raises(ValueError, match="NaN for columns that are not collinear"):
+        cm.Model("y ~ x", data, "genpoisson").loglike(fit.params, dispersion=fit.dispersion)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", cm.FitWarning)
         many = cm.fit_many("~ x", data, y[:, None], family="genpoisson")

@@ -9,11 +9,12 @@ namespace {
 
 using HeldRows = Borrowing<Rows>;
 
-Settings make_settings(const std::string& family, Index row_nodes, Index group_nodes) {
+Settings make_settings(const std::string& family, Index row_nodes, Index group_nodes,
+                       bool floored) {
   if (std::min(row_nodes, group_nodes) < 0 || std::max(row_nodes, group_nodes) > kMaxNodes) {
     throw py::value_error("the number of nodes is out of range");
   }
-  return {&find_family(family), row_nodes, group_nodes};
+  return {&find_family(family), row_nodes, group_nodes, floored};
 }
 
 // Calls work(rows in cluster order, theta by the designs' columns, workers).
@@ -81,7 +82,8 @@ const char* status_name(const Estimate& estimate) {
 void bind_fitting(py::module_& module) {
   using namespace py::literals;
   py::class_<Settings>(module, "Settings", py::module_local())
-      .def(py::init(&make_settings), "family"_a, "row_nodes"_a, "group_nodes"_a);
+      .def(py::init(&make_settings), "family"_a, "row_nodes"_a, "group_nodes"_a,
+           "floored"_a = false);
   // Members are copied out, so that they outlive the estimate.
   constexpr auto copy = py::return_value_policy::copy;
   py::class_<Separation>(module, "Separation", py::module_local())
@@ -99,6 +101,7 @@ void bind_fitting(py::module_& module) {
       .def_readonly("separation", &Estimate::separation)
       .def_readonly("no_extra_zeros", &Estimate::no_extra_zeros)
       .def_readonly("runaway", &Estimate::runaway, copy)
+      .def_readonly("floored", &Estimate::floored)
       .def_readonly("iterations", &Estimate::iterations)
       .def_readonly("decrement", &Estimate::decrement);
   module.def("fit", &fit_rows, "rows"_a, "settings"_a, "threads"_a, "robust"_a = false,

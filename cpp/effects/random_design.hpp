@@ -39,6 +39,7 @@ class RandomDesign {
   Range rows_of(Range some_clusters) const {
     return {starts[some_clusters.begin], starts[some_clusters.end]};
   }
+  Index first_entry(Index grouping) const { return slots[first_slots[grouping]].first; }
   // The first of a leading cluster's entries of u.
   Index entry_of(Index cluster) const { return slots[0].entry(starts[cluster]); }
 

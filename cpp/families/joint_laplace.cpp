@@ -1,5 +1,6 @@
 #include "families/joint_laplace.hpp"
 
+#include "families/poles.hpp"
 #include "families/row_mode.hpp"
 #include "families/zero_inflation.hpp"
 #include "parallel/blocks.hpp"
@@ -9,8 +10,11 @@ namespace {
 
 class JointLaplaceRow final : public Density {
  public:
-  JointLaplaceRow(double v, bool inflated)
-      : v_(v), inflated_(inflated), given_rate_(find_family("poisson").density(0)) {
+  JointLaplaceRow(double v, bool inflated, bool floored)
+      : v_(v),
+        inflated_(inflated),
+        floored_(floored),
+        given_rate_(find_family("poisson").density(0)) {
     if (inflated) given_rate_ = zero_inflated(std::move(given_rate_), false);
   }
 
@@ -61,10 +65,15 @@ class JointLaplaceRow final : public Density {
     const RowPeak peak = row_peak(f, load(batch.eta + i) - eta, v_);
     const Pack k = peak.shrink, g = peak.slope;
     store_terms<Depth::kLaplace, true>(batch, i, peak_terms(f, peak));
+    // The determinant is 1 + v c, for the curvature c = -f.ee or its floor.
+    FlooredCurvature c(-f.ee);
+    if (!floored_) c.value = -f.ee, c.slope = splat(1);
+    const Pack widening = 1.0 / (1.0 + v_ * c.value), by_bend = 0.5 * v_ * widening * c.slope;
+    const Mask defined = (k > 0.0) & (widening > 0.0) & (widening < kMostWidening);
     store(batch.after + i,
-          select((k > 0.0) & (k < kMostWidening), 0.5 * log1p(v_ * f.ee * k, k), splat(NAN)));
-    store(batch.after_e + i, 0.5 * v_ * f.eee * k * k);
-    store(batch.after_p + i, 0.5 * k * (f.ee + v_ * f.eee * g * k));
+          select(defined, 0.5 * log1p(-v_ * c.value * widening, widening), splat(NAN)));
+    store(batch.after_e + i, by_bend * f.eee * k);
+    store(batch.after_p + i, by_bend * f.eee * g * k - 0.5 * widening * c.value);
     if (!inflated_) return;
     const Pack ez = load(batch.ez + i), mode_z = v_ * ez * k;
     const Pack bend_z = load(batch.eez + i) + f.eee * mode_z;
@@ -72,18 +81,18 @@ class JointLaplaceRow final : public Density {
     store(batch.ez + i, ez * k);
     store(batch.pz + i, g * ez * k);
     store(batch.eez + i, k * k * bend_z);
-    store(batch.after_z + i, 0.5 * k * v_ * bend_z);
+    store(batch.after_z + i, by_bend * bend_z);
   }
 
   double v_;
-  bool inflated_;
+  bool inflated_, floored_;
   std::unique_ptr<Density> given_rate_;
 };
 
 }  // namespace
 
-std::unique_ptr<Density> joint_laplace_row(double v, bool inflated) {
-  return std::make_unique<JointLaplaceRow>(v, inflated);
+std::unique_ptr<Density> joint_laplace_row(double v, bool inflated, bool floored) {
+  return std::make_unique<JointLaplaceRow>(v, inflated, floored);
 }
 
 }  // namespace countmix

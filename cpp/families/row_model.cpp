@@ -7,7 +7,7 @@
 namespace countmix {
 
 std::unique_ptr<Density> RowModel::at(double phi) const {
-  if (joint()) return joint_laplace_row(phi, inflated);
+  if (joint()) return joint_laplace_row(phi, inflated, floored);
   std::unique_ptr<Density> density;
   if (family->has_row_effect && nodes > 0) {
     density = std::make_unique<DensityOf<OlreHermite>>(OlreHermite{phi, &hermite_rule(nodes)});

@@ -10,6 +10,7 @@ struct RowModel {
   Index nodes = 0;  // for the row effect: 0 is exact, 1 is Laplace
   bool inflated = false;
   bool grouped = false;
+  bool floored = false;  // see poles.hpp
 
   // Whether the density has `after` terms. One Laplace approximation inside a mixture, or inside
   // another, is not the joint approximation.

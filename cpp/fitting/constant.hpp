@@ -6,17 +6,19 @@ namespace countmix {
 
 // Least squares of a column of ones on a design.
 struct ConstantFit {
-  BorderedFactor gram;  // X'X
+  BorderedFactor gram;  // X'WX
   Vector coefficients;  // those that come closest to adding 1 to every row
 };
 
-inline ConstantFit fit_constant(const Design& design, const Flags& held) {
+inline ConstantFit fit_constant(const Design& design, const Column<double>& weights,
+                                const Flags& held) {
   Bordered gram(design.width(), design.diagonal_width());
   Vector totals = Vector::Zero(design.width());
   const Vector ones = Vector::Ones(kTile);
   for_tiles({0, design.rows}, [&](Range tile) {
-    design.add_gram(tile, ones.data(), gram);
-    design.add_transposed(tile, ones.data(), totals.data());
+    const double* each = weights ? &weights[tile.begin] : ones.data();
+    design.add_gram(tile, each, gram);
+    design.add_transposed(tile, each, totals.data());
   });
   BorderedFactor factor(gram, held);
   Vector coefficients = factor.solve(totals);

@@ -79,6 +79,7 @@ Estimate fit(const Rows& rows, const Settings& settings, bool robust, Workers& w
           .separation = std::move(prepared.separation),
           .no_extra_zeros = rows.inflated() && !solution.problem.rows.inflated(),
           .runaway = runaway,
+          .floored = solution.problem.settings.floored,
           .iterations = maximum.iterations,
           .decrement = maximum.decrement};
 }

@@ -19,6 +19,7 @@ struct Estimate {
   std::optional<Separation> separation;
   bool no_extra_zeros;
   Flags runaway;
+  bool floored;
   int iterations;
   double decrement;
 };

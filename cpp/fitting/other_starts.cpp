@@ -6,16 +6,18 @@
 namespace countmix {
 namespace {
 
-constexpr Index kFewRows = 40;
+constexpr double kFewRows = 40, kFewRowsForMixture = 200, kFewEvents = 40;
 
 // Most exact likelihoods have second maxima only on very few rows; Laplace's, on sparse counts too.
 bool may_have_other_maxima(const Solution& solution) {
   const Problem& problem = solution.problem;
   const bool converged = solution.maximum.converged;
   if (problem.whole) return false;
-  if (problem.is_costly()) return converged && problem.size() <= kFewRows;
+  if (problem.is_costly()) return converged && problem.observations() <= kFewRows;
   const bool rugged = !converged || problem.is_approximate() || is_near_level(solution);
-  return problem.size() <= (rugged ? kMostRowsExplored : kFewRows);
+  return problem.observations() <= (rugged                    ? kMostRowsExplored
+                                    : problem.rows.inflated() ? kFewRowsForMixture
+                                                              : kFewRows);
 }
 
 // Very different ways to share out the variance.
@@ -44,11 +46,10 @@ void add_far_starts(const Solution& solution, std::vector<Vector>& starts) {
   const Design& design = problem.rows.design;
   const Layout layout = problem.layout();
   const Index width = design.width();
-  const ConstantFit constant = fit_constant(design, problem.held.head(width));
+  const ConstantFit constant = fit_constant(design, problem.rows.weights, problem.held.head(width));
   Vector centre = solution.maximum.theta;
   if (problem.settings.family->levels_off && centre[layout.phi] == 0) centre[layout.phi] = 1;
-  if (problem.rows.counts.total < kFewRows)
-    centre.segment(layout.zero, problem.zero_constant.size()) = problem.zero_constant;
+  if (problem.rows.counts.total < kFewEvents) centre = problem.with_zero_logit(centre, 1);
   const auto add = [&](const Vector& change) {
     starts.push_back(centre);
     starts.back().head(width) += kFar * change;
@@ -61,7 +62,7 @@ void add_far_starts(const Solution& solution, std::vector<Vector>& starts) {
     return;
   }
   // Each of these moves the log rates by 1, in root mean square.
-  const Sparse axes = constant.gram.inverse_root() * std::sqrt(static_cast<double>(design.rows));
+  const Sparse axes = constant.gram.inverse_root() * std::sqrt(problem.observations());
   for (Index k = std::max<Index>(0, width - kMostAxes); k < width; ++k) {
     if (problem.held[k]) continue;
     for (const double level : {-1.0, 1.0}) {
@@ -77,8 +78,8 @@ bool is_near_level(const Solution& solution) {
   const Problem& problem = solution.problem;
   const Counts& counts = problem.rows.counts;
   const bool levels_off = problem.settings.family->levels_off;
-  if (problem.size() > kMostRowsExplored) return false;
-  if (counts.total < kFewRows) return levels_off || problem.rows.inflated();
+  if (problem.observations() > kMostRowsExplored) return false;
+  if (counts.total < kFewEvents) return levels_off || problem.rows.inflated();
   return levels_off && solution.maximum.theta[problem.layout().phi] * counts.mean() > 1;
 }
 
@@ -89,9 +90,10 @@ std::vector<Vector> other_starts(const Solution& solution, Workers& workers) {
   for (const Spread& spread : other_spreads(problem))
     starts.push_back(from_poisson(problem, workers, spread));
   const bool grouped = !problem.rows.groupings.empty();
-  const bool by_clusters =
-      problem.settings.family->levels_off && !problem.is_approximate() && !problem.is_costly();
-  if (is_near_level(solution) && (!grouped || by_clusters)) add_far_starts(solution, starts);
+  // Under Laplace, such starts lead only to its poles.
+  const bool by_clusters = problem.settings.family->levels_off && !problem.is_costly();
+  if (is_near_level(solution) && !problem.is_approximate() && (!grouped || by_clusters))
+    add_far_starts(solution, starts);
   // A singular covariance, if the last loading ends a correlated term.
   const Index last = std::ssize(problem.parts) - 1;
   if (grouped && last > 0 && problem.parts[last - 1] == problem.parts[last] &&

@@ -6,7 +6,7 @@
 namespace countmix {
 
 // On more rows than this, a likelihood is taken to have one maximum.
-inline constexpr Index kMostRowsExplored = 5000;
+inline constexpr double kMostRowsExplored = 5000;
 
 // Whether rows may be about as likely with huge means as with their own, as in a family that levels
 // off, or for zeros under zero inflation. Standard errors then say nothing of where else the

@@ -26,12 +26,16 @@ Problem::Problem(Rows working, Settings chosen, const Flags& held_columns, Worke
   }
   if (rows.inflated()) {
     const Design& zero = rows.zero_design;
-    const Vector closest = fit_constant(zero, held_columns.tail(zero.width())).coefficients;
+    const Vector closest = fit_constant(zero, {}, held_columns.tail(zero.width())).coefficients;
     if ((zero.times(closest, workers).array() - 1).abs().maxCoeff() < 1e-6) zero_constant = closest;
   }
 }
 
 Index Problem::size() const { return whole ? whole->rows : rows.size(); }
+
+double Problem::observations() const {
+  return whole ? static_cast<double>(whole->rows) : rows.counts.total_weight;
+}
 
 std::unique_ptr<Objective> Problem::objective(Workers& workers) const {
   if (whole) return whole_objective(*this, workers);
@@ -138,6 +142,11 @@ Vector Problem::embed(const Problem& nested, const Vector& theta) const {
     if (places[j] == nested.places[k]) embedded[j] = theta[k++];
   }
   return embedded;
+}
+
+Vector Problem::with_zero_logit(Vector theta, double logit) const {
+  theta.segment(rows.design.width(), zero_constant.size()) = logit * zero_constant;
+  return theta;
 }
 
 }  // namespace countmix

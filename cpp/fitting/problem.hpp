@@ -31,6 +31,8 @@ struct Problem {
 
   Layout layout() const { return {rows, *settings.family}; }
   Index size() const;
+  // Rows, each counted as often as its weight.
+  double observations() const;
   std::unique_ptr<Objective> objective(Workers& workers) const;
   Constraints constraints() const;
   Parts optional_parts() const;
@@ -47,6 +49,8 @@ struct Problem {
   std::optional<Problem> sample(Workers& workers) const;
   // This model's theta for the estimate of one nested in it, with zeros for what that lacks.
   Vector embed(const Problem& nested, const Vector& theta) const;
+  // With this logit of a structural zero in every row, if the zero part can express that.
+  Vector with_zero_logit(Vector theta, double logit) const;
 };
 
 }  // namespace countmix

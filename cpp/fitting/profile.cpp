@@ -69,12 +69,6 @@ void revive_loadings(const Layout& layout, Vector& theta) {
   }
 }
 
-Vector with_constant_logit(const Problem& problem, Vector theta, double logit) {
-  auto zero = theta.segment(problem.rows.design.width(), problem.zero_constant.size());
-  zero = logit * problem.zero_constant;
-  return theta;
-}
-
 }  // namespace
 
 Profile::Profile(const Rows& rows, const Settings& settings, Workers& workers)
@@ -84,7 +78,7 @@ Profile::Profile(const Rows& rows, const Settings& settings, Workers& workers)
   loglik_ = solution.maximum.sums.value;
   summit_ = problem.embed(solution.problem, solution.maximum.theta);
   if (problem.rows.inflated() && !solution.problem.rows.inflated())
-    summit_ = with_constant_logit(problem, summit_, -30);
+    summit_ = problem.with_zero_logit(summit_, -30);
 }
 
 ProfilePoint Profile::toward(const Quantity& quantity, double target, double stiffness,
@@ -100,7 +94,7 @@ ProfilePoint Profile::toward(const Quantity& quantity, double target, double sti
   Maximum best = climb(start);
   // The likelihood is flat where extra zeros have vanished, so they too are offered a way back.
   if (problem.zero_constant.size() > 0) {
-    Maximum other = climb(with_constant_logit(problem, best.theta, -2));
+    Maximum other = climb(problem.with_zero_logit(best.theta, -2));
     if (other.sums.value > best.sums.value + (best.converged ? 1e-7 : -1e-7))
       best = std::move(other);
   }

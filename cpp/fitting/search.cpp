@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "fitting/other_starts.hpp"
+#include "fitting/runaway.hpp"
 #include "fitting/start.hpp"
 #include "optimiser/maximise.hpp"
 
@@ -42,7 +43,8 @@ double strength(const Problem& problem, const Maximum& at, const BorderedFactor&
 // Whether a maximum is as good as that of the model without a part. On few rows it is cheap, and
 // worth while, to find that one afresh.
 bool lacks(const Solution& solution, Parts part) {
-  if (!solution.maximum.converged || solution.problem.size() <= kMostRowsExplored) return false;
+  if (!solution.maximum.converged || solution.problem.observations() <= kMostRowsExplored)
+    return false;
   const BorderedFactor information(-solution.maximum.sums.hessian, solution.held);
   return strength(solution.problem, solution.maximum, information, part) < kVanished;
 }
@@ -102,9 +104,22 @@ class Search {
         constraints.held = problem.held;
       }
     }
+    if (!is_reproducible(problem, found)) found.converged = false;
     if (const Index phi = constraints.bounded; phi >= 0)
       constraints.held[phi] = found.theta[phi] == 0;
     return {problem, std::move(found), constraints.held, likelihood->noise(0)};
+  }
+
+  // Each search for modes starts from the last, so where effects have two modes the Laplace
+  // approximation can depend on the path. A maximum counts only if a fresh evaluation agrees.
+  bool is_reproducible(const Problem& problem, const Maximum& at) {
+    const bool two_modes = problem.settings.family->levels_off || problem.rows.inflated();
+    if (!at.converged || !two_modes || problem.settings.group_nodes != 1 ||
+        problem.rows.groupings.empty() || problem.whole)
+      return true;
+    const auto fresh = problem.objective(workers_);
+    return std::abs(fresh->evaluate(at.theta).value - at.sums.value) <
+           1e-4 + fresh->noise(at.sums.value);
   }
 
   // In a correlated term, a diagonal loading that has all but reached zero is set to it. Its column
@@ -135,7 +150,7 @@ class Search {
     const bool few_parts = std::popcount(all) <= kMostPartsExplored;
     if (!solution.maximum.converged) return few_parts ? all : std::bit_floor(all);
     // A mixture's likelihood often has several maxima, and few rows are quick to try again.
-    const bool small_mixture = problem.rows.inflated() && problem.size() < 2000;
+    const bool small_mixture = problem.rows.inflated() && problem.observations() < 2000;
     if (few_parts && (small_mixture || is_near_level(solution))) return all;
     if (all == 0) return 0;
     const BorderedFactor information(-solution.maximum.sums.hessian, solution.held);
@@ -158,10 +173,8 @@ class Search {
     if (lead > margin && best.maximum.converged) return;
     if (!(std::abs(lead) <= margin && best.maximum.converged)) {
       Vector start = problem.embed(nested.problem, nested.maximum.theta);
-      if (problem.rows.inflated() && !nested.problem.rows.inflated()) {
-        start.segment(problem.rows.design.width(), problem.zero_constant.size()) =
-            -5 * problem.zero_constant;
-      }
+      if (problem.rows.inflated() && !nested.problem.rows.inflated())
+        start = problem.with_zero_logit(start, -5);
       keep_better(best, climb(problem, start));
       if (best.maximum.sums.value > rival + margin) return;
     }
@@ -179,7 +192,14 @@ class Search {
 }  // namespace
 
 Solution search(const Problem& problem, Workers& workers) {
-  return Search(problem, workers).best_without(0);
+  const Solution plain = Search(problem, workers).best_without(0);
+  if (plain.maximum.converged || !problem.is_approximate() || problem.settings.floored ||
+      problem.whole)
+    return plain;
+  Problem floored = problem;
+  floored.settings.floored = true;
+  const Solution second = Search(floored, workers).best_without(0);
+  return second.maximum.converged || effects_ran_off(second) ? second : plain;
 }
 
 }  // namespace countmix

@@ -74,7 +74,7 @@ std::optional<Vector> from_sample(const Problem& problem, Workers& workers) {
     const Vector zeta = zero.times(found.theta.segment(layout.zero, zero.width()), workers);
     if (zeta.cwiseAbs().maxCoeff() > 8) {
       if (problem.zero_constant.size() == 0 || zeta.maxCoeff() > -4) return std::nullopt;
-      found.theta.segment(layout.zero, zero.width()) = -4 * problem.zero_constant;
+      found.theta = problem.with_zero_logit(found.theta, -4);
     }
   }
   for (Index k = 0; k < std::ssize(layout.loadings); ++k) {
@@ -106,8 +106,7 @@ Vector from_poisson(const Problem& problem, Workers& workers, std::optional<Spre
       static_cast<double>(rows.groupings.size()) + (layout.phi >= 0) + rows.inflated();
   const double share = std::log1p(excess_variance(poisson.rows, beta, workers)) / sharers;
   const Spread spread = given.value_or(Spread{share, share, 0});
-  Vector theta = problem.embed(poisson, beta);
-  theta.segment(layout.zero, problem.zero_constant.size()) = -1.5 * problem.zero_constant;
+  Vector theta = problem.with_zero_logit(problem.embed(poisson, beta), -1.5);
   if (layout.phi >= 0)
     theta[layout.phi] =
         problem.settings.family->parameter_for(std::expm1(spread.rows), rows.counts.mean());
@@ -121,7 +120,8 @@ Vector from_poisson(const Problem& problem, Workers& workers, std::optional<Spre
   const double raised = problem.settings.family->log_mean_shift(layout.phi_of(theta)) +
                         theta.tail(std::ssize(layout.loadings)).squaredNorm() / 2;
   if (const double shift = given ? given->shift : -raised; shift != 0)
-    theta.head(beta.size()) += shift * fit_constant(rows.design, poisson.held).coefficients;
+    theta.head(beta.size()) +=
+        shift * fit_constant(rows.design, rows.weights, poisson.held).coefficients;
   return theta;
 }
 

@@ -8,10 +8,11 @@ namespace countmix {
 struct Settings {
   const Family* family;
   Index row_nodes = 0, group_nodes = 0;
-  bool rough = false;  // quadrature need only be good enough for starting values
+  bool floored = false;  // the Laplace approximation, as in families/poles.hpp
+  bool rough = false;    // quadrature need only be good enough for starting values
 
   RowModel row_model(const Rows& rows) const {
-    return {family, row_nodes, rows.inflated(), !rows.groupings.empty()};
+    return {family, row_nodes, rows.inflated(), !rows.groupings.empty(), floored};
   }
 };
 

@@ -1,6 +1,6 @@
 #include "likelihoods/laplace.hpp"
 
-#include "families/joint_laplace.hpp"
+#include "families/poles.hpp"
 
 namespace countmix {
 
@@ -15,6 +15,7 @@ Laplace::Laplace(Rows rows, RowModel model, Workers& workers)
 
 Sums Laplace::add_up(const Vector& theta, const Density& density, Depth) {
   if (!modes_.search(theta, density, Modes::Accuracy::kExact)) return {NAN, {}, {}};
+  if (model_.floored && !modes_.precision.factor(floor_weights())) return {NAN, {}, {}};
   modes_.precision.invert();
   Sums sums = sum_blocks(workers_, modes_.design.blocks,
                          [&](Range clusters) { return direct_terms(clusters, density); });
@@ -23,8 +24,21 @@ Sums Laplace::add_up(const Vector& theta, const Density& density, Depth) {
   // Adding the search's last step corrects the value and gradient for it, to first order.
   sums.value +=
       modes_.height - 0.5 * modes_.precision.log_determinant() + pull.dot(modes_.remainder);
+  // The modes still move by the true curvature.
+  if (model_.floored && !modes_.refactor()) return {NAN, {}, {}};
   sums.gradient += gradient(modes_.precision.solve(pull) + modes_.remainder);
   return sums;
+}
+
+const Vector& Laplace::floor_weights() {
+  floored_weights_.resize(rows_.size());
+  floor_slopes_.resize(rows_.size());
+  for (Index i = 0; i < rows_.size(); ++i) {
+    const FlooredCurvature floored(modes_.weights[i] / rows_.weight(i));
+    floored_weights_[i] = rows_.weight(i) * floored.value;
+    floor_slopes_[i] = floored.slope;
+  }
+  return floored_weights_;
 }
 
 // All that needs H^-1: each row's slopes with the mode held, and the loadings' slopes through H.
@@ -52,9 +66,11 @@ Sums Laplace::direct_terms(Range clusters, const Density& density) {
     Index near_pole = 0;
     for (Index i = 0; i < count; ++i) near_pole += leverage[i] > kMostWidening * prior[i];
     if (near_pole > 0) sums.value = NAN;
+    for (Index i = 0; model_.floored && i < count; ++i) leverage[i] *= floor_slopes_[first + i];
     store_slopes(tile, batch, leverage);
     add_loading_slopes(tile, sums.gradient, [&](Index s, double* out) {
-      const double *weights = &modes_.weights[first], *product = &products(first - block.begin, s);
+      const double* weights = &(model_.floored ? floored_weights_ : modes_.weights)[first];
+      const double* product = &products(first - block.begin, s);
       for (Index i = 0; i < count; ++i) out[i] = -weights[i] * product[i];
     });
     if (!model_.joint()) return;

@@ -21,6 +21,7 @@ class Laplace final : public BlockSum {
 
  private:
   Sums add_up(const Vector& theta, const Density& density, Depth depth) override;
+  const Vector& floor_weights();
   Sums direct_terms(Range clusters, const Density& density);
   void store_slopes(Range tile, const RowBatch& batch, const double* leverage);
   // slopes(slot, out) gives the slopes in that slot's entries of Z Lambda, for the tile's rows.
@@ -32,6 +33,7 @@ class Laplace final : public BlockSum {
 
   // By row: t; the slopes in phi and zeta with the mode held; and ep and ez.
   Vector by_eta_, by_phi_, by_zeta_, ep_, ez_;
+  Vector floored_weights_, floor_slopes_;
 };
 
 }  // namespace countmix

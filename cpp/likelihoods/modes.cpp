@@ -40,20 +40,25 @@ void Modes::load(Range tile, RowBatch& batch) const {
   batch.pad(tile.size());
 }
 
-// The penalised log-likelihood of each level of a slot, which alone depends on that entry of u.
-Vector Modes::heights(const Density& density, Index s) {
-  const RandomDesign::Slot slot = design.slots[s];
+void Modes::row_values(const Density& density, Vector& values) const {
   for_blocks(workers_, row_blocks(rows_.size()), [&](Range block) {
     RowBatch batch(kTile);
     for_tiles(block, [&](Range tile) {
       load(tile, batch);
       density.evaluate(batch, tile.size(), Depth::kValue);
       weigh(rows_, tile, batch.value);
-      std::copy_n(batch.value, tile.size(), &slopes[tile.begin]);
+      std::copy_n(batch.value, tile.size(), &values[tile.begin]);
     });
   });
+}
+
+// The penalised log-likelihood of each level of a slot, which alone depends on that entry of u.
+Vector Modes::heights(const Density& density, Index s) {
+  const RandomDesign::Slot slot = design.slots[s];
+  Vector& values = slopes;  // free until the next `measure`
+  row_values(density, values);
   Vector totals = -0.5 * u(slot.entries()).cwiseAbs2();
-  for (Index i = 0; i < rows_.size(); ++i) totals[slot.codes[i]] += slopes[i];
+  for (Index i = 0; i < rows_.size(); ++i) totals[slot.codes[i]] += values[i];
   return totals;
 }
 
@@ -127,10 +132,20 @@ bool Modes::advance(const Density& density, const Vector& step, double reach) {
   return false;
 }
 
+bool Modes::needs_new_start() const {
+  constexpr double kFarFromZero = 5, kHardlyMoved = 0.1;
+  if (!factored_) return several_modes_ || design.largest_loading > kFarFromZero;
+  return several_modes_ &&
+         !((design.transposed(slopes) - u).lpNorm<Eigen::Infinity>() < kHardlyMoved);
+}
+
 bool Modes::search(const Vector& theta, const Density& density, Accuracy accuracy) {
   set_parameters(theta);
-  if (several_modes_) choose_start(density);
   height = measure(density);
+  if (needs_new_start()) {
+    choose_start(density);
+    height = measure(density);
+  }
   double previous = INFINITY;
   // An old factor serves while the steps shrink fast, which saves most of the factorisations.
   bool renew = !factored_;
@@ -166,9 +181,6 @@ std::vector<RandomEffects> random_effects(const Rows& rows, const RowModel& mode
   const Layout layout(rows, *model.family);
   Modes modes(rows, *model.family, workers);
   const bool found = modes.search(theta, *model.at(layout.phi_of(theta)), Modes::Accuracy::kExact);
-  const auto first_entry = [&](Index g) {
-    return modes.design.slots[modes.design.first_slots[g]].first;
-  };
   found ? modes.precision.invert() : void(modes.u.setConstant(NAN));
   const Matrix blocks = found ? modes.precision.diagonal_blocks()
                               : Matrix::Constant(kMaxEffects, modes.design.size, NAN);
@@ -177,8 +189,9 @@ std::vector<RandomEffects> random_effects(const Rows& rows, const RowModel& mode
     const Index g = std::ssize(all), q = grouping.width();
     const Matrix lambda = layout.lambda(theta, g, q);
     RandomEffects effects{
-        lambda * Eigen::Map<const Matrix>(&modes.u[first_entry(g)], q, grouping.levels),
-        lambda * blocks.block(0, first_entry(g), q, q * grouping.levels)};
+        lambda *
+            Eigen::Map<const Matrix>(&modes.u[modes.design.first_entry(g)], q, grouping.levels),
+        lambda * blocks.block(0, modes.design.first_entry(g), q, q * grouping.levels)};
     Matrix block(q, q);
     for (Index level = 0; level < grouping.levels; ++level) {
       block = effects.covariances.middleCols(q * level, q);

@@ -17,8 +17,14 @@ class Modes {
   // False if there is no finite mode. Otherwise the members below describe it.
   bool search(const Vector& theta, const Density& density, Accuracy accuracy);
 
+  // Factors `precision` with the rows' weights. False if that fails.
+  bool refactor();
+
   // Fills a tile's inputs at the current u.
   void load(Range tile, RowBatch& batch) const;
+
+  // Each row's weighted log-likelihood at the current u.
+  void row_values(const Density& density, Vector& values) const;
 
   RandomDesign design;
   Precision precision;  // factored at u after an exact search
@@ -30,11 +36,12 @@ class Modes {
 
  private:
   void set_parameters(const Vector& theta);
+  bool needs_new_start() const;
   void choose_start(const Density& density);
   Vector heights(const Density& density, Index s);
   Vector fit_to_counts(Index s) const;
   double measure(const Density& density);
-  bool refactor();
+
   bool advance(const Density& density, const Vector& step, double reach);
 
   const Rows& rows_;

@@ -8,7 +8,7 @@ namespace {
 constexpr double kMostRowsCounted =
     500;  // a larger unit is allowed no more error than this many rows
 constexpr Index kManyNodes = 40 * 40, kEnoughNodes = 200 * 200;  // over both axes
-constexpr double kHopeless = 1e-3;  // an error that the largest rule leaves
+constexpr double kHopeless = 4e-3;  // the error when the last two rules differ by 0.001
 constexpr Index kBatchSize = 3072;  // row and node pairs that stay in the cache
 
 // The rule's estimate is about right for the skewed posteriors that need many nodes, and far too
@@ -80,11 +80,8 @@ void UnitPosterior::adapt(Range parts) {
   outer_spread_ = outer_scale_ * std::sqrt(outer_square / static_cast<double>(unit.size()));
 }
 
-// The error estimates are far too high for a posterior with a heavy tail, so agreement with the
-// rule before also ends the climb.
 double UnitPosterior::integrate_to_tolerance() {
   const double tolerance = accuracy_.error_per_row() * std::min(unit_weight_, kMostRowsCounted);
-
   const double care = accuracy_.rough ? 0.3 : 1;
   // No tail outlasts the prior's.
   constexpr double kPriorReach = 6.5;
@@ -97,15 +94,17 @@ double UnitPosterior::integrate_to_tolerance() {
   NodeLadder outer(care * outer_spread_, (kPriorReach + std::abs(outer_centre_)) / outer_scale_);
   for (double previous = INFINITY;;) {
     const double value = apply_rules(outer.rule(), inner.rule());
-    if (!(std::abs(value - previous) > tolerance / 4)) return value;
+    if (!std::isfinite(value)) return value;
+    outer.judge(outer_error_, std::abs(value - previous));
+    inner.judge(inner_error_, std::abs(value - previous));
+    const double error = std::max(outer.error(), inner.error());
+    if (error <= tolerance) return value;
     // An axis that is far the better one leaves the nodes to the other.
-    const double worst = std::max(outer_error_, inner_error_);
-    const double bar = nodes_ > kManyNodes ? std::max(tolerance, 1e-3 * worst) : tolerance;
-    const bool outer_climbed = outer.climb(outer_error_, bar, kEnoughNodes / inner_rule_->size);
-    if (!inner.climb(inner_error_, bar, kEnoughNodes / outer.rule().size) && !outer_climbed) {
+    const double bar = nodes_ > kManyNodes ? std::max(tolerance, 1e-3 * error) : tolerance;
+    const bool outer_climbed = outer.climb(bar, kEnoughNodes / inner_rule_->size);
+    if (!inner.climb(bar, kEnoughNodes / outer.rule().size) && !outer_climbed) {
+      effort_.shortfall += error;
       // Where even the largest rule is far off, its derivatives would lead an ascent astray.
-      const double error = std::min(worst, std::abs(value - previous));
-      if (error > tolerance) effort_.shortfall += error;
       return error > kHopeless && depth_ != Depth::kValue ? NAN : value;
     }
     previous = value;

@@ -235,7 +235,7 @@ class Deletions {
   Vector without_leaving(Vector u) const {
     for (Index g = 0; g < std::ssize(leaves_); ++g) {
       const Grouping& grouping = rows_.groupings[g];
-      const Index first = modes_->design.slots[modes_->design.first_slots[g]].first;
+      const Index first = modes_->design.first_entry(g);
       if (leaves_[g]) u.segment(first, grouping.levels * grouping.width()).setZero();
     }
     return u;

@@ -29,7 +29,7 @@ class Chain {
     const Vector noise =
         design_.transposed(random_.normals(rows.size()).cwiseProduct(weights_.cwiseSqrt()));
     modes.u += modes.precision.solve(noise + random_.normals(design_.size));
-    evaluate(values_);
+    modes_.row_values(density_, values_);
   }
 
   // Updates one effect at every level of its grouping; given the rest, these are independent. The
@@ -58,7 +58,7 @@ class Chain {
       log_ratio[level] = 0.5 * (before[k] * before[k] - u * u) +
                          std::log(ratio * std::sqrt(ratio) / random_.uniform());
     }
-    evaluate(proposed_);
+    modes_.row_values(density_, proposed_);
     for (Index i = 0; i < rows_.size(); ++i) log_ratio[slot.codes[i]] += proposed_[i] - values_[i];
     for (Index i = 0; i < rows_.size(); ++i) {
       if (log_ratio[slot.codes[i]] > 0) values_[i] = proposed_[i];
@@ -69,18 +69,6 @@ class Chain {
   }
 
  private:
-  void evaluate(Vector& values) const {
-    for_blocks(workers_, row_blocks(rows_.size()), [&](Range block) {
-      RowBatch batch(kTile);
-      for_tiles(block, [&](Range tile) {
-        modes_.load(tile, batch);
-        density_.evaluate(batch, tile.size(), Depth::kValue);
-        weigh(rows_, tile, batch.value);
-        std::copy_n(batch.value, tile.size(), &values[tile.begin]);
-      });
-    });
-  }
-
   const Rows& rows_;
   Modes& modes_;  // its u is the chain's state
   const RandomDesign& design_;
@@ -110,7 +98,7 @@ std::vector<Matrix> draw_effects(const Rows& rows, const RowModel& model, const 
   }
   std::vector<Matrix> draws;
   for (Index g = 0; g < groupings; ++g) {
-    const double* first = &modes.u[modes.design.slots[modes.design.first_slots[g]].first];
+    const double* first = &modes.u[modes.design.first_entry(g)];
     draws.emplace_back(
         Eigen::Map<const Matrix>(first, rows.groupings[g].width(), rows.groupings[g].levels));
   }

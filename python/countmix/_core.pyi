@@ -77,7 +77,9 @@ class Rows:
 class Settings:
     """Nodes for the row effect and for grouped effects: 0 is exact, 1 is Laplace."""
 
-    def __init__(self, family: str, row_nodes: int, group_nodes: int) -> None: ...
+    def __init__(
+        self, family: str, row_nodes: int, group_nodes: int, floored: bool = False
+    ) -> None: ...
 
 class Separation:
     direction: _Floats
@@ -104,6 +106,8 @@ class Estimate:
     """Zero inflation ended at probability 0; theta's zero part is then meaningless."""
     runaway: _Flags
     """Over theta: parameters that ran off towards infinity during the search."""
+    floored: bool
+    """The Laplace approximation had no maximum, and negative curvature was left out of it."""
     iterations: int
     decrement: float
 

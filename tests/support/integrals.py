@@ -42,17 +42,21 @@ def brute_force(problem, step, reach=7):
     return logsumexp(given_outer + log_weights, axis=1).sum()
 
 
+def _row_derivatives(problem, rows, shift, h=0.01):
+    around = row_loglik(problem, rows, shift + h * np.arange(-2, 3)[:, None])
+    slope = np.array([1, -8, 0, 8, -1]) @ around / (12 * h)
+    return slope, np.array([-1, 16, -30, 16, -1]) @ around / (12 * h**2)
+
+
 def _mode(problem, rows, weights, loadings):
     """The mode of standard normal effects with these loadings, and the observed curvature there."""
 
     def log_posterior(u):
         return row_loglik(problem, rows, loadings @ u) @ weights - u @ u / 2
 
-    h, u = 0.01, np.zeros(loadings.shape[1])
+    u = np.zeros(loadings.shape[1])
     for _ in range(200):
-        around = row_loglik(problem, rows, loadings @ u + h * np.arange(-2, 3)[:, None])
-        slope = np.array([1, -8, 0, 8, -1]) @ around / (12 * h)
-        bend = np.array([-1, 16, -30, 16, -1]) @ around / (12 * h**2)
+        slope, bend = _row_derivatives(problem, rows, loadings @ u)
         gradient = loadings.T @ (weights * slope) - u
         if np.abs(gradient).max() < 1e-7:
             curvature = np.eye(len(u)) - loadings.T * (weights * bend) @ loadings
@@ -93,10 +97,10 @@ def row_gauss_hermite(problem, nodes):
     )
 
 
-def dense_laplace(problem, joint=False):
+def dense_laplace(problem, joint=False, floored=False):
     """Laplace over every effect at once, with indicator matrices and with weighted rows repeated.
 
-    With `joint`, each row's own effect is one of them.
+    With `joint`, each row's own effect is one of them. `floored` leaves out negative curvature.
     """
     rows = np.repeat(np.arange(len(problem.y)), problem.weights.astype(int))
     blocks = [
@@ -109,5 +113,8 @@ def dense_laplace(problem, joint=False):
         problem = replace(problem, family="poisson")
     loadings = np.hstack(blocks)
     mode, curvature = _mode(problem, rows, np.ones(len(rows)), loadings)
+    if floored:
+        bend = _row_derivatives(problem, rows, loadings @ mode)[1]
+        curvature = np.eye(len(mode)) - loadings.T * (bend / (1 + bend.clip(0) / 3e-4)) @ loadings
     log_joint = row_loglik(problem, rows, loadings @ mode).sum() - mode @ mode / 2
     return log_joint - np.linalg.slogdet(curvature).logabsdet / 2

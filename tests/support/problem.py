@@ -112,8 +112,8 @@ class Problem:
         groupings = [factor.for_core() for factor in self.factors]
         return _core.Rows(self.y, design, self.offset, self.weights, zero_design, groupings, 1)
 
-    def loglik(self, row_nodes=0, group_nodes=0):
-        settings = _core.Settings(self.family, row_nodes, group_nodes)
+    def loglik(self, row_nodes=0, group_nodes=0, floored=False):
+        settings = _core.Settings(self.family, row_nodes, group_nodes, floored)
         return _core.loglik(self.rows(), settings, self.theta, 1)
 
 

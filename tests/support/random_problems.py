@@ -125,7 +125,7 @@ def restart_from_truth(problem, fit):
     fitted, truth = fit._fitted, problem.truth
     theta = pack_theta(
         fitted.family,
-        fitted.encoding,
+        fitted.sample,
         truth["params"],
         [truth["sd"][name] for name in fit.sd.index],
         None if fit.dispersion is None else truth["dispersion"],

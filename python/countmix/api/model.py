@@ -111,8 +111,8 @@ class Model:
         options, sample = self._options, self._with_counts(None)
         if not options.family.has_likelihood:
             raise ValueError(f"family={options.family.name!r} has no likelihood.")
-        encoding, threads = sample.encoding, options.workers
-        theta = pack_theta(options.family, encoding, params, sd, dispersion, corr, zero_params)
+        threads = options.workers
+        theta = pack_theta(options.family, sample, params, sd, dispersion, corr, zero_params)
         with refusing_large_models():
             rows = sample.core_rows(threads)
             integration = choose_integration(options, rows, grouped=bool(sample.groupings))

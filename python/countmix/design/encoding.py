@@ -17,9 +17,6 @@ from countmix.design.specification import Specification
 from countmix.design.variables import Categorical
 from countmix.errors import DataError, FormulaError
 
-POOLED = "depends on other rows"
-"""The entry of `Encoding.state` that lists the terms which cannot be computed for new rows."""
-
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
@@ -37,6 +34,8 @@ class Encoding:
     """A column's name, True if it was an array, False if there was none."""
     offset: str | bool
     """Likewise for the `offset` argument; `offset(...)` terms are part of the formula."""
+    pooled: tuple[str, ...]
+    """The terms that mix rows, and so cannot be computed for new ones."""
 
     @property
     def formula(self) -> str:
@@ -58,9 +57,9 @@ class Encoding:
 
         For a model from arrays, `data` is like its X; grouping labels may be columns of it.
         """
-        if pooled := self.state.get(POOLED):
+        if self.pooled:
             raise FormulaError(
-                f"{pooled['terms'][0]} gives a row a value that depends on the other rows, so it "
+                f"{self.pooled[0]} gives a row a value that depends on the other rows, so it "
                 "would mean something else on new data. Use center() or scale(), or compute it as "
                 "a column, and fit again."
             )

@@ -13,7 +13,7 @@ from countmix.data import checks
 from countmix.data.arrays import Codes, Flags, Floats, Positions
 from countmix.data.columns import Values, read_column
 from countmix.data.labels import Labels, used_labels
-from countmix.design.encoding import POOLED, Encoding
+from countmix.design.encoding import Encoding
 from countmix.design.inputs import Inputs, missing_note
 from countmix.design.layout import Layout
 from countmix.design.random import learn_groupings
@@ -159,11 +159,18 @@ def learn_sample(
     _check_enough_rows(fixed, zero, scope.count if scope.weights is None else scope.weights.sum())
     random = tuple(Layout.learn(term.effects, scope) for term in formula.random)
     groupings, row_effect = learn_groupings(formula.random, random, scope, options.family)
-    if pooled := pooled_terms(specification.predictors, scope):
-        scope.state[POOLED] = {"terms": pooled}
+    pooled = tuple(pooled_terms(specification.predictors, scope))
     learnt = tuple(grouping for grouping, _ in groupings)
     encoding = Encoding(
-        specification, fixed, zero, random, learnt, scope.state, options.exposure, options.offset
+        specification,
+        fixed,
+        zero,
+        random,
+        learnt,
+        scope.state,
+        options.exposure,
+        options.offset,
+        pooled,
     )
     cluster = inputs.arguments.get("cluster")
     return Sample(

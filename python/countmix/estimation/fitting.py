@@ -38,18 +38,18 @@ def settle_family(options: Options, sample: Sample) -> Options:
     return replace(options, family=FAMILIES["olre"]) if sample.row_effect else options
 
 
-def fit_sample(sample: Sample, options: Options) -> Fitted:
+def fit_sample(sample: Sample, options: Options, *, floored: bool = False) -> Fitted:
     """Raises no warnings, so that refits stay quiet."""
     threads = options.workers
     with refusing_large_models():
         rows = sample.core_rows(threads)
         integration = choose_integration(options, rows, grouped=bool(sample.groupings))
+        settings = replace(integration, floored=floored).core()
         clusters, count = score_clusters(sample, rows) if options.robust else (None, None)
         with progress_bar(options.progress, "Fitting", "steps") as bar:
-            found = _core.fit(
-                rows, integration.core(), threads, options.robust, clusters, bar.under_way
-            )
+            found = _core.fit(rows, settings, threads, options.robust, clusters, bar.under_way)
     estimates = Estimates.of(found, sample, threads)
+    integration = replace(integration, floored=found.floored)
     fitted = Fitted(
         options, sample.encoding, integration, estimates, sample.nobs, count, sample.notes, sample
     )

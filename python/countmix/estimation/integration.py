@@ -17,9 +17,11 @@ class Integration:
     group_nodes: int
     name: str
     """What the result calls its method."""
+    floored: bool = False
+    """Negative curvature is left out of the Laplace approximation's determinant."""
 
     def core(self) -> _core.Settings:
-        return _core.Settings(self.family, self.row_nodes, self.group_nodes)
+        return _core.Settings(self.family, self.row_nodes, self.group_nodes, self.floored)
 
 
 def choose_integration(options: Options, rows: _core.Rows, grouped: bool) -> Integration:

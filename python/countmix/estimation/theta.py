@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from countmix.data.arrays import Floats
-from countmix.design import Encoding
+from countmix.design import Design, Sample
 from countmix.estimation.layout import FactorLayout, ThetaLayout, same_term
+from countmix.estimation.probes import find_null_space
 from countmix.families import Family
 
 LOGIT_OF_ZERO = -700.0  # its probability is 1e-304
@@ -16,7 +17,7 @@ LOGIT_OF_ZERO = -700.0  # its probability is 1e-304
 
 def pack_theta(
     family: Family,
-    encoding: Encoding,
+    sample: Sample,
     params: Any,
     sd: Any,
     dispersion: float | None,
@@ -24,12 +25,16 @@ def pack_theta(
     zero_params: Any,
 ) -> Floats:
     """A coefficient of NaN, which is how a result shows a dropped column, counts as 0."""
+    encoding = sample.encoding
     layout = ThetaLayout.of(family, encoding)
     theta = np.zeros(layout.size)
     beta = _vector("params", params, encoding.fixed.names)
     gamma = _vector("zero_params", zero_params, encoding.zero.names if encoding.zero else ())
     if np.isinf(beta).any() or np.isposinf(gamma).any():
         raise ValueError("The likelihood cannot be evaluated at infinite coefficients.")
+    _refuse_unknown("params", beta, sample.design)
+    if sample.zero_design is not None and not np.isneginf(gamma).any():
+        _refuse_unknown("zero_params", gamma, sample.zero_design)
     theta[layout.count] = np.nan_to_num(beta)
     theta[layout.zero] = np.nan_to_num(gamma, neginf=LOGIT_OF_ZERO)
 
@@ -47,6 +52,15 @@ def pack_theta(
         mine, sds = np.split(sds, [len(part.grouping.effects)])
         theta[part.place] = _factor(part, mine, corr.get(part.grouping.name))[part.entries]
     return theta
+
+
+def _refuse_unknown(argument: str, values: Floats, design: Design) -> None:
+    unknown = np.count_nonzero(np.isnan(values))
+    if unknown and unknown > find_null_space(design, 1).shape[1]:
+        raise ValueError(
+            f"{argument} has NaN for columns that are not collinear, as after separation. The "
+            "likelihood cannot be evaluated there."
+        )
 
 
 def _vector(argument: str, given: Any, names: Sequence[str]) -> Floats:

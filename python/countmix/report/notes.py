@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 from scipy.special import chdtr, ndtr
@@ -20,7 +21,8 @@ LEVELS_OFF = "this family's likelihood levels off as a mean grows"
 
 
 def notes(fitted: Fitted) -> tuple[str, ...]:
-    return (*fitted.data_notes, *_warnings(fitted), *_boundaries(fitted), *_misfit(fitted))
+    found = (_warnings(fitted), _floor(fitted), _boundaries(fitted), _misfit(fitted))
+    return (*fitted.data_notes, *chain(*found))
 
 
 def warn_about(*fits: Fitted) -> None:
@@ -81,9 +83,9 @@ def _way_out(fitted: Fitted) -> str:
         ways.append(f'Since {LEVELS_OFF}, family="nb2" or "olre" may suit these counts better.')
     if "laplace" in fitted.integration.name:
         other = 'method="auto"' if fitted.options.method == "laplace" else "fewer random terms"
-        ways.append(
-            f"The Laplace approximation can lack a maximum at large variances: try {other}."
-        )
+        if fitted.encoding.zero:
+            other += ', or "nb2" or "olre" without zero inflation'
+        ways.append(f"The Laplace approximation can lack a maximum for such a model: try {other}.")
     elif fitted.encoding.groupings:
         ways.append("The cluster effects may be too large to integrate: try fewer random terms.")
     return " ".join(ways) or "Try a simpler model."
@@ -93,6 +95,15 @@ def _listed(names: Sequence[str], chosen: Flags) -> str:
     places = np.flatnonzero(chosen)
     rest = f" and {len(places) - NAMES_SHOWN:,} more" if len(places) > NAMES_SHOWN else ""
     return ", ".join(names[place] for place in places[:NAMES_SHOWN]) + rest
+
+
+def _floor(fitted: Fitted) -> Iterator[str]:
+    if fitted.integration.floored:
+        yield (
+            "The usual Laplace approximation has no maximum here, since some effects are far from "
+            "normal given the counts. This fit leaves negative curvature out of it, so it can "
+            "differ from glmmTMB's, and is rougher than usual."
+        )
 
 
 def _boundaries(fitted: Fitted) -> Iterator[str]:
@@ -113,7 +124,8 @@ def _boundaries(fitted: Fitted) -> Iterator[str]:
             if value == 0:
                 yield (
                     f"The sd of {name!r} is 0, on its boundary: the clusters differ in this effect "
-                    "no more than chance explains, and the fit is that of the model without it."
+                    "no more than chance and the other terms explain, and the fit is that of the "
+                    "model without it."
                 )
         if np.count_nonzero(part.factor(theta).diagonal()) < np.count_nonzero(sd):
             yield (

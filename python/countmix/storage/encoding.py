@@ -37,6 +37,7 @@ def write_encoding(encoding: Encoding) -> dict[str, Any]:
         "state": {call: dict(state) for call, state in encoding.state.items()},
         "exposure": encoding.exposure,
         "offset": encoding.offset,
+        "pooled": list(encoding.pooled),
     }
 
 
@@ -66,6 +67,7 @@ def read_encoding(record: Any, context: Mapping[str, Any] | None = None) -> Enco
             _read_state(record["state"], specification),
             record["exposure"],
             record["offset"],
+            tuple(record["pooled"]),
         )
     except FormulaError:
         raise

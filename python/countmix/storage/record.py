@@ -50,6 +50,7 @@ def write_fit(fitted: Fitted) -> dict[str, Any]:
             "used": integration.name,
             "row_nodes": integration.row_nodes,
             "group_nodes": integration.group_nodes,
+            "floored": integration.floored,
         },
         "robust": options.robust,
         "robust_clusters": fitted.clusters,
@@ -86,6 +87,7 @@ def read_fit(record: Any, context: Mapping[str, Any]) -> Fitted:
         method.whole("row_nodes", 0, _core.MAX_NODES),
         method.whole("group_nodes", 0, _core.MAX_NODES),
         method.choice("used", METHODS_USED),
+        method.value("floored", bool),
     )
     fitted = Fitted(
         options,

@@ -31,9 +31,21 @@ def on_common_scale(fits: Sequence[Fitted]) -> list[Fitted]:
             _check_same_counts(fits[0].training, fitted.training, number)
     asked = {(fitted.options.method, fitted.options.nodes) for fitted in fits}
     if len(asked) == 1 and fits[0].options.method != "auto":
-        return list(fits)
+        return _floored_alike(fits)
     exact = all(_allows_quadrature(fitted) for fitted in fits if fitted.encoding.groupings)
-    return [_integrated(fitted, EXACT if exact else LAPLACE) for fitted in fits]
+    return _floored_alike([_integrated(fitted, EXACT if exact else LAPLACE) for fitted in fits])
+
+
+def _floored_alike(fits: Sequence[Fitted]) -> list[Fitted]:
+    """If one Laplace approximation was floored, so are the others."""
+    if not any(fitted.integration.floored for fitted in fits):
+        return list(fits)
+    return [
+        fit_sample(fitted.sample, fitted.options, floored=True)
+        if "laplace" in fitted.integration.name and not fitted.integration.floored and fitted.sample
+        else fitted
+        for fitted in fits
+    ]
 
 
 def _check_same_counts(first: Sample, other: Sample, number: int) -> None:
