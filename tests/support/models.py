@@ -30,6 +30,11 @@ def arrow(frame):
     return pa.Table.from_pandas(frame, preserve_index=False)
 
 
+def nullable(frame):
+    with np.errstate(invalid="ignore"):  # pandas 2.2 tries infinite values as integers
+        return frame.convert_dtypes()
+
+
 def read_only_and_strided(frame):
     columns = {name: np.repeat(column.to_numpy(), 2)[::2] for name, column in frame.items()}
     for column in columns.values():
@@ -39,7 +44,7 @@ def read_only_and_strided(frame):
 
 TABLES = {
     "pandas": lambda frame: frame,
-    "nullable": pd.DataFrame.convert_dtypes,
+    "nullable": nullable,
     "pandas on arrow": lambda frame: arrow(frame).to_pandas(types_mapper=pd.ArrowDtype),
     "polars": lambda frame: pl.from_arrow(arrow(frame)),
     "arrow": lambda frame: pa.concat_tables([arrow(frame)[:7], arrow(frame)[7:]]),
