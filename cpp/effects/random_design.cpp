@@ -59,6 +59,17 @@ void RandomDesign::add_product(Range tile, const Vector& u, double* __restrict o
   }
 }
 
+Vector RandomDesign::capped(Vector step, double cap) const {
+  for (const Index first : first_slots) {
+    const Slot& slot = slots[first];
+    for (Index level = 0; level < slot.levels; ++level) {
+      auto own = step.segment(slot.first + level * slot.stride, slot.stride);
+      own *= std::min(1.0, cap / own.lpNorm<Eigen::Infinity>());
+    }
+  }
+  return step;
+}
+
 Vector RandomDesign::transposed(const Vector& values) const {
   Vector out = Vector::Zero(size);
   out.tail(size - leading_size) = sum_blocks(workers_, blocks, [&](Range some) {

@@ -31,6 +31,8 @@ class RandomDesign {
   void add_product(Range tile, const Vector& u, double* out) const;
   // (Z Lambda)' values
   Vector transposed(const Vector& values) const;
+  // Shortens each level's part of a step in u until no entry exceeds `cap`, keeping its direction.
+  Vector capped(Vector step, double cap) const;
 
   double loaded(Index row, Index s) const { return slots[s].loaded(row); }
   Index rows() const { return rows_.size(); }

@@ -2,10 +2,10 @@
 
 #include <bit>
 
+#include "fitting/climb.hpp"
 #include "fitting/other_starts.hpp"
 #include "fitting/runaway.hpp"
 #include "fitting/start.hpp"
-#include "optimiser/maximise.hpp"
 
 namespace countmix {
 namespace {
@@ -14,12 +14,6 @@ namespace {
 constexpr double kClear = 3, kVanished = 0.05;
 // With more optional parts than this, only those that vanished are tried without.
 constexpr int kMostPartsExplored = 4;
-
-// Each further pass over many rows costs more, and each standard error is steadier.
-Goal goal_for(const Problem& problem) {
-  const auto rows = static_cast<double>(problem.size());
-  return {std::clamp(1e-12 * rows, 1e-11, 1e-6), true, std::clamp(2e-9 * rows, 2e-5, 2e-4)};
-}
 
 // How many standard errors a part is from vanishing. For zero inflation that is 1 / se(mean zeta).
 double strength(const Problem& problem, const Maximum& at, const BorderedFactor& information,
@@ -74,14 +68,15 @@ class Search {
     if (const auto known = solutions_.find(dropped); known != solutions_.end())
       return known->second;
     const Problem problem = dropped ? full_.without(dropped, workers_) : full_;
-    const Solution first = climb(
-        problem, parent ? full_.embed(parent->problem, parent->maximum.theta)(problem.places).eval()
-                        : starting_values(problem, workers_));
+    const Vector from =
+        parent ? full_.embed(parent->problem, parent->maximum.theta)(problem.places).eval()
+               : starting_values(problem, workers_);
+    const Solution first = climb(problem, from, workers_);
     Solution best = first;
     Parts doubtful = doubtful_parts(best);
     if (doubtful && std::popcount(problem.optional_parts()) <= kMostPartsExplored) {
       for (const Vector& start : other_starts(best, workers_))
-        keep_better(best, climb(problem, start));
+        keep_better(best, climb(problem, start, workers_));
       doubtful = doubtful_parts(best);
     }
     for (Parts left = doubtful; left; left &= left - 1) {
@@ -92,58 +87,6 @@ class Search {
   }
 
  private:
-  Solution climb(const Problem& problem, const Vector& start) {
-    const auto likelihood = problem.objective(workers_);
-    Constraints constraints = problem.constraints();
-    Maximum found = maximise(*likelihood, start, constraints, goal_for(problem));
-    if (Vector theta = found.theta; snap_singular_terms(problem, found, theta, constraints.held)) {
-      Maximum snapped = maximise(*likelihood, theta, constraints, goal_for(problem));
-      if (snapped.sums.value >= found.sums.value - 1e-7 - likelihood->noise(found.sums.value)) {
-        found = std::move(snapped);
-      } else {
-        constraints.held = problem.held;
-      }
-    }
-    if (!is_reproducible(problem, found)) found.converged = false;
-    if (const Index phi = constraints.bounded; phi >= 0)
-      constraints.held[phi] = found.theta[phi] == 0;
-    return {problem, std::move(found), constraints.held, likelihood->noise(0)};
-  }
-
-  // Each search for modes starts from the last, so where effects have two modes the Laplace
-  // approximation can depend on the path. A maximum counts only if a fresh evaluation agrees.
-  bool is_reproducible(const Problem& problem, const Maximum& at) {
-    const bool two_modes = problem.settings.family->levels_off || problem.rows.inflated();
-    if (!at.converged || !two_modes || problem.settings.group_nodes != 1 ||
-        problem.rows.groupings.empty() || problem.whole)
-      return true;
-    const auto fresh = problem.objective(workers_);
-    return std::abs(fresh->evaluate(at.theta).value - at.sums.value) <
-           1e-4 + fresh->noise(at.sums.value);
-  }
-
-  // In a correlated term, a diagonal loading that has all but reached zero is set to it. Its column
-  // is held, since the columns after it can then be rotated into it with no effect.
-  static bool snap_singular_terms(const Problem& problem, const Maximum& at, Vector& theta,
-                                  Flags& held) {
-    const Layout layout = problem.layout();
-    bool snapped = false;
-    for (Index j = layout.first_loading; j < layout.size && std::isfinite(at.sums.value); ++j) {
-      const Loading& loading = layout.loadings[j - layout.first_loading];
-      const bool correlated = j > 0 && problem.parts[j - 1] == problem.parts[j];
-      const double loss = theta[j] * theta[j] * std::abs(at.sums.hessian.on_diagonal(j));
-      if (loading.row != loading.column || !correlated || loss > 1e-7 || std::abs(theta[j]) > 1e-2)
-        continue;
-      theta[j] = 0;
-      snapped = true;
-      for (Index k = j; k < layout.size; ++k) {
-        const Loading& other = layout.loadings[k - layout.first_loading];
-        held[k] = held[k] || (other.grouping == loading.grouping && other.column == loading.column);
-      }
-    }
-    return snapped;
-  }
-
   Parts doubtful_parts(const Solution& solution) const {
     const Problem& problem = solution.problem;
     const Parts all = problem.optional_parts();
@@ -175,7 +118,7 @@ class Search {
       Vector start = problem.embed(nested.problem, nested.maximum.theta);
       if (problem.rows.inflated() && !nested.problem.rows.inflated())
         start = problem.with_zero_logit(start, -5);
-      keep_better(best, climb(problem, start));
+      keep_better(best, climb(problem, start, workers_));
       if (best.maximum.sums.value > rival + margin) return;
     }
     // A tie goes to the model with fewer free parameters.

@@ -117,14 +117,14 @@ bool Modes::refactor() {
   return factored_ = precision.factor(weights) || precision.factor(weights.cwiseMax(0));
 }
 
-// First with each effect's change capped, so that one wild cluster does not hold back the others;
-// then by halving the step itself.
+// First with each level's step cut to a cap, so that one wild cluster does not hold back the
+// others; then by halving the step itself.
 bool Modes::advance(const Density& density, const Vector& step, double reach) {
   const Vector from = u;
   const double cap = reach / design.largest_loading, size = step.cwiseAbs().maxCoeff();
   const double floor =
       height - 1e-11 * (100 + std::abs(height)) - 1e-13 * std::sqrt(rows_.counts.total);
-  u += step.cwiseMin(cap).cwiseMax(-cap);
+  u += size > cap ? design.capped(step, cap) : step;
   for (double t = std::min(1.0, cap / size); t * size > 1e-12; u = from + (t /= 2) * step) {
     height = measure(density);
     if (height >= floor) return true;
