@@ -15,9 +15,8 @@ bool may_have_other_maxima(const Solution& solution) {
   if (problem.whole) return false;
   if (problem.is_costly()) return converged && problem.observations() <= kFewRows;
   const bool rugged = !converged || problem.is_approximate() || is_near_level(solution);
-  return problem.observations() <= (rugged                    ? kMostRowsExplored
-                                    : problem.rows.inflated() ? kFewRowsForMixture
-                                                              : kFewRows);
+  const double few = problem.rows.inflated() ? kFewRowsForMixture : kFewRows;
+  return problem.observations() <= (rugged ? kMostRowsExplored : few);
 }
 
 // Very different ways to share out the variance.
@@ -80,7 +79,9 @@ bool is_near_level(const Solution& solution) {
   const bool levels_off = problem.settings.family->levels_off;
   if (problem.observations() > kMostRowsExplored) return false;
   if (counts.total < kFewEvents) return levels_off || problem.rows.inflated();
-  return levels_off && solution.maximum.theta[problem.layout().phi] * counts.mean() > 1;
+  // An infinite mean costs a row about 1 / (2 phi^2 mean) in log-likelihood.
+  const double phi = problem.layout().phi_of(solution.maximum.theta);
+  return levels_off && phi * counts.mean() > 1 && phi * phi * counts.mean() > 0.7;
 }
 
 std::vector<Vector> other_starts(const Solution& solution, Workers& workers) {
@@ -90,8 +91,8 @@ std::vector<Vector> other_starts(const Solution& solution, Workers& workers) {
   for (const Spread& spread : other_spreads(problem))
     starts.push_back(from_poisson(problem, workers, spread));
   const bool grouped = !problem.rows.groupings.empty();
-  // Under Laplace, such starts lead only to its poles.
   const bool by_clusters = problem.settings.family->levels_off && !problem.is_costly();
+  // Under Laplace, far starts lead only to its poles.
   if (is_near_level(solution) && !problem.is_approximate() && (!grouped || by_clusters))
     add_far_starts(solution, starts);
   // A singular covariance, if the last loading ends a correlated term.
