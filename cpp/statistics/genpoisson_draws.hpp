@@ -7,7 +7,7 @@
 //
 // So propose w from N(0, 1/2), solve for a real y, and round it up. At a whole y the bound is at
 // most M = 2 sqrt(2) / (1 + sqrt(1 - l)) times the proposal's density. That M also covers the reals
-// which round up to y is checked on a grid, in tests/test_simulation.py.
+// which round up to y is checked on a grid, in tests/results/test_simulation.py.
 #pragma once
 
 #include <cstdint>

@@ -21,7 +21,7 @@ from support.simulate import simulate
 
 pytestmark = pytest.mark.filterwarnings("ignore::countmix.FitWarning")
 
-SAVED = Path(__file__).parent / "saved"
+SAVED = Path(__file__).parents[1] / "saved"
 DATA = simulate(300, row_sd=0.5, g_sd=0.5, slope_sd=0.3, zero_share=0.2, mean=4, h_size=50)
 DATA = DATA.assign(t=1 + DATA.row % 3, none=DATA.y * (DATA.f != "e"), few=DATA.row % 2 + 1)
 DATA["sité"] = "Zürich " + DATA.g.astype(str)

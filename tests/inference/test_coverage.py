@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-SCRIPT = runpy.run_path(str(Path(__file__).parents[1] / "validation" / "coverage.py"))
+SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "validation" / "coverage.py"))
 
 
 def test_intervals_cover_with_sparse_counts():
