@@ -142,7 +142,7 @@ def fresh_loglik(fit):
     return _core.loglik(rows, fit._fitted.integration.core(), theta, 1)
 
 
-def examine(problem):
+def examine(problem, slack=SLACK):
     """The fit's status, and a list of what is wrong with it."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", cm.FitWarning)
@@ -152,7 +152,7 @@ def examine(problem):
             faults.append("not finite")
         if fit.status == "not_converged":
             return fit.status, faults
-        slack = SLACK + 1e-10 * abs(fit.llf)
+        slack += 1e-10 * abs(fit.llf)
         if fit.converged and not abs(fresh_loglik(fit) - fit.llf) < 10 * slack:
             faults.append("not reproduced")
         # Laplace and quadrature are different scales, so only like is compared with like.
