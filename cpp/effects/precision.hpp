@@ -49,7 +49,6 @@ class Precision {
   Eigen::MatrixXi row_links_;       // the rest's slots by rows
   std::vector<Index> effect_starts_;
   std::vector<int> effect_links_;  // the links of each column of S
-
   // H22 off its diagonal: a term for each pair of a row's other effects, stored by column of S so
   // that a column is read in order. `pair_places_` says where each goes, in the order of the rows.
   std::vector<Index> pair_starts_;

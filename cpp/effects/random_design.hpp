@@ -50,7 +50,6 @@ class RandomDesign {
   std::vector<Index> first_slots;  // by grouping
   std::vector<Index> starts;       // of the leading grouping's clusters
   Blocks blocks;                   // of those clusters
-
   double largest_loading = 0;
 
  private:

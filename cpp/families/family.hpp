@@ -38,7 +38,6 @@ struct Family {
   bool levels_off;      // the likelihood has a finite limit as the mean grows
   std::unique_ptr<Density> (*density)(double phi);
   Pack (*variance)(Pack mean, double phi);
-
   // The phi at which a count with this mean has the variance mean + excess * mean^2.
   double (*parameter_for)(double excess, double mean);
 

@@ -33,7 +33,6 @@ class Olre final : public Density {
   }
 
   static Pack variance(Pack mean, double v) { return mean + std::expm1(v) * mean * mean; }
-
   static double parameter_for(double excess, double) { return std::log1p(excess); }
 
  private:

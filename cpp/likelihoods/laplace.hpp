@@ -30,7 +30,6 @@ class Laplace final : public BlockSum {
   Vector gradient(const Vector& adjoint) const;
 
   Modes modes_;
-
   // By row: t; the slopes in phi and zeta with the mode held; and ep and ez.
   Vector by_eta_, by_phi_, by_zeta_, ep_, ez_;
   Vector floored_weights_, floor_slopes_;

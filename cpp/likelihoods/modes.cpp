@@ -62,7 +62,7 @@ Vector Modes::heights(const Density& density, Index s) {
   return totals;
 }
 
-// A slot's effects by one Poisson IRLS step from means that equal the counts, or 0.1 for a zero.
+// A slot's effects by one Poisson IRLS step from means that equal the counts, or e^-2.3 for a zero.
 Vector Modes::fit_to_counts(Index s) const {
   const RandomDesign::Slot slot = design.slots[s];
   Vector pull = -u(slot.entries()), curvature = Vector::Ones(slot.levels);
@@ -186,12 +186,10 @@ std::vector<RandomEffects> random_effects(const Rows& rows, const RowModel& mode
                               : Matrix::Constant(kMaxEffects, modes.design.size, NAN);
   std::vector<RandomEffects> all;
   for (const Grouping& grouping : rows.groupings) {
-    const Index g = std::ssize(all), q = grouping.width();
+    const Index g = std::ssize(all), q = grouping.width(), first = modes.design.first_entry(g);
     const Matrix lambda = layout.lambda(theta, g, q);
-    RandomEffects effects{
-        lambda *
-            Eigen::Map<const Matrix>(&modes.u[modes.design.first_entry(g)], q, grouping.levels),
-        lambda * blocks.block(0, modes.design.first_entry(g), q, q * grouping.levels)};
+    RandomEffects effects{lambda * Eigen::Map<const Matrix>(&modes.u[first], q, grouping.levels),
+                          lambda * blocks.block(0, first, q, q * grouping.levels)};
     Matrix block(q, q);
     for (Index level = 0; level < grouping.levels; ++level) {
       block = effects.covariances.middleCols(q * level, q);

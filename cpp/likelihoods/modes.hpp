@@ -41,7 +41,6 @@ class Modes {
   Vector heights(const Density& density, Index s);
   Vector fit_to_counts(Index s) const;
   double measure(const Density& density);
-
   bool advance(const Density& density, const Vector& step, double reach);
 
   const Rows& rows_;

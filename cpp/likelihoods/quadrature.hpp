@@ -4,9 +4,8 @@
 
 namespace countmix {
 
-// Grouped effects by adaptive quadrature. The rows fall into independent units. A
-// unit has an outer effect that all its rows share, and is split into parts with an inner effect
-// each:
+// Grouped effects by adaptive quadrature. The rows fall into independent units. A unit has an outer
+// effect that all its rows share, and is split into parts with an inner effect each:
 //
 //     one effect             no outer effect; one part
 //     two effects            the first is outer, the second inner; one part
