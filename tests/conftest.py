@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -29,3 +30,9 @@ def epil():
 @pytest.fixture
 def ships():
     return datasets.load("ships")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def interruptible():
+    """A shell's background jobs ignore Ctrl-C, which several tests send."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
