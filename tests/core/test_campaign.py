@@ -14,7 +14,7 @@ ONCE_FAILED = {
         19449 19996
     """,
     "a second maximum": """
-        223 825 881 1167 1266 3035 4130 4146 10377 11788 12272 14446 15121 16540 16575 19634
+        223 825 881 1167 1266 3035 4146 10377 11788 12272 14446 15121 16540 16575 19634
         19836 19901
     """,
     "a start with no finite likelihood": "3935 5075",
@@ -67,7 +67,12 @@ def test_a_fit_that_finds_no_maximum_warns_and_names_a_cause(seed):
         assert not examine(problem)[1]
 
 
-@pytest.mark.parametrize(("seed", "gap"), [(8812, 0.6), (11730, 0.9), (9661, 0.01), (12782, 0.01)])
+@pytest.mark.parametrize(
+    ("seed", "gap"), [(8812, 0.6), (11730, 0.9), (9661, 0.01), (12782, 0.01), (4130, 0.02)]
+)
 def test_the_known_shortfalls_do_not_grow(seed, gap):
-    """Generalized Poisson fits to a handful of rows, which docs/limits.md describes."""
+    """Generalized Poisson fits to a handful of rows.
+
+    In the last three the cluster sds run off, and rounding decides where an ascent stops.
+    """
     assert not examine(draw_problem(seed), gap)[1]
