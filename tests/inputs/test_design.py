@@ -11,6 +11,7 @@ import pytest
 from countmix import DataError, FitWarning, FormulaError
 from countmix.design import prepare, prepare_arrays
 from countmix.storage.encoding import read_encoding, write_encoding
+from countmix.storage.files import FORMAT
 from support.designs import as_matrix
 
 rng = np.random.default_rng(2)
@@ -42,6 +43,10 @@ def flat(rows):
     for grouping in rows.groupings:
         parts += [grouping.codes, *(z for z, _ in grouping.effects if z is not None)]
     return np.column_stack(parts)
+
+
+def reread(record):
+    return read_encoding(json.loads(json.dumps(record, allow_nan=False)), {}, FORMAT)
 
 
 def rich(data=DATA, **options):
@@ -121,9 +126,7 @@ def test_weights_equal_repeated_rows():
     [
         lambda encoding: encoding,
         lambda encoding: pickle.loads(pickle.dumps(encoding)),
-        lambda encoding: read_encoding(
-            json.loads(json.dumps(write_encoding(encoding), allow_nan=False))
-        ),
+        lambda encoding: reread(write_encoding(encoding)),
     ],
 )
 @pytest.mark.parametrize("rows", [[7], [90, 3, 3, 41], []])
@@ -139,9 +142,9 @@ def test_new_rows_get_the_training_encoding(restore, rows):
 def test_a_saved_formula_is_checked_again():
     record = write_encoding(rich().encoding)
     with pytest.raises(FormulaError, match="not allowed"):
-        read_encoding({**record, "formula": "y ~ print(x)"})
+        reread({**record, "formula": "y ~ print(x)"})
     with pytest.raises(DataError, match="damaged"):
-        read_encoding({**record, "state": {}})
+        reread({**record, "state": {}})
 
 
 def test_what_new_data_may_lack():
@@ -191,6 +194,6 @@ def test_arrays_equal_the_formula():
     ours, theirs = prepare_arrays(DATA.y, x, {"site": DATA.site}), prepare("y ~ x + (1|site)", DATA)
     np.testing.assert_array_equal(ours.design.dense, theirs.design.dense)
     np.testing.assert_array_equal(ours.groupings[0].codes, theirs.groupings[0].codes)
-    encoding = read_encoding(json.loads(json.dumps(write_encoding(ours.encoding))))
+    encoding = reread(write_encoding(ours.encoding))
     assert encoding.fixed.names == ("x0", "x1")
     np.testing.assert_array_equal(as_matrix(encoding.encode(x[:3], groups=False).design), x[:3])

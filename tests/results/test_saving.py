@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import countmix as cm
 from countmix import limits
-from countmix.storage.files import _number, checksum
+from countmix.storage.files import FORMAT, _number, checksum
 from support.simulate import simulate
 
 pytestmark = pytest.mark.filterwarnings("ignore::countmix.FitWarning")
@@ -74,13 +74,11 @@ def test_format_1_still_opens(name):
 
 
 @pytest.mark.parametrize("name", ["plain", "slopes", "zeros"])
-def test_format_1_is_still_what_is_written(name, tmp_path):
-    """A key that is renamed, added or written in another way must show here."""
-    cm.load(SAVED / f"{name}.json").save(tmp_path / "fit.json")
-    written, kept = (
-        json.loads(p.read_bytes()) for p in (tmp_path / "fit.json", SAVED / f"{name}.json")
-    )
-    assert written == kept
+def test_format_1_is_saved_again_in_the_current_format(name, tmp_path):
+    fit, path = cm.load(SAVED / f"{name}.json"), tmp_path / "fit.json"
+    fit.save(path)
+    assert json.loads(path.read_bytes())["countmix_format"] == FORMAT == 2
+    assert_same(cm.load(path), fit, pd.read_csv(SAVED / "expected.csv"))
 
 
 def test_a_file_cut_anywhere_is_refused(tmp_path):
@@ -159,7 +157,7 @@ def test_labels_keep_their_type_however_numbers_are_spelt(respell, tmp_path):
         (lambda text: "", "cut short"),
         (lambda text: "[" * 100_000, "not valid JSON"),
         (lambda text: "[1]", "not a fit saved by countmix"),
-        (lambda text: text.replace('format": 1', 'format": 2'), "newer countmix"),
+        (lambda text: text.replace('format": 1', 'format": 99'), "newer countmix"),
         (lambda text: text.replace('"theta": [', '"theta": [1, '), "changed since it was saved"),
         (lambda text: text + " " * 200_000, "the limit"),
     ],

@@ -41,7 +41,7 @@ def write_encoding(encoding: Encoding) -> dict[str, Any]:
     }
 
 
-def read_encoding(record: Any, context: Mapping[str, Any] | None = None) -> Encoding:
+def read_encoding(record: Any, context: Mapping[str, Any], version: int) -> Encoding:
     """The formulas are parsed again, with the same checks as when they were typed."""
     try:
         arrays = record["arrays"]

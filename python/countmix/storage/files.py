@@ -14,7 +14,7 @@ from countmix.errors import DataError
 from countmix.estimation.fitted import Fitted
 from countmix.storage.record import read_fit, write_fit
 
-FORMAT = 1
+FORMAT = 2  # what `save` writes; `load` reads this format and every earlier one
 
 
 def save(fitted: Fitted, path: str | os.PathLike[str]) -> None:
@@ -50,15 +50,15 @@ def load(path: str | os.PathLike[str], context: Mapping[str, Any]) -> Fitted:
     version = document.get("countmix_format") if isinstance(document, dict) else None
     if type(version) not in (int, float) or not document["countmix_format"] >= 1:
         raise DataError(f"{name} is not a fit saved by countmix: it has no countmix_format.")
-    if version != FORMAT:
+    if version not in range(1, FORMAT + 1):
         raise DataError(
-            f"{name} has format {version}, from a newer countmix; this release reads format "
-            f"{FORMAT}. Upgrade countmix to open it."
+            f"{name} has format {version}, from a newer countmix; this release reads formats up "
+            f"to {FORMAT}. Upgrade countmix to open it."
         )
     try:
         if document.get("sha256") != checksum(json.dumps(document.get("fit"))):
             raise DataError("its content has changed since it was saved")
-        return read_fit(document.get("fit"), context)
+        return read_fit(document.get("fit"), context, int(document["countmix_format"]))
     except (DataError, RecursionError) as error:
         raise DataError(f"{name} is damaged: {str(error).rstrip('.')}.") from None
 

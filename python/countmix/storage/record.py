@@ -1,4 +1,4 @@
-"""A fit as the JSON of format 1, and back.
+"""A fit as the JSON of the current format, and back from any format.
 
 Every key is spelt out, because saved files outlive our classes. A key may be added if files
 without it still load; any other change needs a new format, beside this one's reader.
@@ -70,10 +70,10 @@ def write_fit(fitted: Fitted) -> dict[str, Any]:
     }
 
 
-def read_fit(record: Any, context: Mapping[str, Any]) -> Fitted:
+def read_fit(record: Any, context: Mapping[str, Any], version: int) -> Fitted:
     fit = Fields(record, "fit")
     family, method = FAMILIES[fit.choice("family", FAMILIES)], fit.part("method")
-    encoding = _read_encoding(fit, context)
+    encoding = _read_encoding(fit, context, version)
     options = Options(
         family,
         method.choice("asked", METHODS),
@@ -106,7 +106,7 @@ def read_fit(record: Any, context: Mapping[str, Any]) -> Fitted:
     )
 
 
-def _read_encoding(fit: Fields, context: Mapping[str, Any]) -> Encoding:
+def _read_encoding(fit: Fields, context: Mapping[str, Any], version: int) -> Encoding:
     """Takes just the context that the fit had, so that no name in its formula changes meaning."""
     needed = fit.texts("needs_context")
     if absent := [name for name in needed if name not in context]:
@@ -114,8 +114,9 @@ def _read_encoding(fit: Fields, context: Mapping[str, Any]) -> Encoding:
             f"The saved formula uses {absent} from its context, which a file cannot hold. Pass "
             f"it again: load(path, context={{{absent[0]!r}: ...}})."
         )
+    given = {name: context[name] for name in needed}
     try:
-        encoding = read_encoding(fit.value("encoding", dict), {n: context[n] for n in needed})
+        encoding = read_encoding(fit.value("encoding", dict), given, version)
     except (FormulaError, OverflowError) as error:
         raise DataError(str(error)) from None
     named = all(isinstance(source, str | bool) for source in (encoding.exposure, encoding.offset))
