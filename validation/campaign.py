@@ -9,16 +9,18 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pandas as pd
 
-from support.random_problems import draw_problem, examine
+from support.examination import RESTART_FAILED, examine
+from support.random_problems import draw_problem
 
 SLOW = 20  # processor seconds, for a fit and those that it is compared with
 STATUSES = ["converged", "boundary", "separation", "not_converged"]
-FAULTS = ["not finite", "not reproduced", "below a nested model", "below a restart"]
+FAULTS = ["not finite", "not reproduced", "below a nested model", "below a restart", RESTART_FAILED]
 
 
 def run(seed):
     problem, start = draw_problem(seed), time.process_time()
-    status, faults = examine(problem)
+    fit = problem.fit()
+    status, faults = fit.status, examine(problem, fit)
 
     family = "generalized Poisson" if problem.family == "genpoisson" else "other families"
     kind = f'{family}, `method="{problem.method}"`'

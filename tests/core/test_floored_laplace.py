@@ -7,8 +7,8 @@ import pytest
 
 import countmix as cm
 from support import integrals
+from support.hard_cases import CASES
 from support.problem import FAMILIES, make_problem
-from support.random_problems import draw_problem
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -28,7 +28,7 @@ def test_log_concave_families_are_unchanged(family):
 
 
 def test_a_fit_says_so_and_is_near_the_exact_one(tmp_path):
-    problem = draw_problem(2572)
+    problem = CASES["2572"].problem()
     fit, exact = problem.model().fit(), replace(problem, method="auto").model().fit()
     assert (fit.status, fit.method) == ("converged", "laplace")
     assert (abs(fit.params - exact.params) < exact.bse).all()
@@ -39,7 +39,7 @@ def test_a_fit_says_so_and_is_near_the_exact_one(tmp_path):
 
 
 def test_a_comparison_floors_every_fit():
-    problem = draw_problem(2572)
+    problem = CASES["2572"].problem()
     larger, smaller = problem.model().fit(), replace(problem, terms=(), family="nb2").model().fit()
     rival = replace(problem, family="nb2").model().fit()
     table = cm.compare(larger, smaller, rival)

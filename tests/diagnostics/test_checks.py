@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -25,10 +26,19 @@ def test_true_models_are_rarely_flagged_and_not_for_want_of_power():
         assert 0.15 < (pvalues.loc[name].dropna() < 0.3).mean() < 0.42, name
 
 
+def documented_power(fault):
+    """The share "flagged or noted" in the manual's table of planted faults."""
+    manual = (Path(__file__).parents[2] / "docs" / "checking.md").read_text(encoding="utf-8")
+    (row,) = (line for line in manual.splitlines() if line.startswith(f"| {fault} |"))
+    return float(row.split("|")[4].strip(" %")) / 100
+
+
 @pytest.mark.parametrize("fault", FAULTS)
 def test_planted_faults_are_found(fault):
-    case = FAULTS[fault]
-    assert sum(case.found(case.check(seed)) for seed in range(5000, 5005)) >= 3
+    """As often as the manual says, but for a shortfall that chance gives once in a thousand."""
+    case, data_sets = FAULTS[fault], 20
+    found = sum(case.found(case.check(5000 + k)) for k in range(data_sets))
+    assert found >= stats.binom.ppf(0.001, data_sets, documented_power(fault))
 
 
 def test_ticks_need_broods_and_a_row_effect():

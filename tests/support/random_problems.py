@@ -1,14 +1,13 @@
-"""Seeded random fitting problems, and what must hold of their fits."""
+"""Seeded random fitting problems.
 
-import warnings
-from dataclasses import dataclass, replace
+A seed names the same problem only until this file or NumPy's generators change. To keep a problem,
+freeze it: see `hard_cases.py`.
+"""
 
 import numpy as np
 import pandas as pd
 
-import countmix as cm
-from countmix import _core
-from countmix.estimation.theta import pack_theta
+from support.examination import Problem
 from support.simulate import draw_counts
 
 FAMILIES = ("poisson", "olre", "nb2", "nb1", "genpoisson")
@@ -21,37 +20,6 @@ STRUCTURES = {
     "uncorrelated": ("(1 | g)", "(0 + x | g)"),
 }
 SHARES = (0.35, 0.3, 0.09, 0.1, 0.1, 0.06)
-SLACK = 1e-5  # in log-likelihood
-
-
-@dataclass(frozen=True)
-class Problem:
-    data: pd.DataFrame
-    fixed: str
-    terms: tuple
-    family: str
-    inflated: bool
-    method: str
-    truth: dict
-
-    @property
-    def formula(self):
-        return " + ".join([self.fixed, *self.terms])
-
-    def model(self):
-        zero = "1" if self.inflated else None
-        options = {"zero_inflation": zero, "method": self.method, "threads": 1, "progress": False}
-        return cm.Model(self.formula, self.data, self.family, **options)
-
-    def nested(self):
-        """The problems with one part fewer."""
-        if self.family != "poisson":
-            yield replace(self, family="poisson")
-        if self.inflated:
-            yield replace(self, inflated=False)
-        for term in self.terms:
-            rest = [other for other in self.terms if other != term]
-            yield replace(self, terms=("(1 | g)",) if term == "(1 + x | g)" else tuple(rest))
 
 
 def draw_problem(seed):
@@ -118,50 +86,3 @@ def draw_problem(seed):
     return Problem(
         data, fixed, STRUCTURES[structure], str(family), bool(inflated), str(method), truth
     )
-
-
-def restart_from_truth(problem, fit):
-    """The maximum that a plain ascent reaches from the parameters that made the data."""
-    fitted, truth = fit._fitted, problem.truth
-    theta = pack_theta(
-        fitted.family,
-        fitted.sample,
-        truth["params"],
-        [truth["sd"][name] for name in fit.sd.index],
-        None if fit.dispersion is None else truth["dispersion"],
-        {"g": np.eye(2)} if "(1 + x | g)" in problem.terms else None,
-        [truth["zero"]] if problem.inflated else None,
-    )
-    value, converged = _core.climb(fitted.sample.core_rows(1), fitted.integration.core(), theta, 1)
-    return value if converged else -np.inf
-
-
-def fresh_loglik(fit):
-    """The likelihood at the estimates, without the modes that the search had reached."""
-    rows, theta = fit._fitted.core_model()
-    return _core.loglik(rows, fit._fitted.integration.core(), theta, 1)
-
-
-def examine(problem, slack=SLACK):
-    """The fit's status, and a list of what is wrong with it."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", cm.FitWarning)
-        fit = problem.model().fit()
-        faults = []
-        if fit.converged and not np.isfinite([fit.llf, *fit.params, *fit.bse, *fit.sd]).all():
-            faults.append("not finite")
-        if fit.status == "not_converged":
-            return fit.status, faults
-        slack += 1e-10 * abs(fit.llf)
-        if fit.converged and not abs(fresh_loglik(fit) - fit.llf) < 10 * slack:
-            faults.append("not reproduced")
-        # Laplace and quadrature are different scales, so only like is compared with like.
-        approximate = "laplace" in fit.method
-        for smaller in problem.nested():
-            other = smaller.model().fit()
-            alike = other.method == "none" or ("laplace" in other.method) == approximate
-            if alike and other.status != "not_converged" and other.llf > fit.llf + slack:
-                faults.append("below a nested model")
-        if restart_from_truth(problem, fit) > fit.llf + slack:
-            faults.append("below a restart")
-    return fit.status, faults

@@ -1,0 +1,62 @@
+"""Problems that once failed the convergence campaign, frozen as data in tests/hard_cases.
+
+`cases.jsonl` has a line for each, and NAME.npz has its columns. All the counts are simulated.
+"""
+
+import json
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from support.examination import Problem
+
+FOLDER = Path(__file__).parents[1] / "hard_cases"
+INDEX = FOLDER / "cases.jsonl"
+
+
+@dataclass(frozen=True)
+class HardCase:
+    name: str
+    kind: str
+    """What went wrong with it."""
+    loglik: float | None
+    """The highest maximum known; None if no search has found one."""
+    model: dict
+    """The problem, less its data."""
+    shortfall: float = 0.0
+    """How far below that maximum the search is known to end."""
+    restart_fails: bool = False
+    """Whether a plain ascent from the truth is known to find no maximum."""
+    slow: bool = False
+
+    def problem(self):
+        with np.load(FOLDER / f"{self.name}.npz") as columns:
+            data = pd.DataFrame(dict(columns))
+        return Problem(data, **self.model | {"terms": tuple(self.model["terms"])})
+
+
+def freeze(name, kind, problem, loglik, **known):
+    """Adds a case, keeping only the columns that its formula uses, each in its smallest type."""
+    used = problem.formula.replace("(", " ").replace(")", " ").split()
+    columns = {label: _compact(values) for label, values in problem.data.items() if label in used}
+    with (FOLDER / f"{name}.npz").open("xb") as file:
+        np.savez_compressed(file, **columns)
+    model = {f.name: getattr(problem, f.name) for f in fields(problem) if f.name != "data"}
+    with INDEX.open("a", encoding="utf-8") as index:
+        print(json.dumps(asdict(HardCase(name, kind, loglik, model, **known))), file=index)
+
+
+def _compact(column):
+    if not pd.api.types.is_numeric_dtype(column):
+        return column.to_numpy(dtype=str)
+    return pd.to_numeric(column, downcast="unsigned").to_numpy()
+
+
+def _read_index():
+    lines = INDEX.read_text(encoding="utf-8").splitlines()
+    return {case.name: case for case in (HardCase(**json.loads(line)) for line in lines)}
+
+
+CASES = _read_index()
