@@ -1,7 +1,9 @@
 """The options of a fit, checked before any data are read."""
 
 import os
+import time
 from dataclasses import dataclass
+from functools import lru_cache
 
 from countmix import _core
 from countmix.arguments import check_choice, whole_number
@@ -32,9 +34,16 @@ class Options:
 
 
 def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """The cores that this process may use, within its affinity and its container's CPU quota."""
+    return _cores_during(os.getpid(), int(time.monotonic()))
+
+
+@lru_cache(maxsize=1)
+def _cores_during(process: int, second: int) -> int:
+    """Reading the quota would slow a small fit, so a process reads it at most once a second."""
+    from joblib import cpu_count  # imported here to keep `import countmix` fast
+
+    return int(cpu_count())
 
 
 def read_options(
