@@ -1,5 +1,6 @@
 """The file around a saved fit: its version, its checksum, and writing it all or not at all."""
 
+import errno
 import hashlib
 import json
 import os
@@ -22,7 +23,24 @@ def save(fitted: Fitted, path: str | os.PathLike[str]) -> None:
     head = f'"countmix_format": {FORMAT}, "sha256": "{checksum(body)}"'
     content = f'{{{head}, "fit": {body}}}\n'.encode("ascii")
     _check_size(len(content), "This fit")
-    target = Path(path).expanduser().resolve()
+    given = Path(path).expanduser()
+    try:
+        if given.exists():
+            _check_replaceable(given)
+        _write_whole(content, given.resolve())
+    except OSError as error:  # name the user's file, not the draft
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+
+
+def _check_replaceable(target: Path) -> None:
+    """Renaming needs only the folder's permission, and would replace anything but a folder."""
+    if not (target.is_file() or target.is_dir()):
+        raise OSError(errno.EINVAL, "A fit is saved to a file, not to a pipe, socket or device")
+    os.close(os.open(target, os.O_WRONLY))  # fails for a folder or a read-only file
+
+
+def _write_whole(content: bytes, target: Path) -> None:
+    """Through a draft beside the target, so that a failure leaves an earlier file as it was."""
     draft = target.with_name(f".countmix-{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("xb") as file:
@@ -32,8 +50,6 @@ def save(fitted: Fitted, path: str | os.PathLike[str]) -> None:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
-    except OSError as error:  # name the user's file, not the draft
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
     finally:
         draft.unlink(missing_ok=True)
 
