@@ -240,8 +240,8 @@ def test_a_mistyped_cluster_is_not_taken_for_a_new_one():
     with pytest.raises(cm.DataError, match="has the text 'NA'"):
         fit.predict({"f": ["NA"]})
     padded = cm.fit("y ~ (1 | f)", {"y": Y, "f": ["01", "02", "03"] * 3}, "poisson")
-    with pytest.raises(cm.DataError, match="2 where the model has '02'"):
-        padded.predict({"f": [2]})
+    with pytest.raises(cm.DataError, match="'2' where the model has '02'"):
+        padded.predict({"f": ["2"]})
     new = fit.predict({"f": pd.Categorical(["Oak", "yew"])})
     assert_allclose(new, fit.predict({"f": ["yew"] * 2}, kind="marginal"))
 

@@ -142,14 +142,21 @@ def _from_numpy(array: NDArray[Any], name: str) -> Column:
     return _from_objects(array, name)
 
 
-def _from_objects(source: Any, name: str) -> Column:
-    """The slow way, which reads anything."""
+def _factorize(source: Any, name: str) -> tuple[NDArray[Any], list[Any]]:
+    """Codes, with -1 for what is missing, into the distinct values."""
     try:
         codes, distinct = pd.factorize(source)
     except (TypeError, NotImplementedError) as error:
         raise DataError(f"{name} holds values that are neither numbers nor labels.") from error
-    levels = list(distinct) if distinct.dtype.kind in "mM" else distinct.tolist()
+    return codes, list(distinct) if distinct.dtype.kind in "mM" else distinct.tolist()
+
+
+def _from_objects(source: Any, name: str) -> Column:
+    """The slow way, which reads anything."""
+    codes, levels = _factorize(source, name)
     kind = infer_dtype(levels)
+    if kind == "datetime" and len({level.tzinfo is None for level in levels}) > 1:
+        raise DataError(f"{name} has times with a zone and times without. Give them all a zone.")
     if kind not in _NUMERIC_OBJECTS:
         return _labels(codes, levels, declared=False, sort=True)
     numbers = np.array([*levels, levels[0] if levels else 0.0])  # the last stands in for missing
@@ -221,6 +228,19 @@ def _from_arrow(column: Any, name: str) -> Column:
     if hasattr(column, "__arrow_c_stream__") and (coded := _core.code_arrow_text(column, sort)):
         return _labels(*coded, declared=declared, sort=sort)
     if declared:
-        encoded = column.to_pandas().array
-        return _labels(encoded.codes, encoded.categories.tolist(), declared=True, sort=sort)
+        return _labels(*_dictionary_codes(column, name), declared=True, sort=sort)
     return _from_numpy(_as_array(column.to_pylist(), name), name)
+
+
+def _dictionary_codes(column: Any, name: str) -> tuple[NDArray[Any], list[Any]]:
+    """Each chunk has its own dictionary, which may itself hold a null or repeat a value."""
+    import pyarrow as pa
+
+    entries = [entry for chunk in column.chunks for entry in chunk.dictionary.to_pylist()]
+    entry_codes, levels = _factorize(_as_array(entries, name), name)
+    codes, start = [entry_codes[:0]], 0
+    for chunk in column.chunks:
+        own = np.append(entry_codes[start : start + len(chunk.dictionary)], -1)
+        codes.append(own[chunk.indices.cast(pa.int64()).fill_null(-1).to_numpy()])
+        start += len(chunk.dictionary)
+    return np.concatenate(codes), levels

@@ -17,7 +17,8 @@ from countmix.data.alignment import check_identifiers, is_named
 from countmix.data.checks import check_design_size, is_moderate, listing
 from countmix.data.columns import Column, is_from, is_single, read_column
 from countmix.data.formats import refuse_other_formats
-from countmix.data.labels import Labels, spelling
+from countmix.data.identity import spelling
+from countmix.data.labels import Labels
 from countmix.errors import DataError, suggestion
 
 

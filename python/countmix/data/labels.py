@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import datetime
-import unicodedata
-from collections.abc import Hashable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from itertools import compress
+from itertools import combinations, compress, starmap
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,16 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from countmix.data.arrays import Codes
+from countmix.data.identity import (
+    is_exact_storage,
+    may_repeat,
+    same_value,
+    spelling,
+    storage_of,
+    value_key,
+    visible,
+)
+from countmix.errors import DataError
 
 Levels = tuple[Hashable, ...]
 
@@ -39,52 +48,17 @@ class Labels:
         levels: NDArray[np.object_] = np.fromiter(self.levels, object, len(self.levels))
         return levels.take(self.codes)
 
-    def codes_in(self, levels: Levels) -> Codes:
-        """New codes into `levels`, with -1 for a label that is not among them."""
-        if levels == self.levels:
-            return self.codes.astype(np.int32)
-        return self.codes_by(spellings(levels))
-
-    def codes_by(self, known: Mapping[Hashable, int]) -> Codes:
-        new: Codes = np.array([known.get(spelling(v), -1) for v in self.levels], dtype=np.int32)
-        return new.take(self.codes)
-
-
-def spellings(levels: Levels) -> dict[Hashable, int]:
-    """The code of each."""
-    return {spelling(level): code for code, level in enumerate(levels)}
-
-
-def spelling(level: Any) -> Hashable:
-    """What identifies a label across data sets: 1, 1.0, "1" and "1 " are the same one."""
-    if isinstance(level, str):
-        return level.strip() if level.isascii() else _visible(level).strip()
-    if isinstance(level, tuple):
-        return tuple(map(spelling, level))
-    if isinstance(level, float):
-        return str(int(level)) if level.is_integer() else f"{level:.15g}"
-    if isinstance(level, datetime.date):
-        moment = pd.Timestamp(level)
-        moment = moment.tz_convert(None) if moment.tz else moment
-        return str(moment).removesuffix(" 00:00:00")
-    return str(level)
-
-
-def _visible(text: str) -> str:
-    """Without what nobody can see: how accents are stored, and special kinds of space."""
-    for hidden, plain in (("\xa0", " "), ("\u202f", " "), ("\u200b", ""), ("\ufeff", "")):
-        text = text.replace(hidden, plain)
-    return unicodedata.normalize("NFC", text)
+    def narrow_codes(self) -> Codes:
+        """A copy of the codes, of the type that the core takes."""
+        return self.codes.astype(np.int32)
 
 
 def make_labels(codes: NDArray[Any], levels: list[Any], *, declared: bool, sort: bool) -> Labels:
-    """Labels with plain Python levels. Those with one spelling are merged; blanks are missing."""
+    """Labels with plain Python levels. Those that are the same are merged; blanks are missing."""
     if _is_tidy(levels) and (not sort or levels == sorted(levels)):
         return Labels(codes, tuple(levels), declared)
     plain = [_plain(level) for level in levels]
-    kinds = set(map(type, plain))
-    alike = len(kinds) == 1 and kinds.isdisjoint({tuple, float})
-    keys = plain if alike else [spelling(level) for level in plain]
+    keys = plain if is_exact_storage(storage_of(plain)) else _shared_keys(plain)
     merged = dict(zip(keys[::-1], plain[::-1], strict=True))
     order = [key for key in dict.fromkeys(keys) if key != ""]
     if sort:
@@ -97,6 +71,34 @@ def make_labels(codes: NDArray[Any], levels: list[Any], *, declared: bool, sort:
     return Labels(new[codes], tuple(merged[key] for key in order), declared)
 
 
+def _shared_keys(levels: list[Any]) -> list[Hashable]:
+    """A key for each level, equal for those that are the same label, as 7 and "007" are."""
+    keys = [spelling(level) for level in levels]
+    by_value = defaultdict(list)
+    for place, level in enumerate(levels):
+        by_value[value_key(level)].append(place)
+    for places in by_value.values():
+        alike = [levels[place] for place in places]
+        if all(starmap(same_value, combinations(alike, 2))):
+            for place in places:
+                keys[place] = keys[places[0]]
+        else:
+            _check_one_reading(alike)
+    return keys
+
+
+def _check_one_reading(alike: list[Any]) -> None:
+    """A number has lost its zeros, so beside "1.1" and "1.10" it could be either."""
+    texts = [level for level in alike if isinstance(level, str)]
+    for level in alike:
+        readings = [text for text in texts if same_value(level, text)]
+        if len(set(readings)) > 1:
+            raise DataError(
+                f"The label {level!r} could be either {readings[0]!r} or {readings[-1]!r}, which "
+                "are in the same column. Read the whole column as text."
+            )
+
+
 def _is_tidy(levels: list[Any]) -> bool:
     """The common cases, found without a step of Python for each level."""
     kinds = set(map(type, levels))
@@ -106,7 +108,7 @@ def _is_tidy(levels: list[Any]) -> bool:
     return (
         len({"", *levels}) > len(levels)
         and list(map(str.strip, levels)) == levels
-        and (joined.isascii() or _visible(joined) == joined)
+        and (joined.isascii() or visible(joined) == joined)
     )
 
 
@@ -124,8 +126,7 @@ def used_labels(values: NDArray[Any] | Labels) -> Labels:
     """Complete values as labels that use all their levels."""
     if not isinstance(values, Labels):
         codes, distinct = _factorize(values)
-        if distinct.dtype.kind == "f" and (np.diff(distinct) < 1e-14 * abs(distinct[1:])).any():
-            # Rounding error, as between 0.3 and 3 * 0.1, makes no new level.
+        if distinct.dtype.kind == "f" and may_repeat(distinct):
             return make_labels(codes, distinct.tolist(), declared=True, sort=True)
         return Labels(codes, tuple(distinct.tolist()))
     for codes in (values.codes[:1000], values.codes):  # the first rows often have every level

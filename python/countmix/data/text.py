@@ -2,12 +2,13 @@
 
 import datetime
 import re
-import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
+from typing import cast
 
 import numpy as np
 
-from countmix.data.labels import Labels, Levels, spelling
+from countmix.data.identity import SEPARATOR, folded, same_value
+from countmix.data.labels import Labels, Levels
 
 # Digits as people type them: "1,5", "1 200", "<5", "12%", "$3", "1e-3", "(4)".
 _NUMBER = re.compile(
@@ -26,7 +27,6 @@ _MOST_CLASSES = 12  # up to so many labels such as "10 mg" or "<5" are the level
 _BOUND = re.compile(r"[<>≤≥].*")
 _LOCUS = r"([A-Za-z])[/|]?((?i:\1))"
 _GENOTYPE = re.compile(rf"(?:{_LOCUS}[ /_;]?)+")  # "Aa", "A/a", "AaBB"
-_FULL_STOP = re.compile(r"[.,;](?=\0|$)")
 _PLAIN_NUMBER = re.compile(r"-?\d+(\.\d*)?")
 # How R, SAS, pandas, databases, spreadsheets and people write a missing value. "None" and "Na" are
 # far more often a treatment and sodium.
@@ -73,38 +73,29 @@ def is_number(level: str) -> bool:
     return bool(_NUMBER.fullmatch(level))
 
 
-def folded(level: Hashable) -> Hashable:
-    """What is left of a label without capitals, wide letters, runs of spaces or a full stop."""
-    if isinstance(level, tuple):
-        return tuple(map(folded, level))
-    text = unicodedata.normalize("NFKC", str(spelling(level))).casefold()
-    return _FULL_STOP.sub("", " ".join(text.split()))
-
-
-def folded_number(level: Hashable) -> Hashable:
-    """Also without the zeros that one reader keeps and another drops, as in "007" and "7.0"."""
-    if isinstance(level, tuple):
-        return tuple(map(folded_number, level))
-    return re.sub(r"^0*(\d+)(?:\.0*)?$", r"\1", str(folded(level)))
+def is_date(level: str) -> bool:
+    return bool(_DATE.fullmatch(level))
 
 
 def twins(levels: Levels) -> list[tuple[Hashable, Hashable]]:
-    """Pairs of levels that fold to the same text."""
-    try:
-        joined = "\0".join(levels)  # type: ignore[arg-type]
-    except TypeError:
-        return twins(tuple(level for level in levels if isinstance(level, str)))
-    whole = folded(joined)  # several times quicker than one by one
-    if whole == joined or len(set(str(whole).split("\0"))) == len(levels):
+    """Pairs of levels that may be one label typed in two ways."""
+    kinds = set(map(type, levels))
+    if kinds.isdisjoint({str, tuple}):
         return []
-    if _are_genotypes(joined.split("\0")):
-        return []
+    if kinds == {str}:
+        texts = cast(tuple[str, ...], levels)
+        joined = SEPARATOR.join(texts)
+        whole = folded(joined)
+        if whole == joined or len(set(str(whole).split(SEPARATOR))) == len(levels):
+            return []
+        if _are_genotypes(texts):
+            return []
     first: dict[Hashable, Hashable] = {}
     pairs = ((first.setdefault(folded(level), level), level) for level in levels)
-    return [pair for pair in pairs if pair[0] != pair[1]]
+    return [pair for pair in pairs if pair[0] is not pair[1] and not same_value(*pair)]
 
 
-def _are_genotypes(levels: list[str]) -> bool:
+def _are_genotypes(levels: Sequence[str]) -> bool:
     """As AA, Aa and aa: were capitals slips, the column would be constant. "aA" may be one."""
     return len({level.lower() for level in levels}) == 1 and all(
         _GENOTYPE.fullmatch(level) and all(a <= b for a, b in re.findall(_LOCUS, level))

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from countmix.data.frames import Frame, matrix_frame
+from countmix.data.labels import Labels
+from countmix.data.matching import check_zones
 from countmix.design.inputs import Inputs, union
 from countmix.design.layout import Layout
 from countmix.design.random import GroupingEncoding
@@ -36,6 +38,8 @@ class Encoding:
     """Likewise for the `offset` argument; `offset(...)` terms are part of the formula."""
     pooled: tuple[str, ...]
     """The terms that mix rows, and so cannot be computed for new ones."""
+    assumes_utc: bool = False
+    """Whether a time without a zone matches that time in UTC, as in fits saved in format 1."""
 
     @property
     def formula(self) -> str:
@@ -73,6 +77,8 @@ class Encoding:
         scope = inputs.scope(specification, union(mask for _, mask in inputs.gaps()))
         scope.state = dict(self.state)
         inputs.check_labels(specification, scope.kept, self._known_labels)
+        if not self.assumes_utc:
+            self._check_zones(inputs)
         unknown = np.full(0 if groups else scope.count, -1, dtype=np.int32)
         return Predictors(
             self.fixed.build(scope, coded=True),
@@ -87,17 +93,24 @@ class Encoding:
 
     def _known_labels(self, column: str) -> set[Hashable]:
         """Those of a column that the formula names, or that the model has as levels."""
-        known = self.specification.named_labels(column)
+        return self.specification.named_labels(column).union(self._levels_from(column))
+
+    def _levels_from(self, column: str) -> Iterator[Hashable]:
+        """The levels of every factor and grouping that reads a column."""
         for layout in self.layouts:
             for text, variable in layout.variables.items():
                 if isinstance(variable, Categorical) and column in layout.expressions[text].names:
-                    known.update(variable.levels)
+                    yield from variable.levels
         for grouping in self.groupings:
             for part, expression in enumerate(grouping.group):
                 if column in expression.names:
                     levels: Any = grouping.levels
-                    known.update(levels if len(grouping.group) == 1 else (v[part] for v in levels))
-        return known
+                    yield from levels if len(grouping.group) == 1 else (v[part] for v in levels)
+
+    def _check_zones(self, inputs: Inputs) -> None:
+        for name, column in inputs.columns.items():
+            if isinstance(column.values, Labels):
+                check_zones(column.values.levels, self._levels_from(name), name, "the model")
 
     def _needed(self, frame: Frame, groups: bool) -> list[str]:
         specification = self.specification

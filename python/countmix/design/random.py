@@ -10,10 +10,9 @@ from itertools import groupby
 import numpy as np
 
 from countmix import limits
-from countmix.data.ambiguity import twins_error
 from countmix.data.arrays import Codes, Floats
-from countmix.data.labels import Labels, crossed, spellings
-from countmix.data.text import folded_number
+from countmix.data.labels import Labels, crossed
+from countmix.data.matching import LevelIndex
 from countmix.design.layout import Layout
 from countmix.design.rows import Grouping
 from countmix.errors import DataError, FormulaError
@@ -67,24 +66,14 @@ class GroupingEncoding:
 
     def codes(self, scope: Scope) -> Codes:
         labels = cluster_labels(self.group, scope)
-        if labels.levels == self.levels:
-            return labels.codes_in(self.levels)
-        codes = labels.codes_by(self._spellings)
-        if not labels.declared or set(map(type, labels.levels[:1])) != {type(self.levels[0])}:
-            for code in np.unique(labels.codes[codes < 0]):
-                new = labels.levels[code]
-                if (known := self._folded.get(folded_number(new))) is not None:
-                    raise twins_error(f"{self.name} has {new!r} where the model has {known!r}")
+        codes = self._index.codes(labels)
+        self._index.check_new(labels[codes < 0])
         return codes
 
     @cached_property
-    def _spellings(self) -> dict[Hashable, int]:
+    def _index(self) -> LevelIndex:
         """Kept, so that predicting batch after batch does not cost every cluster each time."""
-        return spellings(self.levels)
-
-    @cached_property
-    def _folded(self) -> dict[Hashable, Hashable]:
-        return {folded_number(level): level for level in self.levels}
+        return LevelIndex(self.levels, self.name)
 
     def build(self, layouts: Sequence[Layout], scope: Scope, codes: Codes) -> Grouping:
         raw = self.raw_effects(layouts, scope)
@@ -127,7 +116,7 @@ def learn_groupings(
             identity = np.eye(len(sources))
             encoding = GroupingEncoding.of(random, layouts, sources, own.levels, identity)
             _whiten(encoding, encoding.raw_effects(layouts, scope), scope)
-            groupings.append((encoding, own.codes_in(own.levels)))
+            groupings.append((encoding, own.narrow_codes()))
     return groupings, row_effect
 
 

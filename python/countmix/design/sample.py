@@ -200,7 +200,7 @@ def _clusters(values: Values, kept: Positions | None) -> Codes:
 def _cluster_codes(labels: Labels, name: str) -> Codes:
     if len(labels.levels) < 2:
         raise DataError(f"{name} has a single level, and needs at least two.")
-    return labels.codes_in(labels.levels)
+    return labels.narrow_codes()
 
 
 def _check_enough_rows(fixed: Layout, zero: Layout | None, rows: float) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 from pandas.api.types import is_list_like
 
 from countmix.data.frames import no_column
-from countmix.data.labels import spelling
+from countmix.data.identity import spelling
 from countmix.errors import FormulaError, suggestion
 from countmix.formula.expression import Expression
 from countmix.formula.functions import ALTERNATIVES, CONSTANTS, FUNCTIONS

@@ -19,7 +19,8 @@ from numpy.typing import NDArray
 from countmix import limits
 from countmix.data import checks, text
 from countmix.data.arrays import Codes, Floats
-from countmix.data.labels import Labels, Levels, spelling
+from countmix.data.labels import Labels, Levels
+from countmix.data.matching import LevelIndex
 from countmix.errors import DataError, FormulaError
 from countmix.formula.evaluate import Scope
 from countmix.formula.expression import Expression
@@ -90,7 +91,7 @@ class Categorical:
 
     def codes(self, expression: Expression, scope: Scope) -> Codes:
         labels = scope.labels(expression)
-        codes = labels.codes_in(self.levels)
+        codes = LevelIndex(self.levels, expression.text).codes(labels)
         if codes.min(initial=0) < 0:
             new = [labels.levels[code] for code in np.unique(labels.codes[codes < 0])]
             problem = f"{expression.text} has the new level(s) {checks.listing(new)}"
@@ -146,19 +147,19 @@ def _check_is_text(labels: Labels, expression: Expression, scope: Scope) -> None
 
 
 def _find(level: Any, levels: Levels, name: str) -> int:
-    spellings = [spelling(other) for other in levels]
-    if spelling(level) not in spellings:
+    place = int(LevelIndex(levels, "The formula", name).places((level,))[0])
+    if place < 0:
         raise FormulaError(f"{name} has no level {level!r}, only {checks.listing(levels)}.")
-    return spellings.index(spelling(level))
+    return place
 
 
 def _ordered(labels: Labels, factor: Factor, name: str) -> Levels:
     levels = labels.levels if labels.declared else text.in_numeric_order(labels.levels)
     if factor.levels is not None:
-        rank = {spelling(level): i for i, level in enumerate(factor.levels)}
-        if others := [level for level in levels if spelling(level) not in rank]:
+        ranks = LevelIndex(factor.levels, name, "its levels").places(levels)
+        if others := [level for level, rank in zip(levels, ranks, strict=True) if rank < 0]:
             raise DataError(f"{name} has values outside its levels: {checks.listing(others)}.")
-        levels = tuple(sorted(levels, key=lambda level: rank[spelling(level)]))
+        levels = tuple(levels[place] for place in np.argsort(ranks, kind="stable"))
     first = 0 if factor.first is None else _find(factor.first, levels, name)
     return (levels[first], *levels[:first], *levels[first + 1 :])
 

@@ -56,7 +56,7 @@ def clusters_of(fitted: Fitted, by: Any) -> tuple[Codes, tuple[Hashable, ...]]:
         raise DataError("by has missing labels in rows that the model uses.")
     check_unambiguous(column.values, "by", kept)
     labels = used_labels(column.at(kept))
-    return labels.codes_in(labels.levels), labels.levels
+    return labels.narrow_codes(), labels.levels
 
 
 def _directions(fitted: Fitted) -> tuple[csc_matrix[np.float64], Floats, int]:

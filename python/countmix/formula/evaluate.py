@@ -17,7 +17,8 @@ import pandas as pd
 from countmix.data import checks
 from countmix.data.arrays import Floats, Positions
 from countmix.data.columns import Column, Values, read_column
-from countmix.data.labels import Labels, spelling, used_labels
+from countmix.data.labels import Labels, used_labels
+from countmix.data.matching import equal_rows
 from countmix.errors import DataError, FormulaError
 from countmix.formula.expression import Expression
 from countmix.formula.functions import CONSTANTS, FUNCTIONS
@@ -217,22 +218,24 @@ def _compare(op: ast.cmpop, left: Any, right: Any) -> Any:
         options = [right] if isinstance(right, str) else right
         found = reduce(np.logical_or, (_compare(ast.Eq(), left, option) for option in options))
         return found if isinstance(op, ast.In) else ~found
+    has_column = isinstance(left, Labels | np.ndarray) or isinstance(right, Labels | np.ndarray)
+    if isinstance(op, ast.Eq | ast.NotEq) and has_column:
+        equal = equal_rows(left, right)
+        return equal if isinstance(op, ast.Eq) else ~equal
     compare = _OPERATORS[type(op)]
     if not isinstance(left, Labels) and not isinstance(right, Labels):
         return compare(floats(left), floats(right))
     if isinstance(left, Labels | np.ndarray) and isinstance(right, Labels | np.ndarray):
         return compare(_exported(left), _exported(right))
     if isinstance(right, Labels):
-        return _compare_labels(lambda level, other: compare(other, level), op, right, left)
-    return _compare_labels(compare, op, left, right)
+        return _compare_labels(lambda level, other: compare(other, level), right, left)
+    return _compare_labels(compare, left, right)
 
 
-def _compare_labels(compare: Callable[..., Any], op: ast.cmpop, labels: Labels, other: Any) -> Any:
+def _compare_labels(compare: Callable[..., Any], labels: Labels, other: Any) -> Any:
     """Compares each level once."""
     levels: list[Any] = list(labels.levels)
-    if isinstance(op, ast.Eq | ast.NotEq):
-        levels, other = [spelling(level) for level in levels], spelling(other)
-    elif all(isinstance(level, datetime.date) for level in levels):
+    if all(isinstance(level, datetime.date) for level in levels):
         levels, other = [pd.Timestamp(level) for level in levels], pd.Timestamp(other)
     elif isinstance(other, str):  # alphabetical order is rarely what was meant
         raise TypeError("text has no order; use ==, != or in [...]")

@@ -38,6 +38,7 @@ def write_encoding(encoding: Encoding) -> dict[str, Any]:
         "exposure": encoding.exposure,
         "offset": encoding.offset,
         "pooled": list(encoding.pooled),
+        "assumes_utc": encoding.assumes_utc,
     }
 
 
@@ -68,6 +69,7 @@ def read_encoding(record: Any, context: Mapping[str, Any], version: int) -> Enco
             record["exposure"],
             record["offset"],
             tuple(record["pooled"]),
+            assumes_utc=version == 1 or bool(record["assumes_utc"]),
         )
     except FormulaError:
         raise

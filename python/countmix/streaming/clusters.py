@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from countmix.data.arrays import HASH_MULTIPLIER
-from countmix.data.labels import Labels, spelling
+from countmix.data.identity import hashes
+from countmix.data.labels import Labels
 from countmix.formula.evaluate import Scope
 from countmix.formula.parse import Term
 from countmix.sources.batch import Batch
@@ -73,11 +74,4 @@ def _hashes(group: Term, scope: Scope) -> Keys:
 
 def _label_hashes(labels: Labels) -> Keys:
     """The same for a label in any batch and any process."""
-    if isinstance(labels.levels[0], int | float):
-        levels = np.array(labels.levels, dtype=np.float64) + 0.0  # -0 is 0
-    elif set(map(type, labels.levels)) == {str}:
-        levels = np.array(labels.levels, dtype=object)
-    else:
-        levels = np.array(list(map(spelling, labels.levels)), dtype=object)
-    hashes: Keys = pd.util.hash_array(levels, categorize=False)[labels.codes]
-    return hashes
+    return hashes(labels.levels).take(labels.codes)

@@ -99,7 +99,7 @@ class Reader:
             for grouping in encoding.groupings:
                 labels = cluster_labels(grouping.group, scope)
                 own = replace(grouping, levels=labels.levels)
-                groupings.append(own.build(encoding.random, scope, labels.codes_in(labels.levels)))
+                groupings.append(own.build(encoding.random, scope, labels.narrow_codes()))
             clusters = self.clusters(inputs, scope)
             return Sample(
                 # The pilot has each variable's extremes.
@@ -110,7 +110,7 @@ class Reader:
                 placement=Placement(length, batch.positions(scope.kept), None),
                 y=selection.y,
                 weights=scope.weights,
-                clusters=None if clusters is None else clusters.codes_in(clusters.levels),
+                clusters=None if clusters is None else clusters.narrow_codes(),
                 row_effect=False,
                 notes=(),
                 encoding=encoding,
