@@ -2,10 +2,12 @@
 
 import os
 import signal
+from decimal import Decimal
 
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from distributed import Client, LocalCluster
 
@@ -56,7 +58,35 @@ def frame(client, table, tmp_path_factory):
 )
 def test_the_fit_is_that_in_memory(table, frame, terms, options):
     found, expected = fit_both(f"y ~ kind + {terms}", frame, table, **options)
-    pd.testing.assert_series_equal(found.predict(frame), expected.predict(table), rtol=1e-5)
+    wanted = expected.predict(frame.compute())
+    pd.testing.assert_series_equal(found.predict(frame), wanted, rtol=1e-5)
+
+
+MONTHS = pd.period_range("2019-01", periods=20, freq="M")
+UNUSUAL_LABELS = {
+    "periods": MONTHS,
+    "categorical periods": pd.CategoricalIndex(MONTHS, categories=MONTHS[::-1]),
+    "intervals": pd.interval_range(0, 20),
+    "zoned times": MONTHS.to_timestamp().tz_localize("+05:30"),
+    "decimals": pd.Index(map(Decimal, range(20)), dtype=pd.ArrowDtype(pa.decimal128(4, 1))),
+}
+
+
+@pytest.mark.parametrize("kind", UNUSUAL_LABELS)
+def test_unusual_labels_survive_the_shuffle(client, table, kind):
+    table = table.assign(g=UNUSUAL_LABELS[kind][table.region])[::8]
+    fit_both("y ~ x + (1 | g)", dd.from_pandas(table, npartitions=2), table, family="poisson")
+
+
+@pytest.mark.parametrize("method", ["p2p", "disk"])
+def test_a_merged_frame_must_be_persisted_to_be_predicted(client, table, method):
+    areas = dd.from_pandas(pd.DataFrame({"plot": range(120), "area": np.arange(120) / 99}), 2)
+    merged = dd.from_pandas(table, 3).merge(areas, broadcast=False, shuffle_method=method)
+    fit = cm.fit("y ~ x + area", merged.compute(), "poisson")
+    with pytest.raises(cm.DataError, match=r"in no fixed order.*persist"):
+        fit.predict(merged)
+    merged = merged.persist()
+    pd.testing.assert_series_equal(fit.predict(merged), fit.predict(merged.compute()))
 
 
 def test_categories_and_empty_partitions(client, table):

@@ -169,7 +169,7 @@ def test_one_file_and_a_filtered_dataset(table, folder):
 def test_columns_in_folder_names(table, tmp_path):
     table.to_parquet(tmp_path, partition_cols=["kind", "bed"])
     (tmp_path / "_SUCCESS").touch()
-    fit_both("y ~ x + kind + bed", tmp_path, table)
+    fit_both("y ~ x + kind + bed", tmp_path, table.astype({"bed": "category"}))
 
 
 def test_ordered_categories_keep_their_order(table, tmp_path):

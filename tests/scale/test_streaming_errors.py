@@ -1,8 +1,14 @@
 """What is refused when data are read in batches, and that the message says where and why."""
 
+import os
 import re
+import signal
+import subprocess
+import sys
 import tempfile
 
+import dask
+import dask.dataframe as dd
 import numpy as np
 import polars as pl
 import pyarrow.dataset as ds
@@ -113,23 +119,48 @@ def test_terms_that_cannot_be_learnt(table, folder, monkeypatch):
     fit_both("y ~ half(x)", folder, table, context=context)
 
 
-def test_temporary_files_are_always_removed(folder, tmp_path, monkeypatch):
+@pytest.mark.parametrize("opened", [str, dd.read_parquet], ids=["path", "dask"])
+def test_no_temporary_file_has_a_name_to_outlive_a_killed_fit(
+    folder, tmp_path, monkeypatch, opened
+):
     scratch = tmp_path / "scratch"
     scratch.mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
-    seen = []
+    seen, files, make_file = [], [], tempfile.TemporaryFile
+
+    def recorded(**options):
+        files.append(make_file(**options))
+        return files[-1]
 
     def look(x):
-        seen.append(any(scratch.iterdir()))
+        seen.extend(scratch.iterdir())
         return x
 
     def interrupt(x):
         raise KeyboardInterrupt
 
-    cm.fit("y ~ look(x) + (1 | site)", folder, "poisson", context={"look": look})
-    with pytest.raises(KeyboardInterrupt):
-        cm.fit("y ~ interrupt(x) + (1 | site)", folder, context={"interrupt": interrupt})
-    assert any(seen)
+    monkeypatch.setattr(tempfile, "TemporaryFile", recorded)
+    with dask.config.set({"scheduler": "sync"}):
+        cm.fit("y ~ look(x) + (1 | site)", opened(folder), "poisson", context={"look": look})
+        with pytest.raises(KeyboardInterrupt):
+            cm.fit("y ~ halt(x) + (1 | site)", opened(folder), context={"halt": interrupt})
+    assert not seen or sys.platform == "win32"  # which deletes them when their process ends
+    assert bool(files) == (opened is str)
+    assert all(file.closed for file in files)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="no SIGKILL")
+def test_a_killed_fit_leaves_no_rows_behind(folder, tmp_path):
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    code = (
+        "import os, signal, sys, countmix\n"
+        "countmix._core.fit = lambda *_: os.kill(os.getpid(), signal.SIGKILL)\n"
+        "countmix.fit('y ~ x + (1 | site)', sys.argv[1])"
+    )
+    environment = os.environ | {"TMPDIR": str(scratch)}
+    ended = subprocess.run([sys.executable, "-c", code, folder], env=environment, check=False)
+    assert ended.returncode == -signal.SIGKILL
     assert not any(scratch.iterdir())
 
 

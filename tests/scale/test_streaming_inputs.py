@@ -225,7 +225,7 @@ def test_values_in_folder_names(tmp_path):
         kind=TABLE.kind.map({"oak": "a/b c", "pine": "é=1", "yew": "yew"}),
     )
     table.to_parquet(tmp_path, partition_cols=["dose", "code", "kind"])
-    fit_both("y ~ dose + C(code, levels=['01', '1']) + kind", tmp_path, table, family="poisson")
+    fit_both("y ~ I(dose) + C(code, levels=['01', '1']) + kind", tmp_path, table, family="poisson")
 
 
 def test_linked_folders_and_files_without_columns(tmp_path):

@@ -27,7 +27,7 @@ from countmix.streaming.reader import Reader
 @contextmanager
 def opened(formula: str, source: Source, options: Options, **arguments: Any) -> Iterator[Prepared]:
     """`arguments` are those of `Reader.of`."""
-    reader = Reader.of(formula, source.names, family=options.family.name, **arguments)
+    reader = Reader.of(formula, source, family=options.family.name, **arguments)
     with prepare_source(source, reader, options) as prepared:
         for note in prepared.notes:
             warn(note)
@@ -67,6 +67,6 @@ def predict(
 ) -> pd.Series[float]:
     """Without a source, for the one that the model was fitted to."""
     if source is not None:
-        return pd.Series(predict_source(fitted, source, kind, scale, arguments), copy=False)
+        return predict_source(fitted, source, kind, scale, arguments)
     assert isinstance(fitted, StreamedFitted)
-    return pd.Series(predict_training(fitted, kind, scale), copy=False)
+    return predict_training(fitted, kind, scale)

@@ -19,6 +19,7 @@ from countmix.data.columns import Column, is_from, is_single, read_column
 from countmix.data.formats import refuse_other_formats
 from countmix.data.identity import spelling
 from countmix.data.labels import Labels
+from countmix.data.stored import index_columns, stored_index, with_declared_order
 from countmix.errors import DataError, suggestion
 
 
@@ -37,7 +38,10 @@ class Frame:
                 (len(v) for v in data.values() if not is_single(v)), min(len(keys), 1)
             )
         elif is_from(data, "pyarrow", "Table") or is_from(data, "pyarrow", "RecordBatch"):
-            keys, self.length = data.schema.names, len(data)
+            self.length, self.index = len(data), stored_index(data)
+            levels = index_columns(data.schema)
+            keys = [name for name in data.schema.names if name not in levels]
+            data = with_declared_order(data)
         elif is_from(data, "polars", "DataFrame"):
             keys, self.length = data.columns, len(data)
         else:
@@ -50,6 +54,7 @@ class Frame:
             )
         self._data = data
         self._order = self.index
+        self._index_names = [] if self.index is None else list(self.index.names)
         self._keys = {str(key): key for key in keys}
         self._all_names = [str(key) for key in keys]
 
@@ -70,8 +75,8 @@ class Frame:
     def source(self, name: str) -> Any:
         """The column as the caller holds it. A named level of a pandas index counts as one."""
         own = self._find(name)
-        if own is None and self._in_index(name):
-            return self._data.index.get_level_values(name)
+        if own is None and self.index is not None and self._in_index(name):
+            return self.index.get_level_values(name)
         if own is None:
             raise DataError(no_column(name, self._keys))
         if len(self._keys) < len(self._all_names) and self._all_names.count(own) > 1:
@@ -134,7 +139,7 @@ class Frame:
         return names
 
     def _in_index(self, name: str) -> bool:
-        return isinstance(self._data, pd.DataFrame) and self._data.index.names.count(name) == 1
+        return self._index_names.count(name) == 1
 
 
 def matrix_frame(matrix: Any, names: tuple[str, ...] | None = None) -> Frame:

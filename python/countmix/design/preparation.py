@@ -8,6 +8,7 @@ import pandas as pd
 
 from countmix.arguments import check_choice
 from countmix.data.frames import Frame, matrix_frame, no_column
+from countmix.data.stored import is_unnamed_index
 from countmix.design.inputs import Inputs
 from countmix.design.sample import DataOptions, Sample, make_sample
 from countmix.design.specification import Specification
@@ -32,22 +33,22 @@ def prepare(
     frame, arguments = Frame(data), _arguments(exposure, offset, freq_weights, cluster)
     given = context.items() if isinstance(context, Mapping) else ()
     extra = {name: v for name, v in given if name not in frame and _is_column(v, frame)}
-    wanted = _wanted(formula, zero_inflation, arguments)
-    others = (*extra, *(name for name in wanted if name in frame))
-    names = frame.names_for(wanted)
-    specification = resolve(formula, zero_inflation, names, arguments, context, others)
+    specification = resolve(formula, zero_inflation, frame, arguments, context, tuple(extra))
     return _prepare(specification, frame, extra, arguments, family, missing)
 
 
 def resolve(
     formula: str,
     zero_inflation: str | None,
-    names: tuple[str, ...],
+    frame: Frame,
     arguments: Mapping[str, Any],
     context: Mapping[str, Any] | None,
     extra: tuple[str, ...] = (),
 ) -> Specification:
-    """For a table with the columns `names`, and `extra` ones that "." leaves out."""
+    """For the frame's columns, and `extra` ones that "." leaves out."""
+    wanted = _wanted(formula, zero_inflation, arguments)
+    names = frame.names_for(wanted)
+    extra = (*extra, *(name for name in wanted if name in frame))
     parsed = parse(formula)
     if not parsed.has_tilde:
         raise FormulaError(f'The formula needs a ~, as in "y ~ {formula[:100]}".')
@@ -152,4 +153,4 @@ def _other_columns(
     expressions += [formula.response] if formula.response else []
     taken = {name for expression in expressions for name in expression.names}
     taken.update(value for value in arguments.values() if isinstance(value, str))
-    return tuple(name for name in names if name not in taken)
+    return tuple(name for name in names if name not in taken and not is_unnamed_index(name))

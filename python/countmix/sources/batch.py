@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from countmix.data.arrays import Positions
+from countmix.data.arrays import Codes, Positions
 from countmix.data.checks import RowError
 from countmix.data.columns import read_column
 from countmix.data.labels import Labels, Levels, make_labels
-from countmix.sources.schemas import TEXT_TYPES, decoded
+from countmix.sources.categories import Ranks, in_rank_order, ranks_of
+from countmix.sources.schemas import TEXT_TYPES, Column, decoded
 from countmix.sources.text import Examples
 
 
@@ -30,6 +29,8 @@ class Batch:
     """The columns of plain text, even if held as dictionaries, each with examples from it all."""
     coded: Mapping[str, Levels] = field(default_factory=dict)
     """Columns that hold codes into these levels, which Arrow may have no type for."""
+    ranks: Mapping[str, Ranks] = field(default_factory=dict)
+    """The order of the categories, for the columns in which that is not the sorted order."""
 
     def __len__(self) -> int:
         return int(self.table.num_rows)
@@ -46,25 +47,45 @@ class Batch:
         """The columns, as a table that the design can read."""
         return {name: self._array(name) for name in self.table.column_names}
 
+    def ranks_of(self, name: str) -> Ranks:
+        """Empty unless the column has categories in a declared order."""
+        if name in self.coded:
+            return ranks_of(self._categories(name, np.empty(0, dtype=np.int32)).levels)
+        return self.ranks.get(name, {})
+
+    def with_factors(self, names: Collection[str]) -> Batch:
+        """With those columns of numbers as categories."""
+        table = self.table
+        for j, name in enumerate(table.column_names):
+            if name in names:
+                table = table.set_column(j, name, table[j].dictionary_encode())
+        return replace(self, table=table)
+
     def _array(self, name: str) -> Any:
         column = self.table[name]
         if name in self.coded:
-            return make_labels(column.to_numpy(), [*self.coded[name]], declared=True, sort=False)
+            return self._categories(name, column.to_numpy())
+        if name in self.ranks:
+            return in_rank_order(_labels(column, name), self.ranks[name])
         if name in self.text:
-            labels = read_column(column, f"Column {name!r}").values
-            assert isinstance(labels, Labels)
+            labels = _labels(column, name)
             lent = (example for example in self.text[name] if example not in labels.levels)
             return Labels(labels.codes, (*labels.levels, *lent), declared=False)
         if pa.types.is_temporal(column.type) or isinstance(column.type, pa.ExtensionType):
             return pd.Series(column.to_pandas())  # with its time zone, or as periods
         return _sorted_categories(column, name) or column
 
+    def _categories(self, name: str, codes: Codes) -> Labels:
+        return make_labels(codes, [*self.coded[name]], declared=True, sort=False)
+
     def take(self, rows: Positions) -> Batch:
-        """A copy, with no unordered dictionary that is longer than its rows."""
+        """A copy, with no dictionary that is longer than its rows."""
         table = self.table.take(rows)
-        for j, name in _dictionaries(table, ordered=False):
+        for j, column in enumerate(table.schema):
+            if not pa.types.is_dictionary(column.type):
+                continue
             if sum(len(chunk.dictionary) for chunk in table[j].chunks) > len(rows):
-                table = table.set_column(j, name, decoded(table[j]).dictionary_encode())
+                table = table.set_column(j, column.name, decoded(table[j]).dictionary_encode())
         return replace(self, table=table, place=self.positions(rows))
 
     @staticmethod
@@ -99,32 +120,16 @@ def _sorted_categories(column: pa.ChunkedArray, name: str) -> Labels | None:
     whole = column.chunk(0)
     if whole.type.index_type != pa.int8() or whole.type.value_type not in TEXT_TYPES:
         return None
-    own = read_column(whole.dictionary, f"Column {name!r}").values
-    assert isinstance(own, Labels)
+    own = _labels(whole.dictionary, name)
     in_order = np.array_equal(own.codes, np.arange(len(own)))
     return Labels(whole.indices.to_numpy(), own.levels) if in_order else None
 
 
-def merged_order(orders: Iterable[Sequence[Hashable]]) -> Levels:
-    """The longest list of categories, and then any others."""
-    return tuple(dict.fromkeys(chain(*sorted(orders, key=len, reverse=True))))
-
-
-def _dictionaries(table: pa.Table, *, ordered: bool) -> list[tuple[int, str]]:
-    return [
-        (j, column.name)
-        for j, column in enumerate(table.schema)
-        if pa.types.is_dictionary(column.type) and column.type.ordered == ordered
-    ]
+def _labels(column: Column, name: str) -> Labels:
+    labels = read_column(column, f"Column {name!r}").values
+    assert isinstance(labels, Labels)
+    return labels
 
 
 def _concatenated(batches: Sequence[Batch]) -> pa.Table:
-    table = pa.concat_tables([batch.table for batch in batches], promote_options="permissive")
-    for j, name in _dictionaries(table, ordered=True):
-        orders = [chunk.dictionary for chunk in table[j].chunks]
-        if not all(order.equals(orders[0]) for order in orders):
-            levels = pa.array(merged_order(order.to_pylist() for order in orders), orders[0].type)
-            codes = pc.index_in(decoded(table[j]), levels).combine_chunks()
-            merged = pa.DictionaryArray.from_arrays(codes, levels, ordered=True)
-            table = table.set_column(j, name, merged)
-    return table
+    return pa.concat_tables([batch.table for batch in batches], promote_options="permissive")

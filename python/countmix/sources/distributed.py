@@ -7,15 +7,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import accumulate
+from operator import attrgetter
 from typing import Any
 
 import dask
 import dask.dataframe as dd
 import pandas as pd
+from dask.utils import get_default_shuffle_method
 
 from countmix.errors import DataError
 from countmix.sources.batch import Batch
 from countmix.sources.frames import KEY, Description, Format, for_shuffling
+from countmix.sources.indexes import appended
 from countmix.sources.partitions import Keys, Partitions, Scan, Source, T, Tick, U
 
 _FAN_IN = 16
@@ -27,6 +30,8 @@ class DaskFrame(Source):
     def __init__(self, frame: Any) -> None:
         self._frame = frame
         self._keys = {str(key): key for key in frame.columns}
+        levels = frame._meta.index.names
+        self.index_names = tuple(n for n in levels if isinstance(n, str) and n not in self._keys)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -37,8 +42,14 @@ class DaskFrame(Source):
         every = [str(key) for key in self._frame.columns]
         if repeated := [name for name in columns if every.count(name) > 1]:
             raise DataError(f"The Dask frame has more than one column named {repeated[0]!r}.")
-        chosen = self._frame[[self._keys[name] for name in columns]]
+        chosen = self._frame[[self._keys[name] for name in columns if name in self._keys]]
+        if levels := [name for name in columns if name not in self._keys]:
+            chosen = chosen.map_partitions(_with_index_levels, levels)
         yield _DaskScan(chosen.rename(columns=str), tick)
+
+
+def _with_index_levels(part: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    return part.assign(**{name: part.index.get_level_values(name) for name in names})
 
 
 @dataclass(frozen=True)
@@ -66,8 +77,9 @@ class _DaskPartitions(Partitions[T]):
 class _DaskScan(Scan):
     def __init__(self, frame: Any, tick: Tick) -> None:
         self._tick = tick
-        parts = _dask.persist(*frame.to_delayed())
-        # Unless a frame knows its categories, each partition has its own, in no telling order.
+        self._parts = parts = _dask.persist(*frame.to_delayed())
+        self._is_shuffled = _has_unordered_shuffle(frame)
+        # Unless a frame knows its categories, each partition has its own.
         known = [name for name in frame.select_dtypes("category") if frame[name].cat.known]
         describe = _dask.delayed(partial(Description.of, known), name="describe")
         descriptions = _dask.compute(*map(describe, parts))
@@ -77,6 +89,16 @@ class _DaskScan(Scan):
         self._batches = list(map(as_batch, parts, starts))
         self.batches = _DaskPartitions(self._batches, tick)
 
+    def index(self) -> pd.Index[Any] | None:
+        index_of = _dask.delayed(attrgetter("index"), name="index")
+        index = appended(_dask.compute(*map(index_of, self._parts)))
+        if self._is_shuffled and index is not None and not index.is_unique:
+            raise DataError(
+                "The Dask frame has been shuffled, as by a merge, so its rows are in no fixed "
+                "order, and its index does not tell them apart. Call frame = frame.persist() first."
+            )
+        return index
+
     def shuffled(self, keys: Callable[[Batch], Keys]) -> Partitions[Batch]:
         shipped, meta = _once(keys), self._format.no_rows()
         frame = _dd.from_delayed(
@@ -84,9 +106,17 @@ class _DaskScan(Scan):
             meta=meta,
             verify_meta=False,
         )
-        parts = frame.shuffle(KEY, ignore_index=True).to_delayed()
+        # Without a cluster Dask would shuffle through files, which a killed process leaves behind.
+        method = "p2p" if get_default_shuffle_method() == "p2p" else "tasks"
+        parts = frame.shuffle(KEY, ignore_index=True, shuffle_method=method).to_delayed()
         partitions: Partitions[pd.DataFrame] = _DaskPartitions(parts, self._tick)
         return partitions.map(self._format.arrived).persist()
+
+
+def _has_unordered_shuffle(frame: Any) -> bool:
+    """Shuffles through the disk or from peer to peer keep rows in the order of their arrival."""
+    steps = [type(step).__name__ for step in frame.optimize(fuse=False).expr.walk()]
+    return any(step == "DiskShuffle" or "P2P" in step for step in steps)
 
 
 def _once(function: Callable[..., Any]) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,8 @@ import pyarrow as pa
 from countmix.data.arrays import Positions
 from countmix.data.labels import Levels
 from countmix.errors import DataError
-from countmix.sources.batch import Batch, merged_order
+from countmix.sources.batch import Batch
+from countmix.sources.categories import merged_order
 from countmix.sources.partitions import Keys
 from countmix.sources.schemas import (
     Column,
@@ -45,7 +47,8 @@ class Description:
         orders = {
             str(name): tuple(kind.categories)
             for name, kind in frame.dtypes.items()
-            if isinstance(kind, pd.CategoricalDtype) and (kind.ordered or name in known)
+            if isinstance(kind, pd.CategoricalDtype)
+            and (kind.ordered or name in known or not kind.categories.is_monotonic_increasing)
         }
         arrays = {name: _array(frame[name]) for name in frame.columns}
         types = {n: a.type if a.null_count < len(a) else pa.null() for n, a in arrays.items()}
@@ -110,12 +113,17 @@ class Format:
 
 
 def for_shuffling(batch: Batch, keys: Keys) -> pd.DataFrame:
-    """With Arrow's types, which Dask leaves as they are."""
-    columns = {
-        name: pd.arrays.ArrowExtensionArray(decoded(batch.table[name]))
-        for name in batch.table.column_names
-    }
+    columns = {name: _shuffleable(decoded(batch.table[name])) for name in batch.table.column_names}
     return pd.DataFrame({**columns, KEY: keys, _POSITION: batch.positions()}, copy=False)
+
+
+def _shuffleable(values: Column) -> Any:
+    """With an Arrow type, which Dask leaves as it is, unless its shuffle cannot carry that type."""
+    if isinstance(values.type, pa.ExtensionType):  # periods and intervals
+        return values.to_pandas().array
+    if pa.types.is_decimal(values.type):
+        values = values.cast(pa.large_string())
+    return pd.arrays.ArrowExtensionArray(values)
 
 
 def _array(column: pd.Series) -> Column:

@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import math
-import tempfile
 from abc import abstractmethod
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from countmix.data.checks import RowError
+from countmix.data.frames import no_column
 from countmix.errors import DataError
-from countmix.sources import spill
 from countmix.sources.batch import Batch
+from countmix.sources.categories import declared_ranks
 from countmix.sources.partitions import Keys, Partitions, Scan, Source, T, Tick, U
 from countmix.sources.schemas import Types, text_columns
+from countmix.sources.spill import Spill
 from countmix.sources.text import Examples, best_examples, examples_of
 from countmix.sources.threads import map_in_order
 
@@ -35,6 +37,9 @@ Piece = tuple[pa.Table, str | None]
 
 
 class LocalSource(Source):
+    index_ranges: tuple[str, ...] = ()
+    """The named levels of the index that `read` cannot give, since no column stores them."""
+
     @abstractmethod
     def count(self) -> int:
         """The number of rows."""
@@ -46,6 +51,14 @@ class LocalSource(Source):
     @abstractmethod
     def read(self, columns: Sequence[str], rows: int) -> Generator[Piece]:
         """Every row, in order, at most `rows` at a time. Raises if they have changed."""
+
+    @abstractmethod
+    def dictionaries(self, name: str) -> Iterator[pa.Array]:
+        """Each list of a column's categories that is in a declared order."""
+
+    @abstractmethod
+    def index(self, columns: Sequence[str]) -> pd.Index[Any] | None:
+        """The labels of the rows that `read` last gave; None if they have only positions."""
 
     @contextmanager
     def open(self, columns: Sequence[str], threads: int, tick: Tick) -> Iterator[Scan]:
@@ -63,8 +76,8 @@ class _Machine:
     tick: Tick
     cleanup: ExitStack
 
-    def folder(self) -> Path:
-        return Path(self.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="countmix-")))
+    def spill(self) -> Spill:
+        return self.cleanup.enter_context(closing(Spill()))
 
 
 @dataclass(frozen=True)
@@ -88,14 +101,14 @@ class _LocalPartitions(Partitions[T]):
             return None if first is None else reduce(combine, results, first)
 
     def persist(self) -> Partitions[T]:
-        if not self.spilled:
-            return self
-        folder = self.machine.folder()
+        return self.spill() if self.spilled else self
+
+    def spill(self) -> _LocalPartitions[T]:
+        """Computes the partitions once, into a temporary file."""
+        spill = self.machine.spill()
         with closing(self.results()) as results:
-            paths = [spill.append(folder / str(i), part) for i, part in enumerate(results)]
-        return replace(
-            self, read=lambda: (part for p in paths for part in spill.load(p)), function=_same
-        )
+            offsets = [spill.append(part) for part in results]
+        return _LocalPartitions(self.machine, partial(spill.load, offsets), _same, spilled=True)
 
     def results(self) -> Generator[T]:
         with closing(map_in_order(self.function, self.read(), self.machine.threads)) as results:
@@ -109,12 +122,27 @@ class _LocalScan(Scan):
     batches: _LocalPartitions[Batch]
 
     def __init__(self, source: LocalSource, columns: Sequence[str], machine: _Machine) -> None:
-        self._source, self._columns, self._machine = source, columns, machine
+        self._source, self._machine = source, machine
+        self._ranges = {n: _index_level(source, n) for n in columns if n in source.index_ranges}
+        self._columns = [name for name in columns if name not in self._ranges] or source.names[:1]
         self._first_rows: dict[str, int] = {}
         self._rows = min(BATCH_ROWS, max(_BATCH_CELLS // len(columns), BATCH_ROWS // 8))
         self.length = source.count()
-        self._text = {name: self._examples(name) for name in text_columns(source.types(columns))}
-        self.batches = _LocalPartitions(machine, self._read, Batch.chain, spilled=False)
+        types = source.types(self._columns)
+        self._text = {name: self._examples(name) for name in text_columns(types)}
+        self._ranks = {
+            name: ranks
+            for name, kind in types.items()
+            if pa.types.is_dictionary(kind)
+            and (ranks := declared_ranks(partial(source.dictionaries, name), name))
+        }
+        batches = _LocalPartitions(machine, self._read, Batch.chain, spilled=False)
+        if source.disorder():  # passes know rows by position, so all must see the same order
+            batches = batches.spill()
+        self.batches = batches.map(self._ranked)
+
+    def index(self) -> pd.Index[Any] | None:
+        return self._source.index(self._columns)
 
     def locate(self, position: int) -> str:
         """A sentence that names a row's file, if it has one."""
@@ -124,21 +152,25 @@ class _LocalScan(Scan):
         return f" Row {position} is in {list(self._first_rows)[before - 1]}."
 
     def shuffled(self, keys: Callable[[Batch], Keys]) -> Partitions[Batch]:
-        """Each round splits every file into a few, so that no piece is ever tiny."""
+        """Each round splits every bucket into a few, so that no piece is ever tiny."""
         wanted, count = math.ceil(self.length / self._rows), 1
-        batches = self.batches
+        batches, earlier = self.batches, None
         while True:
             count *= min(math.ceil(wanted / count), MOST_SPLITS)
-            folder = self._machine.folder()
-            with closing(batches.map(partial(_split, keys, count)).results()) as results:
-                paths = sorted(
-                    {spill.append(folder / str(i), b) for own in results for i, b in own}
-                )
-            if count >= wanted:
-                read = partial(_pieces, paths, math.inf, keep=True)
-                return _LocalPartitions(self._machine, read, Batch.join, spilled=True)
-            read = partial(_pieces, paths, self._rows, keep=False)
-            batches = _LocalPartitions(self._machine, read, Batch.join, spilled=True)
+            spill = self._machine.spill()
+            buckets = _into_buckets(batches.map(partial(_split, keys, count)), spill)
+            if earlier is not None:
+                earlier.close()
+            is_last = count >= wanted
+            read = partial(_pieces, spill, buckets, math.inf if is_last else self._rows)
+            joined = _LocalPartitions(self._machine, read, Batch.join, spilled=True)
+            batches, earlier = joined.map(self._ranked), spill
+            if is_last:
+                return batches
+
+    def _ranked(self, batch: Batch) -> Batch:
+        """Batches are spilled without the ranks, which may be longer than they are."""
+        return replace(batch, ranks=self._ranks)
 
     def _examples(self, name: str) -> Examples:
         """Usually from the first batch alone."""
@@ -157,12 +189,24 @@ class _LocalScan(Scan):
                 if len(table):
                     if origin is not None:
                         self._first_rows.setdefault(origin, position)
-                    yield Batch(table, position, self._text)
+                    yield Batch(self._with_ranges(table, position), position, self._text)
                     position += len(table)
         if position != self.length:
             raise DataError(
                 f"The data changed between passes, from {self.length:,} rows to {position:,}."
             )
+
+    def _with_ranges(self, table: pa.Table, position: int) -> pa.Table:
+        for name, level in self._ranges.items():
+            table = table.append_column(name, pa.array(level[position : position + len(table)]))
+        return table
+
+
+def _index_level(source: LocalSource, name: str) -> pd.Index[Any]:
+    index = source.index(())
+    if index is None:
+        raise DataError(no_column(name, source.names))
+    return index.get_level_values(name)
 
 
 def _same(part: T) -> T:
@@ -173,7 +217,7 @@ def _split(keys: Callable[[Batch], Keys], count: int, batch: Batch) -> list[tupl
     buckets = (keys(batch) % np.uint64(count)).astype(np.min_scalar_type(count))
     order = np.argsort(buckets, kind="stable")
     used, starts = np.unique(buckets[order], return_index=True)
-    pieces = map(batch.take, np.split(order, starts[1:]))
+    pieces = map(replace(batch, ranks={}).take, np.split(order, starts[1:]))
     return list(zip(used.tolist(), pieces, strict=True))
 
 
@@ -190,8 +234,18 @@ def _runs(batches: Iterable[Batch], rows: float) -> Iterator[list[Batch]]:
         yield run
 
 
-def _pieces(paths: Sequence[Path], rows: float, keep: bool) -> Generator[list[Batch]]:
-    for path in paths:
-        yield from _runs(spill.load(path), rows)
-        if not keep:
-            path.unlink()
+def _into_buckets(
+    splits: _LocalPartitions[list[tuple[int, Batch]]], spill: Spill
+) -> list[list[int]]:
+    """Spills the pieces, and returns the offsets of each bucket's."""
+    offsets = defaultdict(list)
+    with closing(splits.results()) as results:
+        for pieces in results:
+            for bucket, piece in pieces:
+                offsets[bucket].append(spill.append(piece))
+    return [offsets[bucket] for bucket in sorted(offsets)]
+
+
+def _pieces(spill: Spill, buckets: Sequence[Sequence[int]], rows: float) -> Generator[list[Batch]]:
+    for offsets in buckets:
+        yield from _runs(spill.load(offsets), rows)

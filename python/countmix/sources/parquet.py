@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from itertools import islice, starmap
+from typing import Any
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow.fs import LocalFileSystem
 
 from countmix.data.formats import refuse_other_formats
+from countmix.data.stored import columns_in_declared_order, index_columns
 from countmix.errors import DataError
+from countmix.sources.categories import with_categoricals
 from countmix.sources.files import Stamps, reading
 from countmix.sources.folders import find_files, folder_columns
+from countmix.sources.indexes import IndexLayout, index_of_files
 from countmix.sources.local import LocalSource, Piece
 from countmix.sources.schemas import Types, agreed_types, conformed, text_columns
 
@@ -32,12 +38,21 @@ class ParquetFiles(LocalSource):
                 self._rows[path], self._schemas[path] = rows, schema
         self._keys = folder_columns(list(self._rows), root)
         names = [name for own in self._schemas.values() for name in own.names] or schema.names
-        self._names = tuple(dict.fromkeys([*names, *self._keys]))
+        layout = IndexLayout.of(self._schemas.values() or [schema])
+        self._names = tuple(
+            n for n in dict.fromkeys([*names, *self._keys]) if n not in layout.columns
+        )
+        self.index_names, self.index_ranges = layout.names, layout.ranges
+        self.folder_numbers = tuple(
+            name
+            for name, values in self._keys.items()
+            if name not in names and values.type in (pa.int64(), pa.float64())
+        )
         self._agreed: dict[tuple[str, ...], Types] = {}
 
     @property
     def names(self) -> tuple[str, ...]:
-        return tuple(name for name in self._names if not name.startswith("__index_level_"))
+        return self._names
 
     def count(self) -> int:
         return sum(self._rows.values())
@@ -59,11 +74,36 @@ class ParquetFiles(LocalSource):
                     yield pa.table(conformed(batch, types) | repeated), path
             self._stamps.check_unchanged(path)
 
+    def dictionaries(self, name: str) -> Iterator[pa.Array]:
+        """A row group lists its categories ahead of its first row."""
+        for path, schema in self._schemas.items():
+            if name not in columns_in_declared_order(schema):
+                continue
+            with reading(path), _opened(path, []) as file:
+                for group in range(file.num_row_groups):
+                    rows = file.iter_batches(1, [group], [name], use_threads=False)
+                    yield from (first[name].dictionary for first in islice(rows, 1))
+
+    def index(self, columns: Sequence[str]) -> pd.Index[Any] | None:
+        return index_of_files(starmap(self._index_table, enumerate(self._rows)))
+
+    def _index_table(self, number: int, path: str) -> pa.Table:
+        schema = self._schemas[path]
+        levels = index_columns(schema)
+        with reading(path), _opened(path, []) as file:
+            table = file.read([name for name in levels if name in schema.names])
+        self._stamps.check_unchanged(path)
+        for name in levels:
+            if name in self._keys and name not in schema.names:
+                table = table.append_column(name, pa.repeat(self._keys[name][number], len(table)))
+        return table
+
     def _stored_types(self, columns: tuple[str, ...]) -> Types:
         """Of those that are in the files, and not in the names of folders."""
         if columns not in self._agreed:
+            schemas = {path: with_categoricals(own) for path, own in self._schemas.items()}
             try:
-                self._agreed[columns] = agreed_types(self._schemas, columns)
+                self._agreed[columns] = agreed_types(schemas, columns)
             except DataError:
                 telling = {path: self._telling_schema(path, columns) for path in self._schemas}
                 self._agreed[columns] = agreed_types(telling, columns)
@@ -80,9 +120,8 @@ class ParquetFiles(LocalSource):
             if column.path in columns
             and all(getattr(g.column(j).statistics, "null_count", 0) == g.num_rows for g in groups)
         }
-        return pa.schema(
-            f.with_type(pa.null()) if f.name in void else f for f in self._schemas[path]
-        )
+        schema = with_categoricals(self._schemas[path])
+        return pa.schema(f.with_type(pa.null()) if f.name in void else f for f in schema)
 
 
 def _opened(path: str, text: list[str]) -> pq.ParquetFile:

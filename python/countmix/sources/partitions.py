@@ -5,11 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
+from countmix.data.frames import Frame
 from countmix.sources.batch import Batch
 
 T = TypeVar("T")
@@ -50,15 +52,34 @@ class Scan(ABC):
     def shuffled(self, keys: Callable[[Batch], Keys]) -> Partitions[Batch]:
         """Partitions in each of which the rows with one key are all together, in order."""
 
+    @abstractmethod
+    def index(self) -> pd.Index[Any] | None:
+        """The labels of the rows that a pass has just read; None if they have only positions."""
+
 
 class Source(ABC):
+    index_names: tuple[str, ...] = ()
+    """Of the levels of the index. A formula may name one, but "." leaves them out."""
+    folder_numbers: tuple[str, ...] = ()
+    """The columns of numbers that come from the names of folders, such as `year=2020`."""
+
     @property
     @abstractmethod
     def names(self) -> tuple[str, ...]:
-        """Of the columns."""
+        """Of the columns, without those that store an index."""
 
     @abstractmethod
     def open(
         self, columns: Sequence[str], threads: int, tick: Tick
     ) -> AbstractContextManager[Scan]:
         """Whatever the scan stores is released on leaving."""
+
+    def disorder(self) -> str | None:
+        """If the rows may come in another order each time, the sentences that say why."""
+        return None
+
+    def header(self) -> Frame:
+        """A frame with no rows, in which names are looked up by the rules of a frame in memory."""
+        levels = [pd.Index([], name=name) for name in self.index_names]
+        index = pd.MultiIndex.from_arrays(levels) if levels else None
+        return Frame(pd.DataFrame(index=index, columns=list(self.names)))

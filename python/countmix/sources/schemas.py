@@ -30,8 +30,13 @@ def agreed_types(schemas: Mapping[str, pa.Schema], columns: Sequence[str]) -> Ty
                 raise DataError(f"{origin} has no column named {name!r}, which {holder} has.")
             first_with.setdefault(schema.field(name).type, origin)
         first_with.pop(pa.null(), None)
-        types[name] = _agreed(name, first_with)
+        types[name] = _unordered(_agreed(name, first_with))
     return types
+
+
+def _unordered(kind: pa.DataType) -> pa.DataType:
+    """The order of categories is settled once for a source, since each file may list only some."""
+    return pa.dictionary(kind.index_type, kind.value_type) if pa.types.is_dictionary(kind) else kind
 
 
 def _agreed(name: str, first_with: Mapping[pa.DataType, str]) -> pa.DataType:
@@ -53,7 +58,7 @@ def _common(a: pa.DataType, b: pa.DataType) -> pa.DataType:
         return a
     if pa.types.is_dictionary(a) and pa.types.is_dictionary(b):
         values = _common(a.value_type, b.value_type)
-        return pa.dictionary(pa.int32(), values, a.ordered and b.ordered)
+        return pa.dictionary(pa.int32(), values)
     if pa.types.is_dictionary(a) or pa.types.is_dictionary(b):
         return _common(value_type(a), value_type(b))
     widened = {pa.bool_(): pa.int8(), pa.date32(): pa.timestamp("s")}
@@ -75,8 +80,8 @@ def _cast(column: Column, kind: pa.DataType) -> Column:
         return column
     if column.null_count == len(column):
         return pa.nulls(len(column), kind)
-    if pa.types.is_dictionary(kind) and not kind.ordered:
-        return decoded(column).cast(kind.value_type).dictionary_encode()
+    if pa.types.is_dictionary(kind) and not pa.types.is_dictionary(column.type):
+        return column.cast(kind.value_type).dictionary_encode()
     return column.cast(kind)
 
 

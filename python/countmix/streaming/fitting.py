@@ -11,7 +11,6 @@ import numpy as np
 
 from countmix import _core
 from countmix.data.arrays import Codes, Floats
-from countmix.data.labels import make_labels
 from countmix.design import Sample
 from countmix.estimation.estimates import Estimates, Separation
 from countmix.estimation.fitted import Fitted
@@ -114,8 +113,7 @@ def _with_rows_gathered(fitted: Fitted, prepared: Prepared) -> StreamedFitted:
     assert gathered is not None
     groupings, modes = [], []
     for grouping, *pieces in zip(fitted.encoding.groupings, *gathered[0], strict=True):
-        levels = list(prepared.stream.levels[grouping.name])
-        labels = make_labels(np.arange(len(levels)), levels, declared=True, sort=True)
+        labels = prepared.stream.cluster_labels(grouping)
         order = np.argsort(labels.codes)
         means, covariances = (np.concatenate(arrays)[order] for arrays in zip(*pieces, strict=True))
         groupings.append(replace(grouping, levels=labels.levels))

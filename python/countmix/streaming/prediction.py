@@ -1,37 +1,40 @@
 """Predictions for a source, a batch at a time. Only the answers are kept."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from countmix.data.arrays import Floats
+from countmix.errors import DataError
 from countmix.estimation.fitted import Fitted
 from countmix.prediction.means import encode_for, predict
 from countmix.progress import progress_bar
 from countmix.sources.batch import Batch
 from countmix.sources.partitions import Source
 from countmix.streaming.fitted import StreamedFitted, portable
-from countmix.streaming.reader import Reader, check_arguments
+from countmix.streaming.reader import Reader, check_arguments, stored_names
 
 
 def predict_source(
     fitted: Fitted, source: Source, kind: str, scale: str, arguments: Mapping[str, Any]
-) -> Floats:
+) -> pd.Series[float]:
     """`arguments` are the exposure and the offset."""
-    names, encoding = source.names, fitted.encoding
-    check_arguments(arguments, names)
-    specification = encoding.specification
-    wanted = specification.columns_of(specification.predictors)
-    wanted += [encoding.exposure, encoding.offset, *arguments.values()]  # type: ignore[list-item]
-    columns = [name for name in names if name in wanted] or list(names[:1])
+    header, encoding = source.header(), fitted.encoding
+    check_arguments(arguments, header)
+    named = [encoding.exposure, encoding.offset, *arguments.values()]
+    wanted = [*encoding.specification.predictor_columns, *(n for n in named if isinstance(n, str))]
+    columns = list(dict.fromkeys(stored_names(header, wanted).values())) or list(source.names[:1])
     return _pass(
         fitted, source, columns, partial(_predict, _with_modes(fitted), kind, scale, arguments)
     )
 
 
-def predict_training(fitted: StreamedFitted, kind: str, scale: str) -> Floats:
+def predict_training(fitted: StreamedFitted, kind: str, scale: str) -> pd.Series[float]:
     reader = fitted.reader
     arguments = {name: reader.arguments.get(name) for name in ("exposure", "offset")}
     each = partial(_predict, _with_modes(fitted), kind, scale, arguments)
@@ -40,12 +43,15 @@ def predict_training(fitted: StreamedFitted, kind: str, scale: str) -> Floats:
 
 def _pass(
     fitted: Fitted, source: Source, columns: list[str], each: Callable[[Batch], Floats]
-) -> Floats:
+) -> pd.Series[float]:
+    if disorder := source.disorder():
+        raise DataError(f"Predictions could not be matched to rows. {disorder}")
     with (
         progress_bar(fitted.options.progress, "Predicting", "batches") as bar,
         source.open(columns, fitted.options.workers, bar.advance) as scan,
     ):
-        return np.concatenate([np.empty(0), *scan.batches.map(each).collect()])
+        values = np.concatenate([np.empty(0), *scan.batches.map(each).collect()])
+        return pd.Series(values, scan.index(), copy=False)
 
 
 def _with_modes(fitted: Fitted) -> Fitted:

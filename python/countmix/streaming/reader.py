@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from countmix.data.columns import is_single
-from countmix.data.frames import Frame, no_column, refuse_expression
+from countmix.data.frames import Frame
 from countmix.data.labels import Labels, used_labels
 from countmix.design import Encoding, Placement, Sample
 from countmix.design.inputs import Inputs
@@ -23,6 +23,7 @@ from countmix.formula.evaluate import Scope
 from countmix.formula.expression import Expression
 from countmix.formula.parse import Term
 from countmix.sources.batch import Batch
+from countmix.sources.partitions import Source
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,10 @@ class Reader:
     specification: Specification
     arguments: Mapping[str, Any]
     options: DataOptions
+    stored_names: Mapping[str, str]
+    """For each column that is read, the source's own spelling of its name."""
+    folder_factors: tuple[str, ...]
+    """The numbers in folders' names that the formula has as bare variables, which are factors."""
     state: Mapping[str, dict[str, Any]] = field(default_factory=dict)
     """What the transforms have learnt from all the rows."""
 
@@ -37,7 +42,7 @@ class Reader:
     def of(
         cls,
         formula: str,
-        names: tuple[str, ...],
+        source: Source,
         *,
         family: str,
         zero_inflation: str | None = None,
@@ -46,16 +51,22 @@ class Reader:
         **arguments: Any,
     ) -> Reader:
         """`arguments` are those among exposure, offset, freq_weights and cluster."""
-        check_arguments(arguments, names)
-        specification = resolve(formula, zero_inflation, names, arguments, context)
+        header = source.header()
+        check_arguments(arguments, header)
+        specification = resolve(formula, zero_inflation, header, arguments, context)
         if specification.formula.response is None:
             raise FormulaError('There are no counts to fit: write "y ~ ...".')
-        return cls(specification, arguments, read_data_options(family, missing, arguments))
+        named = [value for value in arguments.values() if isinstance(value, str)]
+        stored = stored_names(header, [*specification.columns, *named])
+        bare = [stored[e.names[0]] for e in variables(specification) if e.is_column]
+        factors = tuple(name for name in bare if name in source.folder_numbers)
+        options = read_data_options(family, missing, arguments)
+        return cls(specification, arguments, options, stored, factors)
 
     @property
     def columns(self) -> list[str]:
-        named = [value for value in self.arguments.values() if isinstance(value, str)]
-        return list(dict.fromkeys([*self.specification.columns, *named]))
+        """As the source spells them."""
+        return list(dict.fromkeys(self.stored_names.values()))
 
     @property
     def groups(self) -> list[Term]:
@@ -71,7 +82,8 @@ class Reader:
         return [*self.specification.predictors, *([response] if response else [])]
 
     def inputs(self, batch: Batch) -> Inputs:
-        return Inputs.read(Frame(batch.arrays()), self.specification.columns, self.arguments)
+        frame = Frame(batch.with_factors(self.folder_factors).arrays())
+        return Inputs.read(frame, self.specification.columns, self.arguments)
 
     def select(self, inputs: Inputs) -> Selection:
         family, missing = self.options.family, self.options.missing
@@ -120,10 +132,21 @@ class Reader:
             )
 
 
-def check_arguments(arguments: Mapping[str, Any], names: tuple[str, ...]) -> None:
+def variables(specification: Specification) -> list[Expression]:
+    """What the columns of the designs are made from, without offsets and groupings."""
+    terms = [*specification.formula.fixed, *specification.zero_terms]
+    terms += [term for random in specification.formula.random for term in random.effects]
+    return list({e.text: e for term in terms for e in term}.values())
+
+
+def stored_names(header: Frame, wanted: Iterable[str]) -> dict[str, str]:
+    """The source's own spelling of each of these columns that it has."""
+    return {name: header.source(name).name for name in wanted if name in header}
+
+
+def check_arguments(arguments: Mapping[str, Any], header: Frame) -> None:
     for argument, value in arguments.items():
         if not is_single(value):
             raise DataError(f"With data that are read in batches, {argument} must name a column.")
-        if isinstance(value, str) and value not in names:
-            refuse_expression(argument, value, names)
-            raise DataError(no_column(value, names))
+        if isinstance(value, str):
+            header.argument(value, argument)  # which refuses a name that is not there

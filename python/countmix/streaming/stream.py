@@ -7,15 +7,21 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
+from typing import Any
+
+import numpy as np
 
 from countmix.data.ambiguity import check_no_twins
-from countmix.data.labels import Levels
+from countmix.data.labels import Labels, Levels, make_labels
 from countmix.design import Encoding, Sample
 from countmix.design.inputs import dropped_note
+from countmix.design.random import GroupingEncoding
 from countmix.design.selection import NO_ROWS_LEFT, unexposed_note
 from countmix.errors import DataError
 from countmix.estimation.fitting import split_by_cluster
+from countmix.formula.expression import Expression
 from countmix.sources.batch import Batch
+from countmix.sources.categories import Ranks, in_rank_order, ranks_of
 from countmix.sources.partitions import Partitions, Source, Tick
 from countmix.streaming.clusters import by_cluster
 from countmix.streaming.reader import Reader
@@ -54,6 +60,25 @@ class Stream:
             groupings=tuple(replace(grouping, levels=()) for grouping in encoding.groupings),
         )
         return partial(self.reader.encode, bare, self.length)
+
+    def cluster_labels(self, grouping: GroupingEncoding) -> Labels:
+        """A grouping's `levels`, as codes into the order that they have in memory."""
+        levels = list(self.levels[grouping.name])
+        labels = make_labels(np.arange(len(levels)), levels, declared=True, sort=True)
+        orders = [self._ranks(expression) for expression in grouping.group]
+        if not any(orders):
+            return labels
+
+        def place(level: Any) -> list[Any]:
+            parts = zip(level if len(orders) > 1 else [level], orders, strict=True)
+            return [ranks.get(part, len(ranks)) if ranks else part for part, ranks in parts]
+
+        return in_rank_order(labels, ranks_of(tuple(sorted(labels.levels, key=place))))
+
+    def _ranks(self, expression: Expression) -> Ranks:
+        if not expression.is_column:
+            return {}
+        return self.pilot.ranks_of(self.reader.stored_names[expression.names[0]])
 
 
 @contextmanager

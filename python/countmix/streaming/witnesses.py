@@ -16,8 +16,8 @@ from countmix.design.specification import Specification
 from countmix.design.variables import learn_variable
 from countmix.errors import FormulaError
 from countmix.formula.evaluate import Scope
-from countmix.formula.expression import Expression
 from countmix.formula.values import Basis, Factor
+from countmix.streaming.reader import variables
 
 Witness = tuple[tuple[str, Hashable], int]
 """A variable's name and a fact about it, and a row that shows the fact."""
@@ -29,7 +29,7 @@ def level_witnesses(
     """Rows with and without a positive count, for each level of each factor."""
     first = int(np.argmax(positive))
     yield ("", bool(positive[first])), first
-    for expression in _variables(specification):
+    for expression in variables(specification):
         if not isinstance(scope.value(expression), Labels | Factor):
             continue
         labels = scope.labels(expression)
@@ -64,7 +64,7 @@ def grouping_witnesses(groupings: Mapping[str, Labels], count: int) -> Iterator[
 
 def extreme_rows(specification: Specification, inputs: Inputs, scope: Scope) -> Iterator[int]:
     """Those at the ends of each numeric variable, and those that tell if an offset was logged."""
-    for expression in _variables(specification):
+    for expression in variables(specification):
         value = scope.value(expression)
         if not isinstance(value, Labels | Factor):
             for column in value.columns if isinstance(value, Basis) else [value]:
@@ -77,12 +77,6 @@ def extreme_rows(specification: Specification, inputs: Inputs, scope: Scope) -> 
         offsets.append(inputs.arguments["offset"].at(scope.kept))
     for offset in map(np.asarray, offsets):
         yield from map(int, (offset.argmin(), offset.argmax(), np.argmax(offset % 1)))
-
-
-def _variables(specification: Specification) -> list[Expression]:
-    terms = [*specification.formula.fixed, *specification.zero_terms]
-    terms += [term for random in specification.formula.random for term in random.effects]
-    return list({e.text: e for term in terms for e in term}.values())
 
 
 def check_levels(name: str, levels: int) -> None:
