@@ -51,7 +51,7 @@ def test_ns_is_the_same_in_batches(tmp_path):
     ],
 )
 def test_arithmetic_follows_the_language_of_its_spelling(term, expected):
-    np.testing.assert_allclose(columns(term)[:, 0], expected)
+    np.testing.assert_allclose(columns(term)[:, -1], expected)
 
 
 def test_as_character_makes_a_factor():

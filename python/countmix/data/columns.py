@@ -6,7 +6,7 @@ import math
 import sys
 from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -33,12 +33,14 @@ class Column:
     """Floats, integers, booleans or labels. They may be the caller's memory: never write."""
     missing: Flags | None
     """None if nothing is missing."""
+    ordered: bool = False
+    """An ordered categorical, which R would give polynomial contrasts."""
 
     def at(self, rows: Positions | None) -> Values:
         return self.values if rows is None else self.values[rows]
 
     def copy(self) -> Column:
-        return Column(self.values.copy(), self.missing)
+        return replace(self, values=self.values.copy())
 
 
 def read_column(
@@ -180,7 +182,8 @@ def _from_pandas(source: Any, name: str) -> Column:
     array = getattr(source, "array", source)
     if isinstance(dtype, pd.CategoricalDtype):
         levels = dtype.categories.to_numpy(object).tolist()
-        return _labels(array.codes, levels, declared=True, sort=False)
+        column = _labels(array.codes, levels, declared=True, sort=False)
+        return replace(column, ordered=bool(dtype.ordered))
     if isinstance(array, pd.arrays.ArrowExtensionArray):
         return _from_arrow(array.__arrow_array__(), name)
     if dtype.kind in "mM":
@@ -226,7 +229,7 @@ def _from_arrow(column: Any, name: str) -> Column:
     declared = pa.types.is_dictionary(kind)
     sort = not (declared and kind.ordered)
     if hasattr(column, "__arrow_c_stream__") and (coded := _core.code_arrow_text(column, sort)):
-        return _labels(*coded, declared=declared, sort=sort)
+        return replace(_labels(*coded, declared=declared, sort=sort), ordered=not sort)
     if declared:
         return _labels(*_dictionary_codes(column, name), declared=True, sort=sort)
     return _from_numpy(_as_array(column.to_pylist(), name), name)

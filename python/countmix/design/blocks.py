@@ -5,6 +5,8 @@ products that are new, and these merge by the rule `rest + rest:reduced(f) = res
 of the merges is formulaic's, so that the columns are too.
 """
 
+from collections import defaultdict
+from collections.abc import Collection
 from functools import lru_cache
 from itertools import product
 
@@ -27,11 +29,60 @@ def choose_blocks(
     seen: set[frozenset[tuple[str, bool]]] = set()
     chosen = []
     for term in terms:
-        choices = [[(v, True), None] if v in spanning else [(v, False)] for v in term]
-        spanned = [tuple(filter(None, choice)) for choice in product(*choices)]
+        spanned = _products(term, spanning)
         chosen.append(tuple(_merged([b for b in spanned if frozenset(b) not in seen])))
         seen.update(map(frozenset, spanned))
     return tuple(chosen)
+
+
+@lru_cache(maxsize=256)
+def check_margins(
+    terms: tuple[tuple[str, ...], ...], spanning: frozenset[str], factors: frozenset[str]
+) -> None:
+    """Refuses terms to which R gives fewer columns than they span.
+
+    R reduces a factor whenever the rest of its term is part of an earlier term. But x:z does not
+    span x, so in x:z + x:f the reference level of f gets no slope, and the model depends on which
+    level that is.
+    """
+    in_r: set[frozenset[tuple[str, bool]]] = set()
+    terms_with: dict[str, set[int]] = defaultdict(set)
+    needs_constant = () not in terms
+    for number, term in enumerate(terms):
+        reduced = [v for v in term if v in factors and _is_part_of_earlier(term, v, terms_with)]
+        if needs_constant and factors.intersection(term):
+            reduced, needs_constant = [], False  # the first factor stands in for the intercept
+        in_r.update(map(frozenset, _products(term, spanning, reduced)))
+        for variable in term:
+            terms_with[variable].add(number)
+    for term in terms:
+        lacking = [block for block in _products(term, spanning) if frozenset(block) not in in_r]
+        if lacking:
+            margin = ":".join(variable for variable, _ in min(lacking, key=len)) or "1"
+            raise FormulaError(
+                f"R would leave {margin} out of {':'.join(term)}, as if an earlier interaction "
+                "held it, and the model would depend on the reference levels. Add the term "
+                f"{margin} to the formula."
+            )
+
+
+def _is_part_of_earlier(
+    term: tuple[str, ...], factor: str, terms_with: dict[str, set[int]]
+) -> bool:
+    """Whether one earlier term has all the variables of this one, apart from the factor."""
+    others = [terms_with[variable] for variable in term if variable != factor]
+    return not others or bool(others[0].intersection(*others[1:]))
+
+
+def _products(
+    term: tuple[str, ...], spanning: frozenset[str], reduced: Collection[str] = ()
+) -> list[Block]:
+    """Those that a term spans, if the factors in `reduced` have lost a level already."""
+    choices = [
+        [(v, True), None] if v in spanning and v not in reduced else [(v, v in reduced)]
+        for v in term
+    ]
+    return [tuple(filter(None, choice)) for choice in product(*choices)]
 
 
 def _merged(blocks: list[Block]) -> list[Block]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,8 @@ from countmix.design.rows import Placement, Predictors
 from countmix.design.specification import Specification
 from countmix.design.variables import Categorical
 from countmix.errors import DataError, FormulaError
+from countmix.formula.expression import Expression
+from countmix.formula.pooling import pooled_terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,12 +63,7 @@ class Encoding:
 
         For a model from arrays, `data` is like its X; grouping labels may be columns of it.
         """
-        if self.pooled:
-            raise FormulaError(
-                f"{self.pooled[0]} gives a row a value that depends on the other rows, so it "
-                "would mean something else on new data. Use center() or scale(), or compute it as "
-                "a column, and fit again."
-            )
+        _refuse_pooled(self.pooled)
         specification, arrays = self.specification, self.specification.arrays
         frame = Frame(data) if arrays is None else matrix_frame(data, arrays[0])
         arguments = {
@@ -79,6 +76,8 @@ class Encoding:
         inputs.check_labels(specification, scope.kept, self._known_labels)
         if not self.assumes_utc:
             self._check_zones(inputs)
+        if not specification.first_release:  # new rows may show what the training rows did not
+            _refuse_pooled(pooled_terms(self._expressions(groups), scope))
         unknown = np.full(0 if groups else scope.count, -1, dtype=np.int32)
         return Predictors(
             self.fixed.build(scope, coded=True),
@@ -120,8 +119,22 @@ class Encoding:
                 f"The new data have no grouping column {absent[0]!r}. Add it, or predict for the "
                 'population with kind="marginal".'
             )
+        return specification.columns_of(self._expressions(groups))
+
+    def _expressions(self, groups: bool) -> list[Expression]:
+        """Those that are evaluated for new rows."""
         variables = [e for layout in self.layouts for e in layout.expressions.values()]
-        return specification.columns_of([*variables, *specification.formula.offsets, *labels])
+        labels = [e for grouping in self.groupings for e in grouping.group] if groups else []
+        return [*variables, *self.specification.formula.offsets, *labels]
+
+
+def _refuse_pooled(terms: Sequence[str]) -> None:
+    if terms:
+        raise FormulaError(
+            f"{terms[0]} gives a row a value that depends on the other rows, so it would mean "
+            "something else on new data. Use center() or scale(), or compute it as a column, and "
+            "fit again."
+        )
 
 
 def _argument(name: str, trained: str | bool, given: Any, frame: Frame) -> Any:

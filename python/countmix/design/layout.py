@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from countmix import limits
 from countmix.data import checks
 from countmix.data.arrays import Codes, Floats
-from countmix.design.blocks import Block, choose_blocks
+from countmix.design.blocks import Block, check_margins, choose_blocks
 from countmix.design.rows import Design
 from countmix.design.variables import Categorical, Numeric, Variable, learn_variable
 from countmix.errors import FormulaError
@@ -40,12 +40,15 @@ class Layout:
     @classmethod
     def learn(cls, terms: tuple[Term, ...], scope: Scope) -> Layout:
         expressions = {expression.text: expression for term in terms for expression in term}
-        return cls.of(terms, {text: learn_variable(e, scope) for text, e in expressions.items()})
+        variables = {text: learn_variable(e, scope) for text, e in expressions.items()}
+        layout = cls.of(terms, variables)
+        factors = frozenset(text for text, v in variables.items() if not isinstance(v, Numeric))
+        check_margins(_texts(terms), _spanning(variables), factors)
+        return layout
 
     @classmethod
     def of(cls, terms: tuple[Term, ...], variables: Mapping[str, Variable]) -> Layout:
-        spanning = frozenset(text for text, v in variables.items() if v.spans_intercept)
-        chosen = choose_blocks(tuple(tuple(e.text for e in term) for term in terms), spanning)
+        chosen = choose_blocks(_texts(terms), _spanning(variables))
         names: list[str] = []
         spans, blocks = {}, []
         for term, own in zip(terms, chosen, strict=True):
@@ -157,6 +160,14 @@ class Layout:
                 with np.errstate(all="ignore"):
                     view *= columns[:, None]
             stride *= width
+
+
+def _texts(terms: tuple[Term, ...]) -> tuple[tuple[str, ...], ...]:
+    return tuple(tuple(expression.text for expression in term) for term in terms)
+
+
+def _spanning(variables: Mapping[str, Variable]) -> frozenset[str]:
+    return frozenset(text for text, variable in variables.items() if variable.spans_intercept)
 
 
 def _copy_together(pairs: list[tuple[Floats, NDArray[Any]]], count: int) -> None:

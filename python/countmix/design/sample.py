@@ -21,6 +21,7 @@ from countmix.design.rows import Placement, Predictors
 from countmix.design.selection import select_rows
 from countmix.design.specification import Specification
 from countmix.errors import DataError, warn
+from countmix.formula.misreadings import check_independent_effects, check_use_of_factors
 from countmix.formula.pooling import pooled_terms
 
 
@@ -154,6 +155,8 @@ def learn_sample(
     """Chooses the rows, learns from them what `state` lacks of the encoding, and encodes them."""
     selection = select_rows(specification, inputs, options.family, options.missing, state)
     scope, formula = selection.scope, specification.formula
+    check_use_of_factors(specification.predictors, scope)
+    check_independent_effects(formula.random, scope)
     fixed = Layout.learn(formula.fixed, scope)
     zero = Layout.learn(specification.zero_terms, scope) if specification.zero_terms else None
     _check_enough_rows(fixed, zero, scope.count if scope.weights is None else scope.weights.sum())

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ast
 import copy
-from collections.abc import Collection, Hashable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,11 +16,14 @@ from countmix.data.identity import spelling
 from countmix.errors import FormulaError, suggestion
 from countmix.formula.expression import Expression
 from countmix.formula.functions import ALTERNATIVES, CONSTANTS, FUNCTIONS
+from countmix.formula.misreadings import check_as_written
 from countmix.formula.parse import Formula, RandomTerm, Term, parse
 from countmix.formula.transforms import TRANSFORMS
 
 Arrays = tuple[tuple[str, ...], tuple[str, ...]]
 """For a model from arrays: the names of the columns of X, and of the groupings."""
+Reading = Callable[[str, tuple[str, ...]], Formula]
+"""Parses a formula, given the columns that "." stands for."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +39,8 @@ class Specification:
     """The names that are read from the data."""
     context: Mapping[str, Any]
     """The entries of the user's context that the formulas use."""
+    first_release: bool = False
+    """The formulas were saved in format 1, and keep the meaning that they had then."""
 
     @classmethod
     def resolve(
@@ -46,14 +51,19 @@ class Specification:
         context: Mapping[str, Any],
         dot: tuple[str, ...] = (),
         arrays: Arrays | None = None,
+        read: Reading = parse,
     ) -> Specification:
-        formula = parse(text, dot) if arrays is None else _array_formula(*arrays)
-        zero_terms = () if zero_text is None else _zero_terms(zero_text, dot)
+        """Only a formula from format 1 is given another way to `read` it."""
+        first_release = read is not parse
+        formula = read(text, dot) if arrays is None else _array_formula(*arrays)
+        zero_terms = () if zero_text is None else _zero_terms(zero_text, dot, read)
         expressions = [*formula.predictors, *(e for term in zero_terms for e in term)]
         expressions += [formula.response] if formula.response else []
         known, used = set(available), {}
         columns: dict[str, None] = {}
         for expression in expressions:
+            if not first_release:
+                check_as_written(expression, known, context)
             for name in expression.functions:
                 if name in context:
                     used[name] = context[name]
@@ -68,7 +78,8 @@ class Specification:
                 elif not _is_constant(name, expression):
                     raise _unknown_name(name, expression, available, context)
         zero_text = zero_text if zero_terms else None
-        return cls(text, zero_text, dot, arrays, formula, zero_terms, tuple(columns), used)
+        names = tuple(columns)
+        return cls(text, zero_text, dot, arrays, formula, zero_terms, names, used, first_release)
 
     @property
     def predictors(self) -> list[Expression]:
@@ -137,10 +148,10 @@ def _unknown_function(name: str, known: list[str]) -> FormulaError:
     )
 
 
-def _zero_terms(text: str, dot: tuple[str, ...]) -> tuple[Term, ...]:
+def _zero_terms(text: str, dot: tuple[str, ...], read: Reading) -> tuple[Term, ...]:
     if not isinstance(text, str):
         raise FormulaError(f'zero_inflation is a right-hand side such as "1" or "x", not {text!r}.')
-    formula = parse(text, dot)
+    formula = read(text, dot)
     if formula.response or formula.random or formula.offsets or formula.has_dot:
         raise FormulaError(
             'zero_inflation lists its terms, as in "1" or "x + f": it takes no response, random '
@@ -151,4 +162,5 @@ def _zero_terms(text: str, dot: tuple[str, ...]) -> tuple[Term, ...]:
 
 def _array_formula(columns: tuple[str, ...], groups: tuple[str, ...]) -> Formula:
     random = tuple(RandomTerm(((),), (Expression.column(name),), True) for name in groups)
-    return Formula(None, tuple((Expression.column(name),) for name in columns), (), random)
+    fixed = tuple((replace(Expression.column(name), as_given=True),) for name in columns)
+    return Formula(None, fixed, (), random)

@@ -22,9 +22,10 @@ from countmix.data.arrays import Codes, Floats
 from countmix.data.labels import Labels, Levels
 from countmix.data.matching import LevelIndex
 from countmix.errors import DataError, FormulaError
+from countmix.formula.contrasts import Counted
 from countmix.formula.evaluate import Scope
 from countmix.formula.expression import Expression
-from countmix.formula.values import Basis, Factor
+from countmix.formula.values import Basis, Factor, is_logical, is_number
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,26 @@ class Numeric:
             return value.columns[reduced:]
         values = value.values if isinstance(value, Factor) else value
         return checks.numbers(values, expression.text)[None]
+
+
+@dataclass(frozen=True, eq=False)
+class Logical:
+    """As in R, a factor of False and True. Reduced, it is one column under the variable's name."""
+
+    @property
+    def spans_intercept(self) -> bool:
+        return True
+
+    def width(self, reduced: bool) -> int:
+        return 1 if reduced else 2
+
+    def suffixes(self, reduced: bool) -> list[str]:
+        return [""] if reduced else ["[False]", "[True]"]
+
+    def columns(self, expression: Expression, scope: Scope, reduced: bool) -> NDArray[Any]:
+        """Columns by rows. New data may give a share, such as 0.5, in place of a logical."""
+        true = Numeric().columns(expression, scope, reduced=False)
+        return true if reduced else np.concatenate([1.0 - true, true])
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,12 +128,12 @@ class Categorical:
         return np.equal(np.arange(self.width(reduced))[:, None], self.places(reduced)[codes])
 
 
-Variable = Numeric | Categorical
+Variable = Numeric | Logical | Categorical
 
 
 def learn_variable(expression: Expression, scope: Scope) -> Variable:
     if scope.is_numeric_column(expression):
-        return Numeric()
+        return _number_or_logical(scope.columns[expression.names[0]].values, expression)
     value = scope.value(expression)
     if isinstance(value, Basis):
         return Numeric(value.fields, value.spans_intercept)
@@ -126,7 +147,11 @@ def learn_variable(expression: Expression, scope: Scope) -> Variable:
             return _with_contrasts(levels, value.contrasts, expression.text)
         except (TypeError, ValueError, IndexError) as error:
             raise FormulaError(f"Cannot use the contrasts of {expression.text}: {error}") from error
-    return Numeric()
+    return _number_or_logical(value, expression)
+
+
+def _number_or_logical(values: Any, expression: Expression) -> Numeric | Logical:
+    return Logical() if is_logical(values) and not expression.as_given else Numeric()
 
 
 def _check_is_text(labels: Labels, expression: Expression, scope: Scope) -> None:
@@ -146,8 +171,13 @@ def _check_is_text(labels: Labels, expression: Expression, scope: Scope) -> None
         )
 
 
+def _place(level: Any, levels: Levels, name: str) -> int:
+    """-1 for a label that is not among the levels."""
+    return int(LevelIndex(levels, "The formula", name).places((level,))[0])
+
+
 def _find(level: Any, levels: Levels, name: str) -> int:
-    place = int(LevelIndex(levels, "The formula", name).places((level,))[0])
+    place = _place(level, levels, name)
     if place < 0:
         raise FormulaError(f"{name} has no level {level!r}, only {checks.listing(levels)}.")
     return place
@@ -160,12 +190,27 @@ def _ordered(labels: Labels, factor: Factor, name: str) -> Levels:
         if others := [level for level, rank in zip(levels, ranks, strict=True) if rank < 0]:
             raise DataError(f"{name} has values outside its levels: {checks.listing(others)}.")
         levels = tuple(levels[place] for place in np.argsort(ranks, kind="stable"))
-    first = 0 if factor.first is None else _find(factor.first, levels, name)
+    first = 0 if factor.first is None else _reference(factor.first, levels, name)
     return (levels[first], *levels[:first], *levels[first + 1 :])
+
+
+def _reference(ref: Any, levels: Levels, name: str) -> int:
+    """R takes a number for a position. Any other `ref`, such as a year, is a level's name."""
+    if not (is_number(ref) and ref in range(1, len(levels) + 1)):
+        return _find(ref, levels, name)
+    position = int(ref) - 1
+    if _place(ref, levels, name) not in (-1, position):
+        raise FormulaError(
+            f"In {name}, R takes {ref} for the level at that position, {levels[position]!r}, but "
+            f"another level is called {ref}. Name the one that you mean in quotes, as ref='{ref}'."
+        )
+    return position
 
 
 def _with_contrasts(levels: Levels, contrasts: Any, name: str) -> Categorical:
     contrasts = contrasts() if callable(contrasts) else contrasts
+    if isinstance(contrasts, Counted):
+        contrasts = contrasts.for_levels(levels)
     if contrasts is None or len(levels) == 1:
         return Categorical(levels)
     if isinstance(contrasts, TreatmentContrasts):

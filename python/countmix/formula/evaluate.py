@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from countmix.data import checks
 from countmix.data.arrays import Floats, Positions
@@ -22,7 +23,8 @@ from countmix.data.matching import equal_rows
 from countmix.errors import DataError, FormulaError
 from countmix.formula.expression import Expression
 from countmix.formula.functions import CONSTANTS, FUNCTIONS
-from countmix.formula.transforms import TRANSFORMS, Input
+from countmix.formula.learning import Input
+from countmix.formula.transforms import TRANSFORMS
 from countmix.formula.values import Basis, Factor, floats
 
 Value = Values | Basis | Factor
@@ -37,8 +39,6 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Pow: operator.pow,
     ast.UAdd: np.positive,
     ast.USub: np.negative,
-    ast.Not: np.logical_not,
-    ast.Invert: np.logical_not,
     ast.And: np.logical_and,
     ast.Or: np.logical_or,
     ast.Eq: operator.eq,
@@ -134,12 +134,14 @@ class Scope:
                 return tuple(self._evaluate(item) for item in items)
             case ast.Dict(keys, items):
                 return dict(zip(map(self._evaluate, keys), map(self._evaluate, items), strict=True))
+            case ast.UnaryOp(ast.Not() | ast.Invert(), operand):
+                return np.logical_not(self._truth(operand))
             case ast.UnaryOp(op, operand):
                 return self._arithmetic(op, operand)
             case ast.BinOp(left, op, right):
                 return self._arithmetic(op, left, right)
             case ast.BoolOp(op, operands):
-                return reduce(_OPERATORS[type(op)], [floats(self._defined(x)) for x in operands])
+                return reduce(_OPERATORS[type(op)], map(self._truth, operands))
             case ast.Compare(left, ops, others):
                 sides = [self._defined(side) for side in (left, *others)]
                 return reduce(np.logical_and, map(_compare, ops, sides, sides[1:]))
@@ -161,6 +163,13 @@ class Scope:
         ):
             checks.refuse(np.isnan(value), self.kept, f"{ast.unparse(node)} is undefined")
         return value.values if isinstance(value, Factor) else value
+
+    def _truth(self, node: ast.expr) -> Floats:
+        """An operand of a logical operator, which is true where it is not zero."""
+        value = self._defined(node)
+        if isinstance(value, Labels):
+            value = checks.numbers(value, ast.unparse(node))
+        return floats(value)
 
     def _arithmetic(self, op: ast.AST, *nodes: ast.expr) -> Any:
         operands = [self._number(node) for node in nodes]
@@ -215,7 +224,7 @@ def _exported(value: Any) -> Any:
 
 def _compare(op: ast.cmpop, left: Any, right: Any) -> Any:
     if isinstance(op, ast.In | ast.NotIn):
-        options = [right] if isinstance(right, str) else right
+        options = right if is_list_like(right) else [right]
         found = reduce(np.logical_or, (_compare(ast.Eq(), left, option) for option in options))
         return found if isinstance(op, ast.In) else ~found
     has_column = isinstance(left, Labels | np.ndarray) or isinstance(right, Labels | np.ndarray)

@@ -13,6 +13,7 @@ from countmix.errors import FormulaError
 _ALLOWED = (
     *(ast.Name, ast.Constant, ast.Call, ast.keyword, ast.List, ast.Tuple, ast.Dict, ast.Load),
     *(ast.BinOp, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow),
+    ast.MatMult,  # stands for %in%
     *(ast.UnaryOp, ast.unaryop, ast.BoolOp, ast.boolop),
     *(ast.Compare, ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.In, ast.NotIn),
 )
@@ -22,7 +23,7 @@ _NAME = re.compile(r"(?<![\w.)\]])\.?[^\W\d][\w.]*")
 _STAND_IN = re.compile(r"_countmix_(\d+)_")
 _R_PACKAGE = re.compile(r"(?<![\w.])(?:base|splines|stats)::")
 _TYPESET = str.maketrans("\u2212\u2013\u223c\u02dc\u2217", "--~~*")  # as copied from a paper
-_R_OPERATORS = (("^", "**"), ("%in%", " in "), ("%%", "%"), ("%/%", "//"), ("&&", "&"), ("||", "|"))
+_R_OPERATORS = (("^", "**"), ("%%", "%"), ("%/%", "//"), ("&&", "&"), ("||", "|"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,8 @@ class Expression:
     names: tuple[str, ...]
     """The columns and constants that it reads."""
     functions: tuple[str, ...] = ()
+    as_given: bool = False
+    """It is a column of a design matrix, and so stays one column even if it is logical."""
 
     @classmethod
     def column(cls, name: str) -> Expression:
@@ -41,6 +44,9 @@ class Expression:
     @property
     def is_column(self) -> bool:
         return isinstance(self.tree, ast.Name)
+
+    def means_the_same_as(self, other: Expression) -> bool:
+        return ast.dump(self.tree) == ast.dump(other.tree)
 
 
 class Quotes:
@@ -72,19 +78,32 @@ class Quotes:
         return Expression.column(name.strip("`"))
 
     def expression(self, code: str) -> Expression:
+        """Python's `in` binds as loosely as a comparison, and R's %in% more tightly than `*`."""
         shown = self.restore(code).strip()
+        if "@" in code:
+            raise _not_allowed(shown)
+        loose = self._expression(code.replace("%in%", " in "), shown)
+        if "%in%" not in code:
+            return loose
+        tight = self._expression(code.replace("%in%", "@"), shown)
+        # Where the two agree, the loose reading has a name without needless brackets.
+        return loose if loose.means_the_same_as(tight) else tight
+
+    def _expression(self, code: str, shown: str) -> Expression:
         code = _NAME.sub(lambda match: self._pythonic(match[0]), " ".join(code.split()))
-        r_division = "%%" in code or "%/%" in code
+        tighter: tuple[type[ast.operator], ...] = (ast.MatMult,)
+        if "%%" in code or "%/%" in code:
+            tighter += (ast.Mod, ast.FloorDiv)
         for theirs, ours in _R_OPERATORS:
             code = code.replace(theirs, ours)
         code = re.sub("!(?!=)", " not ", code)
         try:
             # & and | bind more loosely than comparisons, as in R.
-            tree = self._parse(code.replace("&", " and ").replace("|", " or "))
+            worded = code.replace("&", " and ").replace("|", " or ")
+            tree = self._parse(worded)
             _check(tree, shown)
-            written = tree if re.search(r"[&|]\s*not\b", code) else self._parse(code)
-            if r_division:
-                tree, written = _DivisionFirst().visit(tree), _DivisionFirst().visit(written)
+            written = self._parse(worded if re.search(r"[&|]\s*not\b", code) else code)
+            tree, written = (_with_r_precedence(each, tighter) for each in (tree, written))
             text = ast.unparse(self._unmask(written))
             tree = _Columns().visit(self._unmask(tree))
         except (SyntaxError, RecursionError, MemoryError, ValueError) as error:
@@ -128,19 +147,30 @@ class Quotes:
         return unmasked
 
 
-class _DivisionFirst(ast.NodeTransformer):
-    """R's %% and %/% bind more tightly than * and /, so that a * b %% c is a * (b % c)."""
+def _with_r_precedence(tree: ast.expr, tighter: tuple[type[ast.operator], ...]) -> ast.expr:
+    """R's %op% operators bind more tightly than * and /, so that a * b %% c is a * (b % c).
 
-    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
-        self.generic_visit(node)
-        match node:
-            case ast.BinOp(
-                ast.BinOp(op=ast.Mult() | ast.Div()) as left, ast.Mod() | ast.FloorDiv()
-            ):
-                if left.col_offset == node.col_offset:  # the product is not in brackets
-                    inner = ast.BinOp(left.right, node.op, node.right)
-                    return ast.copy_location(ast.BinOp(left.left, left.op, inner), node)
-        return node
+    `tighter` are the Python operators that stand for them; @ stands for %in%.
+    """
+
+    class Regroup(ast.NodeTransformer):
+        def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+            self.generic_visit(node)
+            match node.left:
+                case ast.BinOp(a, ast.Mult() | ast.Div() as op, b) if isinstance(node.op, tighter):
+                    if node.left.col_offset == node.col_offset:  # the product is not in brackets
+                        inner = _operation(b, node.op, node.right)
+                        return ast.copy_location(ast.BinOp(a, op, inner), node)
+            return ast.copy_location(_operation(node.left, node.op, node.right), node)
+
+    regrouped: ast.expr = Regroup().visit(tree)
+    return regrouped
+
+
+def _operation(left: ast.expr, op: ast.operator, right: ast.expr) -> ast.expr:
+    if isinstance(op, ast.MatMult):
+        return ast.Compare(left, [ast.In()], [right])
+    return ast.BinOp(left, op, right)
 
 
 class _Columns(ast.NodeTransformer):
@@ -170,10 +200,14 @@ def _check(node: ast.AST, shown: str, depth: int = 0) -> None:
         or (isinstance(node, ast.keyword) and node.arg is None)
         or (isinstance(node, ast.Dict) and None in node.keys)
     ):
-        raise FormulaError(
-            f"{shown[:200]} is not allowed: a formula may use only columns, arithmetic, "
-            "comparisons and the documented functions. Compute it as a column, or pass a "
-            "function in context={...}."
-        )
+        raise _not_allowed(shown)
     for child in ast.iter_child_nodes(node):
         _check(child, shown, depth + 1)
+
+
+def _not_allowed(shown: str) -> FormulaError:
+    return FormulaError(
+        f"{shown[:200]} is not allowed: a formula may use only columns, arithmetic, "
+        "comparisons and the documented functions. Compute it as a column, or pass a "
+        "function in context={...}."
+    )

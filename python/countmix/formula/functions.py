@@ -1,6 +1,7 @@
 """The functions and constants that a formula may use without a context."""
 
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -8,13 +9,13 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from formulaic.transforms import contrasts
-from formulaic.transforms.patsy_compat import Treatment
+from numpy.typing import NDArray
 
 from countmix.data.arrays import Floats
 from countmix.data.columns import read_column
 from countmix.data.labels import Labels, make_labels
-from countmix.formula.values import Factor, floats
+from countmix.formula.contrasts import CONTRASTS
+from countmix.formula.values import Factor, floats, is_logical
 
 
 def _elementwise(ufunc: np.ufunc, *arguments: Any) -> Any:
@@ -27,8 +28,22 @@ def _log(x: Any, base: Any = math.e) -> Any:
     return np.log(floats(x)) / np.log(floats(base))
 
 
-def _round(x: Any, digits: int = 0) -> Any:
+def _numpy_round(x: Any, digits: int = 0) -> Any:
     return np.round(floats(x), digits)
+
+
+def _round(x: Any, digits: int = 0) -> Any:
+    """To the nearer of the two neighbours as they are stored, and to the even one in a tie.
+
+    So 0.15, which is stored as a little less, gives 0.1 as in R. NumPy gives 0.2.
+    """
+    if digits <= 0:
+        return _numpy_round(x, digits)
+    x, unit = floats(x), 10.0 ** operator.index(digits)
+    steps = np.floor(x * unit)
+    down, up = steps / unit, np.ceil(x * unit) / unit
+    tied_and_even = (x - down == up - x) & (steps % 2 == 0)
+    return np.where((x - down < up - x) | tied_and_even, down, up)
 
 
 def _clip(x: Any, low: Any, high: Any) -> Any:
@@ -36,19 +51,43 @@ def _clip(x: Any, low: Any, high: Any) -> Any:
     return np.clip(floats(x), low, high)
 
 
+def _where(test: Any, yes: Any, no: Any) -> Any:
+    test = floats(test)
+    if np.isnan(test).any():
+        raise ValueError("its condition is undefined in some rows")
+    if not any(isinstance(choice, str | Labels | Factor) for choice in (yes, no)):
+        return np.where(test, floats(yes), floats(no))
+    return _factor(read_column(np.where(test, _objects(yes), _objects(no)), "ifelse").values)
+
+
+def _objects(choice: Any) -> NDArray[np.object_]:
+    values = choice.values if isinstance(choice, Factor) else choice
+    if isinstance(values, Labels):
+        return values.to_objects()
+    if not isinstance(values, str):
+        floats(values)  # refuses a list, a basis or a function
+    return np.array(values, dtype=object)
+
+
 def _ifelse(test: Any, yes: Any, no: Any) -> Any:
-    if not any(isinstance(choice, str | Labels) for choice in (yes, no)):
-        return np.where(floats(test), floats(yes), floats(no))
-    yes, no = (c.to_objects() if isinstance(c, Labels) else np.array(c, object) for c in (yes, no))
-    return _factor(read_column(np.where(floats(test), yes, no), "ifelse").values)
+    """A choice between two logicals is a logical."""
+    chosen = _where(test, yes, no)
+    return chosen.astype(bool) if is_logical(yes) and is_logical(no) else chosen
+
+
+def _combine(*items: Any) -> list[Any]:
+    """R's c, which joins the vectors among its arguments."""
+    vectors = (item if isinstance(item, list | tuple) else [item] for item in items)
+    return [element for vector in vectors for element in vector]
 
 
 def _factor(x: Any, contrasts: Any = None, *, levels: Any = None) -> Factor:
     factor = x if isinstance(x, Factor) else Factor(x)
     if not isinstance(factor.values, np.ndarray | Labels):
         raise TypeError("it needs one column")
-    levels = factor.levels if levels is None else tuple(levels)
-    return replace(factor, contrasts=contrasts, levels=levels)
+    if levels is None:
+        return replace(factor, contrasts=contrasts)
+    return Factor(factor.values, contrasts, tuple(levels))
 
 
 def _r_factor(x: Any, levels: Any = None, **others: Any) -> Factor:
@@ -61,9 +100,16 @@ def _relevel(x: Any, ref: Any) -> Factor:
     return replace(_factor(x), first=ref)
 
 
-def _cut(x: Any, breaks: Any, labels: Any = None, right: bool = True, **others: Any) -> Labels:
+def _cut(
+    x: Any,
+    breaks: Any,
+    labels: Any = None,
+    include_lowest: bool = False,
+    right: bool = True,
+    **others: Any,
+) -> Labels:
     """R's cut, with R's labels. A value outside the breaks is an error, where R drops its row."""
-    closed = others.pop("include.lowest", False) | others.pop("include_lowest", False)
+    closed = others.pop("include.lowest", False) | include_lowest
     if others:
         raise TypeError(f"it does not take {next(iter(others))}=")
     x, ends = floats(x), np.array(breaks, dtype=np.float64)
@@ -91,21 +137,6 @@ def _intervals(ends: Floats, *, right: bool, closed: bool) -> list[str]:
     return names
 
 
-_CONTRASTS: dict[str, Callable[..., Any]] = {
-    "Treatment": Treatment,
-    "Sum": contrasts.SumContrasts,
-    "Helmert": contrasts.HelmertContrasts,
-    "Diff": contrasts.DiffContrasts,
-    "Poly": contrasts.PolyContrasts,
-    "contr.treatment": contrasts.TreatmentContrasts,
-    "contr.SAS": contrasts.SASContrasts,
-    "contr.sum": contrasts.SumContrasts,
-    "contr.helmert": contrasts.HelmertContrasts,
-    "contr.diff": contrasts.DiffContrasts,
-    "contr.poly": contrasts.PolyContrasts,
-    "contr.custom": contrasts.CustomContrasts,
-}
-
 _NUMPY = {
     f"np.{name}": partial(_elementwise, ufunc)
     for name, ufunc in vars(np).items()
@@ -117,29 +148,29 @@ _TRIGONOMETRY = ("sin", "cos", "tan", "tanh")
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **_NUMPY,
     **{name: _NUMPY[f"np.{name}"] for name in _BARE + _TRIGONOMETRY},
-    **_CONTRASTS,
+    **CONTRASTS,
     **dict.fromkeys(("I", "offset"), lambda x: x),
     **dict.fromkeys(("factor", "as.factor", "as.character"), _r_factor),
-    **dict.fromkeys(("ifelse", "np.where"), _ifelse),
-    **dict.fromkeys(("round", "np.round"), _round),
     "as.integer": _NUMPY["np.trunc"],
     "as.numeric": floats,
     "C": _factor,
-    "c": lambda *items: list(items),
+    "c": _combine,
     "ceiling": _NUMPY["np.ceil"],
     "cut": _cut,
+    "ifelse": _ifelse,
     "log": _log,
     "np.clip": _clip,
+    "np.round": _numpy_round,
+    "np.where": _where,
     "pmax": _NUMPY["np.maximum"],
     "pmin": _NUMPY["np.minimum"],
     "relevel": _relevel,
+    "round": _round,
 }
 
 ALTERNATIVES: dict[str, str] = {
     **dict.fromkeys(("mean", "sd"), "Use center(x) or scale(x), which carry over to new rows."),
     **dict.fromkeys(("s", "te"), "Penalised smooths are not supported; ns(x, df=4) is a spline."),
-    **dict.fromkeys(("us", "diag"), "Write (x | g) for correlated effects, or else (x || g)."),
-    **dict.fromkeys(("ar1", "ou", "toep"), "Serial correlation is not supported."),
     "cbind": "The response is one count; give its denominator as exposure=.",
     "interaction": "Write a:b, also in a random term: (1 | a:b).",
     "is.na": "Rows with a missing value are dropped first; compute the term as a column.",
@@ -149,7 +180,7 @@ ALTERNATIVES: dict[str, str] = {
 """What to write in place of R's functions that a formula does not have."""
 
 CONSTANTS: dict[str, Any] = {
-    **_CONTRASTS,
+    **CONTRASTS,
     **dict.fromkeys(("TRUE", "T"), True),
     **dict.fromkeys(("FALSE", "F"), False),
     **dict.fromkeys(("pi", "np.pi"), np.pi),

@@ -15,7 +15,7 @@ from formulaic.parser.types import Token
 
 from countmix import limits
 from countmix.errors import FormulaError
-from countmix.formula.algebra import expand
+from countmix.formula.algebra import NO_COLUMNS, expand
 from countmix.formula.expression import Expression, Quotes
 
 Term = tuple[Expression, ...]
@@ -63,15 +63,20 @@ def parse(text: str, dot: tuple[str, ...] = ()) -> Formula:
         raise FormulaError(
             f"The formula has {len(text):,} characters; the limit is {limits.MAX_FORMULA_LENGTH:,}."
         )
+    if re.search(r"stats::offset\s*\(", text):
+        raise FormulaError(
+            "R takes stats::offset(...) for a predictor, and estimates its coefficient. For an "
+            "offset, write offset(...)."
+        )
     return _parse(text, dot)
 
 
 @lru_cache(maxsize=256)
 def _parse(text: str, dot: tuple[str, ...]) -> Formula:
-    return _Parser(text, dot).formula()
+    return Parser(text, dot).formula()
 
 
-class _Parser:
+class Parser:
     """Gives every variable, offset and random term a plain word, for the term algebra."""
 
     def __init__(self, text: str, dot: tuple[str, ...]) -> None:
@@ -94,7 +99,7 @@ class _Parser:
         left, tokens = masked[: max(tilde, 0)].strip(), list(self._tokens(masked[tilde + 1 :]))
         if not tokens:
             raise FormulaError('The formula has no terms. For an intercept alone, write "y ~ 1".')
-        terms = expand(self._without_random(tokens), self._text, intercept=True)
+        terms = self._expand(self._without_random(tokens), intercept=True)
         apart = self._offsets.keys() | self._random.keys()
         if not apart <= {t[0] for t in terms if len(t) == 1} or any(
             len(term) > 1 and apart.intersection(term) for term in terms
@@ -108,6 +113,9 @@ class _Parser:
         offsets = tuple(self._offsets.values())
         written = (*self._variables.values(), *offsets)
         return Formula(response, fixed, offsets, random, "." in tokens, tilde >= 0, written)
+
+    def _expand(self, words: list[str], *, intercept: bool) -> list[tuple[str, ...]]:
+        return expand(words, self._text, intercept=intercept)
 
     def _tokens(self, code: str) -> Iterator[str]:
         try:
@@ -157,11 +165,11 @@ class _Parser:
 
     def _random_word(self, words: list[str], bar: int) -> str:
         left, right = words[:bar], words[bar + 1 :]
-        usable = {*self._variables, *_OPERATORS, "0", "1"}
+        usable = {*self._variables, *_OPERATORS, NO_COLUMNS}
         if not left or not right or not all(w in usable or w.isdecimal() for w in left + right):
             raise FormulaError("A random term has effects, one bar and a grouping: (1 + x | g).")
-        effects = tuple(map(self._term, expand(left, self._text, intercept=True)))
-        groups = list(map(self._term, expand(right, self._text, intercept=False)))
+        effects = tuple(map(self._term, self._expand(left, intercept=True)))
+        groups = list(map(self._term, self._expand(right, intercept=False)))
         if not effects or not groups or () in groups:
             raise FormulaError("A random term needs an effect and a grouping column: (1 | g).")
         word = f"random{len(self._random)}"
@@ -173,7 +181,7 @@ class _Parser:
     def _word(self, token: str) -> list[str]:
         if token == ".":
             words = [self._register(Expression.column(name)) for name in self._dot]
-            return ["(", *" + ".join(words or ["0"]).split(), ")"]
+            return ["(", *" + ".join(words or [NO_COLUMNS]).split(), ")"]
         if token in _OPERATORS or re.fullmatch(r"[\d.]+", token):
             return [token]
         expression = self._variable(token)
@@ -194,7 +202,12 @@ class _Parser:
 
     def _register(self, expression: Expression) -> str:
         word = self._words.setdefault(expression.text, f"v{len(self._words)}")
-        self._variables.setdefault(word, expression)
+        namesake = self._variables.setdefault(word, expression)
+        if namesake is not expression and not namesake.means_the_same_as(expression):
+            raise FormulaError(
+                f"Two different terms would both be named {expression.text}. Compute one as a "
+                "column."
+            )
         return word
 
     def _term(self, words: tuple[str, ...]) -> Term:

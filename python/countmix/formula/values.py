@@ -36,3 +36,12 @@ def floats(value: Any) -> Floats:
     if not isinstance(value, int | float | np.number | np.bool_ | np.ndarray):
         raise TypeError("it needs one column of numbers, or a number")
     return np.asarray(value, dtype=np.float64)
+
+
+def is_logical(value: Any) -> bool:
+    return isinstance(value, bool | np.bool_ | np.ndarray) and np.asarray(value).dtype == bool
+
+
+def is_number(value: Any) -> bool:
+    """One number, and not a logical."""
+    return isinstance(value, int | float | np.number) and not is_logical(value)

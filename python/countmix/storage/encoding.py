@@ -12,10 +12,12 @@ from countmix.design import Encoding
 from countmix.design.layout import Layout
 from countmix.design.random import GroupingEncoding
 from countmix.design.specification import Specification
-from countmix.design.variables import Categorical, Numeric, Variable
+from countmix.design.variables import Categorical, Logical, Numeric, Variable
 from countmix.errors import DataError, FormulaError
-from countmix.formula.parse import RandomTerm, Term
+from countmix.formula.parse import RandomTerm, Term, parse
 from countmix.formula.transforms import TRANSFORMS
+from countmix.storage.context import read_context, write_context
+from countmix.storage.format1_encoding import first_reading, upgrade_encoding
 
 _PLAIN = (int, str)  # the usual levels, of which there may be millions
 
@@ -26,10 +28,11 @@ def write_encoding(encoding: Encoding) -> dict[str, Any]:
     return {
         "formula": specification.text,
         "zero_formula": specification.zero_text,
+        "first_release": specification.first_release,
         "dot": list(specification.dot),
         "arrays": specification.arrays and [list(names) for names in specification.arrays],
         "columns": list(specification.columns),
-        "context": _write_context(specification.context),
+        "context": write_context(specification.context),
         "fixed": _write_layout(encoding.fixed),
         "zero": encoding.zero and _write_layout(encoding.zero),
         "random": [_write_layout(layout) for layout in encoding.random],
@@ -45,14 +48,18 @@ def write_encoding(encoding: Encoding) -> dict[str, Any]:
 def read_encoding(record: Any, context: Mapping[str, Any], version: int) -> Encoding:
     """The formulas are parsed again, with the same checks as when they were typed."""
     try:
+        if version == 1:
+            record = upgrade_encoding(record, context)
         arrays = record["arrays"]
+        context = {**context, **read_context(record["context"])}
         specification = Specification.resolve(
             record["formula"],
             record["zero_formula"],
             record["columns"],
-            {**(context or {}), **record["context"]},
+            context,
             tuple(record["dot"]),
             arrays and (tuple(arrays[0]), tuple(arrays[1])),
+            first_reading(record, context) if record["first_release"] else parse,
         )
         formula, zero_terms = specification.formula, specification.zero_terms
         random = tuple(
@@ -107,16 +114,6 @@ def _read_level(level: Any) -> Any:
     raise TypeError("a level")
 
 
-def _write_context(context: Mapping[str, Any]) -> dict[str, Any]:
-    """The entries that are numbers, text or lists of them."""
-    arrays = {name: np.asarray(value) for name, value in context.items() if not callable(value)}
-    return {
-        name: array.tolist()
-        for name, array in arrays.items()
-        if array.dtype.kind in "biuU" or (array.dtype.kind == "f" and np.isfinite(array).all())
-    }
-
-
 def _write_layout(layout: Layout) -> dict[str, Any]:
     return {text: _write_variable(variable) for text, variable in layout.variables.items()}
 
@@ -127,6 +124,8 @@ def _read_layout(record: Mapping[str, Any], terms: tuple[Term, ...]) -> Layout:
 
 
 def _write_variable(variable: Variable) -> dict[str, Any]:
+    if isinstance(variable, Logical):
+        return {"logical": True}
     if isinstance(variable, Numeric):
         fields = None if variable.fields is None else list(variable.fields)
         return {"fields": fields, "spans_intercept": variable.spans_intercept}
@@ -140,6 +139,8 @@ def _write_variable(variable: Variable) -> dict[str, Any]:
 
 
 def _read_variable(record: Mapping[str, Any]) -> Variable:
+    if "logical" in record:
+        return Logical()
     if "levels" not in record:
         fields = None if record["fields"] is None else tuple(record["fields"])
         return Numeric(fields, bool(record["spans_intercept"]))

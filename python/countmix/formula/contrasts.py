@@ -1,0 +1,58 @@
+"""The codings of a factor that a formula can name."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from formulaic.transforms import contrasts
+from formulaic.transforms.patsy_compat import Treatment
+
+from countmix.data.labels import Levels
+from countmix.formula.values import is_number
+
+
+@dataclass(frozen=True, eq=False)
+class Counted:
+    """A call such as R's contr.sum(3), whose first argument is the number of levels."""
+
+    coding: Callable[..., Any]
+    count: float
+    arguments: tuple[Any, ...]
+    options: Mapping[str, Any]
+
+    def for_levels(self, levels: Levels) -> Any:
+        chosen = self.coding(*self.arguments, **self.options)
+        is_treatment = isinstance(chosen, contrasts.TreatmentContrasts)
+        has_options = bool(self.arguments or self.options)
+        if self.count != len(levels):
+            if is_treatment and not has_options:  # formulaic's contr.treatment(2002)
+                return self.coding(self.count)
+            raise ValueError(f"they are for {self.count} levels, and the factor has {len(levels)}")
+        if is_treatment and has_options:
+            if not (is_number(chosen.base) and chosen.base in range(1, len(levels) + 1)):
+                raise ValueError(f"base must be a position from 1 to {len(levels)}")
+            return self.coding(levels[int(chosen.base) - 1])
+        return chosen
+
+
+def _as_in_r(coding: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+    if arguments and is_number(arguments[0]):
+        return Counted(coding, arguments[0], arguments[1:], options)
+    return coding(*arguments, **options)
+
+
+CONTRASTS: dict[str, Callable[..., Any]] = {
+    "Treatment": Treatment,
+    "Sum": contrasts.SumContrasts,
+    "Helmert": contrasts.HelmertContrasts,
+    "Diff": contrasts.DiffContrasts,
+    "Poly": contrasts.PolyContrasts,
+    "contr.treatment": partial(_as_in_r, contrasts.TreatmentContrasts),
+    "contr.SAS": partial(_as_in_r, contrasts.SASContrasts),
+    "contr.sum": partial(_as_in_r, contrasts.SumContrasts),
+    "contr.helmert": partial(_as_in_r, contrasts.HelmertContrasts),
+    "contr.poly": partial(_as_in_r, contrasts.PolyContrasts),
+    "contr.diff": contrasts.DiffContrasts,
+    "contr.custom": contrasts.CustomContrasts,
+}
