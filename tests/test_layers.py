@@ -27,7 +27,7 @@ LAYERS = [
 CORE = Path(__file__).parents[1] / "cpp"
 CORE_LAYERS = [
     *("numeric", "parallel", "data", "families", "effects", "optimiser"),
-    *("likelihoods", "statistics", "fitting", "bindings"),
+    *("likelihoods", "statistics", "fitting", "postfit", "many", "bindings"),
 ]
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path

@@ -1,6 +1,5 @@
 #include "bindings/core_order.hpp"
 #include "fitting/fit.hpp"
-#include "likelihoods/modes.hpp"
 #include "numeric/rules.hpp"
 #include "optimiser/curvature.hpp"
 
@@ -47,22 +46,6 @@ std::tuple<double, Vector, Matrix> derivatives(const HeldRows& held, const Setti
   return {sums.value, order * sums.gradient, order * sums.hessian.dense() * order.transpose()};
 }
 
-py::list effects_of(const HeldRows& held, const Settings& settings, const Vector& user,
-                    int threads) {
-  py::list all;
-  if (held.value.groupings.empty()) return all;
-  const auto found = at_theta(
-      held, settings, user, threads, [&](const Rows& rows, const Vector& theta, Workers& workers) {
-        return random_effects(rows, settings.row_model(rows), theta, workers);
-      });
-  for (const RandomEffects& effects : found) {
-    const Index q = effects.modes.rows(), levels = effects.modes.cols();
-    all.append(py::make_tuple(Floats({levels, q}, effects.modes.data()),
-                              Floats({levels, q, q}, effects.covariances.data())));
-  }
-  return all;
-}
-
 Estimate fit_rows(const HeldRows& held, const Settings& settings, int threads, bool robust,
                   const std::optional<Array<Code>>& clusters, const py::object& progress) {
   HeldRows rows = held;
@@ -95,6 +78,7 @@ void bind_fitting(py::module_& module) {
       .def_readonly("loglik", &Estimate::loglik)
       .def_readonly("theta", &Estimate::theta, copy)
       .def_readonly("root", &Estimate::root)
+      .def_readonly("model_root", &Estimate::model_root)
       .def_readonly("standard_errors", &Estimate::standard_errors, copy)
       .def_readonly("aliased", &Estimate::aliased, copy)
       .def_readonly("null_space", &Estimate::null_space)
@@ -108,7 +92,6 @@ void bind_fitting(py::module_& module) {
              "clusters"_a = py::none(), "progress"_a = py::none());
   module.def("loglik", &loglik, "rows"_a, "settings"_a, "theta"_a, "threads"_a);
   module.def("derivatives", &derivatives, "rows"_a, "settings"_a, "theta"_a, "threads"_a);
-  module.def("random_effects", &effects_of, "rows"_a, "settings"_a, "theta"_a, "threads"_a);
 }
 
 }  // namespace countmix

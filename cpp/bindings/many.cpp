@@ -1,4 +1,4 @@
-#include "fitting/many.hpp"
+#include "many/many.hpp"
 
 #include "bindings/bindings.hpp"
 

@@ -11,7 +11,7 @@ void bind_parts(py::module_& module);
 void bind_profile(py::module_& module);
 void bind_restart(py::module_& module);
 void bind_statistics(py::module_& module);
-void bind_diagnostics(py::module_& module);
+void bind_fitted_model(py::module_& module);
 }  // namespace countmix
 
 PYBIND11_MODULE(COUNTMIX_MODULE, module) {
@@ -26,5 +26,5 @@ PYBIND11_MODULE(COUNTMIX_MODULE, module) {
   countmix::bind_profile(module);
   countmix::bind_restart(module);
   countmix::bind_statistics(module);
-  countmix::bind_diagnostics(module);
+  countmix::bind_fitted_model(module);
 }

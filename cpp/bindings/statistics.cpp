@@ -18,14 +18,24 @@ Matrix split_of(const std::string& family, double phi, const Floats& y, const Fl
   });
 }
 
+Predicted predicted(const Floats& y, const Floats& eta, const std::optional<Floats>& zeta) {
+  if (y.size() != eta.size() || (zeta && zeta->size() != y.size()))
+    throw py::value_error("the arrays differ in length");
+  return {y.data(), eta.data(), zeta ? zeta->data() : nullptr, y.size()};
+}
+
 template <auto function>
 auto at_predictors(const std::string& family, double phi, const Floats& y, const Floats& eta,
                    const std::optional<Floats>& zeta, int threads) {
-  if (y.size() != eta.size() || (zeta && zeta->size() != y.size()))
-    throw py::value_error("the arrays differ in length");
-  const Predicted rows{y.data(), eta.data(), zeta ? zeta->data() : nullptr, y.size()};
+  const Predicted rows = predicted(y, eta, zeta);
   return released(
       threads, [&](Workers& workers) { return function(find_family(family), phi, rows, workers); });
+}
+
+Matrix row_effects_of(double variance, const Floats& y, const Floats& eta,
+                      const std::optional<Floats>& zeta, int threads) {
+  const Predicted rows = predicted(y, eta, zeta);
+  return released(threads, [&](Workers& workers) { return row_effects(variance, rows, workers); });
 }
 
 Vector genpoisson_counts(const Floats& means, double phi, std::uint64_t seed) {
@@ -66,6 +76,7 @@ void bind_statistics(py::module_& module) {
              "zeta"_a, "threads"_a);
   module.def("row_slopes", &at_predictors<row_slopes>, "family"_a, "phi"_a, "y"_a, "eta"_a,
              "zeta"_a, "threads"_a);
+  module.def("row_effects", &row_effects_of, "variance"_a, "y"_a, "eta"_a, "zeta"_a, "threads"_a);
   module.def("draw_genpoisson", &genpoisson_counts, "means"_a, "phi"_a, "seed"_a);
   module.def("variance", &variance_of, "family"_a, "phi"_a, "mean"_a);
   module.def("log_pmf", &row_by_row<log_pmf>, "family"_a, "phi"_a, "y"_a, "eta"_a, "threads"_a);

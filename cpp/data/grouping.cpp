@@ -4,6 +4,12 @@
 
 namespace countmix {
 
+Grouping Grouping::take(const Order& order, Workers& workers) const {
+  Grouping taken{codes.take(order, workers), levels, effects};
+  for (Effect& effect : taken.effects) effect.values = effect.values.take(order, workers);
+  return taken;
+}
+
 bool is_nested(const Grouping& inner, const Grouping& outer, Index rows) {
   std::vector<Code> parents(inner.levels, -1);
   for (Index i = 0; i < rows; ++i) {

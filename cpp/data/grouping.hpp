@@ -22,6 +22,8 @@ struct Grouping {
   std::vector<Effect> effects;
 
   Index width() const { return std::ssize(effects); }
+  bool is_intercept() const { return width() == 1 && !effects[0].values; }
+  Grouping take(const Order& order, Workers& workers) const;
 };
 
 // Whether each level of `inner` occurs within a single level of `outer`.

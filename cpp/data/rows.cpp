@@ -24,11 +24,14 @@ Rows Rows::take(const Order& order, Workers& workers) const {
              groupings,
              clusters.take(order, workers)};
   taken.counts = Counts(counts.y.take(order, workers), taken.weights, taken.size(), workers);
-  for (Grouping& grouping : taken.groupings) {
-    grouping.codes = grouping.codes.take(order, workers);
-    for (Effect& effect : grouping.effects) effect.values = effect.values.take(order, workers);
-  }
+  for (Grouping& grouping : taken.groupings) grouping = grouping.take(order, workers);
   return taken;
+}
+
+Index Rows::first_effect(Index grouping) const {
+  Index effects = 0;
+  for (Index g = 0; g < grouping; ++g) effects += groupings[g].width();
+  return effects;
 }
 
 Index Rows::leading() const {

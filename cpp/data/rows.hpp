@@ -21,6 +21,8 @@ struct Rows {
 
   Rows take(const Order& order, Workers& workers) const;
 
+  // The number of effects in the groupings before this one.
+  Index first_effect(Index grouping) const;
   // The grouping with the most random effects, whose block of their precision is eliminated first.
   Index leading() const;
   // The grouping that contains all the others, or -1 if there are none or some are crossed.

@@ -20,7 +20,7 @@ class Precision {
   double log_determinant() const;
   bool block_diagonal() const { return !schur_; }
 
-  // Finds H^-1 where H has entries, for the three below.
+  // Finds H^-1 where H has entries, for the four below.
   void invert();
   // For each row of some leading clusters, H^-1 times that row of Z Lambda, at the row's own slots.
   Matrix products(Range clusters) const;
@@ -28,6 +28,8 @@ class Precision {
   Matrix variances() const;
   // Column k is the diagonal block's column for entry k of u.
   Matrix diagonal_blocks() const;
+  // Calls visit(row, H^-1 at that row's slots) for every row in turn.
+  void for_row_covariances(const std::function<void(Index, const Matrix&)>& visit) const;
 
  private:
   void find_links();
@@ -35,7 +37,11 @@ class Precision {
   Vector factor_clusters(Range clusters, const Vector& weights);
   void build_schur(const Vector& diagonal);
   template <int Q>
-  Matrix invert_clusters(Range clusters, Matrix* blocks) const;
+  struct ClusterInverse;
+  template <int Q, class Visit>
+  void invert_clusters(Range clusters, const Visit& visit) const;
+  // The entry of S^-1 for two of a row's slots in the rest.
+  double rest_covariance(Index row, Index later, Index earlier) const;
 
   const RandomDesign& design_;
   Workers& workers_;

@@ -42,6 +42,11 @@ class RandomDesign {
     return {starts[some_clusters.begin], starts[some_clusters.end]};
   }
   Index first_entry(Index grouping) const { return slots[first_slots[grouping]].first; }
+  // A grouping's entries of u, as effects by levels.
+  Eigen::Map<const Matrix> by_level(const Vector& u, Index grouping) const {
+    const Slot& slot = slots[first_slots[grouping]];
+    return {&u[slot.first], slot.stride, slot.levels};
+  }
   // The first of a leading cluster's entries of u.
   Index entry_of(Index cluster) const { return slots[0].entry(starts[cluster]); }
 

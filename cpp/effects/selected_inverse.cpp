@@ -4,19 +4,33 @@
 
 namespace countmix {
 
-// With T = E S^-1 over a cluster's links: P12 = -L^-T T and P11 = L^-T (I + T E') L^-1.
+// The entries of H^-1 that one leading cluster's rows need.
 template <int Q>
-Matrix Precision::invert_clusters(Range clusters, Matrix* blocks) const {
+struct Precision::ClusterInverse {
+  Index first_link;
+  Block<Q> own;                        // P11
+  std::vector<double> crosses;         // P12, a column for each link
+  std::vector<double> link_variances;  // the diagonal of S^-1, for each link
+
+  Eigen::Map<const Short<Q>> cross(Index link) const {
+    return {&crosses[own.rows() * (link - first_link)], own.rows()};
+  }
+  double variance(Index link) const { return link_variances[link - first_link]; }
+};
+
+// With T = E S^-1 over a cluster's links: P12 = -L^-T T and P11 = L^-T (I + T E') L^-1.
+template <int Q, class Visit>
+void Precision::invert_clusters(Range clusters, const Visit& visit) const {
   const Index q = design_.leading_width;
-  const Range rows = design_.rows_of(clusters);
-  Matrix products(rows.size(), design_.width());
-  std::vector<double> storage, column, own_variance;
+  ClusterInverse<Q> inverse;
+  std::vector<double> column;
   for (Index j = clusters.begin; j < clusters.end; ++j) {
     const Index first = link_starts_[j], count = link_starts_[j + 1] - first;
-    storage.assign(q * count, 0.0);
+    inverse.first_link = first;
+    inverse.crosses.assign(q * count, 0.0);
+    inverse.link_variances.resize(count);
     column.resize(count);
-    own_variance.resize(count);
-    const auto cross = [&](Index k) { return Eigen::Map<Short<Q>>(&storage[q * k], q); };
+    const auto cross = [&](Index k) { return Eigen::Map<Short<Q>>(&inverse.crosses[q * k], q); };
     const auto link = [&](Index k) {
       return Eigen::Map<const Short<Q>>(links_.col(first + k).data(), q);
     };
@@ -25,7 +39,7 @@ Matrix Precision::invert_clusters(Range clusters, Matrix* blocks) const {
     for (Index k = 0; k < count; ++k) {
       schur_->inverse_at(&link_effects_[first + k], count - k, link_effects_[first + k],
                          column.data());
-      own_variance[k] = column[0];
+      inverse.link_variances[k] = column[0];
       Short<Q> total = cross(k) + column[0] * link(k);
       for (Index other = k + 1; other < count; ++other) {
         total += column[other - k] * link(other);
@@ -34,28 +48,16 @@ Matrix Precision::invert_clusters(Range clusters, Matrix* blocks) const {
       own.noalias() += total * link(k).transpose();
       cross(k) = -root.transpose().lazyProduct(total);
     }
-    own = root.transpose().lazyProduct(own.lazyProduct(root).eval()).eval();
-    if (blocks) blocks->template block<Q, Q>(0, design_.entry_of(j), q, q) = own;
-    for (Index i = design_.starts[j]; i < design_.starts[j + 1]; ++i) {
-      const Short<Q> z = leading_row<Q>(design_, i);
-      Short<Q> leading = own.lazyProduct(z);
-      auto product = products.row(i - rows.begin);
-      for (Index s = 0; s < rest_width_; ++s) {
-        const Index k = row_links_(s, i) - first;
-        leading += design_.loaded(i, q + s) * cross(k);
-        product[q + s] = cross(k).dot(z) + own_variance[k] * design_.loaded(i, q + s);
-        for (Index t = 0; t < s; ++t) {
-          double covariance;
-          schur_->inverse_at(&link_effects_[first + k], 1, link_effects_[row_links_(t, i)],
-                             &covariance);
-          product[q + s] += covariance * design_.loaded(i, q + t);
-          product[q + t] += covariance * design_.loaded(i, q + s);
-        }
-      }
-      product.template head<Q>(q) = leading;
-    }
+    inverse.own = root.transpose().lazyProduct(own.lazyProduct(root).eval());
+    visit(j, inverse);
   }
-  return products;
+}
+
+double Precision::rest_covariance(Index row, Index later, Index earlier) const {
+  double covariance;
+  schur_->inverse_at(&link_effects_[row_links_(later, row)], 1,
+                     link_effects_[row_links_(earlier, row)], &covariance);
+  return covariance;
 }
 
 void Precision::invert() {
@@ -63,8 +65,54 @@ void Precision::invert() {
 }
 
 Matrix Precision::products(Range clusters) const {
-  return with_width(design_.leading_width,
-                    [&]<int Q>() { return invert_clusters<Q>(clusters, nullptr); });
+  const Index q = design_.leading_width;
+  const Range rows = design_.rows_of(clusters);
+  Matrix products(rows.size(), design_.width());
+  with_width(q, [&]<int Q>() {
+    invert_clusters<Q>(clusters, [&](Index j, const ClusterInverse<Q>& inverse) {
+      for (Index i = design_.starts[j]; i < design_.starts[j + 1]; ++i) {
+        const Short<Q> z = leading_row<Q>(design_, i);
+        Short<Q> leading = inverse.own.lazyProduct(z);
+        auto product = products.row(i - rows.begin);
+        for (Index s = 0; s < rest_width_; ++s) {
+          const Index link = row_links_(s, i);
+          const double other = design_.loaded(i, q + s);
+          leading += other * inverse.cross(link);
+          product[q + s] = inverse.cross(link).dot(z) + inverse.variance(link) * other;
+          for (Index t = 0; t < s; ++t) {
+            const double covariance = rest_covariance(i, s, t);
+            product[q + s] += covariance * design_.loaded(i, q + t);
+            product[q + t] += covariance * other;
+          }
+        }
+        product.template head<Q>(q) = leading;
+      }
+    });
+  });
+  return products;
+}
+
+void Precision::for_row_covariances(const std::function<void(Index, const Matrix&)>& visit) const {
+  const Index q = design_.leading_width;
+  Matrix covariance(design_.width(), design_.width());
+  const auto visit_rows = [&](Index j, const ClusterInverse<Eigen::Dynamic>& inverse) {
+    covariance.topLeftCorner(q, q) = inverse.own;
+    for (Index i = design_.starts[j]; i < design_.starts[j + 1]; ++i) {
+      for (Index s = 0; s < rest_width_; ++s) {
+        const Index link = row_links_(s, i);
+        for (Index a = 0; a < q; ++a)
+          covariance(a, q + s) = covariance(q + s, a) = inverse.cross(link)[a];
+        covariance(q + s, q + s) = inverse.variance(link);
+        for (Index t = 0; t < s; ++t)
+          covariance(q + s, q + t) = covariance(q + t, q + s) = rest_covariance(i, s, t);
+      }
+      visit(i, covariance);
+    }
+  };
+  for (const Range clusters : design_.blocks) {
+    workers_.check();
+    invert_clusters<Eigen::Dynamic>(clusters, visit_rows);
+  }
 }
 
 Matrix Precision::variances() const {
@@ -86,7 +134,12 @@ Matrix Precision::diagonal_blocks() const {
   for (const RandomDesign::Slot& slot : design_.slots)
     blocks(slot.effect, slot.entries()).setOnes();
   for_blocks(workers_, design_.blocks, [&](Range clusters) {
-    with_width(design_.leading_width, [&]<int Q>() { invert_clusters<Q>(clusters, &blocks); });
+    const Index q = design_.leading_width;
+    with_width(q, [&]<int Q>() {
+      invert_clusters<Q>(clusters, [&](Index j, const ClusterInverse<Q>& inverse) {
+        blocks.template block<Q, Q>(0, design_.entry_of(j), q, q) = inverse.own;
+      });
+    });
   });
   for (Index s = design_.leading_width; s < design_.width(); s += design_.slots[s].stride) {
     const Index width = design_.slots[s].stride,

@@ -59,7 +59,8 @@ Estimate fit(const Rows& rows, const Settings& settings, bool robust, Workers& w
   const Maximum& maximum = solution.maximum;
   const Sparse to_user = product(prepared.to_user, placement(solution, prepared.to_user.cols()));
   const Sparse working_root = BorderedFactor(-maximum.sums.hessian, solution.held).inverse_root();
-  Sparse root = product(to_user, working_root);
+  const Sparse model_root = product(to_user, working_root);
+  Sparse root = model_root;
   const Flags runaway = runaway_coefficients(rows, row_norms(root), solution, workers);
   if (robust)
     root = product(to_user, robust_root(solution, working_root, count_clusters(rows), workers));
@@ -73,6 +74,7 @@ Estimate fit(const Rows& rows, const Settings& settings, bool robust, Workers& w
           .loglik = maximum.sums.value,
           .theta = to_user * maximum.theta,
           .root = root,
+          .model_root = robust ? model_root : Sparse(),
           .standard_errors = row_norms(root),
           .aliased = prepared.aliased,
           .null_space = prepared.null_space,

@@ -12,7 +12,7 @@ struct Estimate {
   Status status;
   double loglik;
   Vector theta;
-  Sparse root;
+  Sparse root, model_root;
   Vector standard_errors;
   Flags aliased;
   Sparse null_space;

@@ -7,17 +7,18 @@
 
 namespace countmix {
 
+bool totals_suffice(const Rows& rows, const Family& family) {
+  const bool one_intercept = rows.groupings.size() == 1 && rows.groupings[0].is_intercept();
+  return one_intercept && !family.has_parameter && !rows.inflated();
+}
+
 std::unique_ptr<Likelihood> make_likelihood(const Rows& rows, const Settings& settings,
                                             Workers& workers) {
   const RowModel model = settings.row_model(rows);
   const Index nodes = settings.group_nodes;
   if (rows.groupings.empty()) return std::make_unique<IndependentRows>(rows, model, workers);
-  const Grouping& first = rows.groupings[0];
-  const bool one_intercept =
-      rows.groupings.size() == 1 && first.width() == 1 && !first.effects[0].values;
-  if (one_intercept && !settings.family->has_parameter && !rows.inflated()) {
+  if (totals_suffice(rows, *settings.family))
     return std::make_unique<PoissonTotals>(rows, model, nodes, workers);
-  }
   if (nodes == 1) return std::make_unique<Laplace>(rows, model, workers);
   if (model.joint() || !Quadrature::allows(rows))
     throw std::invalid_argument("quadrature cannot integrate this model");

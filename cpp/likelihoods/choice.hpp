@@ -16,6 +16,9 @@ struct Settings {
   }
 };
 
+// Whether the rows tell of their cluster's effect only through its total count and total rate.
+bool totals_suffice(const Rows& rows, const Family& family);
+
 // The cheapest likelihood that does what the settings ask. The rows must be in cluster order.
 std::unique_ptr<Likelihood> make_likelihood(const Rows& rows, const Settings& settings,
                                             Workers& workers);

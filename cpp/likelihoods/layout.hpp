@@ -41,6 +41,13 @@ struct Layout {
     }
     return factor;
   }
+
+  std::vector<Matrix> lambdas(const Vector& theta, const Rows& rows) const {
+    std::vector<Matrix> all;
+    for (const Grouping& grouping : rows.groupings)
+      all.push_back(lambda(theta, std::ssize(all), grouping.width()));
+    return all;
+  }
 };
 
 }  // namespace countmix

@@ -16,11 +16,7 @@ Modes::Modes(const Rows& rows, const Family& family, Workers& workers)
       workers_(workers) {}
 
 void Modes::set_parameters(const Vector& theta) {
-  std::vector<Matrix> lambdas;
-  for (const Grouping& grouping : rows_.groupings) {
-    lambdas.push_back(layout_.lambda(theta, std::ssize(lambdas), grouping.width()));
-  }
-  design.set_lambdas(lambdas);
+  design.set_lambdas(layout_.lambdas(theta, rows_));
   for_blocks(workers_, row_blocks(rows_.size()), [&](Range block) {
     RowBatch batch(kTile);
     for_tiles(block, [&](Range tile) {
@@ -174,30 +170,6 @@ bool Modes::search(const Vector& theta, const Density& density, Accuracy accurac
   }
   u.setZero();
   return factored_ = false;
-}
-
-std::vector<RandomEffects> random_effects(const Rows& rows, const RowModel& model,
-                                          const Vector& theta, Workers& workers) {
-  const Layout layout(rows, *model.family);
-  Modes modes(rows, *model.family, workers);
-  const bool found = modes.search(theta, *model.at(layout.phi_of(theta)), Modes::Accuracy::kExact);
-  found ? modes.precision.invert() : void(modes.u.setConstant(NAN));
-  const Matrix blocks = found ? modes.precision.diagonal_blocks()
-                              : Matrix::Constant(kMaxEffects, modes.design.size, NAN);
-  std::vector<RandomEffects> all;
-  for (const Grouping& grouping : rows.groupings) {
-    const Index g = std::ssize(all), q = grouping.width(), first = modes.design.first_entry(g);
-    const Matrix lambda = layout.lambda(theta, g, q);
-    RandomEffects effects{lambda * Eigen::Map<const Matrix>(&modes.u[first], q, grouping.levels),
-                          lambda * blocks.block(0, first, q, q * grouping.levels)};
-    Matrix block(q, q);
-    for (Index level = 0; level < grouping.levels; ++level) {
-      block = effects.covariances.middleCols(q * level, q);
-      effects.covariances.middleCols(q * level, q) = block.lazyProduct(lambda.transpose());
-    }
-    all.push_back(std::move(effects));
-  }
-  return all;
 }
 
 }  // namespace countmix

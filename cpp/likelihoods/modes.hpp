@@ -50,13 +50,4 @@ class Modes {
   bool factored_ = false;
 };
 
-struct RandomEffects {
-  Matrix modes;        // effects by levels
-  Matrix covariances;  // a block of effects by effects for each level, side by side
-};
-
-// b = Lambda u at the mode, with its conditional covariance, for each grouping.
-std::vector<RandomEffects> random_effects(const Rows& rows, const RowModel& model,
-                                          const Vector& theta, Workers& workers);
-
 }  // namespace countmix

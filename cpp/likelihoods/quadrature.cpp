@@ -26,22 +26,22 @@ class Quadrature::Pass {
       : sums(owner.zero_sums(depth)),
         q_(owner),
         depth_(depth),
-        posterior_(rows_, owner.modes_, owner.axes_, owner.accuracy_, density, depth),
+        posterior_(rows_, owner.modes_, owner.units_.axes, owner.accuracy_, density, depth),
         inner_scores_(rows_, layout_),
         outer_scores_(rows_, layout_) {
     for (const Loading& loading : layout_.loadings) {
-      const bool inner =
-          owner.modes_.design.first_slots[loading.grouping] + loading.column == owner.axes_.inner;
+      const bool inner = owner.modes_.design.first_slots[loading.grouping] + loading.column ==
+                         owner.units_.axes.inner;
       loadings_.push_back({&rows_.groupings[loading.grouping].effects[loading.row],
                            inner ? Axis::kInner : Axis::kOuter});
     }
   }
 
   void add_units(Range units) {
-    tile_.begin = tile_.end = q_.modes_.design.starts[q_.first_parts_[units.begin]];
+    tile_.begin = tile_.end = q_.modes_.design.starts[q_.units_.first_parts[units.begin]];
     for (Index unit = units.begin; unit < units.end; ++unit) {
       if (two_axes_) q_.workers_.check();
-      sums.value += posterior_.integrate({q_.first_parts_[unit], q_.first_parts_[unit + 1]});
+      sums.value += posterior_.integrate(q_.units_.parts_of(unit));
       if (std::isnan(sums.value)) return;
       if (depth_ != Depth::kValue) add_moments();
     }
@@ -168,7 +168,7 @@ class Quadrature::Pass {
   const Rows& rows_ = q_.rows_;
   const Layout& layout_ = q_.layout_;
   const Depth depth_;
-  const bool two_axes_ = q_.axes_.outer >= 0, inflated_ = rows_.inflated();
+  const bool two_axes_ = q_.units_.axes.outer >= 0, inflated_ = rows_.inflated();
   std::vector<AxisLoading> loadings_;
 
   UnitPosterior posterior_;
@@ -190,21 +190,8 @@ bool Quadrature::allows(const Rows& rows) {
 Quadrature::Quadrature(Rows rows, RowModel model, NodeChoice accuracy, Workers& workers)
     : BlockSum(std::move(rows), model, workers),
       accuracy_(accuracy),
-      modes_(rows_, *model.family, workers) {
-  const RandomDesign& design = modes_.design;
-  const bool nested = rows_.groupings.size() == 2;
-  if (design.width() == 2) axes_ = nested ? Axes{0, 1} : Axes{1, 0};
-  std::vector<Index> unit_starts;
-  for (Index j = 0; j <= design.clusters(); ++j) {
-    const Index row = design.starts[j];
-    if (nested && j > 0 && j < design.clusters() &&
-        design.slots[1].entry(row) == design.slots[1].entry(row - 1))
-      continue;
-    first_parts_.push_back(j);
-    unit_starts.push_back(row);
-  }
-  blocks_ = cluster_blocks(unit_starts, block_rows() / (axes_.outer < 0 ? 4 : 16));
-}
+      modes_(rows_, *model.family, workers),
+      units_(modes_.design, block_rows()) {}
 
 double Quadrature::noise(double value) const {
   constexpr double kMostExcused = 1e-5;  // so that a converged fit is within 0.01 standard errors
@@ -219,7 +206,7 @@ Sums Quadrature::add_up(const Vector& theta, const Density& density, Depth depth
   if (effort_.strain > kMostStrainPerRow * rows_.size() + 50'000'000) return {NAN, {}, {}};
   const auto accuracy = accuracy_.nodes > 0 ? Modes::Accuracy::kExact : Modes::Accuracy::kRough;
   if (!modes_.search(theta, density, accuracy)) return {NAN, {}, {}};
-  Integrals all = sum_blocks(workers_, blocks_, [&](Range units) {
+  Integrals all = sum_blocks(workers_, units_.blocks, [&](Range units) {
     Pass pass(*this, density, depth);
     pass.add_units(units);
     return Integrals{std::move(pass.sums), pass.effort()};

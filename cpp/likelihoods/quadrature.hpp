@@ -28,9 +28,7 @@ class Quadrature final : public BlockSum {
   const NodeChoice accuracy_;
   Effort effort_;  // the strain of all evaluations, and the shortfall of the last
   Modes modes_;
-  Axes axes_{0, -1};
-  std::vector<Index> first_parts_;  // by unit
-  Blocks blocks_;                   // of units
+  const Units units_;
 };
 
 }  // namespace countmix

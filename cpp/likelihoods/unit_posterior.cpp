@@ -38,6 +38,21 @@ Normalised normalise(double* weights, const Rule& rule) {
 
 }  // namespace
 
+Units::Units(const RandomDesign& design, Index block_rows) {
+  const bool nested = design.first_slots.size() == 2;
+  if (design.width() == 2) axes = nested ? Axes{0, 1} : Axes{1, 0};
+  std::vector<Index> unit_starts;
+  for (Index j = 0; j <= design.clusters(); ++j) {
+    const Index row = design.starts[j];
+    if (nested && j > 0 && j < design.clusters() &&
+        design.slots[1].entry(row) == design.slots[1].entry(row - 1))
+      continue;
+    first_parts.push_back(j);
+    unit_starts.push_back(row);
+  }
+  blocks = cluster_blocks(unit_starts, block_rows / (axes.outer < 0 ? 4 : 16));
+}
+
 double UnitPosterior::integrate(Range parts) {
   adapt(parts);
   if (accuracy_.nodes == 0) return integrate_to_tolerance();

@@ -10,6 +10,17 @@ struct Axes {
   Index inner, outer;
 };
 
+// How the rows fall into the independent units of quadrature.hpp.
+struct Units {
+  Axes axes{0, -1};
+  std::vector<Index> first_parts;  // by unit, and then the number of parts
+  Blocks blocks;                   // of units
+
+  Units(const RandomDesign& design, Index block_rows);
+
+  Range parts_of(Index unit) const { return {first_parts[unit], first_parts[unit + 1]}; }
+};
+
 struct NodeChoice {
   Index nodes;  // 0 lets each unit take as many as it needs
   bool rough;   // enough to get near the maximum

@@ -33,6 +33,7 @@ Workers::~Workers() {
 
 void Workers::check() {
   if (parent_) return parent_->check();
+  if (lender_) return lender_->check();
   if (failed_) throw Stopped{};
   if (!poll_ || std::this_thread::get_id() != owner_ || Clock::now() - last_poll_ < 100ms) return;
   poll_(steps_);
@@ -40,6 +41,7 @@ void Workers::check() {
 }
 
 void Workers::run(Index count, const std::function<void(Index)>& task) {
+  if (lender_) return lender_->run(count, task);
   const Index helpers = std::min<Index>(threads_, count) - 1;
   if (helpers <= 0) {
     for (Index i = 0; i < count; ++i) {

@@ -32,6 +32,10 @@ class Workers {
   void check();
   void count_step() { ++steps_; }
 
+  // An object that outlives one call into the core holds workers without threads, which pass their
+  // tasks to those of the call in progress. `lender` is null between calls.
+  void borrow_from(Workers* lender) { lender_ = lender; }
+
  private:
   struct Stopped {};
   void serve();
@@ -40,6 +44,7 @@ class Workers {
 
   const int threads_;
   Workers* const parent_ = nullptr;
+  Workers* lender_ = nullptr;
   const Poll poll_;
   const std::thread::id owner_ = std::this_thread::get_id();
   std::chrono::steady_clock::time_point last_poll_ = std::chrono::steady_clock::now();

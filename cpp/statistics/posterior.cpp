@@ -97,11 +97,7 @@ std::vector<Matrix> draw_effects(const Rows& rows, const RowModel& model, const 
     }
   }
   std::vector<Matrix> draws;
-  for (Index g = 0; g < groupings; ++g) {
-    const double* first = &modes.u[modes.design.first_entry(g)];
-    draws.emplace_back(
-        Eigen::Map<const Matrix>(first, rows.groupings[g].width(), rows.groupings[g].levels));
-  }
+  for (Index g = 0; g < groupings; ++g) draws.emplace_back(modes.design.by_level(modes.u, g));
   return draws;
 }
 

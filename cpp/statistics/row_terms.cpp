@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "families/joint_laplace.hpp"
 #include "families/row_model.hpp"
 #include "statistics/distribution.hpp"
 #include "statistics/row_statistics.hpp"
@@ -67,6 +68,20 @@ Matrix row_slopes(const Family& family, double phi, const Predicted& rows, Worke
     for (Index i = 0; i < tile.size(); i += kLanes)
       store(batch.p + i, load(batch.p + i) + density->count_terms(load(batch.y + i)).p);
     std::copy_n(batch.p, tile.size(), &out(tile.begin, 1));
+  });
+  return out;
+}
+
+// At the peak over the effect, the slope in eta is mode / v and the curvature is (P - v) / v^2, for
+// the posterior variance P.
+Matrix row_effects(double v, const Predicted& rows, Workers& workers) {
+  const auto at_peak = joint_laplace_row(v, !!rows.zeta, false);
+  Matrix out(rows.count, 2);
+  for_evaluated(*at_peak, rows, Depth::kMode, workers, [&](Range tile, RowBatch& batch) {
+    for (Index i = 0; i < tile.size(); ++i) {
+      out(tile.begin + i, 0) = v * batch.e[i];
+      out(tile.begin + i, 1) = std::max(v + v * v * batch.ee[i], 0.0);
+    }
   });
   return out;
 }

@@ -18,4 +18,7 @@ Vector row_deviances(const Family& family, double phi, const Predicted& rows, Wo
 // Columns: the log-likelihood's slopes in eta, phi and zeta; zeros for what the model lacks.
 Matrix row_slopes(const Family& family, double phi, const Predicted& rows, Workers& workers);
 
+// Columns: the mode of each row's own normal effect, of variance v, and its variance there.
+Matrix row_effects(double v, const Predicted& rows, Workers& workers);
+
 }  // namespace countmix

@@ -96,6 +96,8 @@ class Estimate:
     """Always finite; 0 for aliased columns, and exactly 0 for parameters on their boundary."""
     root: csc_matrix[np.float64]
     """The covariance of theta is root @ root.T; its rows are empty for what is not estimated."""
+    model_root: csc_matrix[np.float64]
+    """Under robust errors, the root of the inverse information; otherwise it has no rows."""
     standard_errors: _Floats
     aliased: _Flags
     """Over theta: columns dropped as combinations of earlier ones, in either design."""
@@ -205,14 +207,6 @@ def derivatives(
 ) -> tuple[float, _Floats, _Floats]:
     """The log-likelihood, its gradient and its Hessian."""
 
-def random_effects(
-    rows: Rows, settings: Settings, theta: _Floats, threads: int
-) -> list[tuple[_Floats, _Floats]]:
-    """For each grouping: modes (levels, effects) and covariances (levels, effects, effects)."""
-
-def effect_variances(rows: Rows, settings: Settings, theta: _Floats, threads: int) -> _Floats:
-    """For each row, the variance of the sum of its cluster effects, given the data."""
-
 class RowStatistics:
     pearson_chi2: float
     deviance: float
@@ -225,10 +219,68 @@ class RowStatistics:
     """The row with the largest Pearson residual."""
     worst_chi2: float
 
-def row_statistics(
-    rows: Rows, settings: Settings, theta: _Floats, modes: list[_Floats], threads: int
-) -> RowStatistics:
-    """Weighted sums over rows, with clusters at their `modes` (effects by levels)."""
+class Totals:
+    """A row's rate is its predicted mean without the row effect."""
+
+    rates: float
+    count_squares: float
+    """With the next two: sums over independent units, of products of the units' totals."""
+    count_by_rate: float
+    rate_squares: float
+    units: float
+
+_Clusters = Sequence[tuple[_Codes, Sequence[_Floats | None]]]
+"""For each grouping: some rows' codes, with -1 for an unknown cluster, and its effects' values."""
+_ClusterMeans = tuple[_Floats, _Floats, _Floats]
+
+class FittedModel:
+    """A model at its estimates, which keeps its sorted rows, its modes and their factor.
+
+    It leaves out the rows that the unit direction `separation` lowers, and an empty zero part.
+    Arguments and results are in terms of the rows and the theta that it was given.
+    """
+
+    def __init__(
+        self,
+        rows: Rows,
+        settings: Settings,
+        theta: _Floats,
+        separation: _Floats | None,
+        no_extra_zeros: bool,
+        threads: int,
+    ) -> None: ...
+    def random_effects(self, threads: int) -> list[tuple[_Floats, _Floats]]:
+        """For each grouping: modes (levels, effects) and covariances (levels, effects, effects)."""
+    def cluster_means(self, threads: int) -> list[_ClusterMeans]:
+        """For each grouping, the constant, linear and quadratic terms of log E exp(z'b)."""
+    def effect_variances(self, clusters: _Clusters, threads: int) -> _Floats:
+        """For any rows, the variance of the sum of their known effects, given the counts."""
+    def mode_slopes(self, direction: _Floats, threads: int) -> list[_Floats]:
+        """For each grouping, the modes' change along a direction of theta: effects by levels."""
+    def totals(self, clusters: _Codes | None, threads: int) -> Totals:
+        """The units are `clusters`, or else the outermost or largest grouping, or else the rows."""
+    def rates_gradient(self, threads: int) -> _Floats:
+        """The gradient of `Totals.rates` in theta."""
+    def expected_slopes(self, threads: int) -> _Floats:
+        """The posterior mean of each row's slope in its log rate, times its weight."""
+    def row_statistics(self, threads: int) -> RowStatistics:
+        """Weighted sums over rows, with clusters at their modes."""
+    def draw_effects(self, theta: _Floats, seed: int, threads: int) -> list[_Floats]:
+        """One posterior draw of the standardised effects: for each grouping, effects by levels."""
+    def influence(
+        self,
+        directions: csc_matrix[np.float64],
+        signs: _Floats,
+        count_only: int,
+        units: _Codes | None,
+        threads: int,
+    ) -> tuple[_Floats, _Floats]:
+        """Leverage and the squared one-step change, by row or unit: statistics/influence.hpp."""
+    def loglik_under(self, family: str, phi: float, threads: int) -> float:
+        """The log-likelihood with another family and its parameter, and all else as estimated."""
+
+def log_cluster_means(clusters: _Clusters, means: Sequence[_ClusterMeans], threads: int) -> _Floats:
+    """Each row's log E exp(z'b), over its known clusters."""
 
 def draw_genpoisson(means: _Floats, phi: float, seed: int) -> _Floats:
     """A count for each mean, in a flat array."""
@@ -254,19 +306,7 @@ def row_slopes(
 ) -> _Floats:
     """Rows by the log-likelihood's slopes in eta, phi and zeta."""
 
-def draw_effects(
-    rows: Rows, settings: Settings, theta: _Floats, seed: int, threads: int
-) -> list[_Floats]:
-    """One posterior draw of the standardised effects: for each grouping, effects by levels."""
-
-def influence(
-    rows: Rows,
-    settings: Settings,
-    theta: _Floats,
-    directions: csc_matrix[np.float64],
-    signs: _Floats,
-    count_only: int,
-    units: _Codes | None,
-    threads: int,
-) -> tuple[_Floats, _Floats]:
-    """Leverage and the squared one-step change, by row or unit; see statistics/influence.hpp."""
+def row_effects(
+    variance: float, y: _Floats, eta: _Floats, zeta: _Floats | None, threads: int
+) -> _Floats:
+    """Rows by the mode of their own normal effect, and its variance given the count."""

@@ -26,6 +26,8 @@ class Family:
     has_likelihood: bool = True
     levels_off: bool = False
     """Whether the likelihood has a finite limit as the mean grows."""
+    estimates_means: bool = False
+    """Whether its equations are linear in the counts, so that they find the mean of any family."""
 
     @property
     def has_row_effect(self) -> bool:
@@ -85,7 +87,7 @@ FAMILIES: dict[str, Family] = {
             "olre",
             _olre,
         ),
-        Family("poisson", "Poisson", "m", "poisson", _poisson),
+        Family("poisson", "Poisson", "m", "poisson", _poisson, estimates_means=True),
         Family(
             "quasipoisson",
             "Quasi-Poisson",
@@ -94,8 +96,17 @@ FAMILIES: dict[str, Family] = {
             _quasi_poisson,
             "phi",
             has_likelihood=False,
+            estimates_means=True,
         ),
-        Family("nb2", "Negative binomial (NB2)", "m + alpha m^2", "nb2", _nb2, "alpha"),
+        Family(
+            "nb2",
+            "Negative binomial (NB2)",
+            "m + alpha m^2",
+            "nb2",
+            _nb2,
+            "alpha",
+            estimates_means=True,
+        ),
         Family("nb1", "Negative binomial (NB1)", "m (1 + alpha)", "nb1", _nb1, "alpha"),
         Family(
             "genpoisson",

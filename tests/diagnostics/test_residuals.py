@@ -104,8 +104,8 @@ def test_draws_follow_a_skewed_posterior():
     """Thousands of clusters with the same counts share one posterior, found on a grid."""
     clusters, sd = 20_000, 2.5
     data = {"y": np.tile([0, 0, 0, 1], clusters // 2), "g": np.arange(2 * clusters) // 2}
-    rows = cm.fit("y ~ 1 + (1 | g)", data, "poisson")._fitted.training.core_rows(1)
-    (u,) = _core.draw_effects(rows, _core.Settings("poisson", 0, 0), np.array([0, sd]), 1, 1)
+    model = cm.fit("y ~ 1 + (1 | g)", data, "poisson")._fitted.posterior.model
+    (u,) = model.draw_effects(np.array([0, sd]), 1, 1)
     grid = np.linspace(-6, 3, 9001)
     for total in (0, 1):
         cdf = np.cumsum(np.exp(total * sd * grid - 2 * np.exp(sd * grid) - grid**2 / 2))

@@ -8,6 +8,7 @@ from scipy.special import xlogy
 
 import countmix as cm
 from countmix.inference.overdispersion.measures import band_of
+from support.modes import means_at_modes
 from support.simulate import FIXED, simulate
 
 DOSE = "y ~ log(dose + 10)"
@@ -17,7 +18,7 @@ MEASURES = ("pearson_chi2", "df_resid", "deviance_ratio", "relative_variance", "
 @pytest.mark.parametrize("formula", ["y ~ lbase + trt", "y ~ lbase + trt + (1 | subject)"])
 def test_definitions(epil, formula):
     found = cm.overdispersion(formula, epil)
-    y, m, df = epil.y, cm.fit(formula, epil, "poisson").fittedvalues, len(epil) - 3
+    y, m, df = epil.y, means_at_modes(cm.fit(formula, epil, "poisson"), epil), len(epil) - 3
     score = ((y - m) ** 2 - y).sum() / np.sqrt(2 * (m**2).sum())
     assert found.df_resid == df
     assert_allclose([found.pearson_chi2, found.pearson_ratio * df], ((y - m) ** 2 / m).sum())

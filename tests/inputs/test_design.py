@@ -88,7 +88,7 @@ def test_effects_are_whitened():
 @pytest.mark.parametrize(("family", "left"), [("poisson", 1), ("olre", 1), ("nb2", 2)])
 def test_row_effect(family, left):
     sample = prepare("y ~ (1 | id) + (1 | site)", DATA, family=family)
-    assert (sample.row_effect, len(sample.groupings)) == (left == 1, left)
+    assert (sample.row_codes is not None, len(sample.groupings)) == (left == 1, left)
 
 
 @pytest.mark.parametrize(

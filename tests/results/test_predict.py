@@ -24,7 +24,7 @@ def fit(data):
     return cm.fit("y ~ x1 + (1 + x1 | g) + (1 | h)", data, exposure="t", zero_inflation="x2")
 
 
-def written_out(fit, rows, known=(), averaged=()):
+def written_out(fit, rows, averaged=()):
     sd, x = fit.sd, rows.x1.to_numpy()
     covariance = sd["g"] * sd["g: x1"] * fit.corr["g"].iloc[0, 1]
     variances = {
@@ -32,10 +32,8 @@ def written_out(fit, rows, known=(), averaged=()):
         "g": sd["g"] ** 2 + 2 * covariance * x + sd["g: x1"] ** 2 * x**2,
         "h": sd["h"] ** 2,
     }
-    g, h = (fit.random_effects[name].reindex(rows[name]) for name in "gh")
-    modes = {"g": g.Intercept.to_numpy() + g.x1.to_numpy() * x, "h": h.Intercept.to_numpy()}
     eta = fit.params["Intercept"] + fit.params["x1"] * x
-    eta += sum(modes[name] for name in known) + sum(variances[name] for name in averaged) / 2
+    eta += sum(variances[name] for name in averaged) / 2
     return rows.t * np.exp(eta) * (1 - zero_share(fit, rows))
 
 
@@ -43,15 +41,17 @@ def zero_share(fit, rows):
     return expit(fit.zero_params["Intercept"] + fit.zero_params["x2"] * rows.x2)
 
 
-@pytest.mark.parametrize(
-    ("kind", "known", "averaged"),
-    [("conditional", "gh", ["olre"]), ("marginal", "", ["olre", "g", "h"]), ("typical", "", [])],
-)
-def test_kinds(fit, data, kind, known, averaged):
-    expected = written_out(fit, data, known, averaged)
-    assert_allclose(fit.predict(kind=kind), expected)
-    assert_allclose(fit.predict(data, kind, "link"), np.log(expected))
-    assert_allclose(fit.predict(data[5:6], kind), expected[5:6])
+@pytest.mark.parametrize(("kind", "averaged"), [("marginal", ["olre", "g", "h"]), ("typical", [])])
+def test_kinds(fit, data, kind, averaged):
+    expected = written_out(fit, data, averaged)
+    assert_allclose(fit.predict(kind=kind, row_effect="normal"), expected)
+    assert_allclose(fit.predict(data, kind, "link", row_effect="normal"), np.log(expected))
+
+
+@pytest.mark.parametrize("kind", ["conditional", "marginal", "typical"])
+def test_a_row_is_predicted_alike_alone_and_among_others(fit, data, kind):
+    assert_allclose(fit.predict(data[5:6], kind), fit.predict(kind=kind)[5:6])
+    assert_allclose(fit.predict(data, kind, "link"), np.log(fit.predict(kind=kind)))
 
 
 def test_structural_zeros(fit, data):
@@ -60,12 +60,13 @@ def test_structural_zeros(fit, data):
 
 
 def test_only_unseen_clusters_are_averaged_over(fit, data):
-    known, unseen = data[:3], data[3:6].assign(g=-5)
-    expected = [
-        written_out(fit, known, "gh", ["olre"]),
-        written_out(fit, unseen, "h", ["olre", "g"]),
-    ]
-    assert_allclose(fit.predict(pd.concat([known, unseen])), pd.concat(expected))
+    known, half, unseen = data[:3], data[3:6].assign(g=-5), data[6:9].assign(g=-5, h=-5)
+    found = fit.predict(pd.concat([known, half, unseen]))
+    assert_allclose(found[:3], fit.predict()[:3])
+    assert_allclose(found[6:], fit.predict(unseen, "marginal"))
+    mode, error = fit.random_effects["h"].loc[half.h].to_numpy().T
+    of_h = np.exp(mode + error**2 / 2 - fit.sd["h"] ** 2 / 2)
+    assert_allclose(found[3:6], of_h * fit.predict(half, "marginal"), rtol=0.01)
 
 
 def test_population_means_need_no_labels(fit, data):

@@ -1,6 +1,5 @@
 """Prediction intervals, against differences of `predict`, dense algebra and simulation."""
 
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -9,16 +8,16 @@ import pytest
 from scipy import stats
 
 import countmix as cm
-from countmix.prediction.known_clusters import _joint_variances, effect_variances
 from countmix.prediction.mixed_counts import MixedCounts
 from support import densities
+from support.modes import means_at_modes, moved
 from support.simulate import simulate
 
 Z = stats.norm.ppf(0.975)
 
 
 def log_errors(interval):
-    return np.log(interval.upper / interval["mean"]).to_numpy() / Z
+    return np.log(interval.upper / interval.lower).to_numpy() / (2 * Z)
 
 
 @pytest.mark.parametrize("kind", ["conditional", "marginal", "typical", "zero"])
@@ -28,13 +27,13 @@ def test_the_delta_method_covers_every_parameter(kind):
     new, fitted = data[:5].assign(g=-1), fit._fitted
 
     def link(step):
-        moved = replace(fitted.estimates, theta=fitted.estimates.theta + step)
-        return cm.Fit(replace(fitted, estimates=moved)).predict(new, kind, "link")
+        return cm.Fit(moved(fitted, step)).predict(new, kind, "link", row_effect="normal")
 
     slopes = [(link(1e-4 * r) - link(-1e-4 * r)) / 2e-4 for r in fitted.estimates.root.T.toarray()]
-    upper = fit.predict(new, kind, "link") + Z * np.linalg.norm(slopes, axis=0)
+    upper = link(0) + Z * np.linalg.norm(slopes, axis=0)
     expected = stats.logistic.cdf(upper) if kind == "zero" else np.exp(upper)
-    np.testing.assert_allclose(fit.predict_interval(new, kind).upper, expected, rtol=1e-6)
+    found = fit.predict_interval(new, kind, row_effect="normal")
+    np.testing.assert_allclose(found.upper, expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("nested", [False, True])
@@ -48,7 +47,7 @@ def test_known_clusters_against_the_joint_information(nested):
         return np.column_stack([np.ones(len(rows)), rows.x1, *levels])
 
     prior = [np.full(len(fit.random_effects[g]), fit.sd[g] ** -2) for g in "gh"]
-    information = design(data).T * fit.fittedvalues.to_numpy() @ design(data)
+    information = design(data).T * means_at_modes(fit, data).to_numpy() @ design(data)
     covariance = np.linalg.inv(information + np.diag(np.concatenate([[0, 0], *prior])))
     held_sds = np.sqrt(np.sum(design(new) @ covariance * design(new), axis=1))
     ratio = log_errors(fit.predict_interval(new)) / held_sds
@@ -117,7 +116,8 @@ def test_a_known_cluster_with_slopes_matches_the_joint_calculation():
     data = simulate(300, g_sd=0.6, slope_sd=0.4, mean=5)
     fitted = cm.fit("y ~ x1 + (1 + x1 | g)", data, "nb2")._fitted
     rows = fitted.encoding.encode(data[:9].assign(g=[-1, *data.g[20:28]]))
-    alone, joint = effect_variances(fitted, rows), _joint_variances(fitted, rows)
+    alone = fitted.posterior.effect_variances(rows)
+    joint = fitted.posterior.model.effect_variances([rows.groupings[0].by_row()], 1)
     np.testing.assert_allclose(alone, joint, rtol=1e-6)
 
 

@@ -12,6 +12,7 @@ from pandas.testing import assert_frame_equal, assert_series_equal
 from scipy import stats
 
 import countmix as cm
+from support.modes import means_at_modes
 from support.simulate import simulate
 
 DOSE = "y ~ log(dose + 10)"
@@ -28,7 +29,15 @@ def test_wald_statistics(salmonella):
     assert_allclose(fit.pvalues, 2 * stats.norm.sf(abs(fit.params / fit.bse)))
     assert_allclose(fit.conf_int(0.1).T, stats.norm.interval(0.9, fit.params, fit.bse))
     ratios = fit.rate_ratios(0.1)
-    assert list(ratios) == ["rate_ratio", "lower", "upper", "pvalue"]
+    assert list(ratios) == [
+        "rate_ratio",
+        "lower",
+        "upper",
+        "pvalue",
+        "mean_ratio",
+        "mean_lower",
+        "mean_upper",
+    ]
     assert_allclose(np.log(ratios[["lower", "upper"]]), fit.conf_int(0.1))
     assert_allclose(np.log(ratios["rate_ratio"]), fit.params)
     assert (fit.nobs, fit.df_resid) == (18, 16)
@@ -47,7 +56,7 @@ def test_wald_statistics(salmonella):
 )
 def test_pearson_uses_the_family_variance(epil, family, variance):
     fit = cm.fit("y ~ lbase + (1 | subject)", epil, family)
-    m = fit.fittedvalues
+    m = means_at_modes(fit, epil)
     assert_allclose(fit.pearson_chi2, ((epil.y - m) ** 2 / variance(m, fit)).sum())
     assert (fit.dispersion is None) == (family in ("poisson", "olre"))
 
@@ -109,7 +118,7 @@ def test_modes_and_their_errors_solve_the_penalised_equations(sloped):
     precision = np.linalg.inv(np.outer(fit.sd, fit.sd) * fit.corr["g"])
     for label in (0, 7):
         rows = sloped[sloped.g == label]
-        z, m = np.column_stack([np.ones(len(rows)), rows.x1]), fit.fittedvalues[rows.index].values
+        z, m = np.column_stack([np.ones(len(rows)), rows.x1]), means_at_modes(fit, rows).values
         mode, errors = np.split(fit.random_effects["g"].loc[label].to_numpy(), 2)
         assert_allclose(z.T @ (rows.y - m), precision @ mode, atol=1e-5)
         assert_allclose(errors**2, np.linalg.inv(z.T * m @ z + precision).diagonal(), rtol=1e-5)

@@ -31,6 +31,7 @@ MODELS = [
     ("y ~ x1 + (1 | h/g)", {"family": "nb1", "zero_inflation": "x2"}),
     ("none ~ x1 + I(2 * x1) + f", {"family": "genpoisson", "cluster": "g"}),
     ("y ~ x1 + offset(log(t))", {"family": "quasipoisson"}),
+    ("y ~ x1 + (1 | row) + (1 | g)", {"family": "poisson"}),
     ("few ~ x1 + (x1 || g)", {"zero_inflation": "1", "method": "laplace"}),
 ]
 
@@ -38,6 +39,7 @@ MODELS = [
 def assert_same(loaded, fit, new):
     assert str(loaded.summary()) == str(fit.summary())
     pairs = [(loaded.tidy(), fit.tidy()), (loaded.wald_test_terms(), fit.wald_test_terms())]
+    pairs += [(loaded.rate_ratios(), fit.rate_ratios())]
     pairs += zip(loaded.random_effects.values(), fit.random_effects.values(), strict=True)
     for kind in ("conditional", "marginal", "typical", "zero"):
         pairs.append([f.predict(new, kind).to_frame() for f in (loaded, fit)])

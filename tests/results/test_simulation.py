@@ -8,6 +8,7 @@ import countmix as cm
 from countmix import _core
 from countmix.families import FAMILIES
 from countmix.prediction.simulation import expanded
+from support.modes import means_at_modes
 from support.simulate import simulate
 
 
@@ -70,12 +71,13 @@ def test_quasi_poisson_counts_have_its_two_moments(y):
     assert counts.var() == pytest.approx(fit.dispersion * np.mean(y), rel=0.05)
 
 
-@pytest.mark.parametrize(("keep", "kind"), [(False, "marginal"), (True, "conditional")])
-def test_means_are_the_predictions(keep, kind):
+@pytest.mark.parametrize("keep", [False, True])
+def test_means_are_those_of_the_model(keep):
     data = simulate(300, row_sd=0.4, g_sd=0.6, slope_sd=0.3, h_sd=0.4, h_size=30)
     fit = cm.fit("y ~ x1 + (1 + x1 | g) + (1 | h)", data)
     counts = fit.simulate(3000, seed=1, keep_clusters=keep)
-    z = (counts.mean(axis=1) - fit.predict(kind=kind)) / stats.sem(counts, axis=1)
+    means = means_at_modes(fit, data) if keep else fit.predict(kind="marginal", row_effect="normal")
+    z = (counts.mean(axis=1) - means) / stats.sem(counts, axis=1)
     assert np.abs(z).max() < 4.5
 
 

@@ -70,8 +70,8 @@ def examine(problem, fit, slack=SLACK):
 
 def fresh_loglik(fit):
     """The likelihood at the estimates, without the modes that the search had reached."""
-    rows, theta = fit._fitted.core_model()
-    return _core.loglik(rows, fit._fitted.integration.core(), theta, 1)
+    fitted = fit._fitted
+    return fitted.posterior.model.loglik_under(fitted.family.core, fitted.phi, 1)
 
 
 def best_nested_loglik(problem, fit):

@@ -18,6 +18,7 @@ from countmix.estimation.fitted import Fitted
 from countmix.inference import hypotheses, profile
 from countmix.inference.bootstrap import Bootstrap, bootstrap
 from countmix.inference.combinations import read_combinations
+from countmix.inference.mean_ratios import mean_coefficients
 from countmix.report import notes, tables
 
 
@@ -169,6 +170,10 @@ class FitEstimates:
     @cached_property
     def _count(self) -> coefficients.Coefficients:
         return coefficients.count_coefficients(self._fitted)
+
+    @cached_property
+    def _of_means(self) -> coefficients.Coefficients:
+        return mean_coefficients(self._fitted)
 
 
 def _limits(values: Floats, names: Sequence[str]) -> pd.DataFrame:

@@ -10,8 +10,8 @@ from countmix.api.result import Fit
 from countmix.arguments import check_formula_first
 from countmix.design import Sample, prepare, prepare_arrays
 from countmix.estimation.fitted import Fitted
-from countmix.estimation.fitting import fit_sample, refusing_large_models, settle_family
-from countmix.estimation.integration import choose_integration
+from countmix.estimation.fitting import fit_sample, settle_family
+from countmix.estimation.integration import choose_integration, refusing_large_models
 from countmix.estimation.options import Options, read_options
 from countmix.estimation.theta import pack_theta
 from countmix.report import notes

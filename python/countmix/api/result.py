@@ -42,6 +42,24 @@ class Fit(FitEstimates, Summarised):
     def fittedvalues(self) -> pd.Series[float]:
         return self.predict()
 
+    @property
+    def row_effects(self) -> pd.DataFrame:
+        """Each row's own effect on the log rate: its `mode`, and its `std_error` given the data."""
+        fitted = self._fitted
+        if not fitted.family.has_row_effect:
+            raise ValueError(f'family="{self.family}" has no row effect; family="olre" has.')
+        index: pd.Index[Any] | None
+        if isinstance(fitted, StreamedFitted):
+            from countmix.streaming.rereading import row_effects  # needs pyarrow
+
+            index = self.predict(kind="typical").index
+            found = row_effects(fitted)
+        else:
+            sample = fitted.training
+            found = sample.placement.spread(np.column_stack(fitted.posterior.row_effects(sample)))
+            index = sample.placement.index
+        return pd.DataFrame({"mode": found[:, 0], "std_error": np.sqrt(found[:, 1])}, index)
+
     def predict(
         self,
         data: Any = None,
@@ -49,23 +67,31 @@ class Fit(FitEstimates, Summarised):
         scale: str = "response",
         exposure: Any = None,
         offset: Any = None,
+        *,
+        row_effect: str = "estimated",
     ) -> pd.Series[float]:
         """Expected counts for the rows of `data`, or for the training rows.
 
-        `kind` is "conditional" (known clusters as estimated, other effects averaged over),
-        "marginal" (all averaged over), "typical" (all at zero), or "zero" for the probability
-        of a structural zero. `scale="link"` gives the log, or that probability's logit.
+        Args:
+            data: New rows, as any table or source that `fit` takes.
+            kind: "conditional" uses what the counts say of known clusters, and averages over
+                other effects. "marginal" averages over them all, and "typical" sets them all to
+                zero. "zero" gives the probability of a structural zero.
+            scale: "link" gives the log of the mean, or the logit of that probability.
+            exposure: For the new rows, if they have no column of the model's name for it.
+            offset: Likewise.
+            row_effect: How a row effect is averaged over. "estimated" uses the factor that
+                makes the means add up to the counts. "normal" uses exp(sd**2 / 2).
         """
-        check_choice("kind", kind, means.KINDS)
-        check_choice("scale", scale, means.SCALES)
+        target = means.read_target(self._fitted, kind, scale, row_effect)
         _check_new_rows(data, exposure, offset)
         source = as_source(data)
         if source is not None or (data is None and isinstance(self._fitted, StreamedFitted)):
             from countmix.api.streamed import predict
 
-            return predict(self._fitted, source, kind, scale, exposure=exposure, offset=offset)
+            return predict(self._fitted, source, target, exposure=exposure, offset=offset)
         rows = self._rows(data, kind, exposure, offset)
-        return rows.placement.series(means.predict(self._fitted, rows, kind, scale))
+        return rows.placement.series(means.predict(self._fitted, rows, target))
 
     def predict_interval(
         self,
@@ -75,14 +101,16 @@ class Fit(FitEstimates, Summarised):
         alpha: float = 0.05,
         exposure: Any = None,
         offset: Any = None,
+        *,
+        row_effect: str = "estimated",
     ) -> pd.DataFrame:
         """`predict` as `mean`, with `lower` and `upper` for it, or for a new count."""
-        check_choice("kind", kind, means.KINDS)
+        target = means.read_target(self._fitted, kind, "response", row_effect)
         check_choice("of", of, ("mean", "count"))
         rows = self._rows(data, kind, exposure, offset)
         interval = mean_interval if of == "mean" else count_interval
-        limits = interval(self._fitted, rows, kind, alpha)
-        mean = means.predict(self._fitted, rows, kind, "response")
+        limits = interval(self._fitted, rows, target, alpha)
+        mean = means.predict(self._fitted, rows, target)
         values = rows.placement.spread(np.column_stack([mean, *limits]))
         return pd.DataFrame(values, rows.placement.index, ["mean", "lower", "upper"])
 
@@ -99,7 +127,8 @@ class Fit(FitEstimates, Summarised):
     def residuals(self, kind: str = "quantile", seed: Any = None) -> pd.Series[float]:
         """Randomised quantile residuals, which are standard normal if the model is right.
 
-        The other kinds are "pearson", "deviance" and "response", given the clusters' modes.
+        "pearson" and "deviance" are taken at the clusters' modes, and "response" is the count less
+        its predicted mean.
         """
         values = residuals.residuals(self._fitted, kind, np.random.default_rng(seed))
         return self._fitted.training.placement.series(values)
@@ -142,7 +171,7 @@ class Fit(FitEstimates, Summarised):
         if combinations:
             found = self.contrast(*combinations, alpha=alpha)
             return forests.rate_ratios(found[["rate_ratio", "ratio_lower", "ratio_upper"]], alpha)
-        found = self.rate_ratios(alpha).drop(index="Intercept", errors="ignore")
+        found = tables.rate_ratios(self._count, alpha).drop(index="Intercept", errors="ignore")
         return forests.rate_ratios(found[["rate_ratio", "lower", "upper"]], alpha)
 
     def plot_clusters(self, by: str | None = None, alpha: float = 0.05) -> Figure:
@@ -151,19 +180,25 @@ class Fit(FitEstimates, Summarised):
 
     def summary(self, alpha: float = 0.05) -> Document:
         """Prints as text; it also has `as_html()` and `as_latex()`."""
-        return summary.summarise(self._fitted, self.notes, alpha)
+        return summary.summarise(self._fitted, self._of_means, self.notes, alpha)
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """Every estimate, a row each."""
         return tables.tidy(self._fitted, alpha)
 
     def rate_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
-        """exp(params), with intervals and p-values. The intercept's is the baseline rate."""
-        return tables.rate_ratios(self._fitted, alpha)
+        """exp(params) as `rate_ratio`, with `lower`, `upper` and `pvalue`; and the ratio of mean
+        counts as `mean_ratio`, with `mean_lower` and `mean_upper`.
+
+        The two can differ under a row effect, where the first compares typical rates, and under
+        zero inflation, where it is the count part's. The intercept's row has the baseline rates.
+        """
+        of_means = tables.mean_ratios(self._of_means, alpha)
+        return pd.concat([tables.rate_ratios(self._count, alpha), of_means], axis=1)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes versioned JSON without the training rows, for `load`."""
-        files.save(self._fitted, path)
+        files.save(self._fitted, self._of_means, path)
 
     def __repr__(self) -> str:
         return f"<Fit {self.formula!r}: {self.family}, {self.nobs:,} rows, {self.status}>"

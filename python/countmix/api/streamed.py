@@ -15,6 +15,7 @@ from countmix.estimation.options import Options
 from countmix.families import Family
 from countmix.inference.overdispersion.measures import Measures
 from countmix.inference.overdispersion.streamed import measure_prepared
+from countmix.prediction.means import Target
 from countmix.report import notes
 from countmix.sources.partitions import Source
 from countmix.streaming.fitted import StreamedFitted
@@ -63,10 +64,10 @@ def source_candidates(
 
 
 def predict(
-    fitted: Fitted, source: Source | None, kind: str, scale: str, **arguments: Any
+    fitted: Fitted, source: Source | None, target: Target, **arguments: Any
 ) -> pd.Series[float]:
     """Without a source, for the one that the model was fitted to."""
     if source is not None:
-        return predict_source(fitted, source, kind, scale, arguments)
+        return predict_source(fitted, source, target, arguments)
     assert isinstance(fitted, StreamedFitted)
-    return predict_training(fitted, kind, scale)
+    return predict_training(fitted, target)

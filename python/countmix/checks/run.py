@@ -63,7 +63,7 @@ def run_checks(fitted: Fitted, groups: Mapping[str, Codes], rng: Generator) -> l
 def _posterior_rows(fitted: Fitted, rng: Generator) -> Conditional:
     own, _ = split_root(fitted)
     theta = fitted.estimates.theta + own @ rng.standard_normal(own.shape[1])
-    return Conditional.drawn(replace(fitted, estimates=replace(fitted.estimates, theta=theta)), rng)
+    return Conditional.drawn(fitted, rng, theta)
 
 
 def _distribution(

@@ -42,6 +42,8 @@ class Encoding:
     """The terms that mix rows, and so cannot be computed for new ones."""
     assumes_utc: bool = False
     """Whether a time without a zone matches that time in UTC, as in fits saved in format 1."""
+    row_grouping: GroupingEncoding | None = None
+    """An intercept with one row a level. It is integrated as the row effect, which it names."""
 
     @property
     def formula(self) -> str:
@@ -70,7 +72,11 @@ class Encoding:
             "exposure": _argument("exposure", self.exposure, exposure, frame),
             "offset": _argument("offset", self.offset, offset, frame),
         }
-        inputs = Inputs.read(frame, self._needed(frame, groups), arguments)
+        by_row = self._row_grouping_in(frame) if groups else None
+        needed = self._needed(frame, groups)
+        if by_row is not None:
+            needed = list(dict.fromkeys([*needed, *specification.columns_of(by_row.group)]))
+        inputs = Inputs.read(frame, needed, arguments)
         scope = inputs.scope(specification, union(mask for _, mask in inputs.gaps()))
         scope.state = dict(self.state)
         inputs.check_labels(specification, scope.kept, self._known_labels)
@@ -88,7 +94,15 @@ class Encoding:
                 for grouping in self.groupings
             ),
             Placement(frame.length, scope.kept, frame.index),
+            row_codes=None if by_row is None else by_row.codes(scope),
         )
+
+    def _row_grouping_in(self, frame: Frame) -> GroupingEncoding | None:
+        """New rows seldom repeat a training row, so they may go without its labels."""
+        if self.row_grouping is None:
+            return None
+        columns = self.specification.columns_of(self.row_grouping.group)
+        return self.row_grouping if all(name in frame for name in columns) else None
 
     def _known_labels(self, column: str) -> set[Hashable]:
         """Those of a column that the formula names, or that the model has as levels."""
@@ -100,7 +114,7 @@ class Encoding:
             for text, variable in layout.variables.items():
                 if isinstance(variable, Categorical) and column in layout.expressions[text].names:
                     yield from variable.levels
-        for grouping in self.groupings:
+        for grouping in filter(None, (*self.groupings, self.row_grouping)):
             for part, expression in enumerate(grouping.group):
                 if column in expression.names:
                     levels: Any = grouping.levels

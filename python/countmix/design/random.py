@@ -96,28 +96,44 @@ class GroupingEncoding:
         return [dense[t][j] if (t, j) in slopes else None for t, j in self.sources]
 
 
+Coded = tuple[GroupingEncoding, Codes]
+"""A grouping, with the codes of the training rows."""
+
+
 def learn_groupings(
     random: Sequence[RandomTerm], layouts: Sequence[Layout], scope: Scope, family: str
-) -> tuple[list[tuple[GroupingEncoding, Codes]], bool]:
-    """Each grouping with the rows' codes, and whether a term was taken as the row effect."""
+) -> tuple[list[Coded], Coded | None]:
+    """The groupings, and the intercept with one row a level that is taken as the row effect."""
     _check_size(random, layouts)
     _check_names(random, layouts)
-    groupings, row_effect = [], False
+    groupings, row_grouping = [], None
     for labels, members in _partitions(random, scope):
         sources = [(t, j) for t in members for j in range(len(layouts[t].names))]
         _check_distinct(random, layouts, sources)
         if len(labels.levels) == scope.count and family in ("poisson", "olre"):
             intercept = _row_intercept(random, layouts, sources, family)
             sources = [source for source in sources if source != intercept]
-            row_effect |= intercept is not None
+            if intercept is not None:
+                row_grouping = _learn_grouping(random, layouts, [intercept], labels, members, scope)
         if sources:
-            first = sources[0][0]
-            own = labels if first == members[0] else cluster_labels(random[first].group, scope)
-            identity = np.eye(len(sources))
-            encoding = GroupingEncoding.of(random, layouts, sources, own.levels, identity)
-            _whiten(encoding, encoding.raw_effects(layouts, scope), scope)
-            groupings.append((encoding, own.narrow_codes()))
-    return groupings, row_effect
+            groupings.append(_learn_grouping(random, layouts, sources, labels, members, scope))
+    return groupings, row_grouping
+
+
+def _learn_grouping(
+    random: Sequence[RandomTerm],
+    layouts: Sequence[Layout],
+    sources: list[Effect],
+    labels: Labels,
+    members: list[int],
+    scope: Scope,
+) -> Coded:
+    """`labels` are those of the first of `members`, the terms that group the rows in this way."""
+    first = sources[0][0]
+    own = labels if first == members[0] else cluster_labels(random[first].group, scope)
+    encoding = GroupingEncoding.of(random, layouts, sources, own.levels, np.eye(len(sources)))
+    _whiten(encoding, encoding.raw_effects(layouts, scope), scope)
+    return encoding, own.narrow_codes()
 
 
 def cluster_labels(group: Term, scope: Scope) -> Labels:

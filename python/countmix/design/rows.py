@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -61,6 +61,10 @@ class Grouping:
     def core(self) -> _core.Grouping:
         return _core.Grouping(self.codes, self.levels, self.effects)
 
+    def by_row(self) -> tuple[Codes, list[Floats | None]]:
+        """For the core's questions about rows whose clusters may be unknown."""
+        return self.codes, [z for z, _ in self.effects]
+
     def take(self, rows: Positions | slice) -> Grouping:
         effects = tuple((None if z is None else z[rows], term) for z, term in self.effects)
         return Grouping(self.codes[rows], self.levels, effects)
@@ -105,3 +109,5 @@ class Predictors:
     """Offsets plus log exposure. In new data it is -inf where the exposure is zero."""
     groupings: tuple[Grouping, ...]
     placement: Placement
+    row_codes: Codes | None = field(default=None, kw_only=True)
+    """Each row's level of `Encoding.row_grouping`, or -1; None if the rows have no such labels."""

@@ -43,8 +43,6 @@ class Sample(Predictors):
     """Positive whole numbers: rows of weight zero are left out."""
     clusters: Codes | None
     """Codes 0 to G - 1 of the `cluster` argument."""
-    row_effect: bool
-    """A random intercept with one level per row was taken as the row effect, and removed."""
     notes: tuple[str, ...]
     """Sentences on dropped rows, suspect offsets and factors of one level."""
     encoding: Encoding
@@ -58,6 +56,11 @@ class Sample(Predictors):
     def nobs(self) -> int:
         """The number of rows, counting each as often as its weight."""
         return self.placement.count if self.weights is None else int(self.weights.sum())
+
+    @property
+    def total(self) -> float:
+        """The sum of the counts, each as often as its weight."""
+        return float(self.counts.sum() if self.weights is None else self.counts @ self.weights)
 
     @property
     def frequencies(self) -> Floats:
@@ -113,11 +116,21 @@ class Sample(Predictors):
             y=None if self.y is None else self.y[rows],
             weights=None if self.weights is None else self.weights[rows],
             clusters=None if self.clusters is None else self.clusters[rows],
+            row_codes=None if self.row_codes is None else self.row_codes[rows],
         )
 
     def ungrouped(self) -> Sample:
         """For the model without its random terms."""
         return replace(self, groupings=(), encoding=replace(self.encoding, groupings=()))
+
+    def without_row_grouping(self) -> Sample:
+        """For the model without a term for each row, which would make the family "olre"."""
+        return replace(self, row_codes=None, encoding=replace(self.encoding, row_grouping=None))
+
+    def for_means(self) -> Sample:
+        """For a model of the overall mean, which has neither a zero part nor a row effect."""
+        sample = self.without_row_grouping()
+        return replace(sample, zero_design=None, encoding=replace(sample.encoding, zero=None))
 
     def _without(self, absent: Flags, note: str) -> Sample:
         sample = self.take(np.flatnonzero(~absent))
@@ -127,13 +140,21 @@ class Sample(Predictors):
             codes = _cluster_codes(labels, f"The grouping {encoding.name}")
             groupings.append(replace(grouping, codes=codes, levels=len(labels.levels)))
             encodings.append(replace(encoding, levels=labels.levels))
+        row_grouping, row_codes = self.encoding.row_grouping, sample.row_codes
+        if row_grouping is not None and row_codes is not None:
+            labels = used_labels(Labels(row_codes, row_grouping.levels))
+            row_grouping, row_codes = (
+                replace(row_grouping, levels=labels.levels),
+                labels.narrow_codes(),
+            )
         clusters = sample.clusters
         sample = replace(
             sample,
             groupings=tuple(groupings),
             clusters=None if clusters is None else _clusters(clusters, None),
             notes=(*self.notes, note),
-            encoding=replace(self.encoding, groupings=tuple(encodings)),
+            encoding=replace(self.encoding, groupings=tuple(encodings), row_grouping=row_grouping),
+            row_codes=row_codes,
         )
         _check_enough_rows(sample.encoding.fixed, sample.encoding.zero, sample.nobs)
         return sample
@@ -161,7 +182,8 @@ def learn_sample(
     zero = Layout.learn(specification.zero_terms, scope) if specification.zero_terms else None
     _check_enough_rows(fixed, zero, scope.count if scope.weights is None else scope.weights.sum())
     random = tuple(Layout.learn(term.effects, scope) for term in formula.random)
-    groupings, row_effect = learn_groupings(formula.random, random, scope, options.family)
+    groupings, by_row = learn_groupings(formula.random, random, scope, options.family)
+    row_grouping, row_codes = by_row or (None, None)
     pooled = tuple(pooled_terms(specification.predictors, scope))
     learnt = tuple(grouping for grouping, _ in groupings)
     encoding = Encoding(
@@ -174,6 +196,7 @@ def learn_sample(
         options.exposure,
         options.offset,
         pooled,
+        row_grouping=row_grouping,
     )
     cluster = inputs.arguments.get("cluster")
     return Sample(
@@ -185,7 +208,7 @@ def learn_sample(
         y=selection.y,
         weights=scope.weights,
         clusters=_clusters(cluster.at(scope.kept), scope.kept) if cluster else None,
-        row_effect=row_effect,
+        row_codes=row_codes,
         notes=(*selection.notes, *_idle_factors(encoding.layouts)),
         encoding=encoding,
         unexposed=selection.unexposed,

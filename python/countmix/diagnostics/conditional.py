@@ -11,7 +11,6 @@ from scipy.special import expit
 from countmix import _core
 from countmix.data.arrays import Floats, Positions
 from countmix.estimation.fitted import Fitted
-from countmix.estimation.integration import EXACT
 from countmix.estimation.linear import cluster_part
 
 LARGEST_LOG_MEAN = 150.0
@@ -49,17 +48,21 @@ class Conditional:
         return cls(fitted, fitted.eta(fitted.training), fitted.zeta(fitted.training))
 
     @classmethod
-    def drawn(cls, fitted: Fitted, rng: Generator) -> Conditional:
-        """Given one posterior draw. Modes would fit the counts better than the true effects do."""
-        sample, threads = fitted.training, fitted.options.workers
-        eta, effects = fitted.eta(sample, clusters=False), []
+    def drawn(cls, fitted: Fitted, rng: Generator, theta: Floats | None = None) -> Conditional:
+        """Given one posterior draw, at the estimates or at other coefficients in `theta`.
+
+        Modes would fit the counts better than the true effects do.
+        """
+        moved = fitted
+        if theta is not None:
+            moved = replace(fitted, estimates=replace(fitted.estimates, theta=theta))
+        sample, theta = fitted.training, moved.estimates.theta
+        eta, effects = moved.eta(sample, clusters=False), []
         if sample.groupings:
-            rows, theta = fitted.core_model()
-            exact = _core.Settings(fitted.family.core, EXACT, EXACT)
-            draws = _core.draw_effects(rows, exact, theta, int(rng.integers(2**63)), threads)
-            effects = [draw.T for draw in draws]
+            seed, threads = int(rng.integers(2**63)), fitted.options.workers
+            effects = [draw.T for draw in fitted.posterior.model.draw_effects(theta, seed, threads)]
         for grouping, part, u in zip(sample.groupings, fitted.layout.factors, effects, strict=True):
-            eta += cluster_part(grouping, u @ part.factor(fitted.estimates.theta).T)
+            eta += cluster_part(grouping, u @ part.factor(theta).T)
         return cls(fitted, eta, fitted.zeta(sample), tuple(effects))
 
     def take(self, rows: Positions | slice) -> Conditional:

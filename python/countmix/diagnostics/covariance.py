@@ -9,14 +9,14 @@ from scipy.sparse import csc_matrix
 
 from countmix.data.arrays import Floats
 from countmix.estimation.fitted import Fitted
-from countmix.estimation.fitting import fit_sample
 
 
 def model_based(fitted: Fitted) -> Fitted:
     """The same fit with the inverse information as its covariance, which robust errors replace."""
     if not fitted.options.robust:
         return fitted
-    return fit_sample(fitted.training, replace(fitted.options, robust=False, progress=False))
+    options = replace(fitted.options, robust=False)
+    return replace(fitted, options=options, estimates=fitted.estimates.model_based(), clusters=None)
 
 
 def split_root(fitted: Fitted) -> tuple[csc_matrix[np.float64], Floats]:

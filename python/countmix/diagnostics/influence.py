@@ -10,7 +10,6 @@ import numpy as np
 from scipy.sparse import csc_matrix, hstack
 from scipy.sparse.linalg import splu
 
-from countmix import _core
 from countmix.data.ambiguity import check_unambiguous
 from countmix.data.arrays import Codes, Floats
 from countmix.data.columns import read_column
@@ -30,10 +29,9 @@ def influence(fitted: Fitted, units: Codes | None = None) -> Influence:
     """By training row, or by the codes `units`, under the model's own covariance."""
     fitted = model_based(fitted)
     vectors, signs, count_only = _directions(fitted)
-    rows, theta = fitted.core_model()
-    settings, threads = fitted.integration.core(), fitted.options.workers
-    leverage, distance = _core.influence(
-        rows, settings, theta, vectors, signs, count_only, units, threads
+    threads = fitted.options.workers
+    leverage, distance = fitted.posterior.model.influence(
+        vectors, signs, count_only, units, threads
     )
     return Influence(leverage, distance / (max(count_only, 1) * fitted.estimates.scale))
 
@@ -68,9 +66,6 @@ def _directions(fitted: Fitted) -> tuple[csc_matrix[np.float64], Floats, int]:
     layout, estimates = fitted.layout, fitted.estimates
     (own, others), width = split_root(fitted), layout.count.stop
     own.data /= np.sqrt(estimates.scale)  # the core's scores are Poisson's
-    if estimates.no_extra_zeros:
-        kept = np.delete(np.arange(layout.size), layout.zero)
-        own, others = own[kept], others[kept]
     if not others.size:
         return own, np.ones(own.shape[1]), own.shape[1]
     used = np.unique(own.indices[own.data != 0])

@@ -1,6 +1,7 @@
 """Residuals of the training rows. A weighted row gets the residual of one of its copies."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from numpy.random import Generator
@@ -12,6 +13,7 @@ from countmix.data.arrays import Floats, Positions
 from countmix.diagnostics.conditional import SMALLEST, Conditional, has_whole_counts
 from countmix.errors import DataError
 from countmix.estimation.fitted import Fitted
+from countmix.prediction.means import Target, predict
 
 KINDS = ("quantile", "pearson", "deviance", "response")
 
@@ -20,9 +22,11 @@ def residuals(fitted: Fitted, kind: str, rng: Generator) -> Floats:
     check_choice("kind", kind, KINDS)
     if kind == "quantile":
         return quantile_residuals(Conditional.drawn(fitted, rng), rng)
-    rows, y = Conditional.at_modes(fitted), fitted.training.counts
-    if kind == "response":
-        return y - rows.means()
+    y = fitted.training.counts
+    if kind == "response":  # a row's own effect is integrated out, even if a label names it
+        unnamed = replace(fitted.training, row_codes=None)
+        return y - predict(fitted, unnamed, Target("conditional", "response", "estimated"))
+    rows = Conditional.at_modes(fitted)
     if kind == "pearson":  # quasi-Poisson's scale stays out, as it does of `pearson_chi2`
         return rows.pearson() * math.sqrt(fitted.estimates.scale)
     model = fitted.family.core, fitted.phi, y, rows.eta, rows.zeta, fitted.options.workers

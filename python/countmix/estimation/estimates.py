@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -67,6 +68,16 @@ class Estimates:
     """Over the zero part: the runaway coefficients whose sign the data do not give."""
     scale: float = 1.0
     """Quasi-Poisson's Pearson ratio."""
+    model_root: csc_matrix[np.float64] | None = None
+    """Where `root` is a sandwich's, that of the inverse information. It is not saved."""
+
+    def model_based(self) -> Estimates:
+        """With the model's own covariance, in place of a robust one."""
+        if self.model_root is None:
+            return self
+        root = self.model_root * math.sqrt(self.scale)
+        errors = np.sqrt(np.bincount(root.indices, root.data**2, root.shape[0]))
+        return replace(self, root=root, standard_errors=errors, model_root=None)
 
     @classmethod
     def of(cls, found: _core.Estimate, sample: Sample, threads: int) -> Estimates:
@@ -84,6 +95,7 @@ class Estimates:
             np.array(found.runaway),
             found.iterations,
             found.decrement,
+            model_root=found.model_root if found.model_root.shape[0] else None,
         )
         return _with_zero_part(estimates, sample, threads)
 

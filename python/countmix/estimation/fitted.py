@@ -1,21 +1,20 @@
 """A fitted model. Inference, checks and reports are plain functions of it."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 
-from countmix import _core
 from countmix.data.arrays import Floats
-from countmix.design import Encoding, Predictors, Sample
-from countmix.estimation.cluster_totals import cluster_totals, has_one_intercept
+from countmix.design import Encoding, GroupingEncoding, Predictors, Sample
 from countmix.estimation.estimates import Estimates
+from countmix.estimation.findings import Findings, Modes
 from countmix.estimation.integration import Integration
 from countmix.estimation.layout import ThetaLayout
-from countmix.estimation.linear import cluster_part, fixed_part, silence_separated, zero_part
+from countmix.estimation.linear import cluster_sum, fixed_part, log_cluster_means, zero_part
 from countmix.estimation.options import Options
+from countmix.estimation.posterior import Posterior
 from countmix.estimation.statistics import Statistics
 from countmix.families import Family, quasi_stand_in
 
@@ -24,8 +23,8 @@ from countmix.families import Family, quasi_stand_in
 class Fitted:
     """Its arrays are shared, so callers copy what they hand out.
 
-    Only `modes` and `statistics` read the rows; once they are known, reports and predictions for
-    new data work without a sample.
+    What depends on the training rows comes from its `posterior`. A fit without a sample has
+    `gathered` what reports and predictions need of that.
     """
 
     options: Options
@@ -37,6 +36,9 @@ class Fitted:
     """The number of clusters over which robust errors summed scores; None if not by cluster."""
     data_notes: tuple[str, ...]
     sample: Sample | None
+    gathered: Findings | None = field(default=None, kw_only=True)
+    saved_mean_ratios: tuple[Floats, Floats] | None = field(default=None, kw_only=True)
+    """In a loaded fit, the logs of the ratios of means and their errors."""
 
     @property
     def family(self) -> Family:
@@ -116,26 +118,24 @@ class Fitted:
         return self.sample
 
     @cached_property
-    def modes(self) -> list[tuple[Floats, Floats]]:
-        """For each grouping, its clusters' modes and covariances, for the whitened effects."""
-        if not self.encoding.groupings:
-            return []
-        sample, threads = self.training, self.options.workers
-        if self.family.core == "poisson" and not sample.zero_design and has_one_intercept(sample):
-            rows = cluster_totals(sample, self.eta(sample, clusters=False), threads)
-            theta = self.estimates.theta[-1:]
-        else:
-            rows, theta = self.core_model()
-        return _core.random_effects(rows, self.integration.core(), theta, threads)
+    def posterior(self) -> Posterior:
+        return Posterior(self.training, self.estimates, self.layout, self.integration, self.options)
 
-    def core_model(self) -> tuple[_core.Rows, Floats]:
-        """The rows and theta as estimated: separated rows have no mean, and an empty zero part
-        is left out."""
-        theta = self.estimates.theta
-        sample = silence_separated(self.estimates, self.layout, self.training, self.options.workers)
-        if self.estimates.no_extra_zeros:
-            sample, theta = replace(sample, zero_design=None), np.delete(theta, self.layout.zero)
-        return sample.core_rows(self.options.workers), theta
+    @property
+    def findings(self) -> Findings | Posterior:
+        return self.gathered or self.posterior
+
+    def gather(self) -> Findings:
+        """All that a copy without the rows needs."""
+        return Findings(*(getattr(self.findings, entry.name) for entry in fields(Findings)))
+
+    @property
+    def modes(self) -> list[Modes]:
+        return self.findings.modes
+
+    @property
+    def statistics(self) -> Statistics:
+        return self.findings.statistics
 
     @property
     def cluster_df(self) -> float:
@@ -147,26 +147,25 @@ class Fitted:
             total += np.trace(np.linalg.pinv(prior) @ (prior - posterior).sum(axis=0))
         return total
 
-    @cached_property
-    def statistics(self) -> Statistics:
-        (rows, theta), modes = self.core_model(), [modes.T for modes, _ in self.modes]
-        sums = _core.row_statistics(
-            rows, self.integration.core(), theta, modes, self.options.workers
-        )
-        return Statistics.of(sums, self.training)
+    @property
+    def model_total(self) -> float:
+        """The sum of the training rows' means if the row effect, if there is one, is normal."""
+        with np.errstate(over="ignore"):
+            return float(self.findings.rate_total * np.exp(self.row_variance / 2))
 
-    def knowing(self, **cached: object) -> Self:
-        """A copy that is given its `modes` or `statistics`, and so reads no rows for them."""
-        known = replace(self)
-        vars(known).update(cached)
-        return known
+    @property
+    def row_grouping(self) -> GroupingEncoding | None:
+        """The grouping whose labels name the row effects."""
+        return self.encoding.row_grouping if self.family.has_row_effect else None
+
+    def log_cluster_means(self, rows: Predictors) -> Floats | float:
+        return log_cluster_means(rows, self.findings.cluster_means, self.options.workers)
 
     def eta(self, rows: Predictors, *, clusters: bool = True) -> Floats:
         """The log rate, with known clusters at their modes and every other effect at zero."""
         eta = fixed_part(self.estimates, self.layout, rows, self.options.workers)
-        if clusters:
-            for grouping, (modes, _) in zip(rows.groupings, self.modes, strict=True):
-                eta += cluster_part(grouping, modes)
+        if clusters and rows.groupings:
+            eta += cluster_sum(rows, [own.modes for own in self.modes])
         return eta
 
     def zeta(self, rows: Predictors) -> Floats | None:

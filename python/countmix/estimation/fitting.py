@@ -1,8 +1,6 @@
 """The one call to the core's optimiser, and what must be settled before it."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import TypeVar
 
@@ -12,20 +10,12 @@ from countmix.design import Sample
 from countmix.errors import DataError, FormulaError
 from countmix.estimation.estimates import Estimates
 from countmix.estimation.fitted import Fitted
-from countmix.estimation.integration import choose_integration
+from countmix.estimation.integration import choose_integration, refusing_large_models
 from countmix.estimation.options import Options
 from countmix.families import FAMILIES
 from countmix.progress import progress_bar
 
 AnyFitted = TypeVar("AnyFitted", bound=Fitted)
-
-
-@contextmanager
-def refusing_large_models() -> Iterator[None]:
-    try:
-        yield
-    except _core.TooLarge as error:
-        raise DataError(str(error)) from None
 
 
 def settle_family(options: Options, sample: Sample) -> Options:
@@ -35,7 +25,7 @@ def settle_family(options: Options, sample: Sample) -> Options:
             f'family="{options.family.name}" has no likelihood, so it cannot have random terms '
             'or zero inflation. Use family="nb1", whose variance is likewise linear.'
         )
-    return replace(options, family=FAMILIES["olre"]) if sample.row_effect else options
+    return replace(options, family=FAMILIES["olre"]) if sample.encoding.row_grouping else options
 
 
 def fit_sample(sample: Sample, options: Options, *, floored: bool = False) -> Fitted:
@@ -94,4 +84,4 @@ def as_quasi_poisson(poisson: AnyFitted) -> AnyFitted:
         root=found.root * widen,
         standard_errors=found.standard_errors * widen,
     )
-    return replace(poisson, estimates=estimates).knowing(statistics=poisson.statistics)
+    return replace(poisson, estimates=estimates)

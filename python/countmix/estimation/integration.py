@@ -1,8 +1,11 @@
 """How each kind of random effect is integrated out."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from countmix import _core
+from countmix.errors import DataError
 from countmix.estimation.options import Options
 
 EXACT, LAPLACE = 0, 1
@@ -46,3 +49,11 @@ def choose_integration(options: Options, rows: _core.Rows, grouped: bool) -> Int
     used = [row_nodes] * row_effect + [group_nodes] * grouped
     rules = dict.fromkeys("laplace" if nodes == LAPLACE else "quadrature" for nodes in used)
     return Integration(options.family.core, row_nodes, group_nodes, "+".join(rules) or "none")
+
+
+@contextmanager
+def refusing_large_models() -> Iterator[None]:
+    try:
+        yield
+    except _core.TooLarge as error:
+        raise DataError(str(error)) from None

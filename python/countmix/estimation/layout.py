@@ -46,6 +46,8 @@ class ThetaLayout:
     count: slice
     zero: slice
     family: int | None
+    row_variance: int | None
+    """The same as `family` if that parameter is a row effect's variance, and otherwise None."""
     factors: tuple[FactorLayout, ...]
     size: int
     sd_names: tuple[str, ...]
@@ -62,7 +64,8 @@ class ThetaLayout:
             sd_names += grouping.sd_names
             size += len(rows)
         own = zero.stop if family.has_parameter else None
-        return cls(count, zero, own, tuple(factors), size, tuple(sd_names))
+        row_variance = own if family.has_row_effect else None
+        return cls(count, zero, own, row_variance, tuple(factors), size, tuple(sd_names))
 
 
 def same_term(grouping: GroupingEncoding) -> Flags:

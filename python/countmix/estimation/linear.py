@@ -1,17 +1,16 @@
 """The linear predictors of encoded rows."""
 
-from dataclasses import replace
+from collections.abc import Sequence
 
 import numpy as np
 
+from countmix import _core
 from countmix.data.arrays import Floats
 from countmix.design import Grouping, Predictors, Sample
 from countmix.estimation.estimates import Estimates
+from countmix.estimation.findings import ClusterMeans
 from countmix.estimation.layout import ThetaLayout
 from countmix.estimation.probes import ALIAS_TOLERANCE, SEPARATION_TOLERANCE, separated_rows
-
-VANISHED = -200.0
-"""A log rate that leaves a row no mean to speak of."""
 
 
 def fixed_part(estimates: Estimates, layout: ThetaLayout, rows: Predictors, threads: int) -> Floats:
@@ -27,21 +26,6 @@ def fixed_part(estimates: Estimates, layout: ThetaLayout, rows: Predictors, thre
     if new and estimates.alias_probe is not None:
         eta[np.abs(design.times(estimates.alias_probe, threads)) > ALIAS_TOLERANCE] = np.nan
     return eta
-
-
-def silence_separated(
-    estimates: Estimates, layout: ThetaLayout, sample: Sample, threads: int
-) -> Sample:
-    """For the core, which needs finite log rates: no predictor can lift a separated row's."""
-    if estimates.separation is None:
-        return sample
-    apart = separated_rows(sample.design, estimates.separation.direction, threads)
-    lowered = VANISHED - sample.design.core().times(estimates.theta[layout.count], threads)
-    # Their slopes take another row's values, at which the clusters' effects are of ordinary size.
-    like = np.where(apart, np.argmin(apart), np.arange(len(apart)))
-    groupings = tuple(replace(g.take(like), codes=g.codes) for g in sample.groupings)
-    offset = np.where(apart, lowered, 0.0 if sample.offset is None else sample.offset)
-    return replace(sample, offset=offset, groupings=groupings)
 
 
 def zero_part(
@@ -64,6 +48,20 @@ def cluster_part(grouping: Grouping, modes: Floats) -> Floats:
         b = np.append(by_level, 0.0)[grouping.codes]  # the code -1 picks the 0
         total += b if z is None else z * b
     return total
+
+
+def cluster_sum(rows: Predictors, effects: Sequence[Floats]) -> Floats | float:
+    """The sum of `cluster_part` over the groupings."""
+    return sum(cluster_part(*pair) for pair in zip(rows.groupings, effects, strict=True))
+
+
+def log_cluster_means(
+    rows: Predictors, means: Sequence[ClusterMeans], threads: int
+) -> Floats | float:
+    """The log of the factor by which each row's known clusters multiply its mean."""
+    if not rows.groupings:
+        return 0.0
+    return _core.log_cluster_means([g.by_row() for g in rows.groupings], means, threads)
 
 
 def cluster_variance(grouping: Grouping, factor: Floats) -> Floats | float:

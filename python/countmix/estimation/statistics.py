@@ -33,7 +33,7 @@ class Statistics:
             sums.score_numerator,
             sums.score_variance,
             sums.fitted_total,
-            float(np.sum(y if sample.weights is None else y * sample.weights)),
+            sample.total,
             sums.worst_chi2,
             row_name(sample.placement, sums.worst_row),
             float(y[largest]),

@@ -15,8 +15,8 @@ from countmix.data.matrices import dense
 from countmix.design import Sample
 from countmix.estimation.coefficients import Coefficients, separated_values, zero_values
 from countmix.estimation.estimates import CONVERGED, STATUSES
-from countmix.estimation.fitting import refusing_large_models, score_clusters
-from countmix.estimation.integration import Integration, choose_integration
+from countmix.estimation.fitting import score_clusters
+from countmix.estimation.integration import Integration, choose_integration, refusing_large_models
 from countmix.estimation.layout import ThetaLayout
 from countmix.estimation.options import Options
 from countmix.estimation.probes import separated_rows, unit_direction

@@ -4,92 +4,143 @@ A variance is always |J R|^2, for a gradient J and the covariance's root R: the 
 J C J' would cancel to nothing on an ill-conditioned design.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from scipy.sparse import csc_matrix
 from scipy.special import expit
 
 from countmix.data.arrays import Floats
 from countmix.design import Predictors
 from countmix.estimation.coefficients import critical_value
 from countmix.estimation.fitted import Fitted
-from countmix.estimation.linear import cluster_part
 from countmix.estimation.roots import dense_columns, split_lone_columns
-from countmix.prediction.known_clusters import effect_variances, has_known_clusters
-from countmix.prediction.means import predict
+from countmix.estimation.smearing import SmearingError, normal_error
+from countmix.prediction.known_effects import KnownEffects
+from countmix.prediction.means import Target, predict
 
-STEP = 1e-3  # in standard errors, for differencing the clusters' modes
+Slope = Callable[[Floats], Floats]
+"""For a direction d of theta, each row's J d."""
 
 
 def mean_interval(
-    fitted: Fitted, rows: Predictors, kind: str, alpha: float
+    fitted: Fitted, rows: Predictors, target: Target, alpha: float
 ) -> tuple[Floats, Floats]:
     """An estimate of 0 has an infinite error on the link scale, and so no upper limit."""
     critical = critical_value(alpha, fitted.wald_df)
-    link = predict(fitted, rows, kind, "link")
-    margin = critical * np.sqrt(link_variance(fitted, rows, kind, averaging=kind != "typical"))
+    link = predict(fitted, rows, replace(target, scale="link"))
+    known = KnownEffects.of(fitted, rows, target.kind)
+    margin = critical * np.sqrt(_link_variance(fitted, rows, target, known))
     margin[np.isneginf(link)] = 0
-    lower, upper = link - margin, link + margin
-    if kind != "zero" or fitted.encoding.zero:
-        exposed = True if rows.offset is None or kind == "zero" else rows.offset > -np.inf
+    # The mean of exp(effect) lies above the middle of the effect's range, by half its variance.
+    skew = 0 if known is None else np.minimum(known.variances / 2, margin)
+    lower, upper = link - (margin + skew), link + (margin - skew)
+    if target.kind != "zero" or fitted.encoding.zero:
+        exposed = True if rows.offset is None or target.kind == "zero" else rows.offset > -np.inf
         upper[np.isneginf(link) & exposed] = np.inf
-    inverse = expit if kind == "zero" else np.exp
+    inverse = expit if target.kind == "zero" else np.exp
     with np.errstate(over="ignore"):
         return inverse(lower), inverse(upper)
 
 
-def link_variance(
-    fitted: Fitted, rows: Predictors, kind: str, *, averaging: bool, zeros: bool = True
+def log_rate_variance(
+    fitted: Fitted,
+    rows: Predictors,
+    known: KnownEffects | None,
+    further: Slope | None = None,
+    common: Floats | None = None,
 ) -> Floats:
-    """Of a prediction's link. Without `averaging` and `zeros`, of the log rate alone."""
-    root, known = fitted.estimates.root, kind == "conditional" and has_known_clusters(fitted, rows)
-    if known:  # the effects' variance at the estimates; those add theirs, and move the modes
-        variance = effect_variances(fitted, rows)
-    else:  # an indicator is its own square, so all lone levels take one product
-        design, is_level = rows.design, np.zeros(fitted.layout.size, dtype=bool)
-        places = np.array(design.positions[: design.coded_width], np.intp)
-        is_level[places[places >= 0]] = True
-        lone, root = split_lone_columns(root, is_level)
-        variance = design.core().times(lone[fitted.layout.count], fitted.options.workers)
-        variance *= kind != "zero"
-    slope = _slope_along(fitted, rows, kind, averaging and kind != "zero", zeros)
-    for direction in dense_columns(root):
-        change = slope(direction)
-        if known:
-            change += _slope_of_modes(fitted, rows, direction)
+    """The variance of x'beta plus the known effects, and plus terms with the `further` slope.
+
+    That slope involves the count coefficients only by `common`, a gradient that all rows share.
+    """
+    layout, threads, design = fitted.layout, fitted.options.workers, rows.design.core()
+    if known is None:
+        variance, directions = _lone_level_variance(fitted, rows, common)
+    else:  # the effects' variance at the estimates; those add theirs, and move the modes
+        variance, directions = known.variances.copy(), fitted.estimates.root
+    for direction in dense_columns(directions):
+        change = design.times(direction[layout.count], threads)
+        if known is not None:
+            change += known.slope(direction)
+        if further is not None:
+            change += further(direction)
         variance += np.square(change, out=change)
     return variance
 
 
-def _slope_along(
-    fitted: Fitted, rows: Predictors, kind: str, averaging: bool, zeros: bool
-) -> Callable[[Floats], Floats]:
-    """The product J d of the link's gradient with a direction of theta, with the modes held."""
-    layout, threads, zeta = fitted.layout, fitted.options.workers, fitted.zeta(rows)
-    design = rows.design.core()
-    inflation = rows.zero_design.core() if zeros and zeta is not None and rows.zero_design else None
-    by_zeta = 1.0 if kind == "zero" or zeta is None else -expit(zeta)
-    by_variances = _variance_slopes(fitted, rows, kind) if averaging else {}
+def _link_variance(
+    fitted: Fitted, rows: Predictors, target: Target, known: KnownEffects | None
+) -> Floats:
+    by_zeros = _zero_logit_slope(fitted, rows)
+    if target.kind == "zero":
+        variance = np.zeros(rows.placement.count)
+        if by_zeros is not None:
+            for direction in dense_columns(fitted.estimates.root):
+                variance += by_zeros(direction) ** 2
+        return variance
 
-    def slope(direction: Floats) -> Floats:
-        change = design.times(direction[layout.count] * (kind != "zero"), threads)
-        if inflation is not None:
-            change += by_zeta * inflation.times(direction[layout.zero], threads)
+    factor = _row_factor_error(fitted, target)
+    smeared = 1.0 if known is None or known.named is None else 1.0 - known.named
+    by_variances = _variance_slopes(fitted, rows, target.kind)
+    zeta = fitted.zeta(rows)
+    structural = 0.0 if zeta is None else expit(zeta)
+
+    def further(direction: Floats) -> Floats:
+        change = smeared * (factor.gradient @ direction)
+        if by_zeros is not None:
+            change = change - structural * by_zeros(direction)
         for place, values in by_variances.items():
             if direction[place]:
-                change += direction[place] * values
-        return change
+                change = change + direction[place] * values
+        return np.asarray(change)
 
-    return slope
+    variance = log_rate_variance(fitted, rows, known, further, factor.gradient)
+    return variance + smeared * factor.noise_variance
 
 
-def _variance_slopes(fitted: Fitted, rows: Predictors, kind: str) -> dict[int, Floats | float]:
-    """Of half the variance that a mean averages over, by place in theta."""
-    layout, slopes = fitted.layout, dict[int, Floats | float]()
-    if layout.family is not None and fitted.family.has_row_effect:
-        slopes[layout.family] = 0.5
-    for grouping, part in zip(rows.groupings, layout.factors, strict=True):
+def _row_factor_error(fitted: Fitted, target: Target) -> SmearingError:
+    if target.kind == "typical":
+        return SmearingError(np.zeros(fitted.layout.size), 0.0)
+    if target.row_effect == "normal":
+        return normal_error(fitted.layout)
+    return fitted.findings.smearing_error
+
+
+def _lone_level_variance(
+    fitted: Fitted, rows: Predictors, common: Floats | None
+) -> tuple[Floats, csc_matrix[np.float64]]:
+    """The variance along the root's columns that each move one level, and the other columns.
+
+    An indicator i is its own square, so (i + g)^2 = i (1 + 2 g) + g^2, and a single product with
+    the design serves all those levels.
+    """
+    design, is_level = rows.design, np.zeros(fitted.layout.size, dtype=bool)
+    places = np.array(design.positions[: design.coded_width], np.intp)
+    is_level[places[places >= 0]] = True
+    lone, others = split_lone_columns(fitted.estimates.root, is_level)
+    shared = np.zeros(len(lone)) if common is None else common
+    by_level = (lone * (1 + 2 * shared))[fitted.layout.count]
+    variance = design.core().times(by_level, fitted.options.workers) + lone @ shared**2
+    return np.maximum(variance, 0), others
+
+
+def _zero_logit_slope(fitted: Fitted, rows: Predictors) -> Slope | None:
+    if rows.zero_design is None or fitted.estimates.no_extra_zeros:
+        return None
+    design, threads = rows.zero_design.core(), fitted.options.workers
+    return lambda direction: design.times(direction[fitted.layout.zero], threads)
+
+
+def _variance_slopes(fitted: Fitted, rows: Predictors, kind: str) -> dict[int, Floats]:
+    """Those of half the clusters' variance that a mean averages over, by place in theta."""
+    slopes: dict[int, Floats] = {}
+    if kind == "typical":
+        return slopes
+    for grouping, part in zip(rows.groupings, fitted.layout.factors, strict=True):
         averaged = (grouping.codes < 0) | (kind == "marginal")
         if averaged.any():  # the slope of |z L|^2 / 2 in L[i, j] is z[i] (z L)[j]
             z = np.array([averaged * (1.0 if z is None else z) for z, _ in grouping.effects])
@@ -97,13 +148,3 @@ def _variance_slopes(fitted: Fitted, rows: Predictors, kind: str) -> dict[int, F
             for place, (i, j) in enumerate(zip(*part.entries, strict=True), part.place.start):
                 slopes[place] = z[i] * loaded[j]
     return slopes
-
-
-def _slope_of_modes(fitted: Fitted, rows: Predictors, direction: Floats) -> Floats:
-    place, estimates = fitted.layout.family, fitted.estimates
-    step = -STEP if place is not None and direction[place] < 0 else STEP  # away from the boundary
-    moved = replace(fitted, estimates=replace(estimates, theta=estimates.theta + step * direction))
-    change = np.zeros(rows.placement.count)
-    for grouping, after, before in zip(rows.groupings, moved.modes, fitted.modes, strict=True):
-        change += cluster_part(grouping, (after[0] - before[0]) / step)
-    return change

@@ -42,8 +42,8 @@ def verdict(fitted: Fitted, check: Check) -> str:
     if math.isnan(check.outcome.statistic):
         return "not tested"
     if check.kind == "total":  # under a long tail, a gap that matters can be within chance
-        sums = fitted.statistics
-        return "note" if abs(sums.fitted_total / sums.observed_total - 1) > MATERIAL_GAP else "ok"
+        gap = fitted.model_total / fitted.statistics.observed_total - 1
+        return "note" if abs(gap) > MATERIAL_GAP else "ok"
     return "note" if check.kind == "variance" and check.outcome.statistic < NEAR_ZERO else "ok"
 
 
@@ -174,9 +174,10 @@ def _of_distribution(fitted: Fitted, check: Check) -> str | None:
 
 
 def _totals(fitted: Fitted) -> str:
-    sums = fitted.statistics
-    expected, seen = number(sums.fitted_total), f"{sums.observed_total:,.0f}"
-    return f"The fitted total is {expected} against an observed {seen}"
+    expected, seen = number(fitted.model_total), f"{fitted.statistics.observed_total:,.0f}"
+    return (
+        f"The total that the model's distribution implies is {expected} against an observed {seen}"
+    )
 
 
 def _row(fitted: Fitted, check: Check) -> str:

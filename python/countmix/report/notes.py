@@ -21,7 +21,13 @@ LEVELS_OFF = "this family's likelihood levels off as a mean grows"
 
 
 def notes(fitted: Fitted) -> tuple[str, ...]:
-    found = (_warnings(fitted), _floor(fitted), _boundaries(fitted), _misfit(fitted))
+    found = (
+        _warnings(fitted),
+        _floor(fitted),
+        _boundaries(fitted),
+        _misfit(fitted),
+        _totals(fitted),
+    )
     return (*fitted.data_notes, *chain(*found))
 
 
@@ -170,13 +176,23 @@ def _misfit(fitted: Fitted) -> Iterator[str]:
                 f"Row {sums.worst_row} dominates the residuals: it makes up "
                 f"{sums.worst_chi2 / sums.pearson_chi2:.0%} of Pearson's statistic. {advice}"
             )
-    if abs(sums.fitted_total / sums.observed_total - 1) > MATERIAL_GAP:
+
+
+def _totals(fitted: Fitted) -> Iterator[str]:
+    observed, by_model = fitted.statistics.observed_total, fitted.model_total
+    with np.errstate(over="ignore"):
+        predicted = float(fitted.findings.rate_total * np.exp(fitted.findings.log_smearing))
+    if abs(predicted / observed - 1) > MATERIAL_GAP:
         cause = "The mean model or the family may not suit the largest counts"
-        if fitted.family.levels_off and sums.fitted_total > 10 * sums.observed_total:
+        if fitted.family.levels_off and predicted > 10 * observed:
             cause = f'The means are far too high, because {LEVELS_OFF} (compare family="nb2")'
-        elif fitted.row_variance > 0:
-            cause = 'A lognormal mean is sensitive to a misfitted tail (compare family="nb2")'
         yield (
-            f"The fitted total is {number(sums.fitted_total)}, against an observed total of "
-            f"{sums.observed_total:,.0f}. {cause}, so treat predicted counts with care."
+            f"The fitted total is {number(predicted)}, against an observed total of "
+            f"{observed:,.0f}. {cause}, so treat predicted counts with care."
+        )
+    elif abs(by_model / predicted - 1) > MATERIAL_GAP:
+        yield (
+            f"Normal row effects would give a total of {number(by_model)}, against an observed "
+            f"total of {observed:,.0f}. Predicted means allow for that. Simulations and intervals "
+            'for counts follow the normal, whose tail may not suit the data: compare family="nb2".'
         )

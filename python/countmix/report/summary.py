@@ -1,6 +1,7 @@
 """The summary of a fit."""
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -8,22 +9,34 @@ from countmix.estimation.coefficients import Coefficients, count_coefficients, z
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.integration import EXACT, LAPLACE
 from countmix.report.document import Block, Document, Heading, Paragraph, Table, number, pvalue
-from countmix.report.tables import spread_rows
+from countmix.report.tables import mean_ratios, rate_ratios, spread_rows
 
+RATIOS_DIFFER = (
+    "Where a ratio of means is shown, it is over a standard error from the rate ratio: the term "
+    "changes the spread of the counts or the share of zeros, and not only their level. Report the "
+    "ratio of means if totals are what matter. It comes from the same terms fitted as NB2."
+)
 RATIO_WITH_CLUSTERS = (
     "The Pearson ratio is taken about the fitted cluster effects, which follow the counts, so it "
     "tends to be below 1 even if the model is right. check() tests the dispersion."
 )
 
 
-def summarise(fitted: Fitted, notes: Sequence[str], alpha: float) -> Document:
+def summarise(
+    fitted: Fitted, of_means: Coefficients, notes: Sequence[str], alpha: float
+) -> Document:
     blocks: list[Block] = [Heading(title(fitted)), Table(list(_facts(fitted)))]
-    blocks += _coefficients("Coefficients (log rate)", count_coefficients(fitted), alpha)
+    count = count_coefficients(fitted)
+    blocks += _coefficients("Coefficients (log rate)", count, alpha)
+    blocks += _rate_ratios(fitted, count, of_means, alpha)
     blocks += _coefficients("Zero part (logit)", zero_coefficients(fitted), alpha)
     spreads = [
         (f"{component} {term}", number(estimate), number(error))
         for component, term, estimate, error in spread_rows(fitted)
     ]
+    if fitted.family.name == "nb2" and fitted.phi > 0:  # as R gives the dispersion
+        error = fitted.estimates.standard_errors[fitted.layout.family] / fitted.phi**2
+        spreads.append(("theta = 1 / alpha", number(1 / fitted.phi), number(float(error))))
     if spreads:
         blocks += [Heading("Variation"), Table(spreads, ("", "estimate", "std. error"))]
     if fitted.row_variance > 0:
@@ -88,8 +101,8 @@ def _method(fitted: Fitted) -> str:
 
 
 def _coefficients(heading: str, found: Coefficients, alpha: float) -> list[Block]:
-    limits = f"{50 * alpha:g}%", f"{100 - 50 * alpha:g}%"
-    header = "", "estimate", "std. error", "z" if found.df is None else "t", "p-value", *limits
+    statistic = "z" if found.df is None else "t"
+    header = "", "estimate", "std. error", statistic, "p-value", *_percentages(alpha)
     columns = found.values, found.errors, found.statistics, found.pvalues, *found.interval(alpha)
     rows = [
         (name, number(value), number(error), number(z, 3), pvalue(p), number(lower), number(upper))
@@ -98,3 +111,36 @@ def _coefficients(heading: str, found: Coefficients, alpha: float) -> list[Block
         )
     ]
     return [Heading(heading), Table(rows, header)] if rows else []
+
+
+def _percentages(alpha: float) -> tuple[str, str]:
+    return f"{50 * alpha:g}%", f"{100 - 50 * alpha:g}%"
+
+
+def _rate_ratios(
+    fitted: Fitted, count: Coefficients, of_means: Coefficients, alpha: float
+) -> list[Block]:
+    """A ratio of means stands beside each rate ratio that is over a standard error from it."""
+    shown = np.array([name != "Intercept" for name in count.names], dtype=bool)
+    if not shown.any():
+        return []
+    with np.errstate(invalid="ignore"):
+        differs = shown & (np.abs(of_means.values - count.values) > count.errors)
+    header = ["", "ratio", *_percentages(alpha)]
+    ratios = rate_ratios(count, alpha)[["rate_ratio", "lower", "upper"]].to_numpy().tolist()
+    rows = [[name, *map(number, row)] for name, row in zip(count.names, ratios, strict=True)]
+    if differs.any():
+        header += ["ratio of means", *_percentages(alpha)]
+        beside = mean_ratios(of_means, alpha).to_numpy().tolist()
+        for row, values, wanted in zip(rows, beside, differs, strict=True):
+            row.extend(map(number, values) if wanted else [""] * len(values))
+    table = Table([tuple(row) for row in compress(rows, shown)], tuple(header))
+    blocks: list[Block] = [Heading(f"Rate ratios ({_what_ratios_compare(fitted)})"), table]
+    return [*blocks, Paragraph(RATIOS_DIFFER)] if differs.any() else blocks
+
+
+def _what_ratios_compare(fitted: Fitted) -> str:
+    rates = "typical rates" if fitted.family.has_row_effect else "means"
+    if fitted.encoding.zero is None:
+        return f"of {rates}"
+    return "of the count part" + (f"'s {rates}" if fitted.family.has_row_effect else "")

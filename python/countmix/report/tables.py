@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from countmix.data.arrays import Floats
+from countmix.design import GroupingEncoding
 from countmix.estimation.coefficients import (
     Coefficients,
     count_coefficients,
@@ -57,12 +59,18 @@ def spread_rows(fitted: Fitted) -> Iterator[tuple[str, str, float, float]]:
         yield "dispersion", fitted.family.symbol, fitted.dispersion, float(error)
 
 
-def rate_ratios(fitted: Fitted, alpha: float) -> pd.DataFrame:
-    found = count_coefficients(fitted)
+def rate_ratios(found: Coefficients, alpha: float) -> pd.DataFrame:
+    return _ratios(found, alpha, ["rate_ratio", "lower", "upper"]).assign(pvalue=found.pvalues)
+
+
+def mean_ratios(found: Coefficients, alpha: float) -> pd.DataFrame:
+    return _ratios(found, alpha, ["mean_ratio", "mean_lower", "mean_upper"])
+
+
+def _ratios(found: Coefficients, alpha: float, columns: list[str]) -> pd.DataFrame:
     with np.errstate(over="ignore"):
-        ratio, lower, upper = np.exp([found.values, *found.interval(alpha)])
-    columns = {"rate_ratio": ratio, "lower": lower, "upper": upper, "pvalue": found.pvalues}
-    return pd.DataFrame(columns, index=list(found.names))
+        ratios = np.exp([found.values, *found.interval(alpha)])
+    return pd.DataFrame(ratios.T, list(found.names), columns)
 
 
 def correlations(fitted: Fitted) -> dict[str, pd.DataFrame]:
@@ -84,9 +92,19 @@ def random_effects(fitted: Fitted) -> dict[str, pd.DataFrame]:
     for grouping, (modes, covariances) in zip(fitted.encoding.groupings, fitted.modes, strict=True):
         to_user = grouping.transform
         variances = np.einsum("gij,ij->gi", to_user @ covariances, to_user)
-        frames[grouping.name] = pd.DataFrame(
-            np.hstack([modes @ to_user.T, np.sqrt(np.maximum(variances, 0))]),
-            index=level_index(grouping.levels, grouping.name),
-            columns=[*grouping.effects, *(f"se({effect})" for effect in grouping.effects)],
-        )
+        frames[grouping.name] = _effects(grouping, modes @ to_user.T, variances)
+    if (by_row := fitted.row_grouping) and (named := fitted.findings.named_rows):
+        own = _effects(by_row, named.modes[:, None], named.variances[:, None])
+        if by_row.name in frames:  # which has slopes as well, as in (1 + x || area)
+            both = pd.concat([own, frames[by_row.name]], axis=1)
+            own = both[sorted(both.columns, key=lambda name: name.startswith("se("))]
+        frames[by_row.name] = own
     return frames
+
+
+def _effects(grouping: GroupingEncoding, modes: Floats, variances: Floats) -> pd.DataFrame:
+    return pd.DataFrame(
+        np.hstack([modes, np.sqrt(np.maximum(variances, 0))]),
+        index=level_index(grouping.levels, grouping.name),
+        columns=[*grouping.effects, *(f"se({effect})" for effect in grouping.effects)],
+    )

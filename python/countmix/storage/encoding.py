@@ -37,6 +37,7 @@ def write_encoding(encoding: Encoding) -> dict[str, Any]:
         "zero": encoding.zero and _write_layout(encoding.zero),
         "random": [_write_layout(layout) for layout in encoding.random],
         "groupings": [_write_grouping(grouping) for grouping in encoding.groupings],
+        "row_grouping": encoding.row_grouping and _write_grouping(encoding.row_grouping),
         "state": {call: dict(state) for call, state in encoding.state.items()},
         "exposure": encoding.exposure,
         "offset": encoding.offset,
@@ -66,6 +67,7 @@ def read_encoding(record: Any, context: Mapping[str, Any], version: int) -> Enco
             _read_layout(layout, term.effects)
             for layout, term in zip(record["random"], formula.random, strict=True)
         )
+        by_row = record.get("row_grouping")
         return Encoding(
             specification,
             _read_layout(record["fixed"], formula.fixed),
@@ -77,6 +79,7 @@ def read_encoding(record: Any, context: Mapping[str, Any], version: int) -> Enco
             record["offset"],
             tuple(record["pooled"]),
             assumes_utc=version == 1 or bool(record["assumes_utc"]),
+            row_grouping=_read_grouping(by_row, formula.random, random) if by_row else None,
         )
     except FormulaError:
         raise

@@ -12,14 +12,15 @@ from typing import Any
 
 from countmix import limits
 from countmix.errors import DataError
+from countmix.estimation.coefficients import Coefficients
 from countmix.estimation.fitted import Fitted
 from countmix.storage.record import read_fit, write_fit
 
 FORMAT = 2  # what `save` writes; `load` reads this format and every earlier one
 
 
-def save(fitted: Fitted, path: str | os.PathLike[str]) -> None:
-    body = json.dumps(write_fit(fitted), allow_nan=False)
+def save(fitted: Fitted, of_means: Coefficients, path: str | os.PathLike[str]) -> None:
+    body = json.dumps(write_fit(fitted, of_means), allow_nan=False)
     head = f'"countmix_format": {FORMAT}, "sha256": "{checksum(body)}"'
     content = f'{{{head}, "fit": {body}}}\n'.encode("ascii")
     _check_size(len(content), "This fit")

@@ -7,39 +7,31 @@ without it still load; any other change needs a new format, beside this one's re
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from scipy.sparse import csc_matrix
 
 from countmix import _core, limits
 from countmix.data.arrays import Floats
-from countmix.design import Encoding, GroupingEncoding
+from countmix.design import Encoding
 from countmix.errors import DataError, FormulaError
+from countmix.estimation.coefficients import Coefficients
 from countmix.estimation.estimates import STATUSES, Estimates, Separation
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.integration import Integration
 from countmix.estimation.layout import ThetaLayout
 from countmix.estimation.options import METHODS, Options
-from countmix.estimation.statistics import Statistics
 from countmix.families import FAMILIES
 from countmix.storage.encoding import read_encoding, write_encoding
 from countmix.storage.fields import Fields, write_flags, write_number, write_numbers, write_packed
+from countmix.storage.findings import read_findings, write_findings
 
 METHODS_USED = ("none", "quadrature", "laplace", "quadrature+laplace", "laplace+quadrature")
-SUMS = (
-    "pearson_chi2",
-    "deviance",
-    "score_numerator",
-    "score_variance",
-    "fitted_total",
-    "observed_total",
-    "worst_chi2",
-    "largest_count",
-)
-ROW_NAMES = ("worst_row", "largest_row")
 
 
-def write_fit(fitted: Fitted) -> dict[str, Any]:
+def write_fit(fitted: Fitted, of_means: Coefficients) -> dict[str, Any]:
     options, integration = fitted.options, fitted.integration
     encoding = write_encoding(fitted.encoding)
     return {
@@ -59,14 +51,11 @@ def write_fit(fitted: Fitted) -> dict[str, Any]:
         "needs_context": sorted(fitted.encoding.specification.context.keys() - encoding["context"]),
         "encoding": encoding,
         "estimates": _write_estimates(fitted.estimates),
-        "clusters": [
-            {"modes": write_packed(modes), "covariances": write_packed(covariances)}
-            for modes, covariances in fitted.modes
-        ],
-        "statistics": {
-            **{key: write_number(getattr(fitted.statistics, key)) for key in SUMS},
-            **{key: getattr(fitted.statistics, key) for key in ROW_NAMES},
+        "mean_ratios": {
+            "logs": write_numbers(of_means.values),
+            "errors": write_numbers(of_means.errors),
         },
+        **write_findings(fitted.gather()),
     }
 
 
@@ -99,10 +88,19 @@ def read_fit(record: Any, context: Mapping[str, Any], version: int) -> Fitted:
         fit.texts("data_notes"),
         sample=None,
     )
-    clusters = fit.parts("clusters", len(encoding.groupings))
-    return fitted.knowing(
-        modes=list(map(_read_modes, clusters, encoding.groupings)),
-        statistics=_read_statistics(fit.part("statistics")),
+    return replace(
+        fitted,
+        gathered=read_findings(fit, fitted, version),
+        saved_mean_ratios=_read_mean_ratios(fit, len(encoding.fixed.names), version),
+    )
+
+
+def _read_mean_ratios(fit: Fields, width: int, version: int) -> tuple[Floats, Floats]:
+    if version == 1:  # which did not hold them
+        return np.full(width, np.nan), np.full(width, np.nan)
+    ratios = fit.part("mean_ratios")
+    return ratios.numbers("logs", width, finite=False), ratios.numbers(
+        "errors", width, finite=False
     )
 
 
@@ -121,7 +119,8 @@ def _read_encoding(fit: Fields, context: Mapping[str, Any], version: int) -> Enc
         raise DataError(str(error)) from None
     named = all(isinstance(source, str | bool) for source in (encoding.exposure, encoding.offset))
     fit.require("encoding", named, "given its exposure and offset as a name, true or false")
-    listed = all(isinstance(g.levels, tuple) and g.levels for g in encoding.groupings)
+    groupings = filter(None, (*encoding.groupings, encoding.row_grouping))
+    listed = all(isinstance(g.levels, tuple) and g.levels for g in groupings)
     fit.require("encoding", listed, "given a list of levels for each grouping")
     return encoding
 
@@ -203,21 +202,3 @@ def _read_separation(apart: Fields, width: int) -> Separation:
         direction=apart.numbers("direction", width),
         probe=apart.numbers("probe", width),
     )
-
-
-def _read_modes(clusters: Fields, grouping: GroupingEncoding) -> tuple[Floats, Floats]:
-    levels, effects = len(grouping.levels), len(grouping.effects)
-    return (
-        clusters.packed("modes", levels, effects),
-        clusters.packed("covariances", levels, effects, effects),
-    )
-
-
-def _read_statistics(sums: Fields) -> Statistics:
-    values: dict[str, Any] = {key: sums.number(key) for key in SUMS}
-    sums.require("observed_total", 0 < values["observed_total"] < 1e150, "a total of counts")
-    parts = not values["worst_chi2"] > 2 * values["pearson_chi2"]
-    sums.require("worst_chi2", parts, "a part of pearson_chi2")
-    sums.require("score_variance", not values["score_variance"] <= 0, "positive")
-    values.update({key: sums.value(key, str) for key in ROW_NAMES})
-    return Statistics(**values)

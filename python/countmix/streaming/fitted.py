@@ -7,17 +7,13 @@ from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
 from countmix import _core
-from countmix.data.arrays import Floats
 from countmix.design import Sample
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.options import Options
-from countmix.estimation.statistics import Statistics
 
 if TYPE_CHECKING:  # these import pyarrow
     from countmix.sources.partitions import Source
     from countmix.streaming.reader import Reader
-
-Modes = list[tuple[Floats, Floats]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,20 +22,11 @@ class StreamedFitted(Fitted):
 
     source: Source
     reader: Reader
-    gathered: tuple[Modes, Statistics]
     checksum: int
     """`counts_checksum` of all the rows."""
     allows_quadrature: bool
     refit: Callable[[Options], Fitted]
     """Reads the source again."""
-
-    @property
-    def modes(self) -> Modes:
-        return self.gathered[0]
-
-    @property
-    def statistics(self) -> Statistics:
-        return self.gathered[1]
 
     @property
     def training(self) -> Sample:
@@ -62,7 +49,7 @@ def portable(fitted: Fitted) -> Fitted:
 
 def on_part(fitted: Fitted, part: Sample) -> Fitted:
     """The fit, as if this partition were its sample."""
-    return replace(portable(fitted), encoding=part.encoding, sample=part)
+    return replace(portable(fitted), encoding=part.encoding, sample=part, gathered=None)
 
 
 def record_of(fitted: Fitted) -> dict[str, Any]:

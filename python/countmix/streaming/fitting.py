@@ -22,9 +22,9 @@ from countmix.estimation.fitting import (
 )
 from countmix.estimation.integration import Integration, choose_integration
 from countmix.estimation.options import Options
-from countmix.estimation.statistics import Statistics
 from countmix.sources.partitions import Source
-from countmix.streaming.fitted import Modes, StreamedFitted, counts_checksum, on_part, record_of
+from countmix.streaming.fitted import StreamedFitted, record_of
+from countmix.streaming.gathering import gather
 from countmix.streaming.prepared import Prepared, prepare_source
 from countmix.streaming.reader import Reader
 from countmix.streaming.span import separated
@@ -100,32 +100,15 @@ def _products(integration: Integration, outermost: int, query: Any, part: Sample
     return _core.part_score_products(part.core_rows(1), integration.core(), query, units, 1)
 
 
-def _gather(fitted: Fitted, part: Sample) -> tuple[list[Modes], Statistics, int]:
-    own = on_part(fitted, part)
-    return [own.modes], own.statistics, counts_checksum(part)
-
-
 def _with_rows_gathered(fitted: Fitted, prepared: Prepared) -> StreamedFitted:
-    """Finds the statistics and the modes, and numbers all the clusters in order of label."""
-    gathered = prepared.parts.map(partial(_gather, fitted)).reduce(
-        lambda a, b: (a[0] + b[0], a[1] + b[1], (a[2] + b[2]) % 2**64)
-    )
-    assert gathered is not None
-    groupings, modes = [], []
-    for grouping, *pieces in zip(fitted.encoding.groupings, *gathered[0], strict=True):
-        labels = prepared.stream.cluster_labels(grouping)
-        order = np.argsort(labels.codes)
-        means, covariances = (np.concatenate(arrays)[order] for arrays in zip(*pieces, strict=True))
-        groupings.append(replace(grouping, levels=labels.levels))
-        modes.append((means, covariances))
-    own = record_of(replace(fitted, encoding=replace(fitted.encoding, groupings=tuple(groupings))))
+    complete, checksum = gather(fitted, prepared)
     reader = prepared.stream.reader
+    grouped = bool(fitted.encoding.groupings)
     return StreamedFitted(
-        **own,
+        **record_of(complete),
         source=prepared.source,
         reader=reader,
-        gathered=(modes, gathered[1]),
-        checksum=gathered[2],
-        allows_quadrature=bool(groupings) and prepared.pilot.core_rows(1).allows_quadrature(),
+        checksum=checksum,
+        allows_quadrature=grouped and prepared.pilot.core_rows(1).allows_quadrature(),
         refit=partial(_refit, prepared.source, reader),
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ import pandas as pd
 from countmix.data.arrays import Floats
 from countmix.errors import DataError
 from countmix.estimation.fitted import Fitted
-from countmix.prediction.means import encode_for, predict
+from countmix.prediction.means import Target, encode_for, predict
 from countmix.progress import progress_bar
 from countmix.sources.batch import Batch
 from countmix.sources.partitions import Source
@@ -21,7 +22,7 @@ from countmix.streaming.reader import Reader, check_arguments, stored_names
 
 
 def predict_source(
-    fitted: Fitted, source: Source, kind: str, scale: str, arguments: Mapping[str, Any]
+    fitted: Fitted, source: Source, target: Target, arguments: Mapping[str, Any]
 ) -> pd.Series[float]:
     """`arguments` are the exposure and the offset."""
     header, encoding = source.header(), fitted.encoding
@@ -30,14 +31,14 @@ def predict_source(
     wanted = [*encoding.specification.predictor_columns, *(n for n in named if isinstance(n, str))]
     columns = list(dict.fromkeys(stored_names(header, wanted).values())) or list(source.names[:1])
     return _pass(
-        fitted, source, columns, partial(_predict, _with_modes(fitted), kind, scale, arguments)
+        fitted, source, columns, partial(_predict, _without_rows(fitted), target, arguments)
     )
 
 
-def predict_training(fitted: StreamedFitted, kind: str, scale: str) -> pd.Series[float]:
+def predict_training(fitted: StreamedFitted, target: Target) -> pd.Series[float]:
     reader = fitted.reader
     arguments = {name: reader.arguments.get(name) for name in ("exposure", "offset")}
-    each = partial(_predict, _with_modes(fitted), kind, scale, arguments)
+    each = partial(_predict, _without_rows(fitted), target, arguments)
     return _pass(fitted, fitted.source, reader.columns, partial(_at_kept_rows, reader, each))
 
 
@@ -54,16 +55,14 @@ def _pass(
         return pd.Series(values, scan.index(), copy=False)
 
 
-def _with_modes(fitted: Fitted) -> Fitted:
-    return portable(fitted).knowing(modes=fitted.modes)
+def _without_rows(fitted: Fitted) -> Fitted:
+    return replace(portable(fitted), gathered=fitted.gather())
 
 
-def _predict(
-    fitted: Fitted, kind: str, scale: str, arguments: Mapping[str, Any], batch: Batch
-) -> Floats:
+def _predict(fitted: Fitted, target: Target, arguments: Mapping[str, Any], batch: Batch) -> Floats:
     with batch.naming_rows():
-        rows = encode_for(fitted, kind, batch.arrays(), **arguments)
-        return rows.placement.spread(predict(fitted, rows, kind, scale))
+        rows = encode_for(fitted, target.kind, batch.arrays(), **arguments)
+        return rows.placement.spread(predict(fitted, rows, target))
 
 
 def _at_kept_rows(reader: Reader, each: Callable[[Batch], Floats], batch: Batch) -> Floats:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from countmix.design import Sample
 from countmix.errors import DataError
 from countmix.estimation.estimates import Separation
-from countmix.estimation.fitting import refusing_large_models
+from countmix.estimation.integration import refusing_large_models
 from countmix.estimation.options import Options
 from countmix.progress import progress_bar
 from countmix.sources.partitions import Partitions, Source
@@ -39,7 +39,10 @@ class Prepared:
 
     def without_row_effect(self) -> Prepared:
         """A term for each row is then left out, and does not make the family "olre"."""
-        return replace(self, pilot=replace(self.pilot, row_effect=False))
+        return replace(self, pilot=self.pilot.without_row_grouping())
+
+    def for_means(self) -> Prepared:
+        return replace(self, pilot=self.pilot.for_means(), parts=self.parts.map(Sample.for_means))
 
     def ungrouped(self) -> Prepared:
         return replace(self, pilot=self.pilot.ungrouped(), parts=self.parts.map(Sample.ungrouped))

@@ -112,6 +112,8 @@ class Reader:
                 labels = cluster_labels(grouping.group, scope)
                 own = replace(grouping, levels=labels.levels)
                 groupings.append(own.build(encoding.random, scope, labels.narrow_codes()))
+            by_row = encoding.row_grouping
+            row_codes = cluster_labels(by_row.group, scope).narrow_codes() if by_row else None
             clusters = self.clusters(inputs, scope)
             return Sample(
                 # The pilot has each variable's extremes.
@@ -123,7 +125,7 @@ class Reader:
                 y=selection.y,
                 weights=scope.weights,
                 clusters=None if clusters is None else clusters.narrow_codes(),
-                row_effect=False,
+                row_codes=row_codes,
                 notes=(),
                 encoding=encoding,
                 unexposed=np.empty(0, dtype=np.intp),

@@ -58,6 +58,7 @@ class Stream:
             encoding,
             specification=replace(encoding.specification, context={}),
             groupings=tuple(replace(grouping, levels=()) for grouping in encoding.groupings),
+            row_grouping=encoding.row_grouping and replace(encoding.row_grouping, levels=()),
         )
         return partial(self.reader.encode, bare, self.length)
 

@@ -18,7 +18,6 @@ from itertools import islice
 import numpy as np
 from scipy.special import ndtr, stdtr
 
-from countmix import _core
 from countmix.data.arrays import Floats
 from countmix.design import Sample
 from countmix.estimation.fitted import Fitted
@@ -123,12 +122,9 @@ def _gain(poisson: Fitted) -> float:
 
 
 def loglik_at_aim(poisson: Fitted, score_variance: float) -> float:
-    (rows, theta), layout = poisson.core_model(), poisson.layout
     # The information on NB2's dispersion at 0 is sum(mu^2) / 2.
     alpha = AIM / math.sqrt(score_variance / 4)
-    place = layout.count.stop if poisson.estimates.no_extra_zeros else layout.zero.stop
-    settings = replace(poisson.integration, family="nb2").core()
-    return _core.loglik(rows, settings, np.insert(theta, place, alpha), poisson.options.workers)
+    return poisson.posterior.model.loglik_under("nb2", alpha, poisson.options.workers)
 
 
 def _twins(poisson: Fitted) -> Iterator[Fitted]:

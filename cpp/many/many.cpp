@@ -1,8 +1,8 @@
-#include "fitting/many.hpp"
+#include "many/many.hpp"
 
 #include <algorithm>
 
-#include "likelihoods/modes.hpp"
+#include "postfit/diagnostics.hpp"
 
 namespace countmix {
 namespace {
@@ -53,32 +53,17 @@ bool has_enough_rows(const Rows& rows) {
          std::ranges::all_of(rows.groupings, varies, &Grouping::codes);
 }
 
-// Separated rows add nothing to any of the sums, and neither does a zero part without zeros.
-RowStatistics statistics_at(Rows rows, const Settings& settings, const Estimate& estimate,
+RowStatistics statistics_at(const Rows& rows, const Settings& settings, const Estimate& estimate,
                             Workers& workers) {
-  Vector theta = user_order(rows, *settings.family).transpose() * estimate.theta;
-  if (estimate.no_extra_zeros) {
-    const Index width = rows.design.width(), rest = theta.size() - width - rows.zero_design.width();
-    theta = (Vector(width + rest) << theta.head(width), theta.tail(rest)).finished();
-    rows.zero_design = Design();
-    rows.zero_design.rows = rows.size();
-  }
+  Ending ending{estimate.theta, {}, estimate.no_extra_zeros};
   if (estimate.separation) {
-    const Design& design = rows.design;
-    const Vector moved = design.times(design.from_user(estimate.separation->direction), workers);
-    const double apart = 1e-9 * moved.minCoeff();
-    Order others;
-    for (Code i = 0; i < rows.size(); ++i) {
-      if (moved[i] >= apart) others.push_back(i);
-    }
-    rows = rows.take(others, workers);
+    const Vector& direction = estimate.separation->direction;
+    const Vector moved = rows.design.times(rows.design.from_user(direction), workers);
+    ending.separation = direction / -moved.minCoeff();
   }
-  std::vector<Matrix> modes;
-  if (!rows.groupings.empty()) {
-    for (RandomEffects& effects : random_effects(rows, settings.row_model(rows), theta, workers))
-      modes.push_back(std::move(effects.modes));
-  }
-  return row_statistics(rows, *settings.family, theta, modes, workers);
+  FittedModel model(rows, settings, ending, workers);
+  const FittedModel::Use use(model, workers);
+  return row_statistics(model);
 }
 
 }  // namespace

@@ -1,0 +1,24 @@
+// The statistics of cpp/statistics for a fitted model, in terms of the rows that were given.
+#pragma once
+
+#include "postfit/fitted_model.hpp"
+#include "statistics/influence.hpp"
+#include "statistics/row_statistics.hpp"
+
+namespace countmix {
+
+// With the clusters at their modes.
+RowStatistics row_statistics(FittedModel& model);
+
+// By row, or by `units`, a code for each row below `count`. The directions are over the user's
+// theta. Separated rows have no influence.
+Influence influence(FittedModel& model, Directions directions, const Column<Code>& units,
+                    Index count);
+
+// One posterior draw of u at another theta, under the exact likelihood of the rows.
+std::vector<Matrix> draw_effects(FittedModel& model, const Vector& theta, std::uint64_t seed);
+
+// The log-likelihood if the rows had this family and its parameter, with all else as estimated.
+double loglik_under(FittedModel& model, const Family& family, double phi);
+
+}  // namespace countmix

@@ -1,0 +1,184 @@
+#include "postfit/exact_means.hpp"
+
+#include "likelihoods/unit_posterior.hpp"
+
+namespace countmix {
+namespace {
+
+using Pair = Eigen::Vector2d;
+using Axis = UnitPosterior::Axis;
+
+// The posterior of one part of a unit, as weights at nodes. Each node has two effects b, of which
+// the second is 0 if the model has only one.
+class Nodes {
+ public:
+  // `loadings` takes the inner and the outer axis to b.
+  void place(UnitPosterior& posterior, Index part, const Eigen::Matrix2d& loadings) {
+    posterior.place_nodes(posterior.parts()[part]);
+    count_ = posterior.nodes();
+    if (values_.rows() < count_) values_.resize(count_, 4);
+    const Index span = count_ / posterior.outer_count();
+    for (Index k = 0; k < count_; k += kLanes) {
+      const Pack inner = load(posterior.effects(Axis::kInner) + k);
+      const Pack outer = load(posterior.effects(Axis::kOuter) + k);
+      for (Index a = 0; a < 2; ++a)
+        store(&values_(k, a), loadings(a, 0) * inner + loadings(a, 1) * outer);
+      store(&values_(k, kWeight),
+            posterior.outer_weights()[k / span] * load(posterior.weights_given_outer(part) + k));
+    }
+  }
+
+  // log E exp(z'b). It leaves the weights tilted by exp(z'b), for `tilted_moments`.
+  double log_mean(const Pair& z) {
+    Pack total{};
+    for (Index k = 0; k < count_; k += kLanes) {
+      const Pack power = z[0] * load(&values_(k, 0)) + z[1] * load(&values_(k, 1));
+      const Pack tilted = load(&values_(k, kWeight)) * bounded_mean(power);
+      store(&values_(k, kTilted), tilted);
+      total += tilted;
+    }
+    return std::log(sum(total));
+  }
+
+  // The first two derivatives of `log_mean` at its last z: the tilted mean and covariance of b.
+  std::pair<Pair, Eigen::Matrix2d> tilted_moments() const {
+    const auto weights = values_.col(kTilted).head(count_);
+    const double total = weights.sum();
+    Pair mean = Pair::Zero();
+    for (Index a = 0; a < 2; ++a) mean[a] = weights.dot(values_.col(a).head(count_)) / total;
+    Eigen::Matrix2d covariance = Eigen::Matrix2d::Zero();
+    for (Index k = 0; k < count_; ++k) {
+      const Pair away = Pair(values_(k, 0), values_(k, 1)) - mean;
+      covariance += weights[k] / total * away * away.transpose();
+    }
+    return {mean, covariance};
+  }
+
+ private:
+  static constexpr Index kWeight = 2, kTilted = 3;
+  Index count_ = 0;
+  Matrix values_;
+};
+
+// c + d'g + d'Ad in the distance d of z from a centre.
+struct Quadratic {
+  double c;
+  Pair g;
+  Eigen::Matrix2d a;
+
+  double at(const Pair& d) const { return c + d.dot(g + a * d); }
+};
+
+Pair values_at(const Grouping& grouping, Index row) {
+  return {grouping.effects[0].at(row), grouping.width() > 1 ? grouping.effects[1].at(row) : 0};
+}
+
+// Adds the least-squares fit of what the Taylor series misses at the cluster's own rows. That makes
+// it exact at up to three distinct values of a slope, and so for the levels of a factor.
+void correct_at_rows(const Rows& rows, Range cluster, const Pair& centre, Nodes& nodes,
+                     Quadratic& series) {
+  constexpr Index kMonomials = 6;
+  // Distances are in the effects' posterior sds, so that units do not matter. On that scale a small
+  // ridge leaves the series as it is in directions that the rows do not span.
+  constexpr double kRidge = 1e-9;
+  const Pair scale = (2 * series.a.diagonal()).cwiseSqrt();
+  using Monomials = Eigen::Matrix<double, kMonomials, 1>;
+  Eigen::Matrix<double, kMonomials, kMonomials> gram;
+  gram.setZero();
+  Monomials fit = Monomials::Zero();
+  for (Index row = cluster.begin; row < cluster.end; ++row) {
+    const Pair z = values_at(rows.groupings[0], row), away = z - centre;
+    const Pair d = away.cwiseProduct(scale);
+    const Monomials terms{{1, d[0], d[1], d[0] * d[0], 2 * d[0] * d[1], d[1] * d[1]}};
+    gram += rows.weight(row) * terms * terms.transpose();
+    fit += rows.weight(row) * (nodes.log_mean(z) - series.at(away)) * terms;
+  }
+  gram.diagonal().array() += kRidge * gram(0, 0);
+  if (!cholesky(gram)) return;
+  solve_lower(gram, fit);
+  solve_upper(gram, fit);
+  series.c += fit[0];
+  series.g += fit.segment<2>(1).cwiseProduct(scale);
+  series.a +=
+      Eigen::Matrix2d{{fit[3], fit[4]}, {fit[4], fit[5]}}.cwiseProduct(scale * scale.transpose());
+}
+
+// With slopes, log E exp(z'b) is expanded about the cluster's average z.
+void fill_with_slopes(const Rows& rows, Range cluster, Nodes& nodes, ClusterMeans& means) {
+  const Grouping& grouping = rows.groupings[0];
+  Pair centre = Pair::Zero();
+  double weight = 0;
+  for (Index row = cluster.begin; row < cluster.end; ++row) {
+    centre += rows.weight(row) * values_at(grouping, row);
+    weight += rows.weight(row);
+  }
+  centre /= weight;
+  const double at_centre = nodes.log_mean(centre);
+  const auto [mean, covariance] = nodes.tilted_moments();
+  Quadratic series{at_centre, mean, 0.5 * covariance};
+  correct_at_rows(rows, cluster, centre, nodes, series);
+
+  const Index level = grouping.codes[cluster.begin], q = grouping.width();
+  means.constant[level] = series.at(-centre);
+  means.linear.col(level) = (series.g - 2 * series.a * centre).head(q);
+  means.quadratic_of(level) = series.a.topLeftCorner(q, q);
+}
+
+void fill_intercept(Index level, double log_mean, ClusterMeans& means) {
+  means.constant[level] = log_mean;
+  means.quadratic.col(level).setZero();
+}
+
+// The first of the nodes' effects is the inner grouping's, and the second is the outer one's.
+void fill_nested(const Rows& rows, Index row, Nodes& nodes, std::vector<ClusterMeans>& means) {
+  const Index inner = rows.leading(), outer = 1 - inner;
+  const double inner_alone = nodes.log_mean({1, 0}), outer_alone = nodes.log_mean({0, 1});
+  const Index level = rows.groupings[inner].codes[row];
+  fill_intercept(rows.groupings[outer].codes[row], outer_alone, means[outer]);
+  fill_intercept(level, inner_alone, means[inner]);
+  means[inner].quadratic(outer, level) = nodes.log_mean({1, 1}) - inner_alone - outer_alone;
+}
+
+Eigen::Matrix2d loadings_by_axis(const Rows& rows, const std::vector<Matrix>& lambdas, Axes axes) {
+  Eigen::Matrix2d loadings = Eigen::Matrix2d::Zero();
+  if (lambdas.size() == 2) {
+    loadings(0, Axis::kInner) = lambdas[rows.leading()](0, 0);
+    loadings(1, Axis::kOuter) = lambdas[1 - rows.leading()](0, 0);
+    return loadings;
+  }
+  const Matrix& lambda = lambdas[0];
+  loadings.col(Axis::kInner).head(lambda.rows()) = lambda.col(axes.inner);
+  if (axes.outer >= 0) loadings.col(Axis::kOuter) = lambda.col(axes.outer);
+  return loadings;
+}
+
+}  // namespace
+
+void fill_exact_means(const Rows& rows, const Modes& modes, const Density& density,
+                      const std::vector<Matrix>& lambdas, std::vector<ClusterMeans>& means,
+                      Workers& workers) {
+  const Units units(modes.design, kBlockRows);
+  const Eigen::Matrix2d loadings = loadings_by_axis(rows, lambdas, units.axes);
+  const Grouping& first = rows.groupings[0];
+  for_blocks(workers, units.blocks, [&](Range block) {
+    UnitPosterior posterior(rows, modes, units.axes, {0, false}, density, Depth::kValue);
+    Nodes nodes;
+    for (Index unit = block.begin; unit < block.end; ++unit) {
+      if (units.axes.outer >= 0) workers.check();
+      posterior.integrate(units.parts_of(unit));
+      for (Index part = 0; part < std::ssize(posterior.parts()); ++part) {
+        const Range cluster = posterior.parts()[part].rows;
+        nodes.place(posterior, part, loadings);
+        if (rows.groupings.size() == 2) {
+          fill_nested(rows, cluster.begin, nodes, means);
+        } else if (first.is_intercept()) {
+          fill_intercept(first.codes[cluster.begin], nodes.log_mean({1, 0}), means[0]);
+        } else {
+          fill_with_slopes(rows, cluster, nodes, means[0]);
+        }
+      }
+    }
+  });
+}
+
+}  // namespace countmix

@@ -1,0 +1,109 @@
+"""Ratios of mean counts.
+
+Under a row effect, exp(coefficient) is a ratio of typical rates, and under zero inflation it is the
+count part's. NB2's equations weigh y - mean, so they estimate a ratio of means whatever the counts'
+distribution is, and sandwich errors hold for any distribution too.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from countmix.data.arrays import Codes, Flags, Floats
+from countmix.design import Sample
+from countmix.errors import DataError, warn
+from countmix.estimation.coefficients import Coefficients, count_coefficients
+from countmix.estimation.fitted import Fitted
+from countmix.estimation.fitting import fit_sample, score_clusters
+from countmix.estimation.options import Options
+from countmix.families import FAMILIES
+from countmix.streaming.fitted import StreamedFitted
+
+# A sandwich error is too small if it rests on few independent units, in all or in one level.
+FEWEST_UNITS, FEWEST_IN_A_LEVEL = 30, 10
+# The sandwich is a dense matrix, which with more coefficients than this costs many fits.
+MOST_COEFFICIENTS = 300
+
+
+def has_ratios_of_means(fitted: Fitted) -> bool:
+    """Whether the fit's own rate ratios serve."""
+    return fitted.family.estimates_means and fitted.encoding.zero is None
+
+
+def mean_coefficients(fitted: Fitted) -> Coefficients:
+    """The logs of the ratios of means. They are NaN if they cannot be found."""
+    own = count_coefficients(fitted)
+    if has_ratios_of_means(fitted):
+        return own
+    if fitted.saved_mean_ratios is not None:
+        return Coefficients(own.names, *fitted.saved_mean_ratios)
+    unknown = Coefficients(own.names, *np.full((2, len(own.names)), np.nan))
+    if isinstance(fitted, StreamedFitted):
+        try:
+            nb2, sample = _fit_to_source(fitted)
+        except (OSError, DataError) as error:
+            warn(f"The ratios of means are NaN, since the data could not be read again: {error}")
+            return unknown
+    else:
+        sample = fitted.training.for_means()
+        nb2 = fit_sample(sample, _options(fitted, sample))
+    if nb2.estimates.status == "not_converged":
+        return unknown
+    found = count_coefficients(nb2)
+    return replace(found, errors=_safe_errors(nb2, sample, found.errors))
+
+
+def _options(fitted: Fitted, sample: Sample) -> Options:
+    """Crossed factors leave no independent units for a sandwich."""
+    options = fitted.options
+    crossed = len(sample.groupings) > 1 and sample.core_rows(options.workers).outermost() < 0
+    robust = options.robust or not (crossed or sample.design.width > MOST_COEFFICIENTS)
+    nodes = options.nodes if sample.groupings else None
+    return replace(options, family=FAMILIES["nb2"], robust=robust, nodes=nodes)
+
+
+def _fit_to_source(fitted: StreamedFitted) -> tuple[Fitted, Sample]:
+    """The NB2 fit, and the pilot sample of its rows."""
+    from countmix.streaming.fitting import fit_prepared  # these import pyarrow
+    from countmix.streaming.rereading import check_unchanged, reopened
+
+    with reopened(fitted) as given:
+        prepared = given.for_means()
+        nb2 = fit_prepared(prepared, _options(fitted, prepared.pilot))
+    check_unchanged(fitted, nb2.checksum)
+    return nb2, prepared.pilot
+
+
+def _safe_errors(nb2: Fitted, sample: Sample, sandwich: Floats) -> Floats:
+    """Where few units inform a coefficient, its error is at least the model's own."""
+    if not nb2.options.robust:
+        return sandwich
+    model = nb2.estimates.model_based().standard_errors[nb2.layout.count]
+    units = score_clusters(sample, sample.core_rows(1))[0] if sample.groupings else sample.clusters
+    enough = _well_informed(sample, units) & ((nb2.clusters or nb2.nobs) >= FEWEST_UNITS)
+    return np.where(enough, sandwich, np.maximum(sandwich, model))
+
+
+def _well_informed(sample: Sample, units: Codes | None) -> Flags:
+    """The coefficients whose column, and the level that it is compared with, has enough units."""
+
+    def units_by_level(codes: Codes | Flags, levels: int) -> Floats:
+        if units is None:
+            return np.bincount(codes, sample.weights, levels).astype(np.float64)
+        pairs = pd.unique(units.astype(np.int64) * levels + codes)
+        return np.bincount(pairs % levels, minlength=levels).astype(np.float64)
+
+    design, places = sample.design, np.array(sample.design.positions)
+    support: list[float] = []
+    for codes, levels in design.coded:
+        counted = units_by_level(codes, levels)
+        is_reference = places[len(support) :][:levels] < 0
+        support += np.minimum(counted, counted[is_reference].min(initial=np.inf)).tolist()
+    for column in design.dense:
+        without, within = units_by_level(column != 0, 2)
+        is_indicator = without > 0 and np.all((column == 0) | (column == column.max()))
+        support.append(min(without, within) if is_indicator else within)
+    enough = np.empty(design.width, dtype=bool)
+    enough[places[places >= 0]] = np.array(support)[places >= 0] >= FEWEST_IN_A_LEVEL
+    return enough

@@ -1,0 +1,109 @@
+"""A pass over the partitions for all that a fit must keep of rows that it does not hold."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from countmix.data.arrays import Floats, Positions
+from countmix.design import GroupingEncoding, Sample
+from countmix.estimation import smearing
+from countmix.estimation.findings import ClusterMeans, Findings, Modes, NamedRows
+from countmix.estimation.fitted import Fitted
+from countmix.estimation.statistics import Statistics
+from countmix.streaming.fitted import counts_checksum, on_part, portable
+from countmix.streaming.prepared import Prepared
+
+
+@dataclass(frozen=True, eq=False)
+class Pieces:
+    """What some partitions say. The lists have an entry for each of them."""
+
+    modes: list[list[Modes]]
+    cluster_means: list[list[ClusterMeans]]
+    statistics: Statistics
+    totals: smearing.Totals
+    rates_gradient: Floats
+    checksum: int
+
+    def __add__(self, other: Pieces) -> Pieces:
+        return Pieces(
+            self.modes + other.modes,
+            self.cluster_means + other.cluster_means,
+            self.statistics + other.statistics,
+            self.totals + other.totals,
+            self.rates_gradient + other.rates_gradient,
+            (self.checksum + other.checksum) % 2**64,
+        )
+
+
+def gather(fitted: Fitted, prepared: Prepared) -> tuple[Fitted, int]:
+    """The fit with its findings and with all the clusters in order of label; and the checksum."""
+    bare = portable(fitted)
+    pieces = prepared.parts.map(partial(_pieces, bare)).reduce(Pieces.__add__)
+    assert pieces is not None
+    groupings, modes, cluster_means = [], [], []
+    for place, pilot_grouping in enumerate(fitted.encoding.groupings):
+        grouping, order = _with_all_levels(pilot_grouping, prepared)
+        groupings.append(grouping)
+        modes.append(Modes(*_joined((part[place] for part in pieces.modes), order)))
+        means = (part[place] for part in pieces.cluster_means)
+        cluster_means.append(ClusterMeans(*_joined(means, order)))
+
+    log_smearing, error = 0.0, smearing.normal_error(fitted.layout)
+    if fitted.row_variance > 0:
+        log_smearing = pieces.totals.log_factor
+        by_cluster = fitted.clusters is not None or bool(groupings)
+        error = smearing.error(
+            pieces.totals, pieces.rates_gradient, fitted.estimates, fitted.layout, by_cluster
+        )
+    row_grouping, named_rows = None, None
+    if fitted.row_grouping is not None:  # in a pass of its own, since it needs the smearing factor
+        row_grouping, order = _with_all_levels(fitted.row_grouping, prepared)
+        parts = prepared.parts.map(partial(_named_rows, bare, log_smearing)).collect()
+        named_rows = NamedRows(*_joined(parts, order))
+
+    findings = Findings(
+        modes,
+        cluster_means,
+        named_rows,
+        pieces.statistics,
+        pieces.totals.rates,
+        log_smearing,
+        error,
+    )
+    encoding = replace(fitted.encoding, groupings=tuple(groupings), row_grouping=row_grouping)
+    return replace(fitted, encoding=encoding, gathered=findings), pieces.checksum
+
+
+def _pieces(fitted: Fitted, part: Sample) -> Pieces:
+    own = on_part(fitted, part).posterior
+    smears = fitted.row_variance > 0
+    gradient = own.model.rates_gradient(1) if smears else np.zeros(fitted.layout.size)
+    return Pieces(
+        [own.modes],
+        [own.cluster_means],
+        own.statistics,
+        own.totals,
+        gradient,
+        counts_checksum(part),
+    )
+
+
+def _named_rows(fitted: Fitted, log_smearing: float, part: Sample) -> NamedRows:
+    return on_part(fitted, part).posterior.find_named_rows(log_smearing)
+
+
+def _with_all_levels(
+    grouping: GroupingEncoding, prepared: Prepared
+) -> tuple[GroupingEncoding, Positions]:
+    """The grouping, and the order that takes the partitions' clusters to its levels."""
+    labels = prepared.stream.cluster_labels(grouping)
+    return replace(grouping, levels=labels.levels), np.argsort(labels.codes)
+
+
+def _joined(parts: Iterable[Sequence[Floats]], order: Positions) -> list[Floats]:
+    return [np.concatenate(arrays)[order] for arrays in zip(*parts, strict=True)]
