@@ -55,6 +55,15 @@ def test_a_function_that_looks_at_other_rows_neither_predicts_nor_streams(term, 
         cm.fit(f"y ~ {term}", tmp_path / "rows.parquet", "poisson", context={"f": function})
 
 
+@pytest.mark.parametrize("term", ["scale(x, center=f(x))", "ns(x, knots=f(x))"])
+def test_an_option_from_all_the_rows_is_learnt_in_memory_and_refused_in_batches(term, tmp_path):
+    fit = cm.fit(f"y ~ {term}", DATA, "poisson", context={"f": np.median})
+    np.testing.assert_allclose(fit.predict(DATA[:9]), fit.predict()[:9])
+    DATA.to_parquet(tmp_path / "rows.parquet", row_group_size=60)
+    with pytest.raises(cm.FormulaError, match="an option from all the rows"):
+        cm.fit(f"y ~ {term}", tmp_path / "rows.parquet", "poisson", context={"f": np.median})
+
+
 def test_new_rows_can_show_what_the_training_rows_did_not():
     context = {"capped": lambda v: np.minimum(v, np.median(v) + 10)}
     fit = cm.fit("y ~ capped(x)", DATA, "poisson", context=context)
@@ -115,8 +124,8 @@ def test_a_constant_is_loaded_as_it_was_saved(value, tmp_path):
     assert repr(restored) == repr(value)
 
 
-def test_any_other_constant_must_be_given_again(tmp_path):
-    table = {"a": 1}
+@pytest.mark.parametrize("table", [{"a": 1}, [np.sin], range(10**30)])
+def test_any_other_constant_must_be_given_again(table, tmp_path):
     with pytest.raises(cm.FormulaError, match="Pass it again"):
         saved_and_seen(table, tmp_path / "fit.json")
     assert saved_and_seen(table, tmp_path / "fit.json", v=table) == table

@@ -74,6 +74,14 @@ def test_a_logical_is_saved_and_takes_numbers_in_new_data(tmp_path):
     np.testing.assert_allclose(predicted, [*means, np.sqrt(np.prod(means))])
 
 
+@pytest.mark.parametrize("right", ["b / x", "0 + I(x > 0)", "ifelse(b, f, ifelse(x > 0, 'p', g))"])
+def test_batches_are_read_in_the_same_way(right, tmp_path):
+    rows = DATA.sort_values(["b", "x"])
+    rows.to_parquet(tmp_path / "rows.parquet", row_group_size=25)
+    fits = [cm.fit(f"y ~ {right}", each, "poisson") for each in (rows, tmp_path / "rows.parquet")]
+    pd.testing.assert_series_equal(fits[0].params, fits[1].params, atol=1e-6)
+
+
 @pytest.mark.parametrize("function", ["ifelse", "np.where"])
 def test_nested_choices_keep_every_category(function):
     term = f"{function}(z < 2, 'low', {function}(z < 4, 'mid', 'top'))"

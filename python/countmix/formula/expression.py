@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import keyword
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from countmix import limits
@@ -47,6 +48,12 @@ class Expression:
 
     def means_the_same_as(self, other: Expression) -> bool:
         return ast.dump(self.tree) == ast.dump(other.tree)
+
+
+def reads_a_column(tree: ast.expr, columns: Collection[str]) -> bool:
+    called = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
+    names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
+    return any(name.id in columns and name not in called for name in names)
 
 
 class Quotes:

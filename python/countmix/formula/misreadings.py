@@ -7,7 +7,7 @@ from countmix.data.columns import Column
 from countmix.data.labels import Labels
 from countmix.errors import FormulaError
 from countmix.formula.evaluate import Scope
-from countmix.formula.expression import Expression
+from countmix.formula.expression import Expression, reads_a_column
 from countmix.formula.parse import RandomTerm
 
 _STRUCTURES = frozenset(  # the covariance structures of glmmTMB 1.1.14
@@ -30,14 +30,14 @@ def check_as_written(
                     "ones."
                 )
             case ast.Call(ast.Name("ifelse"), [test, *_]) if "ifelse" not in context:
-                if _reads_a_column(node, columns) and not _reads_a_column(test, columns):
+                if reads_a_column(node, columns) and not reads_a_column(test, columns):
                     raise FormulaError(
                         f"In {expression.text}, the condition of ifelse is one value, so R would "
                         "give every row the first row's result. Write the choice that you mean."
                     )
             case ast.Compare(_, [*_, ast.In() | ast.NotIn()], [*_, values]):
                 is_listed = isinstance(values, ast.List | ast.Tuple)
-                if not is_listed and _reads_a_column(values, columns):
+                if not is_listed and reads_a_column(values, columns):
                     raise FormulaError(
                         f"{expression.text} looks for a row's value among the other rows. List "
                         "the values, as in x %in% c(1, 2), or compare with ==."
@@ -84,12 +84,6 @@ def check_independent_effects(random: Iterable[RandomTerm], scope: Scope) -> Non
                     f"{name} is ordered, so before || R would give it polynomial contrasts. Say "
                     f"which you mean: C({name}, contr.poly) or C({name}, contr.treatment)."
                 )
-
-
-def _reads_a_column(tree: ast.expr, columns: Collection[str]) -> bool:
-    called = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
-    names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
-    return any(name.id in columns and name not in called for name in names)
 
 
 def _column(node: ast.expr, columns: Mapping[str, Column]) -> Column | None:

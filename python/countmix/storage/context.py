@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from countmix import limits
+
 _NUMPY_KINDS = "biufU"  # logicals, whole numbers, floats and text
 
 
@@ -39,7 +41,7 @@ def _write(value: Any) -> Any:
         return [_write(item) for item in value]
     if kind is tuple:
         return {"tuple": _write(list(value))}
-    if kind is range:
+    if kind is range and _is_short(value):
         return {"range": [value.start, value.stop, value.step]}
     if kind is pd.Series:
         return {"series": _write(value.tolist()), "index": _write(value.index.tolist())}
@@ -65,8 +67,8 @@ def _read(record: Any) -> Any:
             return float(text)
         case {"tuple": list(items)}:
             return tuple(_read(items))
-        case {"range": [start, stop, step]}:
-            return range(int(start), int(stop), int(step))
+        case {"range": list(ends)} if _is_short(numbers := range(*map(int, ends))):
+            return numbers
         case {"series": list(items), "index": list(index)}:
             return pd.Series(_read(items), index=_read(index))
         case {"index": list(items)}:
@@ -76,6 +78,11 @@ def _read(record: Any) -> Any:
         case {"scalar": item, "dtype": str(name)}:
             return _dtype(name).type(_read(item))
     raise TypeError("an entry of the context")
+
+
+def _is_short(numbers: range) -> bool:
+    """Three numbers in a file must not stand for any amount of work."""
+    return not numbers[limits.MAX_COLUMNS :]
 
 
 def _dtype(name: str) -> np.dtype[Any]:

@@ -20,7 +20,7 @@ from countmix.data.arrays import Floats
 from countmix.data.columns import Column
 from countmix.errors import FormulaError
 from countmix.formula.evaluate import Scope
-from countmix.formula.expression import Expression
+from countmix.formula.expression import Expression, reads_a_column
 from countmix.formula.pooling import pooled_terms
 from countmix.formula.transforms import TRANSFORMS
 from countmix.sources.batch import Batch
@@ -36,6 +36,8 @@ _BY_MOMENTS = ("scale", "center", "standardize", "poly")
 def learn_transforms(reader: Reader, batches: Partitions[Batch]) -> Reader:
     """One pass, and one more for each depth of transforms within transforms."""
     while calls := _ready_calls(reader):
+        for call in calls:
+            _check_options(call, reader)
         summaries = batches.map(partial(_summarise, reader, calls)).reduce(partial(_merge, calls))
         if summaries is None:
             break
@@ -57,6 +59,16 @@ def check_own_functions(reader: Reader, pilot: Batch) -> None:
         raise FormulaError(
             f"{pooled[0]} gives a row a value that depends on the other rows, so it cannot be "
             "computed in batches. Compute it as a column."
+        )
+
+
+def _check_options(call: ast.Call, reader: Reader) -> None:
+    """An option such as knots=quartiles(x) would see only the summary of x, and not its rows."""
+    options = [*call.args[1:], *(keyword.value for keyword in call.keywords)]
+    if any(reads_a_column(option, reader.specification.columns) for option in options):
+        raise FormulaError(
+            f"{ast.unparse(call)} computes an option from all the rows, which cannot be done in "
+            "batches. Compute it first, and give its value."
         )
 
 
