@@ -13,7 +13,7 @@ import ast
 import datetime
 import re
 import unicodedata
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
@@ -147,17 +147,26 @@ def may_repeat(numbers: NDArray[np.float64]) -> bool:
     return bool((neighbours.astype(np.float32) == neighbours).any())
 
 
-def storage_of(labels: Iterable[Any]) -> set[Any]:
-    """The types of the labels. A tuple's is the tuple of its parts' types."""
-    return {tuple(map(type, label)) if type(label) is tuple else type(label) for label in labels}
+def storage_of(labels: Sequence[Any]) -> set[tuple[int, type]]:
+    """The types of the labels, each with its place among the parts of a tuple, or else -1."""
+    kinds = set(map(type, labels))
+    if kinds == {tuple} and len(set(map(len, labels))) == 1:
+        parts = ([label[place] for label in labels] for place in range(len(labels[0])))
+        return {(place, kind) for place, part in enumerate(parts) for kind in _kinds(part)}
+    return {(-1, kind) for kind in _kinds(labels)}
 
 
-def is_exact_storage(storage: set[Any]) -> bool:
+def _kinds(labels: Sequence[Any]) -> set[type]:
+    """Whole floats behave as integers do."""
+    kinds = set(map(type, labels))
+    return {int} if kinds == {float} and all(map(float.is_integer, labels)) else kinds
+
+
+def is_exact_storage(storage: set[tuple[int, type]]) -> bool:
     """Whether labels with this `storage_of` are the same only if they have one spelling."""
-    if len(storage) != 1:
-        return False
-    (kind,) = storage
-    return {float, tuple}.isdisjoint(kind if isinstance(kind, tuple) else (kind,))
+    by_place = dict(storage)
+    is_uniform = len(by_place) == len(storage) and (len(storage) == 1 or -1 not in by_place)
+    return is_uniform and {float, tuple}.isdisjoint(by_place.values())
 
 
 def folded(label: Hashable) -> Hashable:

@@ -89,7 +89,7 @@ class LevelIndex:
         return places[0] if places else -1
 
     @cached_property
-    def _storage(self) -> set[Any]:
+    def _storage(self) -> set[tuple[int, type]]:
         return storage_of(self._levels)
 
     @cached_property

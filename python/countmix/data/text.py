@@ -27,6 +27,7 @@ _MOST_CLASSES = 12  # up to so many labels such as "10 mg" or "<5" are the level
 _BOUND = re.compile(r"[<>≤≥].*")
 _LOCUS = r"([A-Za-z])[/|]?((?i:\1))"
 _GENOTYPE = re.compile(rf"(?:{_LOCUS}[ /_;]?)+")  # "Aa", "A/a", "AaBB"
+_ONLY_DIGITS = re.compile(r"[0-9\0]+")
 _PLAIN_NUMBER = re.compile(r"-?\d+(\.\d*)?")
 # How R, SAS, pandas, databases, spreadsheets and people write a missing value. "None" and "Na" are
 # far more often a treatment and sodium.
@@ -85,6 +86,8 @@ def twins(levels: Levels) -> list[tuple[Hashable, Hashable]]:
     if kinds == {str}:
         texts = cast(tuple[str, ...], levels)
         joined = SEPARATOR.join(texts)
+        if _ONLY_DIGITS.fullmatch(joined) and len(set(map(len, texts))) == 1:  # padded alike
+            return []
         whole = folded(joined)
         if whole == joined or len(set(str(whole).split(SEPARATOR))) == len(levels):
             return []
