@@ -1,8 +1,10 @@
 #include "many/many.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "postfit/diagnostics.hpp"
+#include "statistics/sandwich.hpp"
 
 namespace countmix {
 namespace {
@@ -14,6 +16,18 @@ Column<double> counts_of(const Responses& responses, Index j, Index size) {
   for (Index k = responses.starts[j]; k < responses.starts[j + 1]; ++k)
     y.writable()[responses.rows[k]] += responses.values[k];
   return y;
+}
+
+// Renumbers the clusters that still have rows, as a single fit does: the search and the order of
+// the groupings depend on how many there are.
+void drop_empty_clusters(Grouping& grouping, Index size) {
+  std::vector<Code> used(grouping.levels, 0), renumbered(grouping.levels);
+  for (Index i = 0; i < size; ++i) used[grouping.codes[i]] = 1;
+  std::exclusive_scan(used.begin(), used.end(), renumbered.begin(), 0);
+  Column<Code> codes = Column<Code>::allocate(size);
+  for (Index i = 0; i < size; ++i) codes.writable()[i] = renumbered[grouping.codes[i]];
+  grouping.codes = codes;
+  grouping.levels = std::reduce(used.begin(), used.end());
 }
 
 // The rows of response j. `sorted` is the shared rows after `order`, which may be empty.
@@ -37,7 +51,11 @@ Rows rows_of(const Rows& sorted, const Order& order, const Responses& responses,
     if (!std::isnan(y[i]) && (!rows.offset || std::isfinite(rows.offset[i]))) kept.push_back(i);
   }
   rows.counts.y = y;
-  if (std::ssize(kept) < size) return rows.take(kept, workers);
+  if (std::ssize(kept) < size) {
+    rows = rows.take(kept, workers);
+    for (Grouping& grouping : rows.groupings) drop_empty_clusters(grouping, rows.size());
+    return rows;
+  }
   rows.counts = Counts(y, rows.weights, size, workers);
   return rows;
 }
@@ -53,8 +71,9 @@ bool has_enough_rows(const Rows& rows) {
          std::ranges::all_of(rows.groupings, varies, &Grouping::codes);
 }
 
-RowStatistics statistics_at(const Rows& rows, const Settings& settings, const Estimate& estimate,
+RowStatistics statistics_at(const Rows& rows, Settings settings, const Estimate& estimate,
                             Workers& workers) {
+  settings.floored = estimate.floored;
   Ending ending{estimate.theta, {}, estimate.no_extra_zeros};
   if (estimate.separation) {
     const Vector& direction = estimate.separation->direction;
@@ -72,6 +91,7 @@ Refits::Refits(Index responses, Index parameters, Index coefficients)
     : status(responses),
       loglik(Vector::Constant(responses, NAN)),
       nobs(responses),
+      clusters(loglik),
       theta(Matrix::Constant(parameters, responses, NAN)),
       standard_errors(theta),
       direction(Matrix::Zero(coefficients, responses)),
@@ -79,6 +99,7 @@ Refits::Refits(Index responses, Index parameters, Index coefficients)
       runaway(aliased),
       unbounded(FlagMatrix::Zero(coefficients, responses)),
       no_extra_zeros(Flags::Zero(responses)),
+      floored(no_extra_zeros),
       pearson_chi2(loglik),
       deviance(loglik),
       score_numerator(loglik),
@@ -92,6 +113,7 @@ void Refits::record(Index j, const Estimate& estimate) {
   aliased.col(j) = estimate.aliased;
   runaway.col(j) = estimate.runaway;
   no_extra_zeros[j] = estimate.no_extra_zeros;
+  floored[j] = estimate.floored;
   if (!estimate.separation) return;
   direction.col(j) = estimate.separation->direction;
   const Sparse& null_space = estimate.separation->null_space;
@@ -125,6 +147,7 @@ Refits fit_many(const Rows& given, const Responses& responses, const Settings& s
     } else {
       const Estimate estimate = fit(rows, settings, robust, serial);
       refits.record(j, estimate);
+      if (rows.clusters) refits.clusters[j] = count_clusters(rows);
       if (statistics) refits.record(j, statistics_at(rows, settings, estimate, serial));
     }
     workers.count_step();

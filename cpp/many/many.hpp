@@ -26,10 +26,10 @@ struct Refits {
   using FlagMatrix = Eigen::Array<bool, Eigen::Dynamic, Eigen::Dynamic>;
 
   Eigen::VectorXi status;
-  Vector loglik, nobs;
+  Vector loglik, nobs, clusters;
   Matrix theta, standard_errors, direction;
   FlagMatrix aliased, runaway, unbounded;
-  Flags no_extra_zeros;
+  Flags no_extra_zeros, floored;
   Vector pearson_chi2, deviance, score_numerator, score_variance;
 
   Refits(Index responses, Index parameters, Index coefficients);

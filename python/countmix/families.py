@@ -48,6 +48,11 @@ def quasi_stand_in(scale: float) -> tuple[str, float]:
     return ("nb1", scale - 1) if scale > 1 else ("poisson", 0.0)
 
 
+def binomial_trials(mean: Floats, scale: float) -> Floats:
+    """Of the binomial whose variance is nearly `scale` times its mean, for a scale below 1."""
+    return np.maximum(np.ceil(np.minimum(mean / (1 - scale), MAX_COUNT)), 1)
+
+
 def _poisson(mean: Floats, _: float, rng: Generator) -> Floats:
     return rng.poisson(np.minimum(mean, MAX_COUNT)).astype(np.float64)
 
@@ -59,7 +64,7 @@ def _olre(rate: Floats, variance: float, rng: Generator) -> Floats:
 
 def _quasi_poisson(mean: Floats, scale: float, rng: Generator) -> Floats:
     if scale < 1:  # a binomial has these moments
-        trials = np.maximum(np.ceil(np.minimum(mean / (1 - scale), MAX_COUNT)), 1)
+        trials = binomial_trials(mean, scale)
         return rng.binomial(trials.astype(np.int64), mean / trials).astype(np.float64)
     name, parameter = quasi_stand_in(scale)
     return FAMILIES[name].draw(mean, parameter, rng)

@@ -15,6 +15,7 @@ MAX_DESIGN_BYTES = 32 * 2**30
 MAX_COUNT = 2**53  # past this a float cannot hold every whole number
 MAX_MAGNITUDE = 1e100  # of a predictor, whose squares are summed
 MAX_SIMULATED_COUNTS = 2**30
+MAX_TALLIES = 2**23  # distinct pairs of a row and a count, in one simulated response with weights
 MAX_SAVED_BYTES = 2**29
 MAX_THREADS = 1024
 MAX_REPEATS = 10_000_000

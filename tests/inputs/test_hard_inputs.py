@@ -188,7 +188,7 @@ def test_the_later_of_collinear_columns_is_dropped(fit, data):
     data = data.assign(both=data.x1 - 3 * data.x2, is_b=(data.f == "b") * 1.0)
     with pytest.warns(cm.FitWarning, match="both"):
         full = fit("y ~ x1 + x2 + both + is_b + f", data)
-    assert list(full.params.index[full.params.isna()]) == ["both", "f[T.b]"]
+    assert list(full.params.index[full.params.isna()]) == ["both", "is_b", "f[T.b]"]
     assert_same(full, fit("y ~ x1 + x2 + f", data), ["Intercept", "x1", "x2", "f[T.c]"])
 
 

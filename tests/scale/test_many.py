@@ -150,7 +150,7 @@ def test_exposure_and_offset_by_response(data, counts):
     exposure, offset = rng.uniform(0.5, 2, counts.shape), rng.normal(0, 0.2, counts.shape)
     exposure[5, 1], counts[5, 1], offset[6, 2] = 0, 0, np.nan
     formula = "~ x + offset(log(t)) + (1 | g)"
-    with pytest.warns(cm.FitWarning, match="left out of 1 of 5"):
+    with pytest.warns(cm.FitWarning, match=r"(left out of|set aside for) 1 of 5"):
         many = cm.fit_many(
             formula, data, sparse.csr_array(counts), exposure=exposure, offset=offset
         )

@@ -88,6 +88,11 @@ class ManyFits(Summarised):
     def converged(self) -> pd.Series[bool]:
         return self._series(self._refits.converged, "converged")
 
+    @property
+    def floored(self) -> pd.Series[bool]:
+        """Whether the Laplace approximation had to leave out negative curvature."""
+        return self._series(self._refits.floored, "floored")
+
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row for each response and coefficient.
 
@@ -177,6 +182,7 @@ def fit_many(
     notes += report.warnings(plan, refits, labels)
     for note in notes:
         warn(note)
+    notes += report.quiet_notes(refits, labels)
     return ManyFits(plan, refits, labels.copy(), (*plan.sample.notes, *notes))
 
 

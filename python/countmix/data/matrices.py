@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.sparse import csc_array, issparse
 
 from countmix.data import checks
-from countmix.data.alignment import is_named
+from countmix.data.alignment import check_same_order, is_named
 from countmix.data.arrays import Floats
 from countmix.data.columns import read_column
 from countmix.data.frames import Frame
@@ -49,7 +49,7 @@ def read_matrix(source: Any, name: str) -> Matrix:
         frame = Frame(source)
         labels = pd.Index(getattr(source, "column_names", frame.names))
         block = _by_column(lambda j: frame.source(labels[j]), name, labels, frame.length)
-        return Matrix(name, frame.length, labels, None, block)
+        return Matrix(name, frame.length, labels, _shared_index(source, name), block)
     sparse, masked = bool(issparse(source)), bool(np.ma.isMaskedArray(source))
     array: Any = source if sparse or masked else np.asarray(source)
     if array.ndim not in (1, 2):
@@ -79,6 +79,17 @@ def check_against(matrix: Matrix, data: Frame) -> None:
                     f"The columns of {matrix.name} are named like the data's rows. It must be "
                     "rows by responses: transpose it."
                 )
+
+
+def _shared_index(source: Any, name: str) -> pd.Index[Any] | None:
+    """Of the series in a dict. A mere numbering says nothing, so any other index is preferred."""
+    shared = None
+    for label, column in source.items() if isinstance(source, Mapping) else ():
+        if isinstance(column, pd.Series):
+            check_same_order(f"Column {label!r} and earlier ones of {name}", column.index, shared)
+            if shared is None or shared.equals(pd.RangeIndex(len(shared))):
+                shared = column.index
+    return shared
 
 
 def dense(block: Block) -> Floats:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from countmix.data.arrays import Codes, Floats
-from countmix.design import Design
+from countmix.design.readback import dense_column, factor_codes
 from countmix.design.variables import Categorical
 from countmix.estimation.fitted import Fitted
 
@@ -38,34 +38,13 @@ def predictors(fitted: Fitted) -> Iterator[Predictor]:
             continue
         variable = layout.variables[names[0]]
         if len(block) == 1 and isinstance(variable, Categorical):
-            yield FactorPredictor(names[0], _codes(design, variable, span), variable.levels)
+            yield FactorPredictor(names[0], factor_codes(design, variable, span), variable.levels)
         elif span[0] in design.positions[design.coded_width :] and (
             len(span) == 1 or (len(block) == 1 and names[0].startswith("poly("))
         ):
-            yield NumericPredictor(layout.names[span[0]], _column(design, span[0]))
+            yield NumericPredictor(layout.names[span[0]], dense_column(design, span[0]))
         else:
             beta = np.zeros(design.width)
             beta[span] = fitted.estimates.theta[span]
             effect = design.core().times(beta, fitted.options.workers)
             yield NumericPredictor(f"effect of {':'.join(names)}", effect)
-
-
-def _column(design: Design, place: int) -> Floats:
-    column: Floats = design.dense[design.positions.index(place) - design.coded_width]
-    return column
-
-
-def _codes(design: Design, factor: Categorical, span: range) -> Codes:
-    first = 0
-    for codes, levels in design.coded:
-        if span[0] in design.positions[first : first + levels]:
-            return codes
-        first += levels
-    # Other contrasts are dense. A generic combination of their columns tells the levels apart.
-    assert factor.contrasts is not None
-    generic = np.random.default_rng(0).uniform(1, 2, len(span))
-    marks = factor.contrasts @ generic
-    order = np.argsort(marks)
-    values = sum(weight * _column(design, j) for weight, j in zip(generic, span, strict=True))
-    between = (marks[order][1:] + marks[order][:-1]) / 2
-    return np.asarray(order[np.searchsorted(between, values)], dtype=np.int32)

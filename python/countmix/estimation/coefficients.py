@@ -11,7 +11,9 @@ from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 from countmix.arguments import check_alpha
 from countmix.data.arrays import Flags, Floats
+from countmix.design import Encoding
 from countmix.estimation.fitted import Fitted
+from countmix.estimation.layout import ThetaLayout
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,39 +47,58 @@ def critical_value(alpha: float, df: int | Floats | None = None) -> Any:
     return -(ndtri(alpha / 2) if df is None else stdtrit(df, alpha / 2))
 
 
+@dataclass(frozen=True, eq=False)
+class RawEstimates:
+    """What decides the value that is reported for each entry of theta.
+
+    A single fit and many fits share it: for many, every array has a first axis of responses.
+    """
+
+    theta: Floats
+    blank: Flags
+    """Dropped, confounded, or running away with no sign."""
+    runaway: Flags
+    no_extra_zeros: Flags
+    unbounded: Flags
+    """Over the count part, as is `direction`: see `Separation`."""
+    direction: Floats
+
+    @classmethod
+    def of(cls, fitted: Fitted) -> RawEstimates:
+        estimates, layout = fitted.estimates, fitted.layout
+        blank = estimates.unestimable.copy()
+        if estimates.unsigned is not None:
+            blank[layout.zero] |= estimates.unsigned
+        apart, none = estimates.separation, np.zeros(layout.count.stop)
+        unbounded, direction = (apart.unbounded, apart.direction) if apart else (none > 0, none)
+        absent = np.array(estimates.no_extra_zeros)
+        return cls(estimates.theta, blank, estimates.runaway, absent, unbounded, direction)
+
+    def values(self, encoding: Encoding, layout: ThetaLayout) -> Floats:
+        """Infinite under separation, and NaN where the data do not even give a sign."""
+        values = self.theta.copy()
+        beta, gamma = values[..., layout.count], values[..., layout.zero]
+        limit = np.where(self.direction == 0, np.nan, np.copysign(np.inf, self.direction))
+        np.copyto(beta, limit, where=self.unbounded)
+        beta[self.runaway[..., layout.count]] = np.nan
+        if encoding.zero:
+            np.copyto(gamma, np.copysign(np.inf, gamma), where=self.runaway[..., layout.zero])
+            names = encoding.zero.names
+            sinking = [name == "Intercept" or "Intercept" not in names for name in names]
+            absent = self.no_extra_zeros[..., None]
+            np.copyto(gamma, np.where(sinking, -np.inf, np.nan), where=absent)
+        values[self.blank] = np.nan
+        return values
+
+
 def count_coefficients(fitted: Fitted) -> Coefficients:
-    estimates, place = fitted.estimates, fitted.layout.count
-    values = estimates.theta[place].copy()
-    if (separation := estimates.separation) is not None:
-        values = separated_values(values, separation.unbounded, separation.direction)
-    values[estimates.runaway[place]] = np.nan
-    return _labelled(fitted, fitted.encoding.fixed.names, values, place)
+    return _labelled(fitted, fitted.encoding.fixed.names, fitted.layout.count)
 
 
 def zero_coefficients(fitted: Fitted) -> Coefficients:
     """Empty without zero inflation."""
-    estimates, place = fitted.estimates, fitted.layout.zero
     names = fitted.encoding.zero.names if fitted.encoding.zero else ()
-    values = zero_values(
-        names, estimates.theta[place], estimates.runaway[place], estimates.no_extra_zeros
-    )
-    if estimates.unsigned is not None:
-        values[estimates.unsigned] = np.nan
-    return _labelled(fitted, names, values, place)
-
-
-def separated_values(values: Floats, unbounded: Flags, direction: Floats) -> Floats:
-    """An unbounded coefficient is infinite, or NaN if the data do not even give its sign."""
-    limit = np.where(direction == 0, np.nan, np.copysign(np.inf, direction))
-    return np.where(unbounded, limit, values)
-
-
-def zero_values(
-    names: tuple[str, ...], values: Floats, runaway: Flags, no_extra_zeros: Flags | bool
-) -> Floats:
-    sinking = [name == "Intercept" or "Intercept" not in names for name in names]
-    found = np.where(runaway, np.copysign(np.inf, values), values)
-    return np.where(no_extra_zeros, np.where(sinking, -np.inf, np.nan), found)
+    return _labelled(fitted, names, fitted.layout.zero)
 
 
 def count_root(fitted: Fitted) -> csr_matrix[np.float64]:
@@ -110,7 +131,7 @@ def variance_errors(fitted: Fitted) -> Floats:
     return np.array(errors)
 
 
-def _labelled(fitted: Fitted, names: tuple[str, ...], values: Floats, place: slice) -> Coefficients:
-    values[fitted.estimates.aliased[place]] = np.nan
+def _labelled(fitted: Fitted, names: tuple[str, ...], place: slice) -> Coefficients:
+    values = RawEstimates.of(fitted).values(fitted.encoding, fitted.layout)[place]
     errors = np.where(np.isfinite(values), fitted.estimates.standard_errors[place], np.nan)
     return Coefficients(names, values, errors, fitted.wald_df)

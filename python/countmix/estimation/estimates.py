@@ -11,6 +11,7 @@ from scipy.sparse import csc_matrix
 from countmix import _core
 from countmix.data.arrays import Flags, Floats
 from countmix.design import Design, Sample
+from countmix.estimation.identification import all_zero_cells, confounded_columns
 from countmix.estimation.probes import (
     alias_probe,
     column_sizes,
@@ -66,6 +67,10 @@ class Estimates:
     """As `alias_probe`, for the zero part."""
     unsigned: Flags | None = None
     """Over the zero part: the runaway coefficients whose sign the data do not give."""
+    confounded: Flags | None = None
+    """Over theta: the coefficients whose usual meaning the dropped columns take away."""
+    zero_cells: tuple[str, ...] = ()
+    """The levels and cells whose rows are all separated, such as "f = a"."""
     scale: float = 1.0
     """Quasi-Poisson's Pearson ratio."""
     model_root: csc_matrix[np.float64] | None = None
@@ -81,42 +86,71 @@ class Estimates:
 
     @classmethod
     def of(cls, found: _core.Estimate, sample: Sample, threads: int) -> Estimates:
-        apart, design = found.separation, sample.design
-        estimates = cls(
+        apart, design, fixed = found.separation, sample.design, sample.encoding.fixed
+        theta = np.array(found.theta)
+        aliased, runaway = np.array(found.aliased), np.array(found.runaway)
+        separation = None if apart is None else Separation.of(apart, design)
+        direction = None if separation is None else separation.direction
+        confounded = np.zeros(len(theta), dtype=bool)
+        cells: tuple[str, ...] = ()
+        if design.width == len(fixed.names):  # checks refit with columns that the formula lacks
+            count = slice(design.width)
+            confounded[count] = confounded_columns(fixed, found.null_space, aliased[count])
+            if direction is not None:
+                cells = all_zero_cells(fixed, design, separated_rows(design, direction, threads))
+        zero_probe, unsigned = None, None
+        if sample.zero_design is not None and not found.no_extra_zeros:
+            zero = slice(design.width, design.width + sample.zero_design.width)
+            if aliased[zero].any() or runaway[zero].any():
+                zero_probe, unsigned, confounded[zero] = examine_zero_part(
+                    sample, direction, theta[zero], aliased[zero], runaway[zero], threads
+                )
+        return cls(
             found.status,
             found.loglik,
-            np.array(found.theta),
+            theta,
             found.root,
             np.array(found.standard_errors),
-            np.array(found.aliased),
+            aliased,
             alias_probe(found.null_space, design),
-            None if apart is None else Separation.of(apart, design),
+            separation,
             found.no_extra_zeros,
-            np.array(found.runaway),
+            runaway,
             found.iterations,
             found.decrement,
+            zero_probe,
+            unsigned,
+            confounded if confounded.any() else None,
+            cells,
             model_root=found.model_root if found.model_root.shape[0] else None,
         )
-        return _with_zero_part(estimates, sample, threads)
+
+    @property
+    def unestimable(self) -> Flags:
+        """Over theta: the columns that were dropped, and those that are confounded with them."""
+        return self.aliased if self.confounded is None else self.aliased | self.confounded
 
 
-def informative_zero_design(sample: Sample, separation: Separation | None) -> Design:
-    """Without the separated rows, which are zero whatever the zero part says."""
+def informative_zero_design(sample: Sample, direction: Floats | None) -> Design:
+    """Without the rows that `direction` separates, which are zero whatever the zero part says."""
     assert sample.zero_design is not None
-    apart = separated_rows(sample.design, None if separation is None else separation.direction)
-    return sample.zero_design.take(np.flatnonzero(~apart))
+    return sample.zero_design.take(np.flatnonzero(~separated_rows(sample.design, direction)))
 
 
-def _with_zero_part(estimates: Estimates, sample: Sample, threads: int) -> Estimates:
-    if sample.zero_design is None or estimates.no_extra_zeros:
-        return estimates
-    place = slice(sample.design.width, sample.design.width + sample.zero_design.width)
-    aliased, runaway = estimates.aliased[place], estimates.runaway[place]
-    if not (aliased.any() or runaway.any()):
-        return estimates
-    zero = informative_zero_design(sample, estimates.separation)
-    return replace(
-        estimates,
-        zero_alias_probe=alias_probe(find_null_space(zero, threads), zero),
-        unsigned=unsigned_coefficients(zero.dense, estimates.theta[place], aliased, runaway),
-    )
+def examine_zero_part(
+    sample: Sample,
+    direction: Floats | None,
+    gamma: Floats,
+    aliased: Flags,
+    runaway: Flags,
+    threads: int,
+) -> tuple[Floats | None, Flags, Flags]:
+    """Its alias probe, its unsigned coefficients and its confounded ones."""
+    assert sample.encoding.zero is not None
+    design = informative_zero_design(sample, direction)
+    unsigned = unsigned_coefficients(design.dense, gamma, aliased, runaway)
+    if not aliased.any():
+        return None, unsigned, aliased
+    null_space = find_null_space(design, threads)
+    confounded = confounded_columns(sample.encoding.zero, null_space, aliased)
+    return alias_probe(null_space, design), unsigned, confounded

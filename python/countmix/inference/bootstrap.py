@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,12 +10,14 @@ import pandas as pd
 from numpy.random import Generator
 
 from countmix.arguments import check_alpha
-from countmix.data.arrays import Flags
+from countmix.data.arrays import Flags, Floats
+from countmix.design import Sample
 from countmix.errors import warn
 from countmix.estimation.estimates import CONVERGED
 from countmix.estimation.fitted import Fitted
-from countmix.many.refits import Refits, fit_columns, plan_refits
+from countmix.many.refits import RefitPlan, Refits, fit_columns, plan_refits
 from countmix.prediction.simulation import Simulator, expanded
+from countmix.prediction.tallies import draw_tallies, is_heavy
 from countmix.progress import progress_bar
 
 BATCH_COUNTS = 2**22  # simulated counts held at once
@@ -30,6 +33,8 @@ class Bootstrap:
     dispersion: pd.Series[float] | None
     zero_params: pd.DataFrame | None
     status: pd.Series[str]
+    floored: pd.Series[bool]
+    """Whether the replicate's Laplace approximation had to leave out negative curvature."""
 
     @property
     def bse(self) -> pd.Series[float]:
@@ -63,23 +68,41 @@ def bootstrap(fitted: Fitted, n: int, rng: Generator, progress: bool | None) -> 
         pd.Series(refits.dispersion + blank) if fitted.family.symbol else None,
         pd.DataFrame(values[:, layout.zero], columns=list(zero.names)) if zero else None,
         pd.Series(refits.status),
+        pd.Series(refits.floored),
     )
 
 
 def _refits(fitted: Fitted, n: int, rng: Generator, progress: bool | None) -> Refits:
     """One generator draws the responses in turn, so neither batches nor threads change them."""
-    sample = expanded(fitted.training)
-    plan = plan_refits(sample, replace(fitted.options, robust=False))
-    simulator = Simulator(fitted, sample)
-    batch = max(BATCH_COUNTS // sample.nobs, 1)
+    batches = _tallied if is_heavy(fitted.training) else _repeated
     show = fitted.options.progress if progress is None else progress
     parts = []
     with progress_bar(show, "Bootstrap", "fits", n) as bar:
-        for first in range(0, n, batch):
-            counts = np.array([simulator.draw(rng) for _ in range(min(batch, n - first))])
-            parts.append(fit_columns(plan, counts.T, progress=bar.under_way))
-            bar.advance(len(counts))
+        for plan, counts in batches(fitted, n, rng):
+            parts.append(fit_columns(plan, counts, progress=bar.under_way))
+            bar.advance(counts.shape[1])
     return Refits.join(parts)
+
+
+def _repeated(fitted: Fitted, n: int, rng: Generator) -> Iterator[tuple[RefitPlan, Floats]]:
+    """Batches of responses that share their rows, each repeated as often as its weight."""
+    sample = expanded(fitted.training)
+    plan, simulator = _plan(fitted, sample), Simulator(fitted, sample)
+    batch = max(BATCH_COUNTS // sample.nobs, 1)
+    for first in range(0, n, batch):
+        yield plan, np.array([simulator.draw(rng) for _ in range(min(batch, n - first))]).T
+
+
+def _tallied(fitted: Fitted, n: int, rng: Generator) -> Iterator[tuple[RefitPlan, Floats]]:
+    """One response at a time, since each has its own distinct counts and so its own rows."""
+    simulator = Simulator(fitted, fitted.training)
+    for _ in range(n):
+        sample = draw_tallies(fitted, simulator.log_rates(rng), rng)
+        yield _plan(fitted, sample), sample.counts[:, None]
+
+
+def _plan(fitted: Fitted, sample: Sample) -> RefitPlan:
+    return plan_refits(sample, replace(fitted.options, robust=False))
 
 
 def _percentiles(draws: pd.DataFrame, alpha: float) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ WIDE = 50  # a term's coefficients, past which a dense solve is the slower way
 
 def term_tests(fitted: Fitted) -> pd.DataFrame:
     """For each term, the test that all its coefficients are 0, with the other terms kept."""
-    found, root = count_coefficients(fitted), count_root(fitted)
+    found, root = count_coefficients(_for_term_tests(fitted)), count_root(fitted)
     dropped = fitted.estimates.aliased[fitted.layout.count]
     rows: dict[str, tuple[Any, ...]] = {}
     for term, span in fitted.encoding.fixed.terms.items():
@@ -36,6 +37,19 @@ def term_tests(fitted: Fitted) -> pd.DataFrame:
             ratio = chi2 / max(df, 1)
             rows[term] = ratio, df, fdtrc(df, found.df, ratio)
     return pd.DataFrame(list(rows.values()), list(rows), ["statistic", "df", "pvalue"])
+
+
+def _for_term_tests(fitted: Fitted) -> Fitted:
+    """The last confounded term can still be tested: its kept columns span all that it adds."""
+    confounded = fitted.estimates.confounded
+    if confounded is None:
+        return fitted
+    confounded = confounded.copy()
+    for span in reversed(list(fitted.encoding.fixed.terms.values())):
+        if confounded[span].any():
+            confounded[span] = False
+            break
+    return replace(fitted, estimates=replace(fitted.estimates, confounded=confounded))
 
 
 def _squared_distance(z: Floats, root: csr_matrix[np.float64], errors: Floats) -> float:

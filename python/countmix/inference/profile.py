@@ -50,7 +50,7 @@ def coefficient_intervals(fitted: Fitted, alpha: float) -> Floats:
     limits = np.full((len(found.names), 2), np.nan)
     limits[known] = _intervals(fitted, quantities, critical)
     if (separation := fitted.estimates.separation) is not None:
-        apart = separation.unbounded & ~fitted.estimates.aliased[fitted.layout.count]
+        apart = separation.unbounded & ~fitted.estimates.unestimable[fitted.layout.count]
         places = np.flatnonzero(apart).tolist()
         pairs = one_sided_limits(fitted, places, critical)
         limits[apart] = _collected(fitted, [found.names[j] for j in places], pairs)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,16 +14,19 @@ from countmix import _core
 from countmix.data.arrays import Codes, Flags, Floats
 from countmix.data.matrices import dense
 from countmix.design import Sample
-from countmix.estimation.coefficients import Coefficients, separated_values, zero_values
-from countmix.estimation.estimates import CONVERGED, STATUSES
+from countmix.estimation.coefficients import Coefficients, RawEstimates
+from countmix.estimation.estimates import CONVERGED, STATUSES, examine_zero_part
 from countmix.estimation.fitting import score_clusters
+from countmix.estimation.identification import confounded_columns
 from countmix.estimation.integration import Integration, choose_integration, refusing_large_models
 from countmix.estimation.layout import ThetaLayout
 from countmix.estimation.options import Options
-from countmix.estimation.probes import separated_rows, unit_direction
-from countmix.estimation.runaway import unsigned_coefficients
+from countmix.estimation.probes import find_null_space, unit_direction
 
 REFIT_STATUSES = (*STATUSES, "all_zero", "too_few_rows")
+
+Found = dict[str, NDArray[Any]]
+"""What `_core.fit_many` returns."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,10 +52,14 @@ class Refits:
     theta: Floats
     """As the core gives it: finite, whatever was aliased or separated."""
     values: Floats
-    """theta as a single fit reports it: NaN if aliased, and infinite if separated."""
+    """theta as a single fit reports it: NaN if unestimable, and infinite if separated."""
     errors: Floats
     """The standard errors of `values`; NaN where those are not finite."""
     aliased: Flags
+    confounded: Flags
+    floored: Flags
+    clusters: Floats
+    """The number over which robust errors summed scores; NaN if they were not by cluster."""
     sd: Floats
     """In the order of the layout's `sd_names`."""
     dispersion: Floats
@@ -120,9 +128,8 @@ def fit_columns(
             statistics or not options.family.has_likelihood,
             progress,
         )
-    values = _reported_values(plan, found)
-    _blank_unsigned(values, plan, found, counts, offsets)
-    return _interpret(plan, found, values)
+    _skip_saturated(plan, found)
+    return _interpret(plan, found, partial(_own_rows, plan.sample, counts, offsets))
 
 
 def refit_coefficients(plan: RefitPlan, refits: Refits, *, zero: bool = False) -> Coefficients:
@@ -134,10 +141,44 @@ def refit_coefficients(plan: RefitPlan, refits: Refits, *, zero: bool = False) -
     return Coefficients(names, refits.values[:, place], refits.errors[:, place], df)
 
 
-def _interpret(plan: RefitPlan, found: dict[str, NDArray[Any]], values: Floats) -> Refits:
+def _own_rows(sample: Sample, counts: Any, offsets: Floats | None, response: int) -> Sample:
+    """The rows that one response's fit used."""
+    used = np.isfinite(dense(counts[:, [response]]).ravel())
+    if offsets is not None:
+        used &= np.isfinite(offsets[:, response])
+    return sample if used.all() else sample.take(np.flatnonzero(used))
+
+
+def _residual_df(plan: RefitPlan, found: Found) -> Floats:
+    df: Floats = found["nobs"] - np.count_nonzero(~found["aliased"][:, plan.layout.count], axis=1)
+    return df
+
+
+def _skip_saturated(plan: RefitPlan, found: Found) -> None:
+    """Quasi-Poisson has no dispersion without a residual degree of freedom, and a single fit is
+    refused."""
+    if plan.options.family.has_likelihood:
+        return
+    saturated = (_residual_df(plan, found) < 1) & (found["status"] < len(STATUSES))
+    found["status"][saturated] = REFIT_STATUSES.index("too_few_rows")
+    found["theta"][saturated] = found["clusters"][saturated] = np.nan
+    found["unbounded"][saturated] = found["aliased"][saturated] = False
+
+
+def _interpret(plan: RefitPlan, found: Found, rows_of: Callable[[int], Sample]) -> Refits:
     family, layout, theta = plan.options.family, plan.layout, found["theta"]
+    direction, apart = found["direction"], found["unbounded"].any(axis=1)
+    if apart.any():
+        direction[apart] = unit_direction(direction[apart], plan.sample.design)
+    confounded, unsigned = _examine_zero_parts(plan, found, rows_of)
+    confounded[:, layout.count] = _confounded_columns(plan, found, rows_of)
+    blank = found["aliased"] | confounded | unsigned
+    raw = RawEstimates(
+        theta, blank, found["runaway"], found["no_extra_zeros"], found["unbounded"], direction
+    )
+    values = raw.values(plan.sample.encoding, layout)
     errors = np.where(np.isfinite(values), found["standard_errors"], np.nan)
-    df_resid = found["nobs"] - np.count_nonzero(~found["aliased"][:, layout.count], axis=1)
+    df_resid = _residual_df(plan, found)
     loglik, unknown = found["loglik"], np.full(len(theta), np.nan)
     phi = unknown if layout.family is None else theta[:, layout.family]
     dispersion = phi if family.symbol else unknown
@@ -155,6 +196,9 @@ def _interpret(plan: RefitPlan, found: dict[str, NDArray[Any]], values: Floats) 
         values=values,
         errors=errors,
         aliased=found["aliased"],
+        confounded=confounded,
+        floored=found["floored"],
+        clusters=found["clusters"],
         sd=np.hstack([own, *(factor.sd(theta) for factor in layout.factors)]),
         dispersion=dispersion,
         pearson_chi2=found["pearson_chi2"],
@@ -164,47 +208,36 @@ def _interpret(plan: RefitPlan, found: dict[str, NDArray[Any]], values: Floats) 
     )
 
 
-def _reported_values(plan: RefitPlan, found: dict[str, NDArray[Any]]) -> Floats:
-    values: Floats = found["theta"].copy()
-    count, zero, sample = plan.layout.count, plan.layout.zero, plan.sample
-    if (apart := found["unbounded"].any(axis=1)).any():
-        values[apart, count] = separated_values(
-            values[apart, count],
-            found["unbounded"][apart],
-            unit_direction(found["direction"][apart], sample.design),
-        )
-    values[:, count][found["runaway"][:, count]] = np.nan
-    if sample.encoding.zero:
-        values[:, zero] = zero_values(
-            sample.encoding.zero.names,
-            values[:, zero],
-            found["runaway"][:, zero],
-            found["no_extra_zeros"][:, None],
-        )
-    values[found["aliased"]] = np.nan
-    return values
+def _confounded_columns(plan: RefitPlan, found: Found, rows_of: Callable[[int], Sample]) -> Flags:
+    """Responses by the count part's columns."""
+    aliased, fixed = found["aliased"][:, plan.layout.count], plan.sample.encoding.fixed
+    confounded = np.zeros_like(aliased)
+    if not aliased.any():
+        return confounded
+    # Losing rows can only add to the null space, so responses with the shared rank share it.
+    shared = find_null_space(plan.sample.design, plan.options.workers)
+    nullity = np.count_nonzero(aliased, axis=1)
+    if (usual := nullity == shared.shape[1]).any():
+        confounded[usual] = confounded_columns(fixed, shared, aliased[usual.argmax()])
+    for j in np.flatnonzero(~usual & (nullity > 0)).tolist():
+        null_space = find_null_space(rows_of(j).design, plan.options.workers)
+        confounded[j] = confounded_columns(fixed, null_space, aliased[j])
+    return confounded
 
 
-def _blank_unsigned(
-    values: Floats,
-    plan: RefitPlan,
-    found: dict[str, NDArray[Any]],
-    counts: Any,
-    offsets: Floats | None,
-) -> None:
-    """As in a single fit, a runaway coefficient of the zero part is NaN if it has no sign."""
-    sample, zero = plan.sample, plan.layout.zero
-    if sample.zero_design is None:
-        return
-    for j in np.flatnonzero(found["runaway"][:, zero].any(axis=1) & ~found["no_extra_zeros"]):
-        used = np.isfinite(
-            dense(counts[:, [j]]).ravel() + (0 if offsets is None else offsets[:, j])
+def _examine_zero_parts(
+    plan: RefitPlan, found: Found, rows_of: Callable[[int], Sample]
+) -> tuple[Flags, Flags]:
+    """Responses by theta: the zero part's confounded coefficients, and its unsigned ones."""
+    confounded, unsigned = np.zeros_like(found["aliased"]), np.zeros_like(found["aliased"])
+    zero = plan.layout.zero
+    gamma, aliased, runaway = (found[key][:, zero] for key in ("theta", "aliased", "runaway"))
+    for j in np.flatnonzero((aliased | runaway).any(axis=1) & ~found["no_extra_zeros"]).tolist():
+        direction = found["direction"][j] if found["unbounded"][j].any() else None
+        _, unsigned[j, zero], confounded[j, zero] = examine_zero_part(
+            rows_of(j), direction, gamma[j], aliased[j], runaway[j], plan.options.workers
         )
-        if found["unbounded"][j].any():
-            direction = unit_direction(found["direction"][j], sample.design)
-            used &= ~separated_rows(sample.design, direction)
-        own = (found[key][j, zero] for key in ("theta", "aliased", "runaway"))
-        values[j, zero][unsigned_coefficients(sample.zero_design.dense[:, used], *own)] = np.nan
+    return confounded, unsigned
 
 
 def _per_degree(total: Floats, df: Floats) -> Floats:

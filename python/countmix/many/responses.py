@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -28,8 +28,6 @@ class ResponseBatch:
 
     counts: Block
     offsets: Floats | None
-    incomplete: int
-    """The number of its responses that lose rows to missing values."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,41 +59,69 @@ class Responses:
         return cls(sample, matrix, *others)
 
     def batches(self, threads: int) -> Iterator[ResponseBatch]:
-        return self.batches_of(
-            max(BATCH_CELLS // self.counts.length, RESPONSES_PER_THREAD * threads)
-        )
+        return self.batches_of(self._batch_size(threads))
 
     def batches_of(self, size: int) -> Iterator[ResponseBatch]:
-        for start in range(0, len(self.counts.labels), size):
-            yield self._batch(slice(start, start + size))
+        for span in self._spans(size):
+            counts, parts, _ = self._read(span)
+            yield ResponseBatch(counts, reduce(np.add, parts.values()) if parts else None)
 
     def validate(self) -> list[str]:
         """Reads everything once, so that bad input is refused before any fit. Returns notes."""
-        incomplete, notes = sum(batch.incomplete for batch in self.batches(1)), []
+        incomplete, unexposed, unlogged = 0, 0, False
+        for span in self._spans(self._batch_size(1)):
+            counts, parts, gaps = self._read(span)
+            incomplete += int(gaps.sum())
+            if parts:
+                unexposed += int(np.isneginf(sum(parts.values())).any(axis=0).sum())
+                unlogged |= self._check_offsets(counts, parts)
+        of_all = f"of {len(self.counts.labels):,} responses; nobs has the rows that each one used."
+        notes = []
         if incomplete:
-            notes.append(
-                f"Rows with missing values were left out of {incomplete:,} of "
-                f"{len(self.counts.labels):,} responses; nobs has the rows that each one used."
-            )
-        if self.offset and checks.looks_unlogged(np.nan_to_num(dense(self.offset.block(slice(8))))):
+            notes.append(f"Rows with missing values were left out of {incomplete:,} {of_all}")
+        if unexposed:
+            notes.append(f"Rows with zero exposure were set aside for {unexposed:,} {of_all}")
+        if unlogged:
             notes.append(checks.unlogged_note("The offset"))
         return notes
 
-    def _batch(self, span: slice) -> ResponseBatch:
+    def _batch_size(self, threads: int) -> int:
+        return max(BATCH_CELLS // self.counts.length, RESPONSES_PER_THREAD * threads)
+
+    def _spans(self, size: int) -> Iterator[slice]:
+        return (slice(start, start + size) for start in range(0, len(self.counts.labels), size))
+
+    def _read(self, span: slice) -> tuple[Block, dict[str, Floats], Flags]:
+        """Some responses' counts, the parts of their own offsets, and which of them have gaps."""
         sample, kept = self.sample, self.sample.placement.kept
         whole = self.counts.block(span)
         if len(rows := sample.unexposed):
             self._refuse_unexposed(dense(whole[rows]), True, rows, span)
         check = partial(checks.count_values, family=sample.options.family)
         counts, gaps = self._checked(self.counts, whole, span, check)
-        offsets = None
+        parts = {}
         for matrix, convert in ((self.exposure, _log_exposure), (self.offset, _offset)):
             if matrix:
                 part, absent = self._checked(matrix, dense(matrix.block(span)), span, convert)
-                offsets, gaps = dense(part) + (0 if offsets is None else offsets), gaps | absent
-        if offsets is not None and (idle := np.isneginf(offsets)).any():
+                parts[f"The {matrix.name}"], gaps = dense(part), gaps | absent
+        if parts and (idle := np.isneginf(sum(parts.values()))).any():
             self._refuse_unexposed(dense(counts), idle, kept, span)
-        return ResponseBatch(counts, offsets, int(gaps.sum()))
+        return counts, parts, gaps
+
+    def _check_offsets(self, counts: Block, parts: dict[str, Floats]) -> bool:
+        """A single fit's checks, on the rows of each response. True if an offset looks unlogged."""
+        if self.sample.offset is not None:
+            shared = np.broadcast_to(self.sample.offset[:, None], counts.shape)
+            parts = {**parts, "The exposure or offset that all responses share": shared}
+        if len(parts) == 1 and not self.offset:
+            return False
+        unlogged = False
+        for j, used in enumerate(np.isfinite(dense(counts) + sum(parts.values())).T):
+            if used.any():
+                own = {name: part[used, j] for name, part in parts.items()}
+                checks.check_counted_once(list(own.items()))
+                unlogged |= bool(self.offset) and checks.looks_unlogged(own["The offset"])
+        return unlogged
 
     def _checked(
         self, matrix: Matrix, block: Block, span: slice, check: Check

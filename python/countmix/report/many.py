@@ -13,6 +13,7 @@ from countmix.data.checks import listing
 from countmix.inference.multiplicity import benjamini_hochberg
 from countmix.many.refits import RefitPlan, Refits, refit_coefficients
 from countmix.report.document import Document, Heading, Paragraph, Table, number
+from countmix.report.notes import FEW_CLUSTERS, FLOORED, TOO_FEW_CLUSTERS, confounded_note
 
 DISCOVERY_RATE = 0.05
 _TROUBLES = {
@@ -49,17 +50,38 @@ def tidy(plan: RefitPlan, refits: Refits, labels: pd.Index[Any], alpha: float) -
 
 def warnings(plan: RefitPlan, refits: Refits, labels: pd.Index[Any]) -> list[str]:
     """One sentence for each kind of trouble, however many responses have it."""
-    troubles = {text: refits.status == status for status, text in _TROUBLES.items()}
-    encoding = plan.sample.encoding
-    names = [*encoding.fixed.names, *(encoding.zero.names if encoding.zero else ())]
-    if dropped := [names[j] for j in np.flatnonzero(refits.aliased.any(axis=0))]:
-        text = f"Columns that are combinations of others ({listing(dropped)}) were dropped"
-        troubles[text] = refits.aliased.any(axis=1)
-    return [
-        f"{text} for {hit.sum():,} of {len(hit):,} responses: {listing(labels[hit].tolist())}."
-        for text, hit in troubles.items()
-        if hit.any()
+    found = [
+        f"{text} {_for_responses(refits.status == status, labels)}"
+        for status, text in _TROUBLES.items()
+        if (refits.status == status).any()
     ]
+    encoding = plan.sample.encoding
+    names = [*encoding.fixed.names]
+    names += [f"zero: {name}" for name in encoding.zero.names] if encoding.zero else []
+    if dropped := [names[j] for j in np.flatnonzero(refits.aliased.any(axis=0))]:
+        confounded: Any = (refits.confounded & ~refits.aliased).any(axis=0)
+        found.append(
+            f"Columns that are empty or collinear with earlier ones ({listing(dropped)}) were "
+            f"dropped {_for_responses(refits.aliased.any(axis=1), labels)}"
+            + confounded_note(names, confounded)
+        )
+    if (few := refits.clusters < FEW_CLUSTERS).any():
+        found.append(
+            f"The robust errors rest on as few as {refits.clusters[few].min():.0f} clusters "
+            f"{_for_responses(few, labels)} {TOO_FEW_CLUSTERS}"
+        )
+    return found
+
+
+def quiet_notes(refits: Refits, labels: pd.Index[Any]) -> list[str]:
+    """Those that a single fit does not raise as warnings either."""
+    if not refits.floored.any():
+        return []
+    return [f"{FLOORED} That holds {_for_responses(refits.floored, labels)}"]
+
+
+def _for_responses(hit: Any, labels: pd.Index[Any]) -> str:
+    return f"for {hit.sum():,} of {len(hit):,} responses: {listing(labels[hit].tolist())}."
 
 
 def describe(plan: RefitPlan, refits: Refits, notes: Sequence[str]) -> Document:

@@ -9,6 +9,7 @@ from scipy.special import chdtr, ndtr
 
 from countmix.data.arrays import Flags
 from countmix.errors import warn
+from countmix.estimation.estimates import Separation
 from countmix.estimation.fitted import Fitted
 from countmix.report.document import number
 
@@ -18,6 +19,12 @@ MATERIAL_GAP = 0.1
 ENOUGH_TO_DOMINATE = 15
 NAMES_SHOWN = 10
 LEVELS_OFF = "this family's likelihood levels off as a mean grows"
+TOO_FEW_CLUSTERS = f"With fewer than about {FEW_CLUSTERS} they tend to be too small."
+FLOORED = (
+    "The usual Laplace approximation has no maximum here, since some effects are far from "
+    "normal given the counts. This fit leaves negative curvature out of it, so it can "
+    "differ from glmmTMB's, and is rougher than usual."
+)
 
 
 def notes(fitted: Fitted) -> tuple[str, ...]:
@@ -53,14 +60,10 @@ def _warnings(fitted: Fitted) -> Iterator[str]:
             yield (
                 f"{part} that are empty or collinear with earlier ones were dropped, and their "
                 f"estimates are NaN: {_listed(names, estimates.aliased[place])}."
+                + confounded_note(names, (estimates.unestimable & ~estimates.aliased)[place])
             )
-    if (separation := estimates.separation) is not None:
-        yield (
-            f"Separation: the predictors single out rows that hold only zeros ({separation.rows:,} "
-            "of them), whose fitted mean is 0. These terms have no finite estimate and no p-value: "
-            f"{_listed(encoding.fixed.names, separation.unbounded)}. The other estimates are "
-            "valid. To estimate these, merge the level with another."
-        )
+    if estimates.separation is not None:
+        yield _separation(fitted, estimates.separation)
     if estimates.runaway[layout.count].any():
         with_sds = any(estimates.runaway[part.place].any() for part in layout.factors)
         yield (
@@ -77,10 +80,37 @@ def _warnings(fitted: Fitted) -> Iterator[str]:
             f"{_listed(zero_names, estimates.runaway[layout.zero])}."
         )
     if fitted.clusters is not None and fitted.clusters < FEW_CLUSTERS:
-        yield (
-            f"The robust errors rest on only {fitted.clusters} clusters. With fewer than about "
-            f"{FEW_CLUSTERS} they tend to be too small."
+        yield f"The robust errors rest on only {fitted.clusters} clusters. {TOO_FEW_CLUSTERS}"
+
+
+def confounded_note(names: Sequence[str], confounded: Flags) -> str:
+    """What follows the sentence on dropped columns."""
+    if not confounded.any():
+        return ""
+    return (
+        " The data cannot tell the effects of these columns from theirs, so they are NaN too: "
+        f"{_listed(names, confounded)}. That happens when a predictor is constant within the "
+        "levels of a factor, or a reference level or cell has no rows. Remove one of the terms, "
+        "make the factor a random term as in (1 | g), or choose another reference level."
+    )
+
+
+def _separation(fitted: Fitted, separation: Separation) -> str:
+    cells = fitted.estimates.zero_cells
+    which = f" Every count is zero where {_first_few(cells, '; ')}." if cells else ""
+    advice = "To estimate these, merge the level with another."
+    if cells and (separation.direction > 0).any():
+        advice = (
+            "A coefficient is +inf if it compares other rows with these zeros. The other levels "
+            "can still be compared with each other: use contrast(), or make one of them the "
+            "reference with relevel() and treatment coding."
         )
+    return (
+        f"Separation: the predictors single out rows that hold only zeros ({separation.rows:,} "
+        f"of them), whose fitted mean is 0.{which} These terms have no finite estimate and no "
+        f"p-value: {_listed(fitted.encoding.fixed.names, separation.unbounded)}. The other "
+        f"estimates are valid. {advice}"
+    )
 
 
 def _way_out(fitted: Fitted) -> str:
@@ -98,18 +128,17 @@ def _way_out(fitted: Fitted) -> str:
 
 
 def _listed(names: Sequence[str], chosen: Flags) -> str:
-    places = np.flatnonzero(chosen)
-    rest = f" and {len(places) - NAMES_SHOWN:,} more" if len(places) > NAMES_SHOWN else ""
-    return ", ".join(names[place] for place in places[:NAMES_SHOWN]) + rest
+    return _first_few([names[place] for place in np.flatnonzero(chosen).tolist()], ", ")
+
+
+def _first_few(names: Sequence[str], separator: str) -> str:
+    rest = f" and {len(names) - NAMES_SHOWN:,} more" if len(names) > NAMES_SHOWN else ""
+    return separator.join(names[:NAMES_SHOWN]) + rest
 
 
 def _floor(fitted: Fitted) -> Iterator[str]:
     if fitted.integration.floored:
-        yield (
-            "The usual Laplace approximation has no maximum here, since some effects are far from "
-            "normal given the counts. This fit leaves negative curvature out of it, so it can "
-            "differ from glmmTMB's, and is rougher than usual."
-        )
+        yield FLOORED
 
 
 def _boundaries(fitted: Fitted) -> Iterator[str]:

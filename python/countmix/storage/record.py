@@ -152,6 +152,8 @@ def _write_estimates(estimates: Estimates) -> dict[str, Any]:
         "no_extra_zeros": estimates.no_extra_zeros,
         "runaway": write_flags(estimates.runaway),
         "unsigned": None if unsigned is None else write_flags(unsigned),
+        "confounded": None if estimates.confounded is None else write_flags(estimates.confounded),
+        "zero_cells": list(estimates.zero_cells),
         "zero_alias_probe": None if zero_probe is None else write_numbers(zero_probe),
         "iterations": estimates.iterations,
         "decrement": write_number(estimates.decrement),
@@ -182,6 +184,8 @@ def _read_estimates(found: Fields, layout: ThetaLayout) -> Estimates:
         if found.has("zero_alias_probe")
         else None,
         unsigned=found.flags("unsigned", zeros) if found.has("unsigned") else None,
+        confounded=found.flags("confounded", size) if found.has("confounded") else None,
+        zero_cells=found.texts("zero_cells") if found.has("zero_cells") else (),
         scale=found.number("scale"),
     )
 

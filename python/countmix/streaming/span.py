@@ -42,7 +42,9 @@ class _Span:
         separation = None if apart is None else Separation.of(apart, pilot.design)
         zero_aliases, zero_nullity = None, 0
         if pilot.zero_design is not None:
-            zero = informative_zero_design(pilot, separation)
+            zero = informative_zero_design(
+                pilot, None if separation is None else separation.direction
+            )
             zero_space = find_null_space(zero, threads)
             zero_aliases, zero_nullity = alias_probe(zero_space, zero), zero_space.shape[1]
         nullity = null_space.shape[1], apart.null_space.shape[1] if apart else 0, zero_nullity
