@@ -1,5 +1,6 @@
 """Which model is better?"""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -46,9 +47,10 @@ def compare(*models: Any, **options: Any) -> pd.DataFrame:
     that have a likelihood) with and without the formula's random terms, and adds their rate
     ratios, standard errors on the log scale and p-values. Its other options are those of `fit`.
     """
-    if len(models) == 2:
-        check_formula_first(*models)
-    if "formula" in options or (models and isinstance(models[0], str)):
+    if len(models) >= 2 and not isinstance(models[0], Fit):
+        check_formula_first(*models[:2])
+    if options.keys() & {"formula", "data"} or (models and isinstance(models[0], str)):
+        _check_call(models, options)
         fits = _candidates(*models, **options)
         return comparison(fits, fits, effects=True)
     if options:
@@ -59,12 +61,23 @@ def compare(*models: Any, **options: Any) -> pd.DataFrame:
     return comparison(fits, on_common_scale(fits), effects=False)
 
 
+def _check_call(arguments: Sequence[Any], options: Mapping[str, Any]) -> None:
+    """Of the form that takes a formula, so that a mistake is reported under the public name."""
+    try:
+        inspect.signature(_candidates).bind(*arguments, **options)
+    except TypeError as error:
+        raise TypeError(
+            f"compare takes one formula and its data, and then options by name, such as "
+            f'families=["nb2", "olre"]: {error}.'
+        ) from None
+
+
 def _unwrapped(fits: Sequence[Any]) -> list[Fitted]:
     for fit in fits:
         if not isinstance(fit, Fit):
             raise TypeError(
                 f"Each model must be a result of cm.fit, in an argument of its own, not a "
-                f"{type(fit).__name__}."
+                f"{type(fit).__name__}. To compare formulas, fit each one first."
             )
     return [fit._fitted for fit in fits]
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from countmix.arguments import check_choice, check_repeats
+from countmix.arguments import check_choice, check_repeats, read_seed
 from countmix.data.arrays import Floats
 from countmix.estimation import coefficients
 from countmix.estimation.estimates import CONVERGED
@@ -108,7 +108,7 @@ class FitEstimates:
     def bootstrap(self, n: int, seed: Any = None, *, progress: bool | None = None) -> Bootstrap:
         """Refits the model to `n` responses simulated from it, on the fit's threads."""
         check_repeats(n)
-        return bootstrap(self._fitted, n, np.random.default_rng(seed), progress)
+        return bootstrap(self._fitted, n, read_seed(seed), progress)
 
     @property
     def zero_params(self) -> pd.Series[float] | None:

@@ -153,6 +153,7 @@ def fit_many(
         raise FormulaError(
             'The responses are the columns of counts, so start the formula with the ~, as in "~ x".'
         )
+    _check_counts_third(formula, data, counts)
     own_exposure, own_offset = (value if is_matrix(value) else None for value in (exposure, offset))
     model = Model(
         formula,
@@ -184,6 +185,28 @@ def fit_many(
         warn(note)
     notes += report.quiet_notes(refits, labels)
     return ManyFits(plan, refits, labels.copy(), (*plan.sample.notes, *notes))
+
+
+def _check_counts_third(formula: str, data: Any, counts: Any) -> None:
+    if isinstance(counts, str) or (
+        isinstance(counts, list) and counts and all(isinstance(name, str) for name in counts)
+    ):
+        raise DataError(
+            'The third argument is a table of counts, such as data[["a", "b"]], and the family '
+            f"comes fourth. It is {str(counts)[:100]!r}."
+        )
+    wanted = {name for expression in parse(formula).written for name in expression.names}
+    if wanted and wanted <= _column_names(counts) and wanted.isdisjoint(_column_names(data)):
+        raise DataError(
+            "The formula's columns are in counts, and not in data. The order is "
+            "fit_many(formula, data, counts)."
+        )
+
+
+def _column_names(table: Any) -> set[str]:
+    """Empty for an array."""
+    has_names = isinstance(table, Mapping) or hasattr(table, "columns")
+    return set(Frame(table).names) if has_names else set()
 
 
 def _renamed(responses: Responses, names: pd.Index[Any]) -> Responses:

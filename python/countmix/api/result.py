@@ -12,7 +12,7 @@ import pandas as pd
 
 from countmix.api.checks import Checks
 from countmix.api.estimates import FitEstimates
-from countmix.arguments import check_choice, check_repeats
+from countmix.arguments import check_alpha, check_choice, check_repeats, read_seed
 from countmix.checks.dependence import read_groups
 from countmix.checks.run import run_checks
 from countmix.data.arrays import Floats
@@ -120,7 +120,7 @@ class Fit(FitEstimates, Summarised):
         Every random effect is drawn afresh; `keep_clusters` holds the clusters as estimated.
         """
         check_repeats(n)
-        rng = np.random.default_rng(seed)
+        rng = read_seed(seed)
         counts = simulation.simulate(self._fitted, n, rng, keep_clusters=keep_clusters)
         return self._fitted.training.placement.spread(counts.T)
 
@@ -130,7 +130,7 @@ class Fit(FitEstimates, Summarised):
         "pearson" and "deviance" are taken at the clusters' modes, and "response" is the count less
         its predicted mean.
         """
-        values = residuals.residuals(self._fitted, kind, np.random.default_rng(seed))
+        values = residuals.residuals(self._fitted, kind, read_seed(seed))
         return self._fitted.training.placement.series(values)
 
     def influence(self, by: Any = None) -> pd.DataFrame:
@@ -150,16 +150,16 @@ class Fit(FitEstimates, Summarised):
         `groups` is a table of labels, with the input's rows, to test for ignored dependence.
         """
         labels = read_groups(groups, self._fitted.training.placement)
-        found = run_checks(self._fitted, labels, np.random.default_rng(seed))
+        found = run_checks(self._fitted, labels, read_seed(seed))
         return Checks(self._fitted, found)
 
     def plot(self, seed: Any = None) -> Figure:
         """A QQ plot, residuals against fitted values, a rootogram, and variance against mean."""
-        return panel.diagnostics(self._fitted, np.random.default_rng(seed))
+        return panel.diagnostics(self._fitted, read_seed(seed))
 
     def plot_residuals(self, by: str | Sequence[str] | None = None, seed: Any = None) -> Figure:
         """Quantile residuals against each predictor, or against those named in `by`."""
-        return by_predictor(self._fitted, by, np.random.default_rng(seed))
+        return by_predictor(self._fitted, by, read_seed(seed))
 
     def plot_influence(self, by: Any = None) -> Figure:
         """Cook's distance against leverage, and the ten largest. `by` is as in `influence`."""
@@ -180,6 +180,7 @@ class Fit(FitEstimates, Summarised):
 
     def summary(self, alpha: float = 0.05) -> Document:
         """Prints as text; it also has `as_html()` and `as_latex()`."""
+        check_alpha(alpha)
         return summary.summarise(self._fitted, self._of_means, self.notes, alpha)
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -211,6 +212,8 @@ class Fit(FitEstimates, Summarised):
 
 
 def _check_new_rows(data: Any, exposure: Any, offset: Any) -> None:
+    if isinstance(data, str) and data in means.KINDS:
+        raise ValueError(f"The first argument is the new data. Write kind={data!r}.")
     if data is None and (exposure is not None or offset is not None):
         raise ValueError("exposure and offset belong to new rows: pass data as well.")
 

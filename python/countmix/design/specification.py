@@ -13,7 +13,7 @@ from pandas.api.types import is_list_like
 
 from countmix.data.frames import no_column
 from countmix.data.identity import spelling
-from countmix.errors import FormulaError, suggestion
+from countmix.errors import FormulaError, correction
 from countmix.formula.expression import Expression
 from countmix.formula.functions import ALTERNATIVES, CONSTANTS, FUNCTIONS
 from countmix.formula.misreadings import check_as_written
@@ -143,7 +143,7 @@ def _unknown_function(name: str, known: list[str]) -> FormulaError:
     if advice := ALTERNATIVES.get(name):
         return FormulaError(f"The function {name} is not allowed in a formula. {advice}")
     return FormulaError(
-        f"The function {name} is not allowed in a formula.{suggestion(name, known)} Pass a "
+        f"The function {name} is not allowed in a formula.{correction(name, known)} Pass a "
         f"function of your own as context={{{name!r}: ...}}, or compute the term as a column."
     )
 

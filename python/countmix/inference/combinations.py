@@ -9,9 +9,11 @@ import pandas as pd
 
 from countmix import limits
 from countmix.data.arrays import Floats
+from countmix.data.checks import listing
 from countmix.errors import FormulaError, suggestion
 
 NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?(?![\w.])")
+NEXT_NAME = re.compile(r".(?:\([^()]*\)|\[[^][]*\]|[^\s+\-*/)=])*")
 NAME_END = re.compile(r"$|[\s+\-*/)=]")
 
 
@@ -40,7 +42,10 @@ def _labelled(item: Any) -> list[tuple[str, Any]]:
         return [(str(label), row) for label, row in item.iterrows()]
     keyed = isinstance(item, Mapping | pd.Series)
     if not (keyed or isinstance(item, Sequence | np.ndarray)):
-        raise TypeError(f"A contrast is text, a dict or a list of weights, not {item!r}.")
+        raise TypeError(
+            f"A contrast is text, a dict or a list of weights, not {item!r}. Give other options "
+            "by name, as in alpha=0.1."
+        )
     parts = list(dict(item).values() if keyed else item)
     if parts and all(isinstance(part, int | float | np.number) for part in parts):
         return [("", item)]
@@ -65,8 +70,21 @@ def _row(combination: Any, names: Sequence[str]) -> Floats:
 
 
 def _unknown(name: str, names: Sequence[str]) -> FormulaError:
-    hint = suggestion(name, names) or " The names are those of fit.params."
+    hint = suggestion(name, names) or _other_levels(name, names)
     return FormulaError(f"There is no coefficient {name!r}.{hint}")
+
+
+def _other_levels(name: str, names: Sequence[str]) -> str:
+    """The usual cause is a reference level, written as f[T.a] or, as in R, fa."""
+    factors = {other.partition("[T.")[0] for other in names if "[T." in other}
+    factor = max((factor for factor in factors if name.startswith(factor)), key=len, default=None)
+    if factor is None:
+        return " The names are those of fit.params."
+    own = [other for other in names if other.startswith(f"{factor}[T.")]
+    return (
+        f" {factor} has {listing(own)}. Its reference level has no coefficient, since the others "
+        "are measured from it: leave that level out, or write 0 for it."
+    )
 
 
 class _Parser:
@@ -128,7 +146,7 @@ class _Parser:
             return row
         if not rest:
             raise self._error("it ends too soon")
-        raise _unknown(rest.split()[0], self._names)
+        raise _unknown(NEXT_NAME.findall(rest)[0], self._names)
 
     def _take(self, *symbols: str) -> str | None:
         symbol = next((s for s in symbols if self._rest.startswith(s)), None)

@@ -154,11 +154,11 @@ def by_predictor(fitted: Fitted, by: str | Sequence[str] | None, rng: Generator)
 
 def _chosen(fitted: Fitted, by: str | Sequence[str] | None) -> list[Predictor]:
     known = {predictor.name: predictor for predictor in predictors(fitted)}
-    names = list(known) if by is None else [by] if isinstance(by, str) else list(by)
+    names = list(known) if by is None else np.atleast_1d(by).tolist()
     if not names:
         raise DataError("There is no predictor to plot against; plot() has the other diagnostics.")
     for name in names:
         if name not in known:
-            hint = suggestion(str(name), list(known))
+            hint = suggestion(name, known)
             raise DataError(f"by takes the names of predictors, and {name!r} is not one.{hint}")
     return [known[name] for name in names]

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from countmix.api.result import Fit
-from countmix.arguments import check_repeats
+from countmix.arguments import check_repeats, read_seed
 from countmix.design import Sample
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.options import read_options
@@ -90,7 +90,7 @@ def thresholds_for(
     slopes = [name for name in estimated if name != "Intercept"] or estimated
     names = experiment.read_choices("terms", slopes if terms is None else terms, estimated)
     rows = expanded(fit._fitted.training)
-    trial = _experiment(fit._fitted, rows, names, replicates, np.random.default_rng(seed), threads)
+    trial = _experiment(fit._fitted, rows, names, replicates, read_seed(seed), threads)
 
     records: list[dict[str, Any]] = []
     total = len(sources) * len(targets) * len(trial.models) * replicates

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from countmix.arguments import check_choice, check_repeats
+from countmix.arguments import check_choice, check_repeats, read_seed
 from countmix.data.arrays import Positions
 from countmix.design import prepare
 from countmix.estimation.options import read_options
@@ -70,7 +70,7 @@ def thresholds(
     effects = experiment.read_numbers("beta1", BETA1 if beta1 is None else beta1, -10, 10)
     reference = _plan(design, "poisson" if VISITS[design] == 1 else "poisson-mixed", threads)
     plans = {name: _plan(design, name, threads) for name in names}
-    entropy = int(np.random.default_rng(seed).integers(2**63))
+    entropy = int(read_seed(seed).integers(2**63))
 
     records: list[dict[str, Any]] = []
     total = len(effects) * len(sources) * len(targets) * len(names) * replicates
