@@ -115,6 +115,7 @@ def test_categories_keep_their_order_through_dask_s_own_reader(tmp_path):
 def test_nested_clusters_keep_the_order_of_their_categories(tmp_path):
     table = TABLE.astype({"site": pd.CategoricalDtype(TABLE.site.unique())})
     fit_both("y ~ (1 | site/bed)", write_files(table, tmp_path), table, family="poisson")
+    fit_both("y ~ (1 | C(site))", tmp_path, table, family="poisson")
 
 
 def test_categories_in_an_accidental_order_are_sorted(tmp_path):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
-from itertools import chain, pairwise
+from itertools import chain, pairwise, repeat
 from typing import Any
 
 import numpy as np
@@ -42,10 +42,11 @@ def ranks_of(levels: Levels) -> Ranks:
 
 def in_rank_order(labels: Labels, ranks: Ranks) -> Labels:
     """With all the ranked levels, and then any others."""
-    places = dict(ranks)
-    new = [places.setdefault(level, len(places)) for level in labels.levels]
-    codes = np.array([*new, -1], dtype=np.int32)  # the last is for the code -1 of a missing label
-    return Labels(codes[labels.codes], tuple(places))
+    places = np.fromiter(map(ranks.get, labels.levels, repeat(-1)), np.int32, len(labels.levels))
+    others = np.flatnonzero(places < 0)
+    places[others] = len(ranks) + np.arange(len(others))
+    codes = np.where(labels.codes < 0, -1, places[labels.codes]) if len(places) else labels.codes
+    return Labels(codes, (*ranks, *(labels.levels[place] for place in others)))
 
 
 def merged_order(orders: Iterable[Sequence[Hashable]]) -> Levels:

@@ -15,6 +15,8 @@ from countmix.sources.partitions import Keys
 
 # Two thirds of the digits must agree, which leaves the rest for rounding error to build up in.
 _AGREEING_DIGITS = 2 / 3
+# For a missing or infinite float. Any number will do that data are unlikely to hold.
+_STAND_IN = -np.euler_gamma
 
 
 class Fingerprint:
@@ -28,14 +30,15 @@ class Fingerprint:
 
     def add(self, frame: pl.DataFrame) -> None:
         """The next rows."""
-        is_finite = [pl.col(name).is_finite() for name in self._floats]
-        hashes = frame.with_columns(is_finite).hash_rows().to_numpy()
+        exact = frame.drop(pl.selectors.float())
+        hashes = exact.hash_rows().to_numpy() if exact.width else np.zeros(len(frame), np.uint64)
         positions = np.arange(self._rows, self._rows + len(frame), dtype=np.uint64)
-        floats = [frame[name].to_numpy() for name in self._floats]
-        vectors = np.vstack([_centred(hashes), *floats, _centred(positions * HASH_MULTIPLIER)])
-        vectors[~np.isfinite(vectors)] = 0
+        positions *= HASH_MULTIPLIER
+        floats = [_finite(frame[name]) for name in self._floats]
+        vectors = [_centred(hashes), *floats, _centred(positions)]
         with np.errstate(over="ignore", invalid="ignore"):  # such values are refused when read
-            self._products += vectors @ vectors.T
+            for i, j in zip(*np.tril_indices(len(vectors)), strict=True):
+                self._products[i, j] += vectors[i] @ vectors[j]
         self._checksum = (self._checksum + int(hashes.sum())) % 2**64
         self._rows += len(frame)
 
@@ -54,6 +57,12 @@ class Fingerprint:
         return differs
 
 
+def _finite(column: pl.Series) -> Floats:
+    values = np.asarray(column.to_numpy(), dtype=np.float64)
+    is_finite = np.isfinite(values)
+    return values if is_finite.all() else np.where(is_finite, values, _STAND_IN)
+
+
 def _centred(hashes: Keys) -> Floats:
     """Spread evenly from -1 to 1."""
-    return hashes.view(np.int64) / 2.0**63
+    return hashes.view(np.int64) * 2.0**-63

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from countmix.data.ambiguity import check_no_twins
-from countmix.data.labels import Labels, Levels, make_labels
+from countmix.data.ambiguity import check_compared, check_no_twins
+from countmix.data.labels import Labels, Levels, crossed, make_labels, used_labels
 from countmix.design import Encoding, Sample
 from countmix.design.inputs import dropped_note
 from countmix.design.random import GroupingEncoding
@@ -65,21 +65,21 @@ class Stream:
     def cluster_labels(self, grouping: GroupingEncoding) -> Labels:
         """A grouping's `levels`, as codes into the order that they have in memory."""
         levels = list(self.levels[grouping.name])
-        labels = make_labels(np.arange(len(levels)), levels, declared=True, sort=True)
         orders = [self._ranks(expression) for expression in grouping.group]
         if not any(orders):
-            return labels
-
-        def place(level: Any) -> list[Any]:
-            parts = zip(level if len(orders) > 1 else [level], orders, strict=True)
-            return [ranks.get(part, len(ranks)) if ranks else part for part, ranks in parts]
-
-        return in_rank_order(labels, ranks_of(tuple(sorted(labels.levels, key=place))))
+            return make_labels(np.arange(len(levels)), levels, declared=True, sort=True)
+        parts = []
+        for j, ranks in enumerate(orders):
+            part = _sorted_labels([level[j] for level in levels] if len(orders) > 1 else levels)
+            parts.append(used_labels(in_rank_order(part, ranks)))
+        return crossed(parts)
 
     def _ranks(self, expression: Expression) -> Ranks:
-        if not expression.is_column:
-            return {}
-        return self.pilot.ranks_of(self.reader.stored_names[expression.names[0]])
+        """Those of the one column that it reads, as in `site` or `C(site)`."""
+        columns = self.reader.specification.columns_of([expression])
+        return (
+            self.pilot.ranks_of(self.reader.stored_names[columns[0]]) if len(columns) == 1 else {}
+        )
 
 
 @contextmanager
@@ -87,6 +87,7 @@ def open_stream(source: Source, reader: Reader, threads: int, tick: Tick) -> Ite
     with source.open(reader.columns, threads, tick) as scan:
         if not scan.length:
             raise DataError("The data have no rows.")
+        _check_context(reader, scan.length)
         reader = learn_transforms(reader, scan.batches)
         batches = by_cluster(reader, scan)
         found = survey_all(reader, batches, scan.length)
@@ -94,15 +95,39 @@ def open_stream(source: Source, reader: Reader, threads: int, tick: Tick) -> Ite
         notes = dropped_note(sorted(found.gaps, key=order.index), found.incomplete, scan.length)
         if not found.rows:
             raise DataError(NO_ROWS_LEFT)
-        for name, labels in found.text.items():
-            named = reader.specification.named_labels(name)
-            check_no_twins(tuple(sorted(labels)), name, named)
+        _check_text(found, reader)
         pilot, levels = found.pilot(), _levels(found, reader)
         check_own_functions(reader, pilot)
         notes += unexposed_note(found.unexposed)
         counts = scan.length, found.rows, found.nobs, found.clusters
         del found
         yield Stream(reader, batches, pilot, *counts, levels, tuple(notes))
+
+
+def _sorted_labels(values: list[Any]) -> Labels:
+    """A row for each value."""
+    places = ranks_of(tuple(dict.fromkeys(values)))
+    codes = np.fromiter(map(places.get, values), np.int32, len(values))
+    return make_labels(codes, list(places), declared=True, sort=True)
+
+
+def _check_context(reader: Reader, length: int) -> None:
+    """In memory such an array is a column, but a batch would not know its own part of it."""
+    for name, value in reader.specification.context.items():
+        if getattr(value, "shape", None) == (length,):
+            raise DataError(
+                f"With data that are read in batches, {name!r} must be a column of the data, and "
+                "not an array in context."
+            )
+
+
+def _check_text(found: Survey, reader: Reader) -> None:
+    """The checks of spelling that need all of a column's labels, which no batch or pilot has."""
+    specification = reader.specification
+    for name, labels in found.text.items():
+        levels = tuple(sorted(labels))
+        check_no_twins(levels, name, specification.named_labels(name))
+        check_compared(levels, name, specification.compared_labels(name))
 
 
 def _levels(found: Survey, reader: Reader) -> dict[str, Levels]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping
-from itertools import permutations
+from itertools import combinations, permutations
 
 import numpy as np
 
@@ -63,7 +63,8 @@ def grouping_witnesses(groupings: Mapping[str, Labels], count: int) -> Iterator[
 
 
 def extreme_rows(specification: Specification, inputs: Inputs, scope: Scope) -> Iterator[int]:
-    """Those at the ends of each numeric variable, and those that tell if an offset was logged."""
+    """Those at the ends of each numeric variable, and those that tell whether an offset was logged
+    and whether it repeats another."""
     for expression in variables(specification):
         value = scope.value(expression)
         if not isinstance(value, Labels | Factor):
@@ -75,8 +76,13 @@ def extreme_rows(specification: Specification, inputs: Inputs, scope: Scope) -> 
     offsets = [scope.column(expression) for expression in specification.formula.offsets]
     if "offset" in inputs.arguments:
         offsets.append(inputs.arguments["offset"].at(scope.kept))
-    for offset in map(np.asarray, offsets):
-        yield from map(int, (offset.argmin(), offset.argmax(), np.argmax(offset % 1)))
+    parts = [np.asarray(offset, dtype=np.float64) for offset in offsets]
+    for part in parts:
+        yield from map(int, (part.argmin(), part.argmax(), np.argmax(part % 1)))
+    if parts and "exposure" in inputs.arguments:
+        parts.append(checks.log_exposure(inputs.arguments["exposure"].at(scope.kept), scope.kept))
+    for first, second in combinations(parts, 2):
+        yield int(np.argmax(abs(first - second)))
 
 
 def check_levels(name: str, levels: int) -> None:
