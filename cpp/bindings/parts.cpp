@@ -5,11 +5,11 @@ namespace countmix {
 namespace {
 
 // Plain tuples, which any process can unpickle whichever build of the core it runs.
-using PlainQuery = std::tuple<Matrix, Matrix, Parts, bool, Vector>;
+using PlainQuery = std::tuple<Matrix, Matrix, Parts, bool, bool, Vector>;
 using PlainSums = std::tuple<double, Vector, Vector, Matrix, double>;
 
 PlainQuery plain(const Query& query) {
-  return {query.mix, query.zero_mix, query.dropped, query.rough, query.theta};
+  return {query.mix, query.zero_mix, query.dropped, query.rough, query.floored, query.theta};
 }
 
 Estimate fit_whole(const Borrowing<Rows>& pilot, const Settings& settings, int threads, bool robust,

@@ -136,8 +136,7 @@ class Search {
 
 Solution search(const Problem& problem, Workers& workers) {
   const Solution plain = Search(problem, workers).best_without(0);
-  if (plain.maximum.converged || !problem.is_approximate() || problem.settings.floored ||
-      problem.whole)
+  if (plain.maximum.converged || !problem.is_approximate() || problem.settings.floored)
     return plain;
   Problem floored = problem;
   floored.settings.floored = true;

@@ -34,6 +34,7 @@ Problem part_problem(const Rows& given, Settings settings, const Query& query, W
   if (query.mix.size() > 0) rows.design = rows.design.mixed(query.mix, workers);
   if (query.zero_mix.size() > 0) rows.zero_design = rows.zero_design.mixed(query.zero_mix, workers);
   settings.rough = query.rough;
+  settings.floored = query.floored;
   const Flags held = Flags::Zero(rows.design.width() + rows.zero_design.width());
   const Problem full(std::move(rows), settings, held, workers);
   return query.dropped ? full.without(query.dropped, workers) : full;

@@ -13,7 +13,7 @@ namespace countmix {
 struct Query {
   Matrix mix, zero_mix;  // as in Basis
   Parts dropped;
-  bool rough;
+  bool rough, floored;
   Vector theta;
 };
 
@@ -29,7 +29,8 @@ struct Whole {
   Matrix mix = {}, zero_mix = {};
 
   Query query(const Problem& problem, const Vector& theta) const {
-    return {mix, zero_mix, problem.dropped, problem.settings.rough, theta};
+    return {mix,  zero_mix, problem.dropped, problem.settings.rough, problem.settings.floored,
+            theta};
   }
 };
 

@@ -149,7 +149,7 @@ def fit_many(
     `clusters` left, or NaN; and the first four `RowStatistics`, which are NaN unless asked for.
     """
 
-_Query = tuple[_Floats, _Floats, int, bool, _Floats]
+_Query = tuple[_Floats, _Floats, int, bool, bool, _Floats]
 _Sums = tuple[float, _Floats, _Floats, _Floats, float]
 
 def fit_whole(

@@ -25,8 +25,8 @@ class StreamedFitted(Fitted):
     checksum: int
     """`counts_checksum` of all the rows."""
     allows_quadrature: bool
-    refit: Callable[[Options], Fitted]
-    """Reads the source again."""
+    refit: Callable[[Options, bool], Fitted]
+    """Reads the source again. The flag asks for the floored Laplace approximation."""
 
     @property
     def training(self) -> Sample:

@@ -30,18 +30,18 @@ from countmix.streaming.reader import Reader
 from countmix.streaming.span import separated
 
 
-def fit_prepared(prepared: Prepared, options: Options) -> StreamedFitted:
+def fit_prepared(prepared: Prepared, options: Options, *, floored: bool = False) -> StreamedFitted:
     """Raises no warnings."""
     options = settle_family(options, prepared.pilot)
     if prepared.is_in_memory:  # where the search also tries other starts on few rows
-        fitted = fit_sample(prepared.pilot, replace(options, progress=False))
+        fitted = fit_sample(prepared.pilot, replace(options, progress=False), floored=floored)
         fitted = replace(fitted, options=options, data_notes=prepared.notes, sample=None)
         return _with_rows_gathered(fitted, prepared)
-    streamed = _with_rows_gathered(_fit_in_passes(prepared, options), prepared)
+    streamed = _with_rows_gathered(_fit_in_passes(prepared, options, floored), prepared)
     return streamed if options.family.has_likelihood else as_quasi_poisson(streamed)
 
 
-def _fit_in_passes(prepared: Prepared, options: Options) -> Fitted:
+def _fit_in_passes(prepared: Prepared, options: Options, floored: bool) -> Fitted:
     stream, pilot, threads = prepared.stream, prepared.pilot, options.workers
     rows = pilot.core_rows(threads)
     integration = choose_integration(options, rows, grouped=bool(pilot.groupings))
@@ -62,19 +62,20 @@ def _fit_in_passes(prepared: Prepared, options: Options) -> Fitted:
         assert total is not None
         return total * (units / (units - 1))
 
-    settings = integration.core()
+    settings = replace(integration, floored=floored).core()
     found = _core.fit_whole(
         rows, settings, threads, options.robust, stream.rows, sums, score_products
     )
+    integration = replace(integration, floored=found.floored)
     estimates = replace(Estimates.of(found, pilot, threads), separation=prepared.separation)
     return Fitted(
         options, pilot.encoding, integration, estimates, stream.nobs, clusters, prepared.notes, None
     )
 
 
-def _refit(source: Source, reader: Reader, options: Options) -> Fitted:
+def _refit(source: Source, reader: Reader, options: Options, floored: bool) -> Fitted:
     with prepare_source(source, reader, options) as prepared:
-        return fit_prepared(prepared, options)
+        return fit_prepared(prepared, options, floored=floored)
 
 
 def _unseparated(separation: Separation, part: Sample) -> Sample | None:

@@ -10,6 +10,7 @@ from countmix.errors import DataError
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.fitting import fit_sample
 from countmix.estimation.integration import EXACT, LAPLACE
+from countmix.estimation.options import Options
 from countmix.streaming.fitted import StreamedFitted, counts_checksum
 
 
@@ -41,8 +42,8 @@ def _floored_alike(fits: Sequence[Fitted]) -> list[Fitted]:
     if not any(fitted.integration.floored for fitted in fits):
         return list(fits)
     return [
-        fit_sample(fitted.sample, fitted.options, floored=True)
-        if "laplace" in fitted.integration.name and not fitted.integration.floored and fitted.sample
+        _refitted(fitted, fitted.options, floored=True)
+        if "laplace" in fitted.integration.name and not fitted.integration.floored
         else fitted
         for fitted in fits
     ]
@@ -100,6 +101,10 @@ def _integrated(fitted: Fitted, group_nodes: int) -> Fitted:
     options = replace(fitted.options, method="auto", nodes=None)
     if grouped and group_nodes == LAPLACE and _allows_quadrature(fitted):
         options = replace(options, method="quadrature", nodes=LAPLACE)  # which leaves rows exact
+    return _refitted(fitted, options, floored=False)
+
+
+def _refitted(fitted: Fitted, options: Options, *, floored: bool) -> Fitted:
     if isinstance(fitted, StreamedFitted):
-        return fitted.refit(options)
-    return fit_sample(fitted.training, options)
+        return fitted.refit(options, floored)
+    return fit_sample(fitted.training, options, floored=floored)

@@ -1,0 +1,55 @@
+"""Guards and fallbacks that depend on all the rows act in batches as they do in memory."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import countmix as cm
+from countmix.streaming import survey
+from support.hard_cases import CASES
+from support.sources import awkward_table, fit_both, use_small_batches, write_files
+
+TABLE = awkward_table(900)
+
+
+@pytest.fixture(autouse=True)
+def _small(monkeypatch):
+    use_small_batches(monkeypatch)
+
+
+def test_a_comparison_misspells_a_label_that_the_pilot_lacks(tmp_path):
+    table = TABLE.assign(tag=[f"tag {row}" for row in TABLE.index])
+    folder = write_files(table, tmp_path)
+    for row in (333, 444, 555):
+        for data in (table, folder):
+            with pytest.raises(cm.DataError, match=f"'Tag {row}' where tag has 'tag {row}'"):
+                cm.fit(f"y ~ I(tag == 'Tag {row}')", data, "poisson")
+
+
+def test_offsets_that_differ_in_one_row_are_two(tmp_path):
+    table = TABLE.assign(area=TABLE.days.mask(TABLE.index == 444, 1.25))
+    folder = write_files(table, tmp_path)
+    fit_both("y ~ offset(log(area))", folder, table, family="poisson", exposure="days")
+    with pytest.raises(cm.DataError, match="would count twice"):
+        cm.fit("y ~ offset(log(days))", folder, exposure="days")
+
+
+def test_a_column_in_context_is_refused(tmp_path):
+    with pytest.raises(cm.DataError, match="'v' must be a column of the data"):
+        cm.fit("y ~ I(x * v)", write_files(TABLE, tmp_path), context={"v": np.ones(len(TABLE))})
+
+
+@pytest.mark.filterwarnings("ignore::countmix.FitWarning")
+def test_a_laplace_approximation_without_a_maximum_is_floored(tmp_path, monkeypatch):
+    problem = CASES["2572"].problem()
+    monkeypatch.setattr(survey, "LEAST_PILOT_ROWS", len(problem.data) // 2)
+    options = {"method": "laplace", "zero_inflation": "1"}
+    found, expected = (
+        [cm.fit(problem.formula, data, family, **options) for family in ("olre", "nb2")]
+        for data in (write_files(problem.data, tmp_path, files=1), problem.data)
+    )
+    assert found[0].converged
+    assert any("leaves negative curvature out" in note for note in found[0].notes)
+    compared = cm.compare(*found)
+    assert compared.note.str.contains("refitted").sum() == 1
+    pd.testing.assert_frame_equal(compared, cm.compare(*expected), rtol=1e-4)
