@@ -1,7 +1,10 @@
 """Guards and fallbacks that depend on all the rows act in batches as they do in memory."""
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset as ds
 import pytest
 
 import countmix as cm
@@ -32,6 +35,18 @@ def test_offsets_that_differ_in_one_row_are_two(tmp_path):
     fit_both("y ~ offset(log(area))", folder, table, family="poisson", exposure="days")
     with pytest.raises(cm.DataError, match="would count twice"):
         cm.fit("y ~ offset(log(days))", folder, exposure="days")
+
+
+@pytest.mark.parametrize("ordered", [True, False])
+@pytest.mark.parametrize("levels", [["low", "high"], [1, 2]], ids=str)
+def test_an_ordered_factor_is_known_as_one(tmp_path, levels, ordered):
+    """Only an ordered one is ambiguous before ||."""
+    table = TABLE.assign(f=pd.Categorical.from_codes(1 * (TABLE.x > 0), levels, ordered=ordered))
+    folder = write_files(table, tmp_path)
+    for data in (table, pa.table(table), folder, ds.dataset(folder), dd.from_pandas(table, 2)):
+        with pytest.raises(cm.FormulaError, match="f is ordered" if ordered else "no level 'z'"):
+            # The misspelt level is found after that check, and saves fitting the model.
+            cm.fit("y ~ C(kind, Treatment('z')) + (f || site)", data)
 
 
 def test_a_column_in_context_is_refused(tmp_path):

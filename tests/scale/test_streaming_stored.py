@@ -44,6 +44,12 @@ def test_a_filtered_source_keeps_the_labels_of_its_rows(fit, tmp_path):
         assert_predicts(fit, frame[frame.y > least], TABLE[TABLE.y > least])
 
 
+def test_row_effects_keep_the_index(tmp_path):
+    SHUFFLED.to_parquet(path := tmp_path / "rows.parquet")
+    found, expected = (cm.fit("y ~ x", data).row_effects for data in (path, SHUFFLED))
+    pd.testing.assert_frame_equal(found, expected, atol=1e-5)
+
+
 def test_a_range_that_no_longer_fits_the_rows_gives_way_to_positions(fit, tmp_path):
     TABLE[:300].to_parquet(tmp_path / "a.parquet")
     TABLE[300:].to_parquet(tmp_path / "b.parquet")

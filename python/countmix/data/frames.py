@@ -6,6 +6,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -19,7 +20,7 @@ from countmix.data.columns import Column, is_from, is_single, read_column
 from countmix.data.formats import refuse_other_formats
 from countmix.data.identity import spelling
 from countmix.data.labels import Labels
-from countmix.data.stored import index_columns, stored_index, with_declared_order
+from countmix.data.stored import index_columns, ordered_columns, stored_index, with_declared_order
 from countmix.errors import DataError, suggestion
 
 
@@ -28,6 +29,7 @@ class Frame:
 
     def __init__(self, data: Any) -> None:
         self.index: pd.Index[Any] | None = None
+        self._ordered: Collection[str] | None = None  # None if the columns' own types say which
         if isinstance(data, np.ndarray) and data.dtype.names:
             data = {name: data[name] for name in data.dtype.names}
         if isinstance(data, pd.DataFrame):
@@ -41,6 +43,7 @@ class Frame:
             self.length, self.index = len(data), stored_index(data)
             levels = index_columns(data.schema)
             keys = [name for name in data.schema.names if name not in levels]
+            self._ordered = ordered_columns(data.schema)
             data = with_declared_order(data)
         elif is_from(data, "polars", "DataFrame"):
             keys, self.length = data.columns, len(data)
@@ -84,7 +87,10 @@ class Frame:
         return self._data[self._keys[own]]
 
     def column(self, name: str) -> Column:
-        return self.read(self.source(name), f"Column {name!r}")
+        column = self.read(self.source(name), f"Column {name!r}")
+        if self._ordered is None:
+            return column
+        return replace(column, ordered=self._find(name) in self._ordered)
 
     def argument(self, value: Any, name: str) -> Column:
         """An argument that is a column's name or an array."""

@@ -42,8 +42,13 @@ def stored_index(table: Any) -> pd.Index[Any] | None:
 
 def categorical_columns(schema: Any) -> set[str]:
     """Those that were categorical in pandas. Parquet's own types say so only of text."""
-    columns = _noted(schema, "columns")
-    return {c.get("field_name", c["name"]) for c in columns if c["pandas_type"] == "categorical"}
+    return set(_categoricals(schema))
+
+
+def ordered_columns(schema: Any) -> frozenset[str]:
+    """Those that are ordered factors, in R's sense. As in polars, an `Enum` is not one."""
+    marked = {f.name for f in schema if getattr(f.type, "ordered", False) and not _is_enum(f)}
+    return frozenset(marked | {name for name, ordered in _categoricals(schema).items() if ordered})
 
 
 def columns_in_declared_order(schema: Any) -> list[str]:
@@ -65,6 +70,15 @@ def with_declared_order(table: Any) -> Any:
             ordered = pa.dictionary(field.type.index_type, field.type.value_type, ordered=True)
             table = table.set_column(j, field.name, table.column(j).cast(ordered))
     return table
+
+
+def _categoricals(schema: Any) -> dict[str, bool]:
+    """Whether each categorical column of pandas was ordered."""
+    return {
+        column.get("field_name", column["name"]): bool((column["metadata"] or {}).get("ordered"))
+        for column in _noted(schema, "columns")
+        if column["pandas_type"] == "categorical"
+    }
 
 
 def _is_enum(field: Any) -> bool:

@@ -31,6 +31,8 @@ class Batch:
     """Columns that hold codes into these levels, which Arrow may have no type for."""
     ranks: Mapping[str, Ranks] = field(default_factory=dict)
     """The order of the categories, for the columns in which that is not the sorted order."""
+    ordered: frozenset[str] = frozenset()
+    """The columns that are ordered factors."""
 
     def __len__(self) -> int:
         return int(self.table.num_rows)
@@ -45,7 +47,10 @@ class Batch:
 
     def arrays(self) -> dict[str, Any]:
         """The columns, as a table that the design can read."""
-        return {name: self._array(name) for name in self.table.column_names}
+        arrays = {name: self._array(name) for name in self.table.column_names}
+        for name in self.ordered.intersection(arrays):
+            arrays[name] = replace(read_column(arrays[name], f"Column {name!r}"), ordered=True)
+        return arrays
 
     def ranks_of(self, name: str) -> Ranks:
         """Empty unless the column has categories in a declared order."""

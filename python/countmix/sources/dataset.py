@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from countmix.data.stored import columns_in_declared_order
+from countmix.data.stored import columns_in_declared_order, ordered_columns
 from countmix.errors import DataError
 from countmix.sources.categories import with_categoricals
 from countmix.sources.files import Stamps, reading
@@ -27,6 +27,7 @@ class ArrowDataset(LocalSource):
         self._schemas = {path: self._schema(path) for path in self._paths}
         self._layout = IndexLayout.of(self._schemas.values() or [dataset.schema])
         self.index_names, self.index_ranges = self._layout.names, self._layout.ranges
+        self.ordered = ordered_columns(dataset.schema)
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -65,4 +65,4 @@ def _finite(column: pl.Series) -> Floats:
 
 def _centred(hashes: Keys) -> Floats:
     """Spread evenly from -1 to 1."""
-    return hashes.view(np.int64) * 2.0**-63
+    return np.multiply(hashes.view(np.int64), 2.0**-63, dtype=np.float64)

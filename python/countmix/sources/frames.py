@@ -41,6 +41,7 @@ class Description:
     """The categories of the columns in which their order means something."""
     examples: dict[str, Examples]
     """Of the columns of text, categorical or not."""
+    ordered: frozenset[str]
 
     @staticmethod
     def of(known: Sequence[str], frame: pd.DataFrame) -> Description:
@@ -54,7 +55,8 @@ class Description:
         types = {n: a.type if a.null_count < len(a) else pa.null() for n, a in arrays.items()}
         values = {name: value_type(kind) for name, kind in types.items()}
         examples = {name: examples_of(arrays[name]) for name in text_columns(values)}
-        return Description(len(frame), pa.schema(types), orders, examples)
+        ordered = frozenset(name for name in orders if frame[name].cat.ordered)
+        return Description(len(frame), pa.schema(types), orders, examples, ordered)
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,8 @@ class Format:
     types: Types
     text: Mapping[str, Examples]
     coded: Mapping[str, Levels]
-    """These two are as in `Batch`."""
+    ordered: frozenset[str]
+    """These three are as in `Batch`."""
 
     @staticmethod
     def agreed(descriptions: Iterable[Description], columns: Sequence[str]) -> Format:
@@ -80,7 +83,8 @@ class Format:
             name: best_examples(own.examples.get(name, ()) for own in filled.values())
             for name in text_columns(types)
         }
-        return Format(types | dict.fromkeys(coded, pa.int32()), text, coded)
+        ordered = frozenset(name for own in filled.values() for name in own.ordered)
+        return Format(types | dict.fromkeys(coded, pa.int32()), text, coded, ordered)
 
     def batch(self, frame: pd.DataFrame, start: int) -> Batch | None:
         if not len(frame):
@@ -109,7 +113,7 @@ class Format:
 
     def _conformed(self, arrays: Mapping[str, Column], place: int | Positions) -> Batch:
         table = pa.table(conformed(pa.table(arrays), self.types))
-        return Batch(table, place, self.text, self.coded)
+        return Batch(table, place, self.text, self.coded, ordered=self.ordered)
 
 
 def for_shuffling(batch: Batch, keys: Keys) -> pd.DataFrame:

@@ -39,6 +39,8 @@ Piece = tuple[pa.Table, str | None]
 class LocalSource(Source):
     index_ranges: tuple[str, ...] = ()
     """The named levels of the index that `read` cannot give, since no column stores them."""
+    ordered: frozenset[str] = frozenset()
+    """The columns that are ordered factors."""
 
     @abstractmethod
     def count(self) -> int:
@@ -170,7 +172,7 @@ class _LocalScan(Scan):
 
     def _ranked(self, batch: Batch) -> Batch:
         """Batches are spilled without the ranks, which may be longer than they are."""
-        return replace(batch, ranks=self._ranks)
+        return replace(batch, ranks=self._ranks, ordered=self._source.ordered)
 
     def _examples(self, name: str) -> Examples:
         """Usually from the first batch alone."""

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from pyarrow.fs import LocalFileSystem
 
 from countmix.data.formats import refuse_other_formats
-from countmix.data.stored import columns_in_declared_order, index_columns
+from countmix.data.stored import columns_in_declared_order, index_columns, ordered_columns
 from countmix.errors import DataError
 from countmix.sources.categories import with_categoricals
 from countmix.sources.files import Stamps, reading
@@ -43,6 +43,7 @@ class ParquetFiles(LocalSource):
             n for n in dict.fromkeys([*names, *self._keys]) if n not in layout.columns
         )
         self.index_names, self.index_ranges = layout.names, layout.ranges
+        self.ordered = ordered_columns(next(iter(self._schemas.values()), schema))
         self.folder_numbers = tuple(
             name
             for name, values in self._keys.items()
