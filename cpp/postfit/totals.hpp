@@ -9,9 +9,9 @@ namespace countmix {
 
 struct Totals {
   double rates = 0;
-  // Sums over independent units of the products of their total counts and their total rates.
-  double count_squares = 0, count_by_rate = 0, rate_squares = 0;
-  double units = 0;
+  // With T and D the total count and rate of an independent unit, and m = (1, T^2, T D, D^2), this
+  // is the sum of m m'. It gives the second and fourth moments of T - factor D for any factor.
+  Eigen::Matrix4d moments = Eigen::Matrix4d::Zero();
 
   void add_unit(double count, double rate, double copies);
   Totals& operator+=(const Totals& other);
