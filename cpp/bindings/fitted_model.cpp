@@ -182,10 +182,7 @@ void bind_fitted_model(py::module_& module) {
       .def_readonly("worst_chi2", &RowStatistics::worst_chi2);
   py::class_<Totals>(module, "Totals", py::module_local())
       .def_readonly("rates", &Totals::rates)
-      .def_readonly("count_squares", &Totals::count_squares)
-      .def_readonly("count_by_rate", &Totals::count_by_rate)
-      .def_readonly("rate_squares", &Totals::rate_squares)
-      .def_readonly("units", &Totals::units);
+      .def_readonly("moments", &Totals::moments, py::return_value_policy::copy);
   py::class_<HeldModel>(module, "FittedModel", py::module_local())
       .def(py::init(&make_model), "rows"_a, "settings"_a, "theta"_a, "separation"_a,
            "no_extra_zeros"_a, "threads"_a)

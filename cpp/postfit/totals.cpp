@@ -69,16 +69,14 @@ void fill_variance_slopes(FittedModel& model, double total, Vector& gradient) {
 }  // namespace
 
 void Totals::add_unit(double count, double rate, double copies) {
-  *this +=
-      {copies * rate, copies * count * count, copies * count * rate, copies * rate * rate, copies};
+  const Eigen::Vector4d m(1, count * count, count * rate, rate * rate);
+  rates += copies * rate;
+  moments.noalias() += copies * m * m.transpose();
 }
 
 Totals& Totals::operator+=(const Totals& other) {
   rates += other.rates;
-  count_squares += other.count_squares;
-  count_by_rate += other.count_by_rate;
-  rate_squares += other.rate_squares;
-  units += other.units;
+  moments += other.moments;
   return *this;
 }
 

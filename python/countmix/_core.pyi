@@ -223,11 +223,9 @@ class Totals:
     """A row's rate is its predicted mean without the row effect."""
 
     rates: float
-    count_squares: float
-    """With the next two: sums over independent units, of products of the units' totals."""
-    count_by_rate: float
-    rate_squares: float
-    units: float
+    moments: _Floats
+    """The sum of m m' over independent units, for m = (1, T^2, T D, D^2), where T and D are a
+    unit's total count and total rate."""
 
 _Clusters = Sequence[tuple[_Codes, Sequence[_Floats | None]]]
 """For each grouping: some rows' codes, with -1 for an unknown cluster, and its effects' values."""

@@ -84,7 +84,6 @@ def test_the_total_rate_has_the_gradient_of_its_differences(random, tolerance):
 
 @pytest.mark.parametrize("noise", ["lognormal", "gamma"])
 def test_intervals_cover_the_mean(noise):
-    """Under gamma noise, the normal factor's intervals cover it in under half of these."""
     rng, covered = np.random.default_rng(0), []
     design = np.column_stack([np.ones(600), np.arange(600) % 2])
     truth = np.array([6.0, 9.0])
@@ -97,15 +96,14 @@ def test_intervals_cover_the_mean(noise):
 
 
 def test_the_interval_of_an_overall_mean_follows_the_counts_own_spread():
-    """It is the usual interval for a mean, with or without clustered errors."""
+    """It is the usual interval for a mean, with its variance raised by a standard error."""
     data = simulate(500, family="nb2", dispersion=1, g_sd=0.5, mean=10)
-    by_cluster = (data.y - data.y.mean()).groupby(data.g).sum()
-    clustered = np.sqrt(len(by_cluster) * by_cluster.var()) / data.y.sum()
-    for cluster, error in ((None, data.y.sem() / data.y.mean()), ("g", clustered)):
+    by_row = data.y - data.y.mean()
+    for cluster, residuals in ((None, by_row), ("g", by_row.groupby(data.g).sum())):
+        variance = len(residuals) * residuals.var() + np.sqrt(np.sum(residuals**4))
+        margin = 1.959964 * np.sqrt(variance) / data.y.sum()
         found = cm.fit("y ~ 1", data, cluster=cluster).predict_interval().iloc[0]
-        assert_allclose(
-            found, data.y.mean() * np.exp([0, -1.959964 * error, 1.959964 * error]), 1e-6
-        )
+        assert_allclose(found, data.y.mean() * np.exp([0, -margin, margin]), 1e-6)
 
 
 @pytest.mark.parametrize("zero_inflation", [None, "1"])

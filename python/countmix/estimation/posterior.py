@@ -76,14 +76,7 @@ class Posterior:
         if self._row_variance > 0 and "Intercept" not in self.sample.encoding.fixed.names:
             counts -= float(self.model.expected_slopes(self._threads).sum())
         sums = self.model.totals(self.sample.clusters, self._threads)
-        return smearing.Totals(
-            counts,
-            sums.rates,
-            sums.count_squares,
-            sums.count_by_rate,
-            sums.rate_squares,
-            sums.units,
-        )
+        return smearing.Totals(counts, sums.rates, sums.moments)
 
     @property
     def rate_total(self) -> float:

@@ -11,7 +11,7 @@ y - e, for its score e in the log rate, and the scores add up to 0 in a model wi
 from __future__ import annotations
 
 import math
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,31 +20,35 @@ from countmix.estimation.estimates import Estimates
 from countmix.estimation.layout import ThetaLayout
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Totals:
-    """T and D, and the sums of `_core.Totals`. Those of whole clusters add up."""
+    """T and D, and the `moments` of `_core.Totals`. Those of whole clusters add up."""
 
     counts: float
     rates: float
-    count_squares: float
-    count_by_rate: float
-    rate_squares: float
-    units: float
+    moments: Floats
 
     def __add__(self, other: Totals) -> Totals:
-        return Totals(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+        moments = self.moments + other.moments
+        return Totals(self.counts + other.counts, self.rates + other.rates, moments)
 
     @property
     def log_factor(self) -> float:
         return math.log(self.counts / self.rates)
 
     def relative_variance(self, spent: int) -> float:
-        """That of (T - factor D) / T, from the units' residuals, of which `spent` were fitted."""
-        factor = self.counts / self.rates
-        squares = self.count_squares - factor * (
-            2 * self.count_by_rate - factor * self.rate_squares
-        )
-        return max(squares, 0.0) / self.counts**2 * self.units / max(self.units - spent, 1)
+        """That of (T - factor D) / T, from the units' residuals, of which `spent` were fitted.
+
+        Most samples of skewed counts hold less than their share of large ones, and understate both
+        the total and its variance. So the sum of squares is raised by its own standard error, which
+        vanishes beside it as the units grow many. Intervals then cover as they should.
+        """
+        factor, units = self.counts / self.rates, self.moments[0, 0]
+        square = np.array([0, 1, -2 * factor, factor**2])  # m @ square is a squared residual
+        squares = max(self.moments[0] @ square, 0.0)
+        fourth_powers = np.clip(square @ self.moments @ square, 0, squares**2)
+        variance = squares * units / max(units - spent, 1) + math.sqrt(fourth_powers)
+        return float(variance / self.counts**2)
 
 
 @dataclass(frozen=True, eq=False)
