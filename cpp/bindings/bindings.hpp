@@ -6,6 +6,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include "bindings/gil.hpp"
 #include "data/rows.hpp"
 
 namespace countmix {
@@ -42,12 +43,13 @@ struct Borrowing {
 // Runs work(workers) with the GIL released. Ctrl-C, or an exception from `progress`, stops it.
 template <class Work>
 auto released(int threads, const Work& work, const py::object& progress = py::none()) {
-  const py::gil_scoped_release release;
+  const GilReleased release;
   Workers workers(threads, [&](Index steps) {
-    const py::gil_scoped_acquire acquire;
+    const GilHeld acquire;
     if (PyErr_CheckSignals() != 0) throw py::error_already_set();
-    if (!progress.is_none()) progress(steps);
+    if (!progress.is_none()) call_python(progress, steps);
   });
+  const InterruptionScope scope([&] { workers.check(); });
   return work(workers);
 }
 

@@ -15,15 +15,16 @@ PlainQuery plain(const Query& query) {
 Estimate fit_whole(const Borrowing<Rows>& pilot, const Settings& settings, int threads, bool robust,
                    Index rows, const py::object& sums, const py::object& score_products) {
   const auto ask_sums = [&](const Query& query) {
-    const py::gil_scoped_acquire acquire;
+    const GilHeld acquire;
     NoisySums total;
     std::tie(total.sums.value, total.sums.gradient, total.sums.hessian.diagonal,
-             total.sums.hessian.panel, total.noise) = sums(plain(query)).cast<PlainSums>();
+             total.sums.hessian.panel, total.noise) =
+        call_python(sums, plain(query)).cast<PlainSums>();
     return total;
   };
   const auto ask_products = [&](const Query& query) {
-    const py::gil_scoped_acquire acquire;
-    return score_products(plain(query)).cast<Matrix>();
+    const GilHeld acquire;
+    return call_python(score_products, plain(query)).cast<Matrix>();
   };
   return released(threads, [&](Workers& workers) {
     return fit(pilot.value, settings, robust, workers, Whole{rows, ask_sums, ask_products});
@@ -58,7 +59,7 @@ std::uint64_t checksum_of(const Floats& y, const std::optional<Floats>& weights,
   Borrowing<Index> rows{y.size(), {}};
   const auto counts = rows.borrow<double>(y, rows.value), times = rows.borrow(weights, rows.value);
   const auto places = rows.borrow(positions, rows.value);
-  const py::gil_scoped_release release;
+  const GilReleased release;
   return counts_checksum(rows.value, counts, times, places);
 }
 

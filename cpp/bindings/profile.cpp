@@ -6,25 +6,41 @@ namespace countmix {
 namespace {
 
 using HeldProfile = Borrowing<Profile>;
+using PlainPoint = std::tuple<double, double, Vector, bool>;
 
-HeldProfile make_profile(const Borrowing<Rows>& rows, const Settings& settings, int threads) {
-  return {
-      released(threads, [&](Workers& workers) { return Profile(rows.value, settings, workers); }),
-      rows.owners};
+HeldProfile make_profile(const Borrowing<Rows>& rows, const Settings& settings, const Vector& theta,
+                         bool no_extra_zeros, double loglik, int threads) {
+  const auto make = [&](Workers& workers) {
+    return Profile(prepare(rows.value, settings, workers), {theta, no_extra_zeros, loglik},
+                   workers);
+  };
+  return {released(threads, make), rows.owners};
 }
 
-std::tuple<double, double, Vector, bool> toward(const HeldProfile& held, const Matrix& map,
-                                                bool is_length, double target, double stiffness,
-                                                const std::optional<Vector>& start, int threads) {
-  const Profile& profile = held.value;
-  const Vector from = start.value_or(profile.summit());
-  if (map.rows() == 0 || map.cols() != profile.user_size() ||
-      from.size() != profile.summit().size())
-    throw py::value_error("the map or the start has the wrong size");
-  const ProfilePoint point = released(threads, [&](Workers& workers) {
-    return profile.toward({map, is_length}, target, stiffness, from, workers);
-  });
+template <class Find>
+PlainPoint find_point(const Profile& profile, const Matrix& map, int threads, const Find& find) {
+  if (map.rows() == 0 || map.cols() != profile.user_size())
+    throw py::value_error("the map has the wrong size");
+  const ProfilePoint point = released(threads, find);
   return {point.value, profile.loglik() - point.loglik, point.state, point.converged};
+}
+
+PlainPoint ascend_to(const HeldProfile& held, const Matrix& map, bool is_length, double target,
+                     double stiffness, const std::optional<Vector>& start, int threads) {
+  const Profile& profile = held.value;
+  const Vector from = start.value_or(profile.estimate());
+  if (from.size() != profile.estimate().size())
+    throw py::value_error("the start has the wrong size");
+  return find_point(profile, map, threads, [&](Workers& workers) {
+    return profile.ascend({{map, is_length}, target, stiffness}, from, workers);
+  });
+}
+
+PlainPoint refit_at(const HeldProfile& held, const Matrix& map, bool is_length, double target,
+                    double stiffness, int threads) {
+  return find_point(held.value, map, threads, [&](Workers& workers) {
+    return held.value.refit({{map, is_length}, target, stiffness}, workers);
+  });
 }
 
 }  // namespace
@@ -32,9 +48,12 @@ std::tuple<double, double, Vector, bool> toward(const HeldProfile& held, const M
 void bind_profile(py::module_& module) {
   using namespace py::literals;
   py::class_<HeldProfile>(module, "Profile", py::module_local())
-      .def(py::init(&make_profile), "rows"_a, "settings"_a, "threads"_a)
-      .def("toward", &toward, "map"_a, "is_length"_a, "target"_a, "stiffness"_a, "start"_a,
-           "threads"_a);
+      .def(py::init(&make_profile), "rows"_a, "settings"_a, "theta"_a, "no_extra_zeros"_a,
+           "loglik"_a, "threads"_a)
+      .def_property_readonly("loglik", [](const HeldProfile& held) { return held.value.loglik(); })
+      .def("ascend", &ascend_to, "map"_a, "is_length"_a, "target"_a, "stiffness"_a, "start"_a,
+           "threads"_a)
+      .def("refit", &refit_at, "map"_a, "is_length"_a, "target"_a, "stiffness"_a, "threads"_a);
 }
 
 }  // namespace countmix

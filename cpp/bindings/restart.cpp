@@ -11,11 +11,9 @@ void bind_restart(py::module_& module) {
                         int threads) {
     return released(threads, [&](Workers& workers) {
       const Prepared prepared = prepare(held.value, settings, workers);
-      if (theta.size() != prepared.to_user.rows())
-        throw py::value_error("theta has the wrong length");
       const Problem& problem = prepared.problem;
       const auto likelihood = make_likelihood(problem.rows, settings, workers);
-      const Vector start = problem.held.select(0, least_squares(prepared.to_user, theta));
+      const Vector start = prepared.working(theta);
       const Maximum found = maximise(*likelihood, start, problem.constraints(), {1e-8});
       return std::pair(found.sums.value, found.converged);
     });

@@ -8,9 +8,8 @@ namespace {
 
 class SparseSchur final : public Schur {
  public:
-  explicit SparseSchur(Sparse pattern) : matrix_(std::move(pattern)) {
-    solver_.analyzePattern(matrix_);
-  }
+  SparseSchur(Sparse pattern, double operations)
+      : matrix_(std::move(pattern)), operations_(operations) {}
 
   void take_column(Index column, double* work) override {
     for (Sparse::InnerIterator it(matrix_, column); it; ++it)
@@ -18,25 +17,35 @@ class SparseSchur final : public Schur {
   }
 
   bool factor() override {
-    solver_.factorize(matrix_);
-    return solver_.info() == Eigen::Success && (solver_.vectorD().array() > 0).all();
+    // The work takes the solver with it, so after an interruption the next call makes another.
+    solver_ = interruptibly(operations_, [solver = std::move(solver_), matrix = matrix_]() mutable {
+      if (!solver) {
+        solver = std::make_unique<Solver>();
+        solver->analyzePattern(matrix);
+      }
+      solver->factorize(matrix);
+      return std::move(solver);
+    });
+    return solver_->info() == Eigen::Success && (solver_->vectorD().array() > 0).all();
   }
 
-  double log_determinant() const override { return solver_.vectorD().array().log().sum(); }
-  void solve(Eigen::Ref<Vector> right) const override { right = solver_.solve(Vector(right)); }
+  double log_determinant() const override { return solver_->vectorD().array().log().sum(); }
+  void solve(Eigen::Ref<Vector> right) const override { right = solver_->solve(Vector(right)); }
 
   // Takahashi's recurrence, from the last column backwards: with l the column of L below the
   // diagonal, z = -Z l and Z_jj = 1 / d_j - l' z. It needs Z only where L has entries.
   void invert() override {
-    const Sparse& lower = solver_.matrixL().nestedExpression();
+    const Sparse& lower = solver_->matrixL().nestedExpression();
     const int *starts = lower.outerIndexPtr(), *rows = lower.innerIndexPtr();
     const double* l = lower.valuePtr();
     inverse_ = lower;
-    inverse_diagonal_ = solver_.vectorD().cwiseInverse();
+    inverse_diagonal_ = solver_->vectorD().cwiseInverse();
     double* z = inverse_.valuePtr();
     std::vector<int> place(lower.rows(), -1);
     for (Index j = lower.cols() - 1; j >= 0; --j) {
+      constexpr int kLongColumn = 100;
       const int begin = starts[j], end = starts[j + 1];
+      if (end - begin > kLongColumn) check_interruption();
       for (int a = begin; a < end; ++a) {
         place[rows[a]] = a;
         z[a] = -inverse_diagonal_[rows[a]] * l[a];
@@ -54,7 +63,7 @@ class SparseSchur final : public Schur {
   }
 
   void inverse_at(const int* rows, Index count, Index column, double* out) const override {
-    const auto& moved = solver_.permutationP().indices();
+    const auto& moved = solver_->permutationP().indices();
     for (Index k = 0; k < count; ++k) {
       const auto [j, i] = std::minmax(moved[rows[k]], moved[column]);
       out[k] = i == j ? inverse_diagonal_[i] : inverse_.coeff(i, j);
@@ -62,14 +71,17 @@ class SparseSchur final : public Schur {
   }
 
  private:
+  using Solver = Eigen::SimplicialLDLT<Sparse>;
+
   Sparse matrix_, inverse_;
+  const double operations_;
   Vector inverse_diagonal_;
-  Eigen::SimplicialLDLT<Sparse> solver_;
+  std::unique_ptr<Solver> solver_;
 };
 
-// Whether factoring would take more than `budget` operations. Eigen's own analysis allocates the
-// factor before it can be asked; this walks the elimination tree, and stops at the budget.
-bool fills_in(const Sparse& lower, double budget) {
+// How many operations factoring would take. Eigen's own analysis allocates the factor before it can
+// be asked; this walks the elimination tree, and stops once it is past `budget`.
+double factoring_cost(const Sparse& lower, double budget) {
   Eigen::PermutationMatrix<Eigen::Dynamic, Eigen::Dynamic, int> order;
   Eigen::AMDOrdering<int>()(lower.selfadjointView<Eigen::Lower>(), order);
   Sparse upper(lower.rows(), lower.cols());
@@ -86,7 +98,7 @@ bool fills_in(const Sparse& lower, double budget) {
       }
     }
   }
-  return operations > budget;
+  return operations;
 }
 
 }  // namespace
@@ -109,9 +121,10 @@ std::unique_ptr<Schur> Schur::for_pattern(Index size, const Pattern& pattern, Wo
   }
   lower.finalize();
   // Dense kernels on threads do an operation about thirty times as fast.
-  if (fills_in(lower, std::min(order * order * order / 3 / 30, 1e11)))
-    return dense_schur(size, workers);
-  return std::make_unique<SparseSchur>(std::move(lower));
+  const double budget = std::min(order * order * order / 3 / 30, 1e11);
+  const double operations = factoring_cost(lower, budget);
+  if (operations > budget) return dense_schur(size, workers);
+  return std::make_unique<SparseSchur>(std::move(lower), operations);
 }
 
 }  // namespace countmix

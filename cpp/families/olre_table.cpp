@@ -9,6 +9,12 @@
 namespace countmix {
 namespace {
 
+// To the left of the mode a wide posterior is the prior, which is smooth on the scale of its sd. So
+// from kBend below the mode, nodes spread out geometrically, and their number grows only as log sd.
+constexpr double kWideSd = 10, kBend = 40, kBendWidth = 4;
+// Enough for any finite variance, since the integrand ends within 1,500 of the mode on that scale.
+constexpr Index kMostNodesPerSide = 8192;
+
 // All the functions at one u, by the trapezoid rule about the mode t. The integrand is analytic
 // in a strip, so the error falls geometrically with the step; this step leaves under 1e-13.
 std::array<double, 6> integrate(double t, double v) {
@@ -21,13 +27,15 @@ std::array<double, 6> integrate(double t, double v) {
   for (const double side : {1.0, -1.0}) {
     Pack x{};
     for (Index k = 0; k < kLanes; ++k) x[k] = side * step * (static_cast<double>(k) + 0.5);
-    for (bool more = true; more; x += side * step * kLanes) {
-      const Pack d = sd * x, remainder = exp_with_remainder(d).remainder;
-      const Pack log_density = -lambda * remainder - x * x * (0.5 / (1 + w));
+    for (Index node = 0; node < kMostNodesPerSide; node += kLanes, x += side * step * kLanes) {
+      const Pack stretch = sd > kWideSd ? exp(-(sd * x + kBend) / kBendWidth) : Pack{};
+      const Pack place = x - (kBendWidth / std::max(sd, kWideSd)) * stretch;
+      const Pack d = sd * place, remainder = exp_with_remainder(d).remainder;
+      const Pack log_density = -lambda * remainder - place * place * (0.5 / (1 + w));
       const Pack z = by_rate ? lambda * (remainder + d) : d;
-      Pack term = select(log_density > -60.0, exp(log_density), Pack{});
+      Pack term = select(log_density > -60.0, (1.0 + stretch) * exp(log_density), Pack{});
       for (Pack& moment : moments) moment += std::exchange(term, term * z);
-      more = log_density[kLanes - 1] > -38;
+      if (!(log_density[kLanes - 1] > -38)) break;
     }
   }
   const double mass = sum(moments[0]), m1 = sum(moments[1]) / mass, m2 = sum(moments[2]) / mass;

@@ -38,7 +38,7 @@ class Elimination {
     const Index m = gram.size() - leading_;
     multipliers_ = gram.panel.leftCols(leading_) * inverse.asDiagonal();
     factor_ = gram.panel.rightCols(m);
-    if (leading_ > 0) factor_.noalias() -= multipliers_ * gram.panel.leftCols(leading_).transpose();
+    if (leading_ > 0) add_products(factor_, multipliers_, gram.panel.leftCols(leading_), -1);
   }
 
   // The squared length of column j's residual. Call in order, followed by `accept` or `reject`.
@@ -92,6 +92,7 @@ std::optional<Matrix> orthogonalise(Basis& basis, const Bordered& gram) {
   Matrix mix = Matrix::Zero(gram.size(), basis.design.dense_width);
   bool good = true;
   for (Index j = gram.leading(); j < gram.size(); ++j) {
+    check_interruption();
     const double left = elimination.reduce(j), whole = gram.on_diagonal(j);
     if (basis.held[j]) {
       elimination.reject(j);
@@ -174,6 +175,7 @@ Aliases find_aliases(const Basis& basis) {
     const Index k = std::ssize(pivots);
     Index best = 0;
     if (k == count || null.row(j).tail(count - k).cwiseAbs().maxCoeff(&best) == 0) continue;
+    check_interruption();
     null.col(k).swap(null.col(k + best));
     for (Index other = 0; other < count; ++other) {
       if (other == k || null(j, other) == 0) continue;

@@ -7,6 +7,10 @@
 namespace countmix {
 namespace {
 
+// Rounding beyond this, in the log-likelihood, leaves no digits in the standard errors. It takes
+// clusters whose counts are around 1e12, and vary no more than Poisson counts.
+constexpr double kMostNoise = 0.02;
+
 // Places a solution's parameters in the full model's theta, with each column of Lambda turned so
 // that its diagonal entry is not negative.
 Sparse placement(const Solution& solution, Index full_size) {
@@ -61,15 +65,18 @@ Estimate fit(const Rows& rows, const Settings& settings, bool robust, Workers& w
   const Sparse working_root = BorderedFactor(-maximum.sums.hessian, solution.held).inverse_root();
   const Sparse model_root = product(to_user, working_root);
   Sparse root = model_root;
-  const Flags runaway = runaway_coefficients(rows, row_norms(root), solution, workers);
+  const bool huge_means = means_ran_off(solution, workers);
+  const Flags runaway = runaway_coefficients(rows, row_norms(root), solution, huge_means, workers);
   if (robust)
     root = product(to_user, robust_root(solution, working_root, count_clusters(rows), workers));
 
+  const bool ended_well =
+      (maximum.converged && solution.noise < kMostNoise) || effects_ran_off(solution);
   const bool on_boundary = (!solution.held).count() < (!prepared.problem.held).count();
-  const Status status = !maximum.converged && !effects_ran_off(solution) ? Status::kNotConverged
-                        : prepared.separation || runaway.any()           ? Status::kSeparation
-                        : on_boundary                                    ? Status::kBoundary
-                                                                         : Status::kConverged;
+  const Status status = !ended_well                                          ? Status::kNotConverged
+                        : prepared.separation || runaway.any() || huge_means ? Status::kSeparation
+                        : on_boundary                                        ? Status::kBoundary
+                                                                             : Status::kConverged;
   return {.status = status,
           .loglik = maximum.sums.value,
           .theta = to_user * maximum.theta,

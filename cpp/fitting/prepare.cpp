@@ -29,6 +29,35 @@ Sparse user_order(const Rows& rows, const Family& family) {
   return sparse_from(offset, size, entries);
 }
 
+// Most columns of `to_user` only copy an entry. The few that mix dense columns are solved for
+// first, from the entries that nothing is copied to.
+Vector Prepared::working(const Vector& user_theta) const {
+  if (user_theta.size() != to_user.rows())
+    throw std::invalid_argument("theta has the wrong length");
+  std::vector<Index> mixing;
+  Entries copying;
+  Flags copied = Flags::Zero(to_user.rows());
+  for (Index j = 0; j < to_user.cols(); ++j) {
+    const Sparse::InnerIterator entry(to_user, j);
+    const Index entries = to_user.col(j).nonZeros();
+    if (entries > 1) mixing.push_back(j);
+    if (entries != 1) continue;
+    copying.emplace_back(j, entry.row(), 1 / entry.value());
+    copied[entry.row()] = true;
+  }
+  Vector theta = Vector::Zero(to_user.cols());
+  if (!mixing.empty()) {
+    Matrix mixes(to_user.rows(), std::ssize(mixing));
+    for (Index k = 0; k < mixes.cols(); ++k) mixes.col(k) = to_user.col(mixing[k]);
+    // Equal row lengths take the predictors' units out of the system.
+    const Vector lengths = mixes.rowwise().norm();
+    const Vector scale = (copied || lengths.array() == 0).select(0, lengths.cwiseInverse());
+    theta(mixing) = least_squares(scale.asDiagonal() * mixes, scale.cwiseProduct(user_theta));
+  }
+  const Vector rest = user_theta - to_user * theta;
+  return theta + sparse_from(to_user.cols(), to_user.rows(), copying) * rest;
+}
+
 Prepared prepare(const Rows& given, const Settings& settings, Workers& workers) {
   Rows rows = given.in_cluster_order(workers);
   const Sparse order = user_order(rows, *settings.family);

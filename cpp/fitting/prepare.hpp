@@ -24,6 +24,9 @@ struct Prepared {
   Sparse null_space;  // of the count design
   std::optional<Separation> separation;
   Matrix mix, zero_mix;  // of the two designs' bases
+
+  // The problem's theta from the user's.
+  Vector working(const Vector& user_theta) const;
 };
 
 // Drops aliased columns, sets separated rows aside, conditions the designs and sorts the rows.

@@ -39,7 +39,11 @@ double Problem::observations() const {
 
 std::unique_ptr<Objective> Problem::objective(Workers& workers) const {
   if (whole) return whole_objective(*this, workers);
-  return make_likelihood(rows, settings, workers);
+  auto likelihood = make_likelihood(rows, settings, workers);
+  if (!penalty) return likelihood;
+  Penalty own = *penalty;
+  own.quantity.map = penalty->quantity.map(Eigen::all, places);
+  return penalised(std::move(likelihood), std::move(own));
 }
 
 Constraints Problem::constraints() const {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "fitting/penalty.hpp"
 #include "likelihoods/choice.hpp"
 
 namespace countmix {
@@ -25,6 +26,7 @@ struct Problem {
   Vector zero_constant;  // zero-part coefficients that make zeta 1; empty if there are none
   Parts dropped = 0;     // what it lacks of the full model
   std::shared_ptr<const Whole> whole;  // if `rows` are only a pilot
+  std::optional<Penalty> penalty;      // for a point of a profile; on the full model's theta
 
   // `held_columns` covers the count design and then the zero design.
   Problem(Rows rows, Settings settings, const Flags& held_columns, Workers& workers);

@@ -6,59 +6,8 @@
 namespace countmix {
 namespace {
 
-class Penalised final : public ForwardingObjective {
- public:
-  Penalised(Objective& inner, Quantity working, double target, double stiffness)
-      : ForwardingObjective(inner),
-        map_(std::move(working.map)),
-        is_length_(working.is_length),
-        target_(target),
-        stiffness_(stiffness) {}
-
-  double quantity(const Vector& theta) const {
-    const Vector image = map_ * theta;
-    return is_length_ ? image.norm() : image[0];
-  }
-
-  double penalty(const Vector& theta) const {
-    return 0.5 * stiffness_ * std::pow(quantity(theta) - target_, 2);
-  }
-
-  Sums evaluate(const Vector& theta) override {
-    Sums sums = inner_.evaluate(theta);
-    sums.value -= penalty(theta);
-    sums.gradient -= stiffness_ * (quantity(theta) - target_) * slope(theta);
-    return sums;
-  }
-
-  // With A the map and u the slope of g, the penalty's Hessian is k (c A'A + (1 - c) u u'), where
-  // c is 1 - target / g for a length and 0 otherwise.
-  void add_hessian(const Vector& theta, Sums& sums) override {
-    inner_.add_hessian(theta, sums);
-    const double g = quantity(theta), c = !is_length_ ? 0 : g > 0 ? 1 - target_ / g : 1;
-    const Vector u = slope(theta);
-    std::vector<Index> involved;
-    for (Index i = 0; i < theta.size(); ++i) {
-      if (map_.col(i).isZero(0)) continue;
-      involved.push_back(i);
-      for (const Index j : involved) {
-        (i == j ? sums.hessian.on_diagonal(i) : sums.hessian.lower(i, j)) -=
-            stiffness_ * (c * map_.col(i).dot(map_.col(j)) + (1 - c) * u[i] * u[j]);
-      }
-    }
-  }
-
- private:
-  Vector slope(const Vector& theta) const {
-    if (!is_length_) return map_.row(0);
-    const Vector direction = (map_ * theta).normalized();
-    return map_.transpose() * direction;
-  }
-
-  const Matrix map_;
-  const bool is_length_;
-  const double target_, stiffness_;
-};
+// Logits of a structural zero: one that changes no likelihood, and one where it still has a slope.
+constexpr double kVanishedLogit = -30, kRevivedLogit = -2;
 
 // Zero is a stationary point of a loading, so an effect that has vanished could never come back.
 void revive_loadings(const Layout& layout, Vector& theta) {
@@ -69,37 +18,59 @@ void revive_loadings(const Layout& layout, Vector& theta) {
   }
 }
 
-}  // namespace
-
-Profile::Profile(const Rows& rows, const Settings& settings, Workers& workers)
-    : prepared_(prepare(rows, settings, workers)) {
-  const Problem& problem = prepared_.problem;
-  const Solution solution = search(problem, workers);
-  loglik_ = solution.maximum.sums.value;
-  summit_ = problem.embed(solution.problem, solution.maximum.theta);
-  if (problem.rows.inflated() && !solution.problem.rows.inflated())
-    summit_ = problem.with_zero_logit(summit_, -30);
+// An ascent that failed may have climbed a pole of the Laplace approximation, so it wins only
+// against another that failed.
+bool is_better(const Maximum& other, const Maximum& best) {
+  constexpr double kTie = 1e-7;
+  if (other.converged == best.converged) return other.sums.value > best.sums.value + kTie;
+  return other.converged && other.sums.value > best.sums.value - kTie;
 }
 
-ProfilePoint Profile::toward(const Quantity& quantity, double target, double stiffness,
-                             Vector start, Workers& workers) const {
+ProfilePoint point_at(const Penalty& penalty, Vector theta, const Maximum& maximum) {
+  const double value = penalty.quantity.at(theta), loglik = maximum.sums.value + penalty.at(theta);
+  return {value, loglik, std::move(theta), maximum.converged};
+}
+
+}  // namespace
+
+Profile::Profile(Prepared prepared, const FittedMaximum& maximum, Workers& workers)
+    : prepared_(std::move(prepared)),
+      estimate_(prepared_.working(maximum.theta)),
+      loglik_(maximum.loglik) {
   const Problem& problem = prepared_.problem;
-  const auto likelihood = make_likelihood(problem.rows, problem.settings, workers);
-  Penalised objective(*likelihood, {quantity.map * prepared_.to_user, quantity.is_length}, target,
-                      stiffness);
-  const auto climb = [&](const Vector& from) {
-    return maximise(objective, from, problem.constraints(), {1e-8, false});
+  if (maximum.no_extra_zeros) estimate_ = problem.with_zero_logit(estimate_, kVanishedLogit);
+  if (std::isnan(loglik_))
+    loglik_ = make_likelihood(problem.rows, problem.settings, workers)->value(estimate_);
+}
+
+Problem Profile::with_penalty(Penalty penalty) const {
+  penalty.quantity.map = (penalty.quantity.map * prepared_.to_user).eval();
+  Problem problem = prepared_.problem;
+  problem.penalty = std::move(penalty);
+  return problem;
+}
+
+ProfilePoint Profile::ascend(const Penalty& penalty, Vector start, Workers& workers) const {
+  const Problem problem = with_penalty(penalty);
+  const auto objective = problem.objective(workers);
+  const auto from = [&](const Vector& theta) {
+    return maximise(*objective, theta, problem.constraints(), {1e-8, false});
   };
   revive_loadings(problem.layout(), start);
-  Maximum best = climb(start);
+  Maximum best = from(start);
   // The likelihood is flat where extra zeros have vanished, so they too are offered a way back.
   if (problem.zero_constant.size() > 0) {
-    Maximum other = climb(problem.with_zero_logit(best.theta, -2));
-    if (other.sums.value > best.sums.value + (best.converged ? 1e-7 : -1e-7))
-      best = std::move(other);
+    Maximum other = from(problem.with_zero_logit(best.theta, kRevivedLogit));
+    if (is_better(other, best)) best = std::move(other);
   }
-  return {objective.quantity(best.theta), best.sums.value + objective.penalty(best.theta),
-          best.theta, best.converged};
+  return point_at(*problem.penalty, best.theta, best);
+}
+
+ProfilePoint Profile::refit(const Penalty& penalty, Workers& workers) const {
+  const Problem problem = with_penalty(penalty);
+  const Solution found = search(problem, workers);
+  const Vector theta = problem.embed(found.problem, found.maximum.theta);
+  return point_at(*problem.penalty, theta, found.maximum);
 }
 
 }  // namespace countmix

@@ -6,11 +6,11 @@
 
 namespace countmix {
 
-// The quantity g, from the user's theta: `map * theta`, which has one row, or the length of that.
-// A row may hold one coefficient of the count part at most.
-struct Quantity {
-  Matrix map;
-  bool is_length;
+// The maximum that a fit found.
+struct FittedMaximum {
+  Vector theta;  // the user's
+  bool no_extra_zeros;
+  double loglik;  // NaN if the fit did not keep it, as for quasi-Poisson
 };
 
 struct ProfilePoint {
@@ -19,20 +19,26 @@ struct ProfilePoint {
   bool converged;
 };
 
+// Penalties are on the user's theta.
 class Profile {
  public:
-  Profile(const Rows& rows, const Settings& settings, Workers& workers);
+  // The settings in `prepared` are those that the fit ended with, floored or not.
+  Profile(Prepared prepared, const FittedMaximum& maximum, Workers& workers);
 
   double loglik() const { return loglik_; }
-  const Vector& summit() const { return summit_; }
+  const Vector& estimate() const { return estimate_; }  // as a working theta
   Index user_size() const { return prepared_.to_user.rows(); }
 
-  ProfilePoint toward(const Quantity& quantity, double target, double stiffness, Vector start,
-                      Workers& workers) const;
+  // By an ascent from a point nearby, which is quick but stays with one local maximum.
+  ProfilePoint ascend(const Penalty& penalty, Vector start, Workers& workers) const;
+  // By the whole search of a fit, which also tries other starts and nested models.
+  ProfilePoint refit(const Penalty& penalty, Workers& workers) const;
 
  private:
+  Problem with_penalty(Penalty penalty) const;
+
   Prepared prepared_;
-  Vector summit_;
+  Vector estimate_;
   double loglik_;
 };
 

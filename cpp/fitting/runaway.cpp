@@ -5,6 +5,8 @@ namespace {
 
 // A standard error this large, on the log or logit scale, means that the likelihood has gone flat.
 constexpr double kFlat = 300;
+// A leap can land so far out that no slope is left to see, and the error is then above this.
+constexpr double kNoSlopeLeft = 1e6;
 
 // Each coefficient's standard error times its column's range, which is 0 for an intercept.
 Vector uncertainty(const Design& design, const Vector& errors) {
@@ -50,6 +52,8 @@ class Predictor {
   // maximum they vanish, however flat it is.
   bool still_moving() const { return largest_change(information_.solve(at_.sums.gradient)) > 0.1; }
 
+  double largest_size() const { return largest_change(at_.theta); }
+
  private:
   double largest_change(const Vector& step) const {
     return design_.times(step.segment(first_, design_.width()), workers_).lpNorm<Eigen::Infinity>();
@@ -62,7 +66,41 @@ class Predictor {
   Workers& workers_;
 };
 
+// A tiny share of extra zeros also has a huge error on the logit scale, but it is a true maximum.
+bool zero_part_ran_off(const Solution& solution, Workers& workers) {
+  constexpr double kSaturated = 18;  // an ascent towards an infinite logit stops beyond this
+  const Problem& problem = solution.problem;
+  // The search has already found a single share to be better than none.
+  if (problem.rows.zero_design.width() == 1 && problem.zero_constant.size() == 1) return false;
+  const Predictor zeta(solution, problem.rows.zero_design, problem.rows.design.width(), workers);
+  const double error = zeta.largest_error();
+  return error > kFlat &&
+         (error > kNoSlopeLeft || zeta.largest_size() > kSaturated || zeta.still_moving());
+}
+
 }  // namespace
+
+bool means_ran_off(const Solution& solution, Workers& workers) {
+  constexpr double kAbsurdRatio = 1000;  // of the expected total to the observed one
+  const Problem& problem = solution.problem;
+  const Rows& rows = problem.rows;
+  if (!problem.settings.family->levels_off && !rows.inflated()) return false;
+  const double total = sum_blocks(workers, row_blocks(rows.size()), [&](Range block) {
+    RowBatch batch(kTile);
+    double part = 0;
+    for_tiles(block, [&](Range tile) {
+      load_tile(rows, tile, solution.maximum.theta, batch);
+      for (Index i = 0; i < tile.size(); i += kLanes) {
+        const Pack kept = rows.inflated() ? logistic(load(batch.zeta + i)).q : splat(1);
+        store(batch.value + i, kept * bounded_mean(load(batch.eta + i)));
+      }
+      weigh(rows, tile, batch.value);
+      part += sum(batch.value, tile.size());
+    });
+    return part;
+  });
+  return total > kAbsurdRatio * rows.counts.total;
+}
 
 bool effects_ran_off(const Solution& solution) {
   constexpr double kBeyondAnyRate = 300;  // an sd on the log scale
@@ -72,7 +110,7 @@ bool effects_ran_off(const Solution& solution) {
 }
 
 Flags runaway_coefficients(const Rows& rows, const Vector& standard_errors,
-                           const Solution& solution, Workers& workers) {
+                           const Solution& solution, bool huge_means, Workers& workers) {
   Flags runaway = Flags::Zero(standard_errors.size());
   const Index width = rows.design.user_width(), zero_width = rows.zero_design.user_width();
   if (effects_ran_off(solution)) {
@@ -82,19 +120,15 @@ Flags runaway_coefficients(const Rows& rows, const Vector& standard_errors,
     return runaway;
   }
   if (!solution.maximum.converged) return runaway;
-  const Rows& fitted = solution.problem.rows;
   const Flags zero =
       flat_coefficients(rows.zero_design, standard_errors.segment(width, zero_width));
-  if (zero.any() &&
-      Predictor(solution, fitted.zero_design, fitted.design.width(), workers).largest_error() >
-          kFlat)
-    runaway.segment(width, zero_width) = zero;
-  if (!solution.problem.settings.family->levels_off) return runaway;
+  if (zero.any() && zero_part_ran_off(solution, workers)) runaway.segment(width, zero_width) = zero;
+  if (!solution.problem.settings.family->levels_off && !huge_means) return runaway;
   const Flags count = flat_coefficients(rows.design, standard_errors.head(width));
   if (!count.any()) return runaway;
-  // A leap can also land so far out that no slope is left to see.
-  const Predictor eta(solution, fitted.design, 0, workers);
-  if (eta.still_moving() || eta.largest_error() > 1e6) runaway.head(width) = count;
+  const Predictor eta(solution, solution.problem.rows.design, 0, workers);
+  if (huge_means || eta.still_moving() || eta.largest_error() > kNoSlopeLeft)
+    runaway.head(width) = count;
   return runaway;
 }
 

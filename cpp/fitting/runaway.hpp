@@ -11,8 +11,13 @@ namespace countmix {
 // rule can integrate that limit, so the ascent stops short of it.
 bool effects_ran_off(const Solution& solution);
 
-// The parameters with no finite estimate. `rows` and both vectors are the user's.
+// Whether some means are so large that the likelihood cannot tell them from infinite: any count
+// suits such a mean in a family that levels off, and a zero does under zero inflation.
+bool means_ran_off(const Solution& solution, Workers& workers);
+
+// The parameters with no finite estimate. `rows` and both vectors are the user's;
+// `huge_means` is the answer of `means_ran_off`.
 Flags runaway_coefficients(const Rows& rows, const Vector& standard_errors,
-                           const Solution& solution, Workers& workers);
+                           const Solution& solution, bool huge_means, Workers& workers);
 
 }  // namespace countmix

@@ -48,6 +48,7 @@ std::optional<SeparatedRows> find_separation(const Design& design, const Column<
   }
   Matrix span(design.width(), std::ssize(searched)), slopes(std::ssize(zeros), span.cols());
   for (Index k = 0; k < span.cols(); ++k) {
+    workers.check();
     span.col(k) = null.col(searched[k]);
     slopes.col(k) = products_at(design, zeros, span.col(k));
     const double norm = slopes.col(k).norm();

@@ -17,7 +17,9 @@ class Laplace final : public BlockSum {
 
   bool exact_hessian() const override { return false; }
   void add_hessian(const Vector& theta, Sums& sums) override;
-  double noise(double value) const override { return 10 * BlockSum::noise(value); }
+  double noise(double value) const override {
+    return 10 * BlockSum::noise(value) + modes_.rounding();
+  }
 
  private:
   Sums add_up(const Vector& theta, const Density& density, Depth depth) override;

@@ -110,6 +110,10 @@ double Modes::measure(const Density& density) {
 
 // Some families are not log-concave. Where that makes H indefinite, such rows are left out of it.
 bool Modes::refactor() {
+  constexpr double kRelativeError = 2e-16;
+  const double trace = std::abs(weights.sum()) * std::pow(design.largest_loading, 2);
+  const Index independent_blocks = design.width() == 1 ? design.size : 1;
+  rounding_ = kRelativeError * trace / static_cast<double>(independent_blocks);
   return factored_ = precision.factor(weights) || precision.factor(weights.cwiseMax(0));
 }
 
@@ -169,6 +173,7 @@ bool Modes::search(const Vector& theta, const Density& density, Accuracy accurac
     renew = accuracy == Accuracy::kRough || (precision.block_diagonal() && size > 1e-3);
   }
   u.setZero();
+  rounding_ = 0;
   return factored_ = false;
 }
 

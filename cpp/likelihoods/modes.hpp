@@ -20,6 +20,10 @@ class Modes {
   // Factors `precision` with the rows' weights. False if that fails.
   bool refactor();
 
+  // The rounding error in the curvature that is left where effects make up for each other, or for
+  // the coefficients, as the large entries of H then cancel. It matters only at huge counts.
+  double rounding() const { return rounding_; }
+
   // Fills a tile's inputs at the current u.
   void load(Range tile, RowBatch& batch) const;
 
@@ -48,6 +52,7 @@ class Modes {
   const bool several_modes_;  // possible where a row's likelihood levels off as its mean grows
   Workers& workers_;
   bool factored_ = false;
+  double rounding_ = 0;
 };
 
 }  // namespace countmix

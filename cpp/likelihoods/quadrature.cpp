@@ -1,6 +1,6 @@
 #include "likelihoods/quadrature.hpp"
 
-#include "likelihoods/local_scores.hpp"
+#include "likelihoods/control_variates.hpp"
 
 namespace countmix {
 namespace {
@@ -54,10 +54,6 @@ class Quadrature::Pass {
 
  private:
   using Axis = UnitPosterior::Axis;
-  struct AxisLoading {
-    const Effect* effect;
-    Axis axis;
-  };
 
   // Hessian = E(the rows' Hessians) + Var(score). Parts are independent given the outer effect, so
   // the variance is theirs given it, plus that of the sum of their means.
@@ -67,19 +63,23 @@ class Quadrature::Pass {
     const Index outer_count = posterior_.outer_count(), span = nodes_ / outer_count;
     if (two_axes_) outer_scores_.reset(padded(outer_count));
     const auto& parts = posterior_.parts();
+    std::optional<ControlVariates> controls;
+    if (posterior_.is_sharp()) controls.emplace(find_controls());
     for (Index j = 0; j < std::ssize(parts); ++j) {
       const double* given_outer = posterior_.weights_given_outer(j);
-      if (parts.size() > 1) posterior_.place_nodes(parts[j]);
-      weigh_nodes(given_outer, span);
+      weigh_nodes(j);
       inner_scores_.reset(nodes_);
-      posterior_.visit_derivatives(
-          parts[j], [&](Index row, const RowBatch& terms, Index at) { add_row(row, terms, at); });
+      posterior_.visit_derivatives(parts[j], [&](Index row, const RowBatch& terms, Index at) {
+        add_row(row, terms, at);
+        if (controls) controls->add_row(row, terms.e + at);
+      });
       for (Index k = 0; k < std::ssize(loadings_); ++k) {
         double* score = inner_scores_.of(layout_.first_loading + k);
         const double* u = posterior_.effects(loadings_[k].axis);
         for (Index l = 0; l < nodes_; l += kLanes) store(score + l, load(score + l) * load(u + l));
         sums.gradient[layout_.first_loading + k] += dot_packs(score, moments_.data(), nodes_);
       }
+      if (controls) controls->subtract(j, inner_scores_, sums.gradient);
       for (Index slot = 0; slot < inner_scores_.size(); ++slot) {
         double* means = two_axes_ ? outer_scores_.of(inner_scores_.parameter(slot)) : nullptr;
         for (Index k = 0; k < outer_count; ++k) {
@@ -97,14 +97,32 @@ class Quadrature::Pass {
     outer_scores_.add_outer_products(posterior_.outer_weights(), sums.hessian);
   }
 
+  ControlVariates find_controls() {
+    ControlVariates controls(rows_, layout_, q_.modes_.design, posterior_.axes(), loadings_,
+                             posterior_, moments_);
+    for (Index j = 0; j < std::ssize(posterior_.parts()); ++j) {
+      weigh_nodes(j);
+      posterior_.visit_derivatives(posterior_.parts()[j],
+                                   [&](Index row, const RowBatch& terms, Index at) {
+                                     controls.learn_row(j, row, terms, at);
+                                   });
+    }
+    controls.regress(sums.hessian);
+    return controls;
+  }
+
   static double centre(double* values, const double* weights, Index count) {
     const double mean = dot_packs(values, weights, count);
     for (Index k = 0; k < count; k += kLanes) store(values + k, load(values + k) - mean);
     return mean;
   }
 
-  // Columns: the posterior weight; times each axis's effect; times each product of two.
-  void weigh_nodes(const double* given_outer, Index span) {
+  // Fills a part's moments: the posterior weight; times each axis's effect; times each product of
+  // two.
+  void weigh_nodes(Index part) {
+    if (posterior_.parts().size() > 1) posterior_.place_nodes(posterior_.parts()[part]);
+    const double* given_outer = posterior_.weights_given_outer(part);
+    const Index span = nodes_ / posterior_.outer_count();
     for (Index k = 0; k < posterior_.outer_count(); ++k) {
       for (Index l = k * span; l < (k + 1) * span; l += kLanes) {
         const Pack w = posterior_.outer_weights()[k] * load(given_outer + l);
@@ -138,7 +156,6 @@ class Quadrature::Pass {
       means_.ez[i] = mean(terms.ez);
       means_.pz[i] = mean(terms.pz);
     }
-    // A loading moves eta by its effect's column times its axis's u.
     for (Index k = 0; k < std::ssize(loadings_); ++k) {
       const auto [effect, axis] = loadings_[k];
       const Index parameter = layout_.first_loading + k;
@@ -195,7 +212,7 @@ Quadrature::Quadrature(Rows rows, RowModel model, NodeChoice accuracy, Workers& 
 
 double Quadrature::noise(double value) const {
   constexpr double kMostExcused = 1e-5;  // so that a converged fit is within 0.01 standard errors
-  return BlockSum::noise(value) + std::min(effort_.shortfall, kMostExcused) +
+  return BlockSum::noise(value) + modes_.rounding() + std::min(effort_.shortfall, kMostExcused) +
          accuracy_.error_per_row() * (100 + rows_.counts.total_weight);
 }
 

@@ -9,6 +9,8 @@ constexpr double kMostRowsCounted =
     500;  // a larger unit is allowed no more error than this many rows
 constexpr Index kManyNodes = 40 * 40, kEnoughNodes = 200 * 200;  // over both axes
 constexpr double kHopeless = 4e-3;  // the error when the last two rules differ by 0.001
+// Rounding puts a relative error of some 1e-15 * curvature * sqrt(weight) into a unit's Hessian.
+constexpr double kSharp = 1e10;
 constexpr Index kBatchSize = 3072;  // row and node pairs that stay in the cache
 
 // The rule's estimate is about right for the skewed posteriors that need many nodes, and far too
@@ -65,7 +67,7 @@ void UnitPosterior::adapt(Range parts) {
   const RandomDesign::Slot inner = design_.slots[axes_.inner],
                            outer = design_.slots[two_axes_ ? axes_.outer : axes_.inner];
   const Range unit = design_.rows_of(parts);
-  double outer_curvature = 1, outer_square = 0;
+  double outer_curvature = 1, outer_square = 0, total_weight = 0, total_curvature = 0;
   inner_spread_ = unit_weight_ = 0;
   parts_.clear();
   for (Index j = parts.begin; j < parts.end; ++j) {
@@ -76,6 +78,8 @@ void UnitPosterior::adapt(Range parts) {
       curvature += modes_.weights[i] * a * a;
       square += a * a;
       unit_weight_ += rows_.weight(i);
+      total_weight += modes_.weights[i];
+      total_curvature += modes_.weights[i] * (a * a + b * b);
       if (!two_axes_) continue;
       cross += modes_.weights[i] * a * b;
       outer_curvature += modes_.weights[i] * b * b;
@@ -89,6 +93,7 @@ void UnitPosterior::adapt(Range parts) {
         std::max(inner_spread_, std::sqrt(variance * square / static_cast<double>(rows.size())));
     parts_.push_back({rows, modes_.u[inner.entry(rows.begin)], tilt, std::sqrt(variance)});
   }
+  is_sharp_ = total_curvature * std::sqrt(std::abs(total_weight)) > kSharp;
   if (!two_axes_) return;
   outer_centre_ = modes_.u[outer.entry(unit.begin)];
   outer_scale_ = 1 / std::sqrt(std::max(outer_curvature, kLeastCurvature));

@@ -59,6 +59,10 @@ class UnitPosterior {
 
   const Effort& effort() const { return effort_; }  // over all units so far
 
+  // Whether the counts are so large that rounding would spoil the variance of the score.
+  bool is_sharp() const { return is_sharp_; }
+
+  Axes axes() const { return axes_; }
   const std::vector<Part>& parts() const { return parts_; }
   Index nodes() const { return nodes_; }
   Index outer_count() const { return outer_rule_->size; }
@@ -89,6 +93,7 @@ class UnitPosterior {
     const double *inner_nodes = effects_.col(kInner).data(),
                  *outer_nodes = effects_.col(kOuter).data();
     for (Index first = rows.begin; first < rows.end; first += step) {
+      if (first > rows.begin || parts_.size() > 1) check_interruption();
       const Index last = std::min(rows.end, first + step);
       for (Index i = first, at = 0; evaluate && i < last; ++i, at += nodes) {
         const double inner = design_.loaded(i, axes_.inner), fixed = modes_.fixed[i];
@@ -127,6 +132,7 @@ class UnitPosterior {
   std::vector<double> weights_, outer_weights_, errors_;
   double outer_error_ = 0, inner_error_ = 0;
   std::unique_ptr<RowBatch> batch_;
+  bool is_sharp_ = false;
   bool kept_ = false;  // whether the batch holds the whole unit's derivatives
 };
 

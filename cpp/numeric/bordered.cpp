@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "numeric/interruption.hpp"
+
 namespace countmix {
 
 Bordered& Bordered::operator+=(const Bordered& other) {
@@ -35,7 +37,7 @@ BorderedFactor::BorderedFactor(const Bordered& matrix, const Flags& held) {
   multipliers_ = matrix.panel.leftCols(k) * inverse_diagonal_.asDiagonal();
   Matrix schur = matrix.panel.rightCols(m);
   Vector scale = schur.diagonal().cwiseAbs().cwiseMax(1e-100).cwiseSqrt();
-  if (k > 0) schur.noalias() -= multipliers_ * matrix.panel.leftCols(k).transpose();
+  if (k > 0) add_products(schur, multipliers_, matrix.panel.leftCols(k), -1);
   for (Index j = 0; j < m; ++j) {
     if (!corner_held_[j]) continue;
     multipliers_.row(j).setZero();
@@ -64,7 +66,8 @@ void BorderedFactor::repair(const Matrix& schur, const Vector& scale) {
   const Vector sizes = eigen.values.unaryExpr(
       [&](double value) { return std::max(value > 0 ? value : std::max(-value, kFlat), floor); });
   const Matrix root = scale.asDiagonal() * eigen.vectors * sizes.cwiseSqrt().asDiagonal();
-  factor_.noalias() = root * root.transpose();
+  factor_.setZero();
+  add_products(factor_, root, root);
   if (!cholesky(factor_)) factor_ = scale.asDiagonal();
 }
 
@@ -96,6 +99,7 @@ Sparse BorderedFactor::inverse_root() const {
     if (inverse_diagonal_[j] > 0) entries.emplace_back(j, j, std::sqrt(inverse_diagonal_[j]));
   }
   for (Index j = 0; j < m; ++j) {
+    check_interruption();
     const Vector column = extend(corner.col(j));
     for (Index i = 0; i < k + m; ++i) {
       if (column[i] != 0) entries.emplace_back(i, k + j, column[i]);

@@ -1,5 +1,7 @@
 #include "numeric/cone.hpp"
 
+#include "numeric/interruption.hpp"
+
 namespace countmix {
 
 // Non-negative least squares by the active-set method of Lawson and Hanson.
@@ -16,6 +18,7 @@ Vector shortest_in_cone(const Matrix& a) {
     x.tail(1).setZero();
     // Move towards the unconstrained solution; a weight that reaches zero on the way leaves.
     for (Index leaving = 0; leaving >= 0 && !active.empty();) {
+      check_interruption();
       const Vector target = least_squares(a(active, Eigen::all).transpose(), -base);
       double t = 1;
       leaving = -1;

@@ -1,4 +1,5 @@
-// Matrix types, and the dense decompositions, which are compiled once.
+// Matrix types, and the dense decompositions, which are compiled once. Large ones can be
+// interrupted.
 #pragma once
 
 #include <Eigen/Core>
@@ -21,6 +22,10 @@ bool cholesky(Eigen::Ref<Matrix> matrix);
 // right <- L^-1 right, and right <- L^-T right, for the lower triangle L.
 void solve_lower(const Eigen::Ref<const Matrix>& lower, Eigen::Ref<Matrix> right);
 void solve_upper(const Eigen::Ref<const Matrix>& lower, Eigen::Ref<Matrix> right);
+
+// sum += sign * a b'
+void add_products(Eigen::Ref<Matrix> sum, const Eigen::Ref<const Matrix>& a,
+                  const Eigen::Ref<const Matrix>& b, double sign = 1);
 
 struct Spectrum {
   Vector values;  // ascending

@@ -53,16 +53,17 @@ Rule build_stretched(Index n, double reach) {
 
 }  // namespace
 
+// The caches are never freed, since a daemon thread may still be fitting while the process exits.
 const Rule& stretched_rule(Index rung, double reach) {
   constexpr Index kReaches = 32;  // 8, 8 sqrt(2), 16, ...
-  static Lazy<Rule> rules[kStretchedRungs][kReaches];
+  static auto* const rules = new Lazy<Rule>[kStretchedRungs][kReaches];
   const double k = reach > 8 ? std::min(std::ceil(2 * std::log2(reach / 8)), kReaches - 1.0) : 0;
   return rules[rung][static_cast<Index>(k)].get(
       [&] { return build_stretched(Index{rung % 2 ? 56 : 40} << rung / 2, 8 * std::exp2(k / 2)); });
 }
 
 const Rule& hermite_rule(Index size) {
-  static Lazy<Rule> rules[kMaxNodes + 1];
+  static auto* const rules = new Lazy<Rule>[kMaxNodes + 1];
   return rules[size].get([&] { return build_hermite(size); });
 }
 

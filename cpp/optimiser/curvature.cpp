@@ -27,7 +27,8 @@ Bordered differenced_hessian(Objective& objective, const Vector& theta, const Su
   const Matrix root = whitening(guess, constraints.held);
   const Index size = theta.size(), b = constraints.bounded;
   // Those shrink as the data grow, and the step must stay above rounding.
-  const double length = step * std::max(1.0, 0.01 * std::sqrt(std::abs(sums.value)));
+  const double noise_scale = 1e4 * std::sqrt(objective.noise(0));
+  const double length = step * std::max({1.0, 0.01 * std::sqrt(std::abs(sums.value)), noise_scale});
   Matrix whitened = Matrix::Zero(size, size);
   for (Index k = 0; k < size; ++k) {
     if (constraints.held[k]) continue;

@@ -45,8 +45,12 @@ inline Blocks cluster_blocks(const std::vector<Index>& starts, Index block_rows 
 
 template <class Visit>
 void for_tiles(Range rows, const Visit& visit) {
-  for (Index i = rows.begin; i < rows.end; i += kTile)
+  // A tile of a design with thousands of columns takes a good part of a second.
+  constexpr Index kTilesPerCheck = 4;
+  for (Index i = rows.begin, done = 1; i < rows.end; i += kTile, ++done) {
     visit(Range{i, std::min(rows.end, i + kTile)});
+    if (done % kTilesPerCheck == 0) check_interruption();
+  }
 }
 
 template <class Visit>

@@ -71,6 +71,7 @@ void Workers::run(Index count, const std::function<void(Index)>& task) {
 }
 
 void Workers::serve() {
+  const InterruptionScope scope([this] { check(); });
   for (Index seen = 0;;) {
     spin_until([&] { return round_ != seen; });
     std::unique_lock lock(mutex_);

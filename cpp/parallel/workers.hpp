@@ -10,6 +10,7 @@
 #include <thread>
 #include <vector>
 
+#include "numeric/interruption.hpp"
 #include "numeric/pack.hpp"
 
 namespace countmix {

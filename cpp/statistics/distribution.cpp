@@ -36,15 +36,15 @@ Tail tail(const Density& density, double y, double eta, RowBatch& batch) {
 
 }  // namespace
 
-// From the eigenvectors of its Jacobi matrix.
+// From the eigenvectors of its Jacobi matrix. It is never freed, for the reason in rules.cpp.
 const PanelRule& panel_rule() {
-  static const PanelRule rule = [] {
+  static const PanelRule* const rule = [] {
     Matrix jacobi = Matrix::Zero(kPanelNodes, kPanelNodes);
     for (Index k = 1; k < kPanelNodes; ++k) jacobi(k, k - 1) = 1 / std::sqrt(4 - std::pow(k, -2));
     const Spectrum eigen = spectrum(jacobi);
-    return PanelRule{(eigen.values.array() + 1) / 2, eigen.vectors.row(0).cwiseAbs2()};
+    return new PanelRule{(eigen.values.array() + 1) / 2, eigen.vectors.row(0).cwiseAbs2()};
   }();
-  return rule;
+  return *rule;
 }
 
 void load_counts(const double* y, Index count, RowBatch& batch) {

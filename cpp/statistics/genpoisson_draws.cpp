@@ -1,12 +1,17 @@
 #include "statistics/genpoisson_draws.hpp"
 
 #include <numbers>
+#include <stdexcept>
 
 #include "statistics/distribution.hpp"
 #include "statistics/random.hpp"
 
 namespace countmix {
 namespace {
+
+// A trial succeeds at least once in four, so a block that takes this long has a mean that
+// overflows.
+constexpr Index kMostRounds = 1000;
 
 // One trial for each of `count` means, given in the batch's eta. Leaves in its y the count, or -1.
 void try_counts(const Density& density, double phi, Index count, Random& random, RowBatch& batch) {
@@ -49,7 +54,8 @@ Vector draw_genpoisson(const double* means, Index count, double phi, std::uint64
     Random random(seed + static_cast<std::uint64_t>(block.begin));
     RowBatch batch(kTile);
     Index rows[kTile], waiting = 0;
-    for (Index next = block.begin; next < block.end || waiting > 0;) {
+    for (Index next = block.begin, round = 0; next < block.end || waiting > 0; ++round) {
+      if (round == kMostRounds) throw std::domain_error("the means are too large to draw counts");
       while (waiting < kTile && next < block.end) rows[waiting++] = next++;
       for (Index i = 0; i < waiting; ++i) batch.eta[i] = means[rows[i]];
       try_counts(*density, phi, waiting, random, batch);

@@ -180,10 +180,21 @@ def find_span(rows: Rows, threads: int) -> tuple[csc_matrix[np.float64], Separat
     """The `null_space` and `separation` that a fit to these rows would report."""
 
 class Profile:
-    """Prepares and fits the model once, for many points of its profile likelihoods."""
+    """Prepares the model once, for many points of the profile likelihoods about a fit."""
 
-    def __init__(self, rows: Rows, settings: Settings, threads: int) -> None: ...
-    def toward(
+    def __init__(
+        self,
+        rows: Rows,
+        settings: Settings,
+        theta: _Floats,
+        no_extra_zeros: bool,
+        loglik: float,
+        threads: int,
+    ) -> None:
+        """With the fit's settings and estimate. A `loglik` of NaN is evaluated at `theta`."""
+    @property
+    def loglik(self) -> float: ...
+    def ascend(
         self,
         map: _Floats,
         is_length: bool,
@@ -197,6 +208,10 @@ class Profile:
         Returns the g reached, the log-likelihood lost there, a `start` for points nearby, and
         whether it converged. A row of `map` may hold one count coefficient at most.
         """
+    def refit(
+        self, map: _Floats, is_length: bool, target: float, stiffness: float, threads: int
+    ) -> tuple[float, float, _Floats, bool]:
+        """As `ascend`, but by the whole search of a fit, which can find another local maximum."""
 
 def climb(rows: Rows, settings: Settings, theta: _Floats, threads: int) -> tuple[float, bool]:
     """The log-likelihood that a plain ascent from `theta` reaches, and whether it converged."""

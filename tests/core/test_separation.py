@@ -51,7 +51,7 @@ def test_generalized_poisson_means_that_run_to_infinity():
     """At the limit zeros have mean 0, the next row its own count, and the rest no finite mean."""
     y = np.array([0, 0, 0, 0, 0, 40, 900, 1, 300, 2, 1, 1])
     data = {"y": y, "x": np.arange(12.0)}
-    with pytest.warns(cm.FitWarning, match="means are infinite.*Intercept, x"):
+    with pytest.warns(cm.FitWarning, match="as good as infinite.*Intercept, x"):
         fit = cm.fit("y ~ x", data, "genpoisson")
     eta = np.append(np.log(40), np.full(6, 100))
     limit = minimize_scalar(

@@ -43,6 +43,11 @@ class Problem:
             rest = [other for other in self.terms if other != term]
             yield replace(self, terms=("(1 | g)",) if term == "(1 + x | g)" else tuple(rest))
 
+    def with_slope_held(self, slope):
+        """The slope of x moves into the offset."""
+        fixed = self.fixed.replace("~ x", "~ offset(held)")
+        return replace(self, data=self.data.assign(held=slope * self.data.x), fixed=fixed)
+
     def fit(self):
         with warnings.catch_warnings(action="ignore", category=cm.FitWarning):
             return self.model().fit()
@@ -88,8 +93,8 @@ def best_nested_loglik(problem, fit):
 def restart_from_truth(problem, fit):
     """The height that a plain ascent reaches from the true parameters, and whether it converged.
 
-    An ascent that fails is tried again from halfway to the estimates. Its height still counts,
-    except under the Laplace approximation, where it may have been climbing a pole.
+    An ascent that fails is tried again from nearer the estimates. Its height still counts, except
+    under the Laplace approximation, where it may have been climbing a pole.
     """
     fitted, truth = fit._fitted, problem.truth
     theta = pack_theta(
@@ -102,7 +107,8 @@ def restart_from_truth(problem, fit):
         [truth["zero"]] if problem.inflated else None,
     )
     rows, settings, highest = fitted.sample.core_rows(1), fitted.integration.core(), -np.inf
-    for start in (theta, (theta + fitted.estimates.theta) / 2):
+    for way in (0, 0.25, 0.5, 0.75):
+        start = theta + way * (fitted.estimates.theta - theta)
         height, converged = _core.climb(rows, settings, start, 1)
         if converged or "laplace" not in fit.method:
             highest = max(highest, height)

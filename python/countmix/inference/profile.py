@@ -1,8 +1,13 @@
-"""Profile-likelihood intervals: the values that a likelihood-ratio test would not reject."""
+"""Profile-likelihood intervals: the values that a likelihood-ratio test would not reject.
+
+A limit is found by ascents that follow the fit's own maximum. Where the likelihood can have other
+maxima, or those ascents fail, whole refits confirm the limit or move it outwards.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -11,13 +16,24 @@ from countmix.data.arrays import Floats
 from countmix.errors import warn
 from countmix.estimation.coefficients import count_coefficients, critical_value, sd_errors
 from countmix.estimation.fitted import Fitted
+from countmix.inference.crossing import (
+    TOLERANCE,
+    crossing_by_ascents,
+    crossing_by_refits,
+    signed_root,
+)
+from countmix.inference.held import HeldCoefficient
 from countmix.inference.one_sided import one_sided_limits
 from countmix.progress import progress_bar
 
 STIFFNESS = 100  # the penalty's curvature, over the profile's own
-TOLERANCE = 1e-3  # on the signed root; the last Newton step, taken unseen, squares it
-MAX_POINTS, MAX_FAILURES = 60, 8
-FAR = 1e6  # standard errors; a profile that has not fallen by then never will
+REFIT_STIFFNESS = 1e5  # likewise, for a refit, which has only one chance to land on its target
+# Up to this many rows, any likelihood can have a second maximum; see cpp/fitting/other_starts.cpp.
+FEW_ROWS = 100
+MOST_ROWS_CONFIRMED = 5000  # past this, a likelihood is taken to have one maximum
+
+Refit = Callable[[float], tuple[float, bool]]
+"""From a distance to the log-likelihood lost there, and whether that refit converged."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +47,8 @@ class Quantity:
     """A guess at the scale on which the profile falls."""
     is_length: bool = False
     floor: float = -math.inf
+    coefficient: int | None = None
+    """Its place, if it is a count coefficient."""
 
 
 def coefficient_intervals(fitted: Fitted, alpha: float) -> Floats:
@@ -42,18 +60,21 @@ def coefficient_intervals(fitted: Fitted, alpha: float) -> Floats:
         )
     found = count_coefficients(fitted)
     critical = critical_value(alpha, found.df) * math.sqrt(fitted.estimates.scale)
-    known = np.flatnonzero(np.isfinite(found.errors))
-    quantities = [
-        Quantity(found.names[j], _picking(fitted, j), found.values[j], found.errors[j])
-        for j in known.tolist()
-    ]
-    limits = np.full((len(found.names), 2), np.nan)
-    limits[known] = _intervals(fitted, quantities, critical)
-    if (separation := fitted.estimates.separation) is not None:
+    profile, separation = _profile(fitted), fitted.estimates.separation
+    apart = np.zeros(len(found.names), dtype=bool)
+    if separation is not None:
         apart = separation.unbounded & ~fitted.estimates.unestimable[fitted.layout.count]
-        places = np.flatnonzero(apart).tolist()
-        pairs = one_sided_limits(fitted, places, critical)
-        limits[apart] = _collected(fitted, [found.names[j] for j in places], pairs)
+
+    def limits_of(j: int) -> Sequence[float]:
+        if apart[j]:
+            return one_sided_limits(fitted, j, profile.loglik, critical)
+        name, value, error = found.names[j], found.values[j], found.errors[j]
+        quantity = Quantity(name, _picking(fitted, j), value, error, coefficient=j)
+        return _limits(fitted, profile, quantity, critical)
+
+    places = np.flatnonzero(apart | np.isfinite(found.errors)).tolist()
+    limits = np.full((len(found.names), 2), np.nan)
+    limits[places] = _collected(fitted, [found.names[j] for j in places], map(limits_of, places))
     return limits
 
 
@@ -104,13 +125,17 @@ def _cluster_sds(fitted: Fitted) -> Iterator[Quantity]:
             yield Quantity(name, linear, sd, np.fmin(errors[name], widest), True, 0.0)
 
 
+def _profile(fitted: Fitted) -> _core.Profile:
+    threads, found = fitted.options.workers, fitted.estimates
+    rows, settings = fitted.training.core_rows(threads), fitted.integration.core()
+    return _core.Profile(rows, settings, found.theta, found.no_extra_zeros, found.loglik, threads)
+
+
 def _intervals(fitted: Fitted, quantities: Sequence[Quantity], critical: float) -> Floats:
     def pairs() -> Iterator[Sequence[float]]:
-        threads = fitted.options.workers
-        rows = fitted.training.core_rows(threads)
-        profile = _core.Profile(rows, fitted.integration.core(), threads)
+        profile = _profile(fitted)
         for quantity in quantities:
-            yield [_limit(profile, quantity, side, critical, threads) for side in (-1, 1)]
+            yield _limits(fitted, profile, quantity, critical)
 
     return _collected(fitted, [quantity.name for quantity in quantities], pairs())
 
@@ -127,12 +152,78 @@ def _collected(fitted: Fitted, names: Sequence[str], pairs: Iterator[Sequence[fl
     return limits
 
 
-def _limit(
-    profile: _core.Profile, quantity: Quantity, side: int, critical: float, threads: int
+def _limits(
+    fitted: Fitted, profile: _core.Profile, quantity: Quantity, critical: float
+) -> list[float]:
+    limits = []
+    for side, room in ((-1, quantity.estimate - quantity.floor), (1, math.inf)):
+        distance = 0.0
+        if room > 0 and critical > 0:
+            distance = _by_ascents(profile, quantity, side, room, critical, fitted.options.workers)
+        if math.isnan(distance) or (0 < distance < room and _may_have_other_maxima(fitted)):
+            refit = _refits(fitted, profile, quantity, side)
+            distance = _by_refits(refit, distance, quantity.error, room, critical)
+        limits.append(
+            quantity.floor if distance == room < math.inf else quantity.estimate + side * distance
+        )
+    return limits
+
+
+def _may_have_other_maxima(fitted: Fitted) -> bool:
+    if fitted.nobs > MOST_ROWS_CONFIRMED:
+        return False
+    if fitted.family.levels_off or fitted.encoding.zero:
+        return True
+    if not fitted.family.has_parameter and not fitted.encoding.groupings:
+        return False  # a Poisson regression's log-likelihood is concave
+    irregular = fitted.estimates.status != "converged" or "laplace" in fitted.integration.name
+    return irregular or fitted.nobs <= FEW_ROWS
+
+
+def _refits(fitted: Fitted, profile: _core.Profile, quantity: Quantity, side: int) -> Refit:
+    held = None if quantity.coefficient is None else HeldCoefficient(fitted, quantity.coefficient)
+
+    @cache
+    def refit(distance: float) -> tuple[float, bool]:
+        target = max(quantity.estimate + side * distance, quantity.floor)
+        if held is not None:
+            found = held.refit(target)
+            return profile.loglik - found.loglik, found.status != "not_converged"
+        # Near the floor a profile is steep, in proportion to the value itself.
+        scale = min(distance, target - quantity.floor + distance / 100)
+        stiffness, threads = REFIT_STIFFNESS / scale**2, fitted.options.workers
+        _, loss, _, converged = profile.refit(
+            quantity.map, quantity.is_length, target, stiffness, threads
+        )
+        return loss, converged
+
+    return refit
+
+
+def _by_refits(refit: Refit, guess: float, error: float, room: float, critical: float) -> float:
+    """The distance of the limit, given the one that ascents found, which may be NaN."""
+
+    def excess(distance: float) -> float:
+        return (signed_root(refit(distance)[0]) if distance > 0 else 0.0) - critical
+
+    if math.isnan(guess):
+        distance = crossing_by_refits(excess, 0.0, critical * error, room)
+    elif excess(guess) > -TOLERANCE or not refit(guess)[1]:
+        return guess  # the refit found no higher maximum
+    else:
+        distance = crossing_by_refits(excess, guess, guess / 8, room)
+    return distance if distance >= room or refit(distance)[1] else math.nan
+
+
+def _by_ascents(
+    profile: _core.Profile,
+    quantity: Quantity,
+    side: int,
+    room: float,
+    critical: float,
+    threads: int,
 ) -> float:
-    room = quantity.estimate - quantity.floor if side < 0 else math.inf
-    if room == 0 or critical == 0:
-        return quantity.estimate
+    """The distance of the limit on the branch of the profile that passes through the estimate."""
     start: Floats | None = None
 
     def visit(distance: float, slope: float, firmness: float) -> tuple[float, float, float]:
@@ -145,57 +236,13 @@ def _limit(
         target = quantity.estimate + side * aim
         if quantity.is_length:
             target = max(target, 0.0)
-        value, loss, state, converged = profile.toward(
+        value, loss, state, converged = profile.ascend(
             quantity.map, quantity.is_length, target, stiffness, start, threads
         )
         if not converged:
             return distance, math.nan, slope
-        start, root = state, math.sqrt(2 * max(loss, 0))
+        start, root = state, signed_root(loss)
         pull = side * stiffness * (target - value)
         return side * (value - quantity.estimate), root, pull / root if root > 0 else 0.0
 
-    distance = _crossing(visit, critical, quantity.error, room)
-    return quantity.floor if distance == room < math.inf else quantity.estimate + side * distance
-
-
-def _crossing(
-    visit: Callable[[float, float, float], tuple[float, float, float]],
-    critical: float,
-    error: float,
-    room: float,
-) -> float:
-    """The distance from the estimate at which the signed root, sqrt(2 loss), reaches `critical`.
-
-    `visit(distance, expected slope, firmness)` gives a point nearby: its distance, its root and the
-    root's slope. The root is nearly linear, so Newton's method, in a bracket, needs few points.
-    """
-    inside, outside, failures = 0.0, math.inf, 0
-    goal, slope, firmness = min(critical * error, room), 1 / error, 1 / error
-    for _ in range(MAX_POINTS):
-        distance, root, slope = visit(goal, max(slope, 0), firmness)
-        if math.isnan(root):
-            if (failures := failures + 1) > MAX_FAILURES:
-                break
-            goal = (inside + goal) / 2
-            continue
-        if root < critical and distance > FAR * error:
-            return math.inf
-        newton = distance + (critical - root) / slope if slope > 0 else math.inf
-        if root < critical and distance > 0.999 * room and newton >= room:
-            return room
-        if abs(root - critical) < TOLERANCE and abs(newton - distance) < 0.01 * distance:
-            return min(newton, room)
-        if root < critical:
-            inside = max(inside, distance)
-        else:
-            outside = min(outside, distance)
-        if outside - inside < 1e-6 * inside:
-            return inside
-        # Missing the goal by much, or not reaching the floor, shows that the penalty was too soft.
-        firmness *= 3 if abs(distance - goal) > 0.1 * goal or goal == room else 0
-        if outside == math.inf:
-            goal = min(max(newton, inside), 4 * max(inside, goal), room)
-        else:
-            goal = newton if inside < newton < outside else (inside + outside) / 2
-        firmness = max(firmness, slope, 0.3 * critical / goal)
-    return math.nan
+    return crossing_by_ascents(visit, critical, quantity.error, room)

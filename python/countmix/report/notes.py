@@ -64,14 +64,20 @@ def _warnings(fitted: Fitted) -> Iterator[str]:
             )
     if estimates.separation is not None:
         yield _separation(fitted, estimates.separation)
+    elif estimates.status == "separation" and not estimates.runaway.any():
+        yield (
+            f"Separation: {_why_means_run_off(fitted)}, and for these counts it is highest where "
+            "some means are as good as infinite, so that the estimates ignore those rows. Their "
+            f"predictions are of no use: {_instead_of_huge_means(fitted)}."
+        )
     if estimates.runaway[layout.count].any():
         with_sds = any(estimates.runaway[part.place].any() for part in layout.factors)
         yield (
-            f"Separation: {LEVELS_OFF}, and for these counts it is highest where some means are "
-            "infinite. These terms have no finite estimate and no p-value: "
-            f"{_listed(encoding.fixed.names, estimates.runaway[layout.count])}. "
+            f"Separation: {_why_means_run_off(fitted)}, and for these counts it is highest where "
+            "some means are as good as infinite. These terms have no finite estimate and no "
+            f"p-value: {_listed(encoding.fixed.names, estimates.runaway[layout.count])}. "
             + "The cluster sds grow with them, and are shown where the search stopped. " * with_sds
-            + 'Predictions from this fit are of no use: try family="nb2" or "olre".'
+            + f"Predictions from this fit are of no use: {_instead_of_huge_means(fitted)}."
         )
     if estimates.runaway[layout.zero].any() and not estimates.no_extra_zeros:
         yield (
@@ -111,6 +117,18 @@ def _separation(fitted: Fitted, separation: Separation) -> str:
         f"p-value: {_listed(fitted.encoding.fixed.names, separation.unbounded)}. The other "
         f"estimates are valid. {advice}"
     )
+
+
+def _why_means_run_off(fitted: Fitted) -> str:
+    if fitted.family.levels_off:
+        return LEVELS_OFF
+    return "a zero-inflated likelihood allows a zero any mean"
+
+
+def _instead_of_huge_means(fitted: Fitted) -> str:
+    if fitted.family.levels_off:
+        return 'try family="nb2" or "olre"'
+    return "look for extreme predictors among the zeros, or try fewer terms or no zero inflation"
 
 
 def _way_out(fitted: Fitted) -> str:
