@@ -43,6 +43,7 @@ STORED = {
     "durations": (pd.to_timedelta(PLOTS, "D"), pa.array(PLOTS * 86400, pa.duration("s"))),
     "booleans": (PLOTS % 2 == 0, np.where(PLOTS % 2, "FALSE", "TRUE")),
     "flags": (PLOTS % 2 == 0, 1 - PLOTS % 2),
+    "padding": ([f"{word}\0\0" for word in WORDS], [f"\u200e{word}" for word in WORDS]),
     "bytes": ([word.encode() for word in WORDS], WORDS),
     "tuples": (PAIRS, [("north", text) for text in PADDED]),
     "tuples as text": (PAIRS, list(map(str, PAIRS))),
@@ -113,6 +114,9 @@ def test_a_formula_finds_its_label(labels, written):
         (LOCAL, DAYS, "local or UTC"),
         (LOCAL, DAYS.strftime("%Y-%m-%d"), "local or UTC"),
         (DAYS, DAYS.strftime("%d/%m/%Y"), "Store the dates alike|new level"),
+        (DAYS.astype(str), DAYS.strftime("%d.%m.%Y"), "Store the dates alike|new level"),
+        (DAYS.strftime("%d %b %Y"), DAYS.strftime("%d/%m/%Y"), "Store the dates alike|new level"),
+        (DAYS.strftime("%d/3/%Y"), DAYS.strftime("%d/03/%Y"), "how they are typed|new level"),
         (DAYS, 20230323 + PLOTS, "Store the dates alike|new level"),
     ],
 )
@@ -140,9 +144,15 @@ def test_a_time_without_a_zone_is_matched_only_with_utc():
 
 @pytest.mark.parametrize("hold", [dict, pl.LazyFrame])
 @pytest.mark.parametrize(
-    "labels", [["7", "007", "8"], ["7", "7.0", "8"], ["2023-05-01", "2023-05-01 00:00:00", "x"]]
+    "labels",
+    [
+        ["Hell's gap", "Hell\u2019s gap", "x"],
+        ["7", "007", "8"],
+        ["7", "7.0", "8"],
+        ["2023-05-01", "2023-05-01 00:00:00", "x"],
+    ],
 )
-def test_padded_text_beside_plain_text_is_refused(labels, hold):
+def test_text_that_is_typed_in_two_ways_is_refused(labels, hold):
     with pytest.raises(cm.DataError, match="differ only in how they are typed"):
         cm.fit("y ~ (1 | g)", hold(table(labels * 24)))
 
@@ -166,7 +176,14 @@ def test_labels_that_only_resemble_each_other_stay_apart(labels):
 
 @pytest.mark.parametrize(
     ("trained", "new"),
-    [(PLOTS, "new"), (PADDED, 7), (DAYS, "new"), (DAYS, datetime.date(2030, 1, 1)), (WORDS, -1)],
+    [
+        (PLOTS, "new"),
+        (PADDED, 7),
+        (DAYS, "new"),
+        (DAYS.strftime("%d/%m/%Y"), "1/12/2030"),
+        (DAYS, datetime.date(2030, 1, 1)),
+        (WORDS, -1),
+    ],
 )
 def test_a_new_cluster_is_still_new(trained, new):
     fit = cm.fit("y ~ (1 | g)", table(trained), "poisson")

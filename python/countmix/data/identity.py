@@ -23,7 +23,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 SEPARATOR = "\0"
-"""Joins many labels into one text, which `folded` handles much faster than each apart."""
+"""Joins many labels into one text, which is much faster to fold than each apart."""
 
 _DIGITS = 15  # that a float keeps; rounding error beyond them, as in 3 * 0.1, makes no new label
 _SINGLE_EPSILON = float(np.finfo(np.float32).eps)
@@ -33,18 +33,22 @@ _FLOAT = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?")
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d[\d:.]* ?(?:Z|UTC|[-+][\d:]+)?)?")
 _ITEM = r"(?:-?\d{1,100}(?:\.\d+)?|b?'[^'\\]*')"
 _PRINTED = re.compile(rf"b'[^'\\]*'|\({_ITEM}(?:, {_ITEM})+\)")  # bytes or a tuple, saved as text
+# No-break spaces; then NUL, a soft hyphen, zero-width characters and marks of direction.
+_INVISIBLE = dict.fromkeys("\xa0\u202f", " ") | dict.fromkeys("\0\xad\u200b\ufeff\u200e\u200f", "")
 _TRUTH = {"true": 1, "false": 0}
 # What `folded` removes. Each label stands between two separators.
 _FULL_STOP = re.compile(r"[.,;](?=\0)")
 _LEADING_ZEROS = re.compile(r"\x000+(?=\d+(?:\.0*)?\0)")
 _ZERO_DECIMALS = re.compile(r"(\0-?\d+)\.0+(?=\0)")
+_PADDED_DATE = re.compile(r"(\0)0?(\d\d?)/0?(\d\d?)/")
+_TYPEWRITTEN = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014\u2212", "''\"\"----")
 _TIME_OF_DAY = re.compile(r"(\0\d{4}-\d\d-\d\d)[ t](?:00:00(?::00(?:\.0+)?)?(?=\0))?")
 
 
 def spelling(label: Any) -> Hashable:
     """What identifies a label across data sets."""
     if isinstance(label, str):
-        return label.strip() if label.isascii() else visible(label).strip()
+        return (label if label.isascii() and "\0" not in label else visible(label)).strip()
     if isinstance(label, tuple):
         return tuple(map(spelling, label))
     if isinstance(label, float):
@@ -57,8 +61,8 @@ def spelling(label: Any) -> Hashable:
 
 
 def visible(text: str) -> str:
-    """Without what nobody can see: how accents are stored, and special kinds of space."""
-    for hidden, plain in (("\xa0", " "), ("\u202f", " "), ("\u200b", ""), ("\ufeff", "")):
+    """Without what nobody can see: how accents are stored, special spaces, and padding."""
+    for hidden, plain in _INVISIBLE.items():
         text = text.replace(hidden, plain)
     return unicodedata.normalize("NFC", text)
 
@@ -170,15 +174,24 @@ def is_exact_storage(storage: set[tuple[int, type]]) -> bool:
 
 
 def folded(label: Hashable) -> Hashable:
-    """What is left of a label without capitals, wide letters, runs of spaces, a full stop, or the
-    zeros that pad a number or a date."""
+    """What is left of a label without capitals, wide letters, runs of spaces, a full stop, curly
+    quotes, long dashes, or the zeros that pad a number or a date."""
     if isinstance(label, tuple):
         return tuple(map(folded, label))
-    text = unicodedata.normalize("NFKC", str(spelling(label))).casefold()
+    return folded_together(str(spelling(label)))
+
+
+def folded_together(joined: str) -> str:
+    """`folded`, for many labels with a `SEPARATOR` between each two."""
+    text = unicodedata.normalize("NFKC", joined).casefold()
+    if not text.isascii():
+        text = text.translate(_TYPEWRITTEN)
     text = _FULL_STOP.sub("", SEPARATOR + " ".join(text.split()) + SEPARATOR)
     text = _LEADING_ZEROS.sub(SEPARATOR, text)
     if ".0" in text:
         text = _ZERO_DECIMALS.sub(r"\1", text)
+    if "/" in text:
+        text = _PADDED_DATE.sub(r"\1\2/\3/", text)
     if ":" in text:
         text = _TIME_OF_DAY.sub(r"\1", text)
     return text[1:-1]

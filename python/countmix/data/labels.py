@@ -108,7 +108,7 @@ def _is_tidy(levels: list[Any]) -> bool:
     return (
         len({"", *levels}) > len(levels)
         and list(map(str.strip, levels)) == levels
-        and (joined.isascii() or visible(joined) == joined)
+        and visible(joined) == joined
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from functools import cached_property
@@ -70,8 +71,8 @@ class LevelIndex:
     def check_dates(self, label: Hashable) -> None:
         """Nothing says whether 01/02/2024 is in January, so it cannot be found among dates."""
         for pair in zip(_parts(label), _parts(self._levels[0]), strict=False):
-            dates = [isinstance(value_of(part), datetime.date) for part in pair]
-            if sum(dates) == 1 and _may_be_date(pair[dates.index(False)]):
+            forms = set(map(_date_form, pair))
+            if len(forms) == 2 and None not in forms:
                 raise DataError(
                     f"{self._name} has {pair[0]!r} where {self._holder} has labels such as "
                     f"{pair[1]!r}. Store the dates alike, for example with pandas.to_datetime."
@@ -153,8 +154,13 @@ def _parts(label: Hashable) -> tuple[Any, ...]:
     return label if isinstance(label, tuple) else (label,)
 
 
-def _may_be_date(label: Any) -> bool:
+def _date_form(label: Any) -> str | None:
+    """How a label that may be a date is written; None if it cannot be one."""
     value = value_of(label)
+    if isinstance(value, datetime.date):
+        return "date"
     if isinstance(value, int | float):
-        return value >= _LEAST_NUMBERED_DATE
-    return isinstance(value, pd.Period) or text.is_date(str(value))
+        return "number" if value >= _LEAST_NUMBERED_DATE else None
+    if not (isinstance(value, pd.Period) or text.is_date(str(value))):
+        return None
+    return re.sub(r"\d\d?|[A-Za-z]+", "0", str(value))

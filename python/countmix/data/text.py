@@ -7,7 +7,7 @@ from typing import cast
 
 import numpy as np
 
-from countmix.data.identity import SEPARATOR, folded, same_value
+from countmix.data.identity import SEPARATOR, folded, folded_together, same_value
 from countmix.data.labels import Labels, Levels
 
 # Digits as people type them: "1,5", "1 200", "<5", "12%", "$3", "1e-3", "(4)".
@@ -19,7 +19,7 @@ _MEASURE = re.compile(r"-?\d+(?:[.,]\d+ ?| )[^\W\d]\S{0,5}|-?[\d.,]+ ?°\w?")  #
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _TIME = r"\d\d:\d\d|\d\d?:\d\d:\d\d\S*"  # but not a dilution, as in 1:20
 _DATE = re.compile(
-    rf"(?:\d{{4}}[-/]\d\d?[-/]\d\d?|\d\d?-\d\d?-\d{{4}}|\d\d?/\d\d?/\d\d(?:\d\d)?"
+    rf"(?:\d{{4}}[-/]\d\d?[-/]\d\d?|\d\d?[-.]\d\d?[-.]\d{{4}}|\d\d?/\d\d?/\d\d(?:\d\d)?"
     rf"|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})(?:[ T]\d.*)?|{_TIME}",
     re.IGNORECASE,
 )
@@ -88,8 +88,8 @@ def twins(levels: Levels) -> list[tuple[Hashable, Hashable]]:
         joined = SEPARATOR.join(texts)
         if _ONLY_DIGITS.fullmatch(joined) and len(set(map(len, texts))) == 1:  # padded alike
             return []
-        whole = folded(joined)
-        if whole == joined or len(set(str(whole).split(SEPARATOR))) == len(levels):
+        whole = folded_together(joined)
+        if whole == joined or len(set(whole.split(SEPARATOR))) == len(levels):
             return []
         if _are_genotypes(texts):
             return []
