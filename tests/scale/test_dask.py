@@ -89,6 +89,14 @@ def test_a_merged_frame_must_be_persisted_to_be_predicted(client, table, method)
     pd.testing.assert_series_equal(fit.predict(merged), fit.predict(merged.compute()))
 
 
+def test_a_shuffled_frame_is_known_by_its_index(client, table):
+    table = table[::4]
+    shuffled = dd.from_pandas(table, npartitions=3).shuffle("plot", shuffle_method="p2p")
+    found, expected = (cm.fit("y ~ x", data) for data in (shuffled, table))
+    pd.testing.assert_frame_equal(found.row_effects.sort_index(), expected.row_effects, atol=1e-5)
+    pd.testing.assert_series_equal(found.predict().sort_index(), expected.predict(), rtol=1e-5)
+
+
 def test_categories_and_empty_partitions(client, table):
     table = table.astype({"kind": pd.CategoricalDtype(["yew", "ash", "pine", "oak"])})
     frame = dd.from_pandas(table, npartitions=20)

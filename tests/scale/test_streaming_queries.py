@@ -63,6 +63,15 @@ def test_a_query_without_an_order_is_fitted_but_not_predicted(name):
             predict()
 
 
+def test_a_query_without_an_order_can_be_read_again():
+    query = ROWS.group_by("row").agg(TOTALS)
+    found, expected = ([cm.fit("y ~ x", d, f) for f in ("olre", "nb2")] for d in (query, TABLE))
+    pd.testing.assert_frame_equal(found[0].rate_ratios(), expected[0].rate_ratios(), rtol=1e-4)
+    pd.testing.assert_frame_equal(cm.compare(*found), cm.compare(*expected), rtol=1e-4)
+    with pytest.raises(cm.DataError, match="group_by gives its rows in no fixed order"):
+        _ = found[0].row_effects
+
+
 @pytest.mark.parametrize("name", ORDERED)
 def test_a_query_with_an_order_is_predicted(fit, name):
     query = ORDERED[name]

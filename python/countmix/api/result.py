@@ -52,8 +52,7 @@ class Fit(FitEstimates, Summarised):
         if isinstance(fitted, StreamedFitted):
             from countmix.streaming.rereading import row_effects  # needs pyarrow
 
-            index = self.predict(kind="typical").index
-            found = row_effects(fitted)
+            found, index = row_effects(fitted)
         else:
             sample = fitted.training
             found = sample.placement.spread(np.column_stack(fitted.posterior.row_effects(sample)))

@@ -37,6 +37,9 @@ class DaskFrame(Source):
     def names(self) -> tuple[str, ...]:
         return tuple(self._keys)
 
+    def keeps_order(self) -> bool:
+        return not _has_unordered_shuffle(self._frame)
+
     @contextmanager
     def open(self, columns: Sequence[str], threads: int, tick: Tick) -> Iterator[Scan]:
         every = [str(key) for key in self._frame.columns]
@@ -76,9 +79,8 @@ class _DaskPartitions(Partitions[T]):
 
 class _DaskScan(Scan):
     def __init__(self, frame: Any, tick: Tick) -> None:
-        self._tick = tick
+        self._frame, self._tick = frame, tick
         self._parts = parts = _dask.persist(*frame.to_delayed())
-        self._is_shuffled = _has_unordered_shuffle(frame)
         # Unless a frame knows its categories, each partition has its own.
         known = [name for name in frame.select_dtypes("category") if frame[name].cat.known]
         describe = _dask.delayed(partial(Description.of, known), name="describe")
@@ -92,7 +94,7 @@ class _DaskScan(Scan):
     def index(self) -> pd.Index[Any] | None:
         index_of = _dask.delayed(attrgetter("index"), name="index")
         index = appended(_dask.compute(*map(index_of, self._parts)))
-        if self._is_shuffled and index is not None and not index.is_unique:
+        if _has_unordered_shuffle(self._frame) and index is not None and not index.is_unique:
             raise DataError(
                 "The Dask frame has been shuffled, as by a merge, so its rows are in no fixed "
                 "order, and its index does not tell them apart. Call frame = frame.persist() first."

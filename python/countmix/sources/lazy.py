@@ -68,10 +68,15 @@ class LazyFrame(LocalSource):
         if isinstance(kind := self._schema([name])[name], pl.Enum):
             yield pa.array(kind.categories.to_list(), pa.large_string())
 
-    def disorder(self) -> str | None:
-        with _querying():
-            step = unordered_step(self._frame)
-        return step and f"The LazyFrame's {step} gives its rows in no fixed order. {_FIX_THE_ORDER}"
+    def keeps_order(self) -> bool:
+        return self._unordered_step() is None
+
+    def check_rows_are_known(self) -> None:
+        if step := self._unordered_step():
+            raise DataError(
+                f"The LazyFrame's {step} gives its rows in no fixed order, so results could not be "
+                f"matched to them. {_FIX_THE_ORDER}"
+            )
 
     def index(self, columns: Sequence[str]) -> pd.Index[Any] | None:
         """The rows have only their positions, so another pass checks that they keep them."""
@@ -82,6 +87,10 @@ class LazyFrame(LocalSource):
                 f"The LazyFrame gave its rows in a different order on two passes. {_FIX_THE_ORDER}"
             )
         return None
+
+    def _unordered_step(self) -> str | None:
+        with _querying():
+            return unordered_step(self._frame)
 
     def _schema(self, columns: Sequence[str]) -> pl.Schema:
         with _querying():

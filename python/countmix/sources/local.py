@@ -139,7 +139,7 @@ class _LocalScan(Scan):
             and (ranks := declared_ranks(partial(source.dictionaries, name), name))
         }
         batches = _LocalPartitions(machine, self._read, Batch.chain, spilled=False)
-        if source.disorder():  # passes know rows by position, so all must see the same order
+        if not source.keeps_order():  # passes know rows by position, so all must see the same order
             batches = batches.spill()
         self.batches = batches.map(self._ranked)
 

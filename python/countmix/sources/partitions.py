@@ -74,9 +74,12 @@ class Source(ABC):
     ) -> AbstractContextManager[Scan]:
         """Whatever the scan stores is released on leaving."""
 
-    def disorder(self) -> str | None:
-        """If the rows may come in another order each time, the sentences that say why."""
-        return None
+    def keeps_order(self) -> bool:
+        """Whether the rows come in the same order each time that the source is opened."""
+        return True
+
+    def check_rows_are_known(self) -> None:  # noqa: B027
+        """Refuses a source whose rows could be told apart by neither position nor label."""
 
     def header(self) -> Frame:
         """A frame with no rows, in which names are looked up by the rules of a frame in memory."""

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from countmix import _core
 from countmix.design import Sample
 from countmix.estimation.fitted import Fitted
@@ -23,7 +25,7 @@ class StreamedFitted(Fitted):
     source: Source
     reader: Reader
     checksum: int
-    """`counts_checksum` of all the rows."""
+    """`counts_checksum` of all the rows, by position if the source keeps their order."""
     allows_quadrature: bool
     refit: Callable[[Options, bool], Fitted]
     """Reads the source again. The flag asks for the floored Laplace approximation."""
@@ -36,9 +38,10 @@ class StreamedFitted(Fitted):
         )
 
 
-def counts_checksum(sample: Sample) -> int:
+def counts_checksum(sample: Sample, *, by_position: bool = True) -> int:
     """Of the counts, their weights and their positions. Parts add up, modulo 2**64."""
-    return _core.counts_checksum(sample.counts, sample.weights, sample.placement.kept)
+    positions = sample.placement.kept if by_position else np.zeros(len(sample.counts), np.intp)
+    return _core.counts_checksum(sample.counts, sample.weights, positions)
 
 
 def portable(fitted: Fitted) -> Fitted:

@@ -43,7 +43,9 @@ class Pieces:
 def gather(fitted: Fitted, prepared: Prepared) -> tuple[Fitted, int]:
     """The fit with its findings and with all the clusters in order of label; and the checksum."""
     bare = portable(fitted)
-    pieces = prepared.parts.map(partial(_pieces, bare)).reduce(Pieces.__add__)
+    pieces = prepared.parts.map(partial(_pieces, bare, prepared.source.keeps_order())).reduce(
+        Pieces.__add__
+    )
     assert pieces is not None
     groupings, modes, cluster_means = [], [], []
     for place, pilot_grouping in enumerate(fitted.encoding.groupings):
@@ -79,7 +81,7 @@ def gather(fitted: Fitted, prepared: Prepared) -> tuple[Fitted, int]:
     return replace(fitted, encoding=encoding, gathered=findings), pieces.checksum
 
 
-def _pieces(fitted: Fitted, part: Sample) -> Pieces:
+def _pieces(fitted: Fitted, by_position: bool, part: Sample) -> Pieces:
     own = on_part(fitted, part).posterior
     smears = fitted.row_variance > 0
     gradient = own.model.rates_gradient(1) if smears else np.zeros(fitted.layout.size)
@@ -89,7 +91,7 @@ def _pieces(fitted: Fitted, part: Sample) -> Pieces:
         own.statistics,
         own.totals,
         gradient,
-        counts_checksum(part),
+        counts_checksum(part, by_position=by_position),
     )
 
 

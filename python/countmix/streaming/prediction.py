@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from countmix.data.arrays import Floats
-from countmix.errors import DataError
 from countmix.estimation.fitted import Fitted
 from countmix.prediction.means import Target, encode_for, predict
 from countmix.progress import progress_bar
@@ -45,8 +44,7 @@ def predict_training(fitted: StreamedFitted, target: Target) -> pd.Series[float]
 def _pass(
     fitted: Fitted, source: Source, columns: list[str], each: Callable[[Batch], Floats]
 ) -> pd.Series[float]:
-    if disorder := source.disorder():
-        raise DataError(f"Predictions could not be matched to rows. {disorder}")
+    source.check_rows_are_known()
     with (
         progress_bar(fitted.options.progress, "Predicting", "batches") as bar,
         source.open(columns, fitted.options.workers, bar.advance) as scan,

@@ -10,6 +10,7 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from countmix.data.ambiguity import check_compared, check_no_twins
 from countmix.data.labels import Labels, Levels, crossed, make_labels, used_labels
@@ -51,6 +52,8 @@ class Stream:
     levels: dict[str, Levels]
     """Each grouping's labels, partition after partition."""
     notes: tuple[str, ...]
+    index: Callable[[], pd.Index[Any] | None]
+    """Reads the labels of the source's rows."""
 
     def encoder(self, encoding: Encoding) -> Encoder:
         """Its samples are stored and sent, so they carry no labels and none of the user's code."""
@@ -101,7 +104,7 @@ def open_stream(source: Source, reader: Reader, threads: int, tick: Tick) -> Ite
         notes += unexposed_note(found.unexposed)
         counts = scan.length, found.rows, found.nobs, found.clusters
         del found
-        yield Stream(reader, batches, pilot, *counts, levels, tuple(notes))
+        yield Stream(reader, batches, pilot, *counts, levels, tuple(notes), scan.index)
 
 
 def _sorted_labels(values: list[Any]) -> Labels:
