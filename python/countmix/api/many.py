@@ -72,7 +72,9 @@ class ManyFits(Summarised):
 
     @property
     def aic(self) -> pd.Series[float]:
-        parameters = np.count_nonzero(~self._refits.aliased, axis=1)
+        parameters = np.count_nonzero(
+            ~(self._refits.aliased | self._plan.unidentified.redundant), axis=1
+        )
         return self._series(2 * parameters - 2 * self._refits.loglik, "aic")
 
     @property

@@ -145,7 +145,8 @@ def _variances(fitted: Fitted) -> Iterator[Check]:
     """Each variance over its standard error. A zero is an estimate and no misfit: never flagged."""
 
     def check(name: str, variance: float, error: float) -> Check:
-        return Check("variance", Outcome(float(variance / error) if error else 0.0, np.nan), name)
+        ratio = variance / error if error else 0 * variance  # NaN if it is not identified
+        return Check("variance", Outcome(float(ratio), np.nan), name)
 
     if fitted.family.symbol and (place := fitted.layout.family) is not None:
         yield check(fitted.family.symbol, fitted.phi, fitted.estimates.standard_errors[place])

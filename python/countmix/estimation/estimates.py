@@ -68,7 +68,8 @@ class Estimates:
     unsigned: Flags | None = None
     """Over the zero part: the runaway coefficients whose sign the data do not give."""
     confounded: Flags | None = None
-    """Over theta: the coefficients whose usual meaning the dropped columns take away."""
+    """Over theta: the coefficients whose usual meaning the dropped columns take away, and the
+    variances and covariances that the design cannot identify."""
     zero_cells: tuple[str, ...] = ()
     """The levels and cells whose rows are all separated, such as "f = a"."""
     scale: float = 1.0

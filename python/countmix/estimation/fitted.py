@@ -11,7 +11,7 @@ from countmix.design import Encoding, GroupingEncoding, Predictors, Sample
 from countmix.estimation.estimates import Estimates
 from countmix.estimation.findings import Findings, Modes
 from countmix.estimation.integration import Integration
-from countmix.estimation.layout import ThetaLayout
+from countmix.estimation.layout import FactorLayout, ThetaLayout, same_term
 from countmix.estimation.linear import cluster_sum, fixed_part, log_cluster_means, zero_part
 from countmix.estimation.options import Options
 from countmix.estimation.posterior import Posterior
@@ -73,9 +73,17 @@ class Fitted:
 
     @property
     def sd(self) -> Floats:
-        """In the order of `layout.sd_names`."""
+        """In the order of `layout.sd_names`; NaN where the design cannot identify one."""
         own = [math.sqrt(self.phi)] if self.family.has_row_effect else []
-        return np.concatenate([own, *(f.sd(self.estimates.theta) for f in self.layout.factors)])
+        sd = np.concatenate([own, *(f.sd(self.estimates.theta) for f in self.layout.factors)])
+        return np.where(self.layout.by_sd(self.estimates.unestimable), np.nan, sd)
+
+    def corr(self, part: FactorLayout) -> Floats:
+        """NaN where the design cannot identify the covariance, or either variance."""
+        unknown = part.pairs(self.estimates.unestimable)
+        unknown |= np.logical_or.outer(unknown.diagonal(), unknown.diagonal())
+        unknown &= same_term(part.grouping) & ~np.eye(len(unknown), dtype=bool)
+        return np.where(unknown, np.nan, part.corr(self.estimates.theta))
 
     @property
     def rank(self) -> int:

@@ -8,6 +8,7 @@ from countmix import _core
 from countmix.data.arrays import Codes
 from countmix.design import Sample
 from countmix.errors import DataError, FormulaError
+from countmix.estimation.covariance_identification import with_unidentified
 from countmix.estimation.estimates import Estimates
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.integration import choose_integration, refusing_large_models
@@ -38,7 +39,7 @@ def fit_sample(sample: Sample, options: Options, *, floored: bool = False) -> Fi
         clusters, count = score_clusters(sample, rows) if options.robust else (None, None)
         with progress_bar(options.progress, "Fitting", "steps") as bar:
             found = _core.fit(rows, settings, threads, options.robust, clusters, bar.under_way)
-    estimates = Estimates.of(found, sample, threads)
+    estimates = with_unidentified(Estimates.of(found, sample, threads), sample, options.family)
     integration = replace(integration, floored=found.floored)
     fitted = Fitted(
         options, sample.encoding, integration, estimates, sample.nobs, count, sample.notes, sample

@@ -40,6 +40,11 @@ class FactorLayout:
         np.fill_diagonal(corr, 1.0)
         return corr
 
+    def pairs(self, flags: Flags) -> Flags:
+        """Flags over theta, as a symmetric matrix over the effects."""
+        lower = self.factor(flags.astype(np.float64)) > 0
+        return lower | lower.T
+
 
 @dataclass(frozen=True, eq=False)
 class ThetaLayout:
@@ -66,6 +71,12 @@ class ThetaLayout:
         own = zero.stop if family.has_parameter else None
         row_variance = own if family.has_row_effect else None
         return cls(count, zero, own, row_variance, tuple(factors), size, tuple(sd_names))
+
+    def by_sd(self, flags: Flags) -> Flags:
+        """Flags over theta, for each of `sd_names`."""
+        own = [flags[self.family]] if self.sd_names[:1] == ("olre",) else []
+        clusters = (flag for part in self.factors for flag in part.pairs(flags).diagonal())
+        return np.array([*own, *clusters], dtype=bool)
 
 
 def same_term(grouping: GroupingEncoding) -> Flags:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import compress
 
 import numpy as np
 
@@ -81,7 +82,10 @@ def coefficient_intervals(fitted: Fitted, alpha: float) -> Floats:
 def sd_intervals(fitted: Fitted, alpha: float) -> Floats:
     """In the order of `fitted.sd`."""
     own = [_family_parameter(fitted)] if fitted.family.has_row_effect else []
-    limits = _intervals(fitted, [*own, *_cluster_sds(fitted)], critical_value(alpha))
+    known = ~np.isnan(fitted.sd)
+    quantities = list(compress([*own, *_cluster_sds(fitted)], known))
+    limits = np.full((len(known), 2), np.nan)
+    limits[known] = _intervals(fitted, quantities, critical_value(alpha))
     limits[: len(own)] **= 0.5  # the row effect's parameter is its variance
     return limits
 

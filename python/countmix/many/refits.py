@@ -15,6 +15,7 @@ from countmix.data.arrays import Codes, Flags, Floats
 from countmix.data.matrices import dense
 from countmix.design import Sample
 from countmix.estimation.coefficients import Coefficients, RawEstimates
+from countmix.estimation.covariance_identification import Unidentified, find_unidentified
 from countmix.estimation.estimates import CONVERGED, STATUSES, examine_zero_part
 from countmix.estimation.fitting import score_clusters
 from countmix.estimation.identification import confounded_columns
@@ -39,6 +40,7 @@ class RefitPlan:
     integration: Integration
     clusters: Codes | None
     layout: ThetaLayout
+    unidentified: Unidentified
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +92,8 @@ def plan_refits(sample: Sample, options: Options) -> RefitPlan:
         integration = choose_integration(options, rows, grouped=bool(sample.groupings))
         clusters = score_clusters(sample, rows)[0] if options.robust else None
     layout = ThetaLayout.of(options.family, sample.encoding)
-    return RefitPlan(sample, options, integration, clusters, layout)
+    unidentified = find_unidentified(sample, options.family)
+    return RefitPlan(sample, options, integration, clusters, layout, unidentified)
 
 
 def fit_columns(
@@ -187,6 +190,8 @@ def _interpret(plan: RefitPlan, found: Found, rows_of: Callable[[int], Sample]) 
         if plan.options.scales_errors:
             errors *= np.sqrt(dispersion)[:, None]
     own = np.sqrt(phi)[:, None] if family.has_row_effect else np.empty((len(theta), 0))
+    sd = np.hstack([own, *(factor.sd(theta) for factor in layout.factors)])
+    sd[:, layout.by_sd(plan.unidentified.entries)] = np.nan
     return Refits(
         status=np.array(REFIT_STATUSES)[found["status"]],
         loglik=loglik,
@@ -199,7 +204,7 @@ def _interpret(plan: RefitPlan, found: Found, rows_of: Callable[[int], Sample]) 
         confounded=confounded,
         floored=found["floored"],
         clusters=found["clusters"],
-        sd=np.hstack([own, *(factor.sd(theta) for factor in layout.factors)]),
+        sd=sd,
         dispersion=dispersion,
         pearson_chi2=found["pearson_chi2"],
         deviance=found["deviance"],

@@ -13,7 +13,13 @@ from countmix.data.checks import listing
 from countmix.inference.multiplicity import benjamini_hochberg
 from countmix.many.refits import RefitPlan, Refits, refit_coefficients
 from countmix.report.document import Document, Heading, Paragraph, Table, number
-from countmix.report.notes import FEW_CLUSTERS, FLOORED, TOO_FEW_CLUSTERS, confounded_note
+from countmix.report.notes import (
+    FEW_CLUSTERS,
+    FLOORED,
+    TOO_FEW_CLUSTERS,
+    confounded_note,
+    unidentified_note,
+)
 
 DISCOVERY_RATE = 0.05
 _TROUBLES = {
@@ -65,6 +71,8 @@ def warnings(plan: RefitPlan, refits: Refits, labels: pd.Index[Any]) -> list[str
             f"dropped {_for_responses(refits.aliased.any(axis=1), labels)}"
             + confounded_note(names, confounded)
         )
+    if unidentified := unidentified_note(plan.layout, plan.unidentified.entries):
+        found.append(unidentified)
     if (few := refits.clusters < FEW_CLUSTERS).any():
         found.append(
             f"The robust errors rest on as few as {refits.clusters[few].min():.0f} clusters "

@@ -11,6 +11,7 @@ from countmix.data.arrays import Flags
 from countmix.errors import warn
 from countmix.estimation.estimates import Separation
 from countmix.estimation.fitted import Fitted
+from countmix.estimation.layout import ThetaLayout
 from countmix.report.document import number
 
 FEW_CLUSTERS = 30
@@ -62,6 +63,8 @@ def _warnings(fitted: Fitted) -> Iterator[str]:
                 f"estimates are NaN: {_listed(names, estimates.aliased[place])}."
                 + confounded_note(names, (estimates.unestimable & ~estimates.aliased)[place])
             )
+    if unidentified := unidentified_note(layout, estimates.unestimable):
+        yield unidentified
     if estimates.separation is not None:
         yield _separation(fitted, estimates.separation)
     elif estimates.status == "separation" and not estimates.runaway.any():
@@ -98,6 +101,32 @@ def confounded_note(names: Sequence[str], confounded: Flags) -> str:
         f"{_listed(names, confounded)}. That happens when a predictor is constant within the "
         "levels of a factor, or a reference level or cell has no rows. Remove one of the terms, "
         "make the factor a random term as in (1 | g), or choose another reference level."
+    )
+
+
+def unidentified_note(layout: ThetaLayout, unestimable: Flags) -> str:
+    """On the variances and covariances that the design cannot identify; empty if there are none."""
+    names = [f"sd {layout.sd_names[j]}" for j in np.flatnonzero(layout.by_sd(unestimable))]
+    for part in layout.factors:
+        name, effects = part.grouping.name, part.grouping.effects
+        pairs = np.argwhere(np.triu(part.pairs(unestimable), 1))
+        names += [f"corr {name}: {effects[i]}, {effects[j]}" for i, j in pairs]
+    if not names:
+        return ""
+    if "sd olre" in names:
+        cause = (
+            "Each cluster has at most one row for each of its effects, so these can stand in for "
+            'the row effect: use family="poisson", or fewer random effects.'
+        )
+    else:
+        cause = (
+            "That happens when a predictor with a random effect is constant within clusters, or "
+            "two of its levels never meet in one. For an sd at each level of such a factor f, "
+            "write (0 + C(f) || g); otherwise use (1 | g)."
+        )
+    return (
+        f"The data cannot identify these, so they are NaN: {_first_few(names, '; ')}. {cause} The "
+        "fixed effects and the likelihood are valid."
     )
 
 
@@ -161,7 +190,8 @@ def _floor(fitted: Fitted) -> Iterator[str]:
 
 def _boundaries(fitted: Fitted) -> Iterator[str]:
     family, theta = fitted.family, fitted.estimates.theta
-    if family.has_parameter and fitted.phi == 0:
+    is_known = family.has_parameter and not fitted.estimates.unestimable[fitted.layout.family]
+    if is_known and fitted.phi == 0:
         what = "row effect's sd" if family.has_row_effect else f"dispersion {family.symbol}"
         reason = "The counts vary no more than Poisson counts would."
         if _is_underdispersed(fitted):
@@ -173,14 +203,16 @@ def _boundaries(fitted: Fitted) -> Iterator[str]:
         yield f"The {what} is 0, on its boundary, so this is the Poisson fit. {reason}"
     for part in fitted.layout.factors:
         grouping, sd = part.grouping, part.sd(theta)
-        for name, value in zip(grouping.sd_names, sd, strict=True):
-            if value == 0:
+        unknown = part.pairs(fitted.estimates.unestimable)
+        for name, value, hidden in zip(grouping.sd_names, sd, unknown.diagonal(), strict=True):
+            if value == 0 and not hidden:
                 yield (
                     f"The sd of {name!r} is 0, on its boundary: the clusters differ in this effect "
                     "no more than chance and the other terms explain, and the fit is that of the "
                     "model without it."
                 )
-        if np.count_nonzero(part.factor(theta).diagonal()) < np.count_nonzero(sd):
+        singular = np.count_nonzero(part.factor(theta).diagonal()) < np.count_nonzero(sd)
+        if singular and not unknown.any():
             yield (
                 f"The covariance of the effects of {grouping.name!r} is singular, on its boundary: "
                 "one effect is perfectly correlated with the others. The fit is valid, but the "

@@ -50,7 +50,7 @@ def spread_rows(fitted: Fitted) -> Iterator[tuple[str, str, float, float]]:
     for name, sd, error in zip(layout.sd_names, fitted.sd, sd_errors(fitted), strict=True):
         yield "sd", name, sd, error
     for part in layout.factors:
-        corr, name, effects = part.corr(estimates.theta), part.grouping.name, part.grouping.effects
+        corr, name, effects = fitted.corr(part), part.grouping.name, part.grouping.effects
         for i, j in zip(*part.entries, strict=True):
             if i != j:
                 yield "corr", f"{name}: {effects[j]}, {effects[i]}", corr[i, j], np.nan
@@ -77,7 +77,7 @@ def correlations(fitted: Fitted) -> dict[str, pd.DataFrame]:
     frames = {}
     for part in fitted.layout.factors:
         effects = list(part.grouping.effects)
-        corr = part.corr(fitted.estimates.theta)
+        corr = fitted.corr(part)
         frames[part.grouping.name] = pd.DataFrame(corr, index=effects, columns=effects)
     return frames
 
@@ -89,8 +89,10 @@ def level_index(levels: Sequence[Hashable], name: str | None) -> pd.Index[Any]:
 
 def random_effects(fitted: Fitted) -> dict[str, pd.DataFrame]:
     frames = {}
-    for grouping, (modes, covariances) in zip(fitted.encoding.groupings, fitted.modes, strict=True):
-        to_user = grouping.transform
+    for part, (modes, covariances) in zip(fitted.layout.factors, fitted.modes, strict=True):
+        # A mode rests on its effect's covariances, so it is NaN if one of those is not identified.
+        grouping, unknown = part.grouping, part.pairs(fitted.estimates.unestimable)
+        to_user = np.where(unknown.any(axis=1, keepdims=True), np.nan, grouping.transform)
         variances = np.einsum("gij,ij->gi", to_user @ covariances, to_user)
         frames[grouping.name] = _effects(grouping, modes @ to_user.T, variances)
     if (by_row := fitted.row_grouping) and (named := fitted.findings.named_rows):

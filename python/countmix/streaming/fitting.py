@@ -12,6 +12,7 @@ import numpy as np
 from countmix import _core
 from countmix.data.arrays import Codes, Floats
 from countmix.design import Sample
+from countmix.estimation.covariance_identification import with_unidentified
 from countmix.estimation.estimates import Estimates, Separation
 from countmix.estimation.fitted import Fitted
 from countmix.estimation.fitting import (
@@ -68,6 +69,7 @@ def _fit_in_passes(prepared: Prepared, options: Options, floored: bool) -> Fitte
     )
     integration = replace(integration, floored=found.floored)
     estimates = replace(Estimates.of(found, pilot, threads), separation=prepared.separation)
+    estimates = with_unidentified(estimates, pilot, options.family)
     return Fitted(
         options, pilot.encoding, integration, estimates, stream.nobs, clusters, prepared.notes, None
     )
