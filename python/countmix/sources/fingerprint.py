@@ -17,6 +17,7 @@ from countmix.sources.partitions import Keys
 _AGREEING_DIGITS = 2 / 3
 # For a missing or infinite float. Any number will do that data are unlikely to hold.
 _STAND_IN = -np.euler_gamma
+_BLOCK_ROWS = 2**13  # so that a block's vectors stay in the cache
 
 
 class Fingerprint:
@@ -32,15 +33,19 @@ class Fingerprint:
         """The next rows."""
         exact = frame.drop(pl.selectors.float())
         hashes = exact.hash_rows().to_numpy() if exact.width else np.zeros(len(frame), np.uint64)
-        positions = np.arange(self._rows, self._rows + len(frame), dtype=np.uint64)
-        positions *= HASH_MULTIPLIER
-        floats = [_finite(frame[name]) for name in self._floats]
-        vectors = [_centred(hashes), *floats, _centred(positions)]
+        floats = [frame[name].to_numpy() for name in self._floats]
+        for start in range(0, len(frame), _BLOCK_ROWS):
+            block = slice(start, start + _BLOCK_ROWS)
+            self._add_block(hashes[block], [column[block] for column in floats])
+
+    def _add_block(self, hashes: Keys, floats: list[Floats]) -> None:
+        positions = np.arange(self._rows, self._rows + len(hashes), dtype=np.uint64)
+        vectors = np.vstack([_centred(hashes), *floats, _centred(positions * HASH_MULTIPLIER)])
+        np.copyto(vectors, _STAND_IN, where=~np.isfinite(vectors))
         with np.errstate(over="ignore", invalid="ignore"):  # such values are refused when read
-            for i, j in zip(*np.tril_indices(len(vectors)), strict=True):
-                self._products[i, j] += vectors[i] @ vectors[j]
+            self._products += vectors @ vectors.T
         self._checksum = (self._checksum + int(hashes.sum())) % 2**64
-        self._rows += len(frame)
+        self._rows += len(hashes)
 
     def has_rows_of(self, other: Fingerprint) -> bool:
         """In any order."""
@@ -55,12 +60,6 @@ class Fingerprint:
             allowed = self._tolerance * np.outer(norms, norms)
             differs: Flags = abs(self._products - other._products) > allowed
         return differs
-
-
-def _finite(column: pl.Series) -> Floats:
-    values = np.asarray(column.to_numpy(), dtype=np.float64)
-    is_finite = np.isfinite(values)
-    return values if is_finite.all() else np.where(is_finite, values, _STAND_IN)
 
 
 def _centred(hashes: Keys) -> Floats:
