@@ -219,6 +219,8 @@ def _with_contrasts(levels: Levels, contrasts: Any, name: str) -> Categorical:
         return Categorical(levels, default if base is UNSET else _find(base, levels, name))
     if len(levels) > limits.MAX_CONTRAST_LEVELS:
         raise ValueError(f"only treatment coding takes over {limits.MAX_CONTRAST_LEVELS:,} levels")
+    if isinstance(contrasts, list) and np.ndim(contrasts) == 1:
+        raise ValueError("give a row for each level, as in [[1], [-1]], or a dict of columns")
     if not isinstance(contrasts, Contrasts):
         contrasts = CustomContrasts(contrasts)
     with np.errstate(all="ignore"):

@@ -22,6 +22,8 @@ class Counted:
     options: Mapping[str, Any]
 
     def for_levels(self, levels: Levels) -> Any:
+        if self.arguments and self.coding is not contrasts.TreatmentContrasts:
+            raise ValueError("after the number of levels, give options by name")
         chosen = self.coding(*self.arguments, **self.options)
         is_treatment = isinstance(chosen, contrasts.TreatmentContrasts)
         has_options = bool(self.arguments or self.options)

@@ -7,6 +7,7 @@ import keyword
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 
 from countmix import limits
 from countmix.errors import FormulaError
@@ -46,8 +47,16 @@ class Expression:
     def is_column(self) -> bool:
         return isinstance(self.tree, ast.Name)
 
-    def means_the_same_as(self, other: Expression) -> bool:
-        return ast.dump(self.tree) == ast.dump(other.tree)
+    @cached_property
+    def operations(self) -> tuple[ast.Call | ast.Compare, ...]:
+        """Its calls and comparisons, at any depth."""
+        nodes = ast.walk(self.tree)
+        return tuple(node for node in nodes if isinstance(node, ast.Call | ast.Compare))
+
+    @property
+    def meaning(self) -> str:
+        """The same for two spellings of one variable, such as log(`x`) and log(x)."""
+        return ast.dump(self.tree)
 
 
 def reads_a_column(tree: ast.expr, columns: Collection[str]) -> bool:
@@ -94,7 +103,7 @@ class Quotes:
             return loose
         tight = self._expression(code.replace("%in%", "@"), shown)
         # Where the two agree, the loose reading has a name without needless brackets.
-        return loose if loose.means_the_same_as(tight) else tight
+        return loose if loose.meaning == tight.meaning else tight
 
     def _expression(self, code: str, shown: str) -> Expression:
         code = _NAME.sub(lambda match: self._pythonic(match[0]), " ".join(code.split()))

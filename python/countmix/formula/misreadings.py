@@ -21,7 +21,7 @@ def check_as_written(
     expression: Expression, columns: Collection[str], context: Collection[str]
 ) -> None:
     """The checks that need only the names of the columns, and of the context's entries."""
-    for node in ast.walk(expression.tree):
+    for node in expression.operations:
         match node:
             case ast.Call(ast.Name(name), [ast.BoolOp(ast.Or()), *_]) if name in _STRUCTURES:
                 raise FormulaError(
@@ -35,6 +35,13 @@ def check_as_written(
                         f"In {expression.text}, the condition of ifelse is one value, so R would "
                         "give every row the first row's result. Write the choice that you mean."
                     )
+            case ast.Compare(left, [ast.Lt() | ast.LtE() | ast.Gt() | ast.GtE()], [right]):
+                calls = (side for side in (left, right) if isinstance(side, ast.Call))
+                if any(ast.unparse(call.func) == "as.character" for call in calls):
+                    raise FormulaError(
+                        f"In {expression.text}, R would compare in alphabetical order. Compare "
+                        "numbers, or use %in%."
+                    )
             case ast.Compare(_, [*_, ast.In() | ast.NotIn()], [*_, values]):
                 is_listed = isinstance(values, ast.List | ast.Tuple)
                 if not is_listed and reads_a_column(values, columns):
@@ -47,7 +54,7 @@ def check_as_written(
 def check_use_of_factors(expressions: Iterable[Expression], scope: Scope) -> None:
     """Where R would use a factor's codes, and not its labels. Plain text has no codes."""
     for expression in expressions:
-        for node in ast.walk(expression.tree):
+        for node in expression.operations:
             match node:
                 case ast.Call(ast.Name("ifelse")) if "ifelse" not in scope.context:
                     choices = [*node.args[1:], *(option.value for option in node.keywords)]
@@ -93,4 +100,7 @@ def _column(node: ast.expr, columns: Mapping[str, Column]) -> Column | None:
 def _is_factor(node: ast.expr, columns: Mapping[str, Column]) -> bool:
     if column := _column(node, columns):
         return isinstance(column.values, Labels) and column.values.declared
+    match node:
+        case ast.Call(ast.Name("I"), [inner]):
+            return _is_factor(inner, columns)
     return isinstance(node, ast.Call) and ast.unparse(node.func) in _MAKE_FACTORS

@@ -82,6 +82,7 @@ class Parser:
     def __init__(self, text: str, dot: tuple[str, ...]) -> None:
         self._text, self._dot, self._quotes = text, dot, Quotes(text)
         self._words: dict[str, str] = {}
+        self._word_of_name: dict[str, str] = {}
         self._variables: dict[str, Expression] = {}
         self._offsets: dict[str, Expression] = {}
         self._random: dict[str, list[RandomTerm]] = {}
@@ -200,10 +201,14 @@ class Parser:
         is_word = re.fullmatch(r"[\w.]+", code)
         return self._quotes.name(code) if is_word else self._quotes.expression(code)
 
+    def _identity(self, expression: Expression) -> str:
+        """What two variables share if they are one."""
+        return expression.meaning
+
     def _register(self, expression: Expression) -> str:
-        word = self._words.setdefault(expression.text, f"v{len(self._words)}")
-        namesake = self._variables.setdefault(word, expression)
-        if namesake is not expression and not namesake.means_the_same_as(expression):
+        word = self._words.setdefault(self._identity(expression), f"v{len(self._words)}")
+        self._variables.setdefault(word, expression)
+        if self._word_of_name.setdefault(expression.text, word) != word:
             raise FormulaError(
                 f"Two different terms would both be named {expression.text}. Compute one as a "
                 "column."

@@ -31,9 +31,9 @@ class FirstParser(Parser):
         """%in% bound as loosely as Python's `in`."""
         return super()._variable(code.replace("%in%", " in "))
 
-    def _register(self, expression: Expression) -> str:
-        """Of two variables with one name, the first stood for both."""
-        return self._words.get(expression.text) or super()._register(expression)
+    def _identity(self, expression: Expression) -> str:
+        """Variables were told apart by their names."""
+        return expression.text
 
 
 def _terms(node: Any, algebra: Algebra) -> Terms:
