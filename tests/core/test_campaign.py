@@ -1,11 +1,13 @@
 """A quick slice of validation/campaign.py, and the problems that have failed it."""
 
 import warnings
+from itertools import count, islice
 
 import pytest
 
 import countmix as cm
 from support.examination import RESTART_FAILED, SLACK, examine
+from support.follow_ups import FOLLOW_UPS, follow_up
 from support.hard_cases import CASES
 from support.random_problems import draw_problem
 
@@ -26,6 +28,14 @@ def test_a_random_problem_ends_at_the_best_maximum_known(seed):
     fit = problem.fit()
     assert fit.status != "not_converged"
     assert examine(problem, fit) == []
+
+
+@pytest.mark.parametrize("step", FOLLOW_UPS)
+def test_what_follows_a_small_random_fit_ends_well(step):
+    problems = (draw_problem(seed) for seed in count(100))
+    small = (problem for problem in problems if len(problem.data) < 60 and len(problem.terms) < 2)
+    for problem in islice(small, 10):
+        assert follow_up(step, problem, problem.fit()) == []
 
 
 @hard_cases(lambda case: case.loglik is not None)

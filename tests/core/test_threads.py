@@ -124,3 +124,69 @@ except KeyboardInterrupt:
 @pytest.mark.parametrize("threads", ["1", "3"])
 def test_ctrl_c_ends_a_fit_and_the_next_one_works(threads):
     assert output_of(INTERRUPTED_FIT, threads) == "interrupted, then converged"
+
+
+# The Hessian of 1,500 coefficients is dense, and decomposing it takes seconds in library calls.
+LONGEST_WAIT = """
+import signal, time
+import numpy as np
+import countmix as cm
+
+rng = np.random.default_rng(0)
+rows = np.arange(30_000)
+y = rng.poisson(3, len(rows)) * (rng.random(len(rows)) < 0.5)
+data = {"y": y + (rows < 1500), "f": rows % 1500, "g": rng.integers(500, size=len(rows))}
+model = cm.Model("y ~ C(f) + (1 | g)", data, "nb2", zero_inflation="1", threads=1)
+times = [time.process_time()]
+
+def note_the_time(*_):
+    times.append(time.process_time())
+    if times[-1] - times[0] > 4:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        raise KeyboardInterrupt
+
+signal.signal(signal.SIGPROF, note_the_time)
+signal.setitimer(signal.ITIMER_PROF, 0.05, 0.05)
+try:
+    model.fit()
+except KeyboardInterrupt:
+    print(np.diff(times).max())
+"""
+
+
+@pytest.mark.slow
+def test_signals_are_seen_within_a_second_during_dense_algebra():
+    assert float(output_of(LONGEST_WAIT)) < 1
+
+
+EXIT_DURING_FITS = """
+import threading, time
+import numpy as np
+import countmix as cm
+
+rng = np.random.default_rng(0)
+data = {"y": rng.poisson(2, 9000), "x": rng.normal(size=9000), "g": np.arange(9000) // 6}
+
+def fit_for_ever(model, started):
+    while True:
+        started.set()
+        model.fit()
+
+# One thread is between short calls as Python shuts down, and the other deep in a long one.
+for options in ({"method": "laplace"}, {"method": "quadrature", "nodes": 60}):
+    model, started = cm.Model("y ~ (x | g)", data, **options), threading.Event()
+    threading.Thread(target=fit_for_ever, args=(model, started), daemon=True).start()
+    started.wait()
+time.sleep(0.3)
+
+class SlowToDie:
+    def __del__(self, sleep=time.sleep):
+        sleep(0.3)
+
+last = SlowToDie()
+print("leaving")
+"""
+
+
+def test_python_can_exit_while_daemon_threads_fit():
+    assert output_of(EXIT_DURING_FITS) == "leaving"

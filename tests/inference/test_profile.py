@@ -171,6 +171,32 @@ def test_what_nothing_bounds_has_two_infinite_limits():
     assert fit.conf_int(method="profile").iloc[1].tolist() == [-np.inf, np.inf]
 
 
+def light_traps(seed):
+    """Five traps on sixteen nights. Two traps never catch anything, and two often fail."""
+    rng = np.random.default_rng(seed)
+    trap, night, moon = np.arange(50) % 5, np.arange(50) % 16, rng.integers(2, size=50)
+    rate = np.array([2, 0, 5, 0.6, 0])[trap] * np.exp(0.4 * moon + rng.normal(0, 1, 16)[night])
+    y = rng.poisson(rate) * (rng.random(50) > np.array([0.35, 0, 0.35, 0, 0])[trap])
+    return {"y": y, "trap": trap, "night": night, "moon": moon}
+
+
+@pytest.mark.filterwarnings("ignore:Separation")
+@pytest.mark.parametrize("seed", [1, 2])
+def test_held_refits_reject_the_limits_when_the_zero_part_is_separated(seed):
+    """The likelihood has several maxima, and the one that an ascent follows is not the highest."""
+    data, terms = light_traps(seed), "(1 | trap) + (1 | night)"
+    options = {"family": "poisson", "zero_inflation": "C(trap)"}
+    fit = cm.fit(f"y ~ moon + {terms}", data, **options)
+
+    def lost_at(value):
+        return fit.llf - cm.fit(f"y ~ {terms}", data, offset=value * data["moon"], **options).llf
+
+    for limit in fit.conf_int(method="profile").loc["moon"]:
+        assert lost_at(limit) > DROP - 0.01
+        assert lost_at((limit + fit.params["moon"]) / 2) < DROP
+    assert fit.sd_conf_int().notna().all(axis=None)
+
+
 def test_what_has_no_profile_says_so(salmonella):
     assert cm.fit("y ~ dose", salmonella, "poisson").sd_conf_int().empty
     with pytest.raises(ValueError, match="sd_conf_int"):

@@ -29,6 +29,9 @@ LEVEL = 0.05
 """The chance that any test is flagged when the model is true."""
 DOMINANT = 1.0
 """Cook's distance past which a row is flagged."""
+WILD_MOVE = 30.0
+"""A draw that moves a log rate this far comes from a flat likelihood, of which the normal
+approximation says nothing. The checks then condition on the estimates."""
 
 
 @dataclass(frozen=True)
@@ -62,8 +65,11 @@ def run_checks(fitted: Fitted, groups: Mapping[str, Codes], rng: Generator) -> l
 
 def _posterior_rows(fitted: Fitted, rng: Generator) -> Conditional:
     own, _ = split_root(fitted)
-    theta = fitted.estimates.theta + own @ rng.standard_normal(own.shape[1])
-    return Conditional.drawn(fitted, rng, theta)
+    move = own @ rng.standard_normal(own.shape[1])
+    design, threads = fitted.training.design.core(), fitted.options.workers
+    if not np.abs(design.times(move[fitted.layout.count], threads)).max() < WILD_MOVE:
+        return Conditional.drawn(fitted, rng)
+    return Conditional.drawn(fitted, rng, fitted.estimates.theta + move)
 
 
 def _distribution(
