@@ -190,6 +190,22 @@ def test_a_new_cluster_is_still_new(trained, new):
     assert_allclose(fit.predict({"g": [new]}), fit.predict({"g": [new]}, kind="marginal"))
 
 
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (pd.Series(["7", "007", "8"] * 24), "how they are typed"),
+        (pd.Series(2.0**53 + PLOTS), "too coarse"),
+        (pd.Series(WORDS)[::-1], "different order"),
+    ],
+)
+def test_labels_given_after_the_fit_meet_the_same_checks(labels, message):
+    fit = cm.fit("y ~ b", pd.DataFrame(table(PLOTS)), "poisson")
+    with pytest.raises(cm.DataError, match=message):
+        fit.influence(by=labels)
+    with pytest.raises(cm.DataError, match=message):
+        fit.check(groups=labels.to_frame("g"))
+
+
 def test_a_fit_in_the_first_format_still_reads_a_time_without_a_zone_as_utc(tmp_path):
     fit = cm.fit("y ~ C(g)", table(LOCAL), "poisson")
     fit.save(path := tmp_path / "fit.json")

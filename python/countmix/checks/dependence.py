@@ -7,10 +7,10 @@ import pandas as pd
 
 from countmix.checks.outcome import UNTESTED, Outcome
 from countmix.checks.patterns import resemblance
-from countmix.data.ambiguity import check_unambiguous
+from countmix.data.ambiguity import checked_labels
 from countmix.data.arrays import Codes, Floats
+from countmix.data.columns import read_column
 from countmix.data.frames import Frame
-from countmix.data.labels import used_labels
 from countmix.design import Placement
 from countmix.diagnostics.conditional import Conditional
 from countmix.errors import DataError
@@ -31,11 +31,10 @@ def read_groups(groups: Any, placement: Placement) -> dict[str, Codes]:
     kept = np.arange(placement.length) if placement.kept is None else placement.kept
     found = {}
     for name in frame.names:
-        column = frame.column(name)
+        column = read_column(frame.source(name), f"Column {name!r}", frame.length, placement.index)
         known = np.ones(len(kept), bool) if column.missing is None else ~column.missing[kept]
         found[name] = np.full(len(kept), -1, dtype=np.int32)
-        check_unambiguous(column.values, name, kept[known])
-        found[name][known] = used_labels(column.at(kept[known])).codes
+        found[name][known] = checked_labels(column.values, name, kept[known]).codes
     return found
 
 

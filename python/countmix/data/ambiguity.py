@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Hashable
 
 from countmix.data import text
 from countmix.data.arrays import Positions
-from countmix.data.checks import refuse
+from countmix.data.checks import check_exact_labels, refuse
 from countmix.data.columns import Values
 from countmix.data.labels import Labels, Levels, used_labels
 from countmix.errors import DataError
@@ -31,6 +31,15 @@ def check_unambiguous(
             rows = labels.codes == labels.levels.index(marker)
             refuse(rows, kept, f"{name} has the text {marker!r}", advice)
     check_no_twins(labels.levels, name, known)
+
+
+def checked_labels(values: Values, name: str, kept: Positions | None) -> Labels:
+    """The labels of the rows `kept`, after the checks that a formula's grouping meets."""
+    check_unambiguous(values, name, kept)
+    own = values if kept is None else values[kept]
+    if not isinstance(own, Labels):
+        check_exact_labels(own, name, kept)
+    return used_labels(own)
 
 
 def check_no_twins(levels: Levels, name: str, known: Collection[Hashable]) -> None:

@@ -10,10 +10,9 @@ import numpy as np
 from scipy.sparse import csc_matrix, hstack
 from scipy.sparse.linalg import splu
 
-from countmix.data.ambiguity import check_unambiguous
+from countmix.data.ambiguity import checked_labels
 from countmix.data.arrays import Codes, Floats
 from countmix.data.columns import read_column
-from countmix.data.labels import used_labels
 from countmix.diagnostics.covariance import model_based, split_root
 from countmix.errors import DataError, suggestion
 from countmix.estimation.fitted import Fitted
@@ -52,8 +51,7 @@ def clusters_of(fitted: Fitted, by: Any) -> tuple[Codes, tuple[Hashable, ...]]:
     kept = sample.placement.kept
     if column.missing is not None and column.missing[slice(None) if kept is None else kept].any():
         raise DataError("by has missing labels in rows that the model uses.")
-    check_unambiguous(column.values, "by", kept)
-    labels = used_labels(column.at(kept))
+    labels = checked_labels(column.values, "by", kept)
     return labels.narrow_codes(), labels.levels
 
 
