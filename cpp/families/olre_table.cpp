@@ -105,10 +105,10 @@ OlreTable::Piece OlreTable::build(int piece) const {
 }
 
 void OlreTable::look_up(const double* u, Index count, double* out) const {
-  constexpr double kLowest = 4.0 - kUniformPieces;
+  constexpr double kLowest = 4.0 - kUniformPieces, kHighest = 0x1p65;
   constexpr std::uint64_t kLowBits = (std::uint64_t{1} << kOctaveShift) - 1;
   for (Index i = 0; i < count; i += kLanes) {
-    const Pack raw = load(u + i) - origin_, x = clamp(raw, kLowest, 0x1p65);
+    const Pack raw = load(u + i) - origin_, x = clamp(raw, kLowest, kHighest);
     const Pack rounded = x - (kLowest + 0.5) + detail::kRounder;
     const Pack within_octave = Pack(((Bits(x) & kLowBits) << 2) | Bits(splat(2.0))) - 3.0;
     const Pack within_unit = 2.0 * (x - (kLowest + 0.5) - (rounded - detail::kRounder));
@@ -139,6 +139,14 @@ void OlreTable::look_up(const double* u, Index count, double* out) const {
     if (any(raw < kLowest)) {  // below the table the mode is u, and the rest vanishes
       for (Index k = 0; k < kLanes; ++k)
         out[(i + k) * kStride + kMode] += std::min(raw[k] - kLowest, 0.0);
+    }
+    if (any(raw >
+            kHighest)) {  // above it the rate at the mode is u / v, and the posterior is normal
+      const Pack beyond = log(max(raw / kHighest, splat(1)));
+      for (Index k = 0; k < kLanes; ++k) {
+        out[(i + k) * kStride + kMode] += beyond[k];
+        out[(i + k) * kStride + kCorrection] -= beyond[k] / 2;
+      }
     }
   }
 }

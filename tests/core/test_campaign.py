@@ -1,13 +1,14 @@
 """A quick slice of validation/campaign.py, and the problems that have failed it."""
 
 import warnings
+from functools import partial
 from itertools import count, islice
 
 import pytest
 
 import countmix as cm
 from support.examination import RESTART_FAILED, SLACK, examine
-from support.follow_ups import FOLLOW_UPS, follow_up
+from support.follow_ups import FOLLOW_UPS, checks, follow_up, predictions
 from support.hard_cases import CASES
 from support.random_problems import draw_problem
 
@@ -36,6 +37,27 @@ def test_what_follows_a_small_random_fit_ends_well(step):
     small = (problem for problem in problems if len(problem.data) < 60 and len(problem.terms) < 2)
     for problem in islice(small, 10):
         assert follow_up(step, problem, problem.fit()) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "step"),
+    [
+        ("18233", checks),  # a draw from a flat likelihood had no modes
+        ("30254", checks),  # a row sd of 11 gave tail probabilities of 1e299
+        ("30254", predictions),
+    ],
+)
+def test_what_follows_a_hard_case_ends_well(name, step):
+    problem = CASES[name].problem()
+    assert step(problem, problem.fit()) == []
+
+
+def test_effects_that_ran_off_cannot_be_checked_and_the_error_says_so():
+    fit = CASES["7347"].problem().fit()
+    for ask in (fit.check, fit.influence, partial(fit.residuals, "quantile")):
+        with pytest.raises(cm.DataError, match=r'ended as "separation".* too large to be found'):
+            ask()
+    assert fit.sd_conf_int().isna().all(axis=None)
 
 
 @hard_cases(lambda case: case.loglik is not None)

@@ -19,10 +19,18 @@ def test_the_row_effect_is_exact_where_its_nodes_spread_out(sd):
 
 @pytest.mark.parametrize("sd", [1e3, 1e6, 1e12, 1e100])
 def test_a_vast_row_effect_takes_few_nodes(sd):
-    """A count is 0 if its log rate is below a Gumbel variable, whose mean is minus Euler's gamma."""
+    """A count is 0 if its log rate is below a Gumbel variable, of mean minus Euler's gamma."""
     eta = np.array([-25.0, 0.0, 20.0])
     expected = stats.norm.logcdf((-np.euler_gamma - eta) / sd)
     assert_allclose(_core.log_pmf("olre", sd**2, np.zeros(3), eta, 1), expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("sd", [11, 100, 1e4])
+def test_huge_counts_under_a_wide_row_effect_are_lognormal(sd):
+    """These lie past the end of the row effect's table, where probabilities were 1e304."""
+    y = np.array([1e12, 9e15, 4e17, 1e19])
+    expected = stats.lognorm.logpdf(y, sd, scale=np.exp(2))
+    assert_allclose(_core.log_pmf("olre", sd**2, y, np.full(4, 2.0), 1), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("zero_part", ["1", "f"])

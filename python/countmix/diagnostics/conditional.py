@@ -60,7 +60,8 @@ class Conditional:
         eta, effects = moved.eta(sample, clusters=False), []
         if sample.groupings:
             seed, threads = int(rng.integers(2**63)), fitted.options.workers
-            effects = [draw.T for draw in fitted.posterior.model.draw_effects(theta, seed, threads)]
+            draws = fitted.posterior.model_with_modes.draw_effects(theta, seed, threads)
+            effects = [draw.T for draw in draws]
         for grouping, part, u in zip(sample.groupings, fitted.layout.factors, effects, strict=True):
             eta += cluster_part(grouping, u @ part.factor(theta).T)
         return cls(fitted, eta, fitted.zeta(sample), tuple(effects))

@@ -29,7 +29,7 @@ def influence(fitted: Fitted, units: Codes | None = None) -> Influence:
     fitted = model_based(fitted)
     vectors, signs, count_only = _directions(fitted)
     threads = fitted.options.workers
-    leverage, distance = fitted.posterior.model.influence(
+    leverage, distance = fitted.posterior.model_with_modes.influence(
         vectors, signs, count_only, units, threads
     )
     return Influence(leverage, distance / (max(count_only, 1) * fitted.estimates.scale))

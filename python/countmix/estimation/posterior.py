@@ -12,6 +12,7 @@ from scipy.special import expit
 from countmix import _core
 from countmix.data.arrays import Floats
 from countmix.design import Predictors, Sample
+from countmix.errors import DataError
 from countmix.estimation import smearing
 from countmix.estimation.estimates import Estimates
 from countmix.estimation.findings import ClusterMeans, Modes, NamedRows
@@ -59,6 +60,16 @@ class Posterior:
         if not self.sample.groupings:
             return []
         return [Modes(*arrays) for arrays in self.model.random_effects(self._threads)]
+
+    @property
+    def model_with_modes(self) -> _core.FittedModel:
+        """For the questions that start from the modes, and have no answer without them."""
+        if any(np.isnan(own.modes).any() for own in self.modes):
+            raise DataError(
+                f'This fit ended as "{self.estimates.status}", where its cluster effects are too '
+                "large to be found, so it cannot be checked. Its notes say what to try instead."
+            )
+        return self.model
 
     @cached_property
     def cluster_means(self) -> list[ClusterMeans]:

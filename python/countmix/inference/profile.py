@@ -80,9 +80,9 @@ def coefficient_intervals(fitted: Fitted, alpha: float) -> Floats:
 
 
 def sd_intervals(fitted: Fitted, alpha: float) -> Floats:
-    """In the order of `fitted.sd`."""
+    """In the order of `fitted.sd`; NaN for one that is unidentified or has no finite estimate."""
     own = [_family_parameter(fitted)] if fitted.family.has_row_effect else []
-    known = ~np.isnan(fitted.sd)
+    known = ~(np.isnan(fitted.sd) | fitted.layout.by_sd(fitted.estimates.runaway))
     quantities = list(compress([*own, *_cluster_sds(fitted)], known))
     limits = np.full((len(known), 2), np.nan)
     limits[known] = _intervals(fitted, quantities, critical_value(alpha))
