@@ -11,7 +11,7 @@ import pyarrow.dataset as ds
 import pytest
 
 import countmix as cm
-from countmix.sources.parquet import ParquetFiles
+from countmix.streaming.sources.parquet import ParquetFiles
 from measure import _resident_bytes
 from support.simulate import FIXED
 

@@ -2,25 +2,27 @@
 
 import ast
 import re
+from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
 
 import countmix
 
 ROOT = Path(countmix.__file__).parent
-# Each may import itself and those on earlier lines.
+# Each may import itself and those on earlier lines. A module belongs to the longest name above it.
 LAYERS = [
     {"_core", "errors", "limits", "progress"},
-    {"arguments", "data"},
-    {"families", "formula", "sources"},
-    {"design"},
-    {"estimation"},
-    {"many", "prediction"},
-    {"diagnostics", "streaming"},
+    {"arguments", "tables"},
+    {"formula", "streaming.sources"},
+    {"formula.design"},
+    {"model"},
+    {"model.many", "predict"},
+    {"streaming"},
     {"inference"},
-    {"checks"},
-    {"report"},
-    {"plots", "storage"},
+    {"diagnostics"},
+    {"diagnostics.checks"},
+    {"output", "output.report"},
+    {"output.plots", "output.saving"},
     {"api"},
     {"study"},
 ]
@@ -50,11 +52,17 @@ def imports(module):
 
 
 def layer(module):
-    return module.partition(".")[0]
+    above = [name for name in set().union(*LAYERS) if f"{module}.".startswith(f"{name}.")]
+    return max(above, key=len, default=module)
 
 
 def test_every_folder_has_a_layer():
     assert set(map(layer, MODULES)) == set().union(*LAYERS)
+
+
+def test_no_two_modules_share_a_file_name():
+    names = Counter(path.name for path in MODULES.values() if path.name != "__init__.py")
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_no_import_goes_against_the_layers():

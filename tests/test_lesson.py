@@ -6,7 +6,7 @@ import pytest
 from pytest import approx  # noqa: PT013
 
 import countmix as cm
-from countmix.report.summary import explain_row_effect
+from countmix.output.report.summary import explain_row_effect
 
 
 @pytest.mark.parametrize(

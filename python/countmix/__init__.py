@@ -7,8 +7,8 @@ from countmix.api.model import Model, fit
 from countmix.api.overdispersion import overdispersion
 from countmix.api.result import Fit, load
 from countmix.errors import DataError, FitWarning, FormulaError
-from countmix.plots.forests import plot_comparison
-from countmix.prediction.lognormal import poisson_lognormal
+from countmix.output.plots.forests import plot_comparison
+from countmix.predict.lognormal import poisson_lognormal
 
 __version__ = "0.1.0"
 

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from countmix.estimation import options
+from countmix.model import options
 
 CGROUP = "/sys/fs/cgroup/"
 CORES = 64

@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 import countmix as cm
-from countmix.checks.patterns import resemblance
+from countmix.diagnostics.checks.patterns import resemblance
 from support.datasets import load
 from support.faults import FAULTS, TRUE
 from support.simulate import FIXED, simulate

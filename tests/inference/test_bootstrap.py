@@ -7,10 +7,10 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import countmix as cm
-from countmix.families import FAMILIES
 from countmix.inference import bootstrap
-from countmix.prediction.simulation import Simulator, expanded
-from countmix.prediction.tallies import draw_tallies
+from countmix.model.families import FAMILIES
+from countmix.predict.simulation import Simulator, expanded
+from countmix.predict.tallies import draw_tallies
 from support.simulate import simulate
 
 DATA = simulate(200, row_sd=0.6, g_sd=0.5, zero_share=0.2, mean=4)

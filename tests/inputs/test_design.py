@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 from countmix import DataError, FitWarning, FormulaError
-from countmix.design import prepare, prepare_arrays
-from countmix.storage.encoding import read_encoding, write_encoding
-from countmix.storage.files import FORMAT
+from countmix.formula.design import prepare, prepare_arrays
+from countmix.output.saving.envelope import FORMAT
+from countmix.output.saving.saved_encoding import read_encoding, write_encoding
 from support.designs import as_matrix
 
 rng = np.random.default_rng(2)

@@ -8,7 +8,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from countmix import DataError, FitWarning, FormulaError
-from countmix.design import prepare
+from countmix.formula.design import prepare
 from support.designs import as_matrix
 
 rng = np.random.default_rng(1)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from countmix import DataError, FitWarning
-from countmix.design import prepare, prepare_arrays
+from countmix.formula.design import prepare, prepare_arrays
 from support.designs import as_matrix
 
 PLAIN = {

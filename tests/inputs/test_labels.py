@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import countmix as cm
-from countmix.data import identity
-from countmix.data.columns import read_column
+from countmix.tables import identity
+from countmix.tables.columns import read_column
 
 PLOTS = np.arange(72) % 6 + 1
 BLOCKS = np.arange(72) // 36

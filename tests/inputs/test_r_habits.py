@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import countmix as cm
-from countmix.design import prepare
+from countmix.formula.design import prepare
 from support.designs import as_matrix
 
 X = np.array([1, 2, 2, 3, 5, 8, 13, 21, 34])

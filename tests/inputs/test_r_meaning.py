@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import countmix as cm
-from countmix.design import prepare
+from countmix.formula.design import prepare
 from support.designs import as_matrix
 from support.r_formulas import RECORD, as_frame, verdict
 

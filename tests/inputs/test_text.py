@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import countmix as cm
-from countmix.data.columns import read_column
-from countmix.design import prepare
+from countmix.formula.design import prepare
+from countmix.tables.columns import read_column
 
 Y = [1, 3, 2, 5, 4, 7, 0, 2, 9]
 READERS = {"pandas": pd.read_csv, "polars": pl.read_csv, "arrow": pyarrow.csv.read_csv}

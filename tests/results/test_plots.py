@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import countmix as cm
-from countmix.plots.residuals import envelope
+from countmix.output.plots.residual_plots import envelope
 from support.simulate import FIXED, simulate
 
 TICKS = "TICKS ~ C(YEAR) + cHEIGHT + (1 | BROOD)"

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import countmix as cm
-from countmix.prediction.mixed_counts import MixedCounts
+from countmix.predict.mixed_counts import MixedCounts
 from support import densities
 from support.modes import means_at_modes, moved
 from support.simulate import simulate

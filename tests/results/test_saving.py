@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import countmix as cm
 from countmix import limits
-from countmix.storage.files import FORMAT, _number, checksum
+from countmix.output.saving.envelope import FORMAT, _number, checksum
 from support.simulate import simulate
 
 pytestmark = pytest.mark.filterwarnings("ignore::countmix.FitWarning")

@@ -6,8 +6,8 @@ from scipy import stats
 
 import countmix as cm
 from countmix import _core
-from countmix.families import FAMILIES
-from countmix.prediction.simulation import expanded
+from countmix.model.families import FAMILIES
+from countmix.predict.simulation import expanded
 from support.modes import means_at_modes
 from support.simulate import simulate
 

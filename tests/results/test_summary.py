@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import countmix as cm
-from countmix.report.document import Document, Heading, Paragraph, Table, number
+from countmix.output.report.document import Document, Heading, Paragraph, Table, number
 
 DOSE = "y ~ log(dose + 10)"
 

@@ -19,8 +19,8 @@ from scipy import sparse, stats
 
 import countmix as cm
 from countmix.inference.multiplicity import benjamini_hochberg
-from countmix.many import responses
-from countmix.many.refits import fit_columns, plan_refits
+from countmix.model.many import responses
+from countmix.model.many.refits import fit_columns, plan_refits
 
 ROWS = 90
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import countmix as cm
-from countmix.many.refits import fit_columns, plan_refits
-from countmix.report.many import quiet_notes
+from countmix.model.many.refits import fit_columns, plan_refits
+from countmix.output.report.many_tables import quiet_notes
 from support.hard_cases import CASES
 
 pytestmark = pytest.mark.filterwarnings("ignore::countmix.FitWarning")

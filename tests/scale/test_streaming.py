@@ -11,8 +11,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import countmix as cm
-from countmix.sources import local
 from countmix.streaming import survey
+from countmix.streaming.sources import local
 from support.sources import awkward_table, fit_both, use_small_batches, write_files
 
 

@@ -16,7 +16,7 @@ import pytest
 
 import countmix as cm
 from countmix import limits
-from countmix.sources import local
+from countmix.streaming.sources import local
 from support.sources import awkward_table, fit_both, use_small_batches, write_files
 
 OPENERS = pytest.mark.parametrize("opened", [str, ds.dataset], ids=["path", "dataset"])

@@ -10,8 +10,8 @@ import pyarrow.dataset as ds
 import pytest
 
 import countmix as cm
-from countmix.sources import local
 from countmix.streaming import survey
+from countmix.streaming.sources import local
 from support.sources import assert_same_fit
 
 ROWS, FILES, CLUSTERS = 330, 11, 14

@@ -16,8 +16,8 @@ import pytest
 
 import countmix as cm
 from countmix import limits
-from countmix.sources.threads import map_in_order
 from countmix.streaming import survey
+from countmix.streaming.sources.threads import map_in_order
 from support.sources import awkward_table, fit_both, use_small_batches, write_files
 
 TABLE = awkward_table(900)

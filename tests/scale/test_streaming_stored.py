@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import countmix as cm
-from countmix.sources.categories import merged_order
+from countmix.streaming.sources.categories import merged_order
 from support.sources import awkward_table, fit_both, use_small_batches, write_files
 
 TABLE = awkward_table(600)

@@ -8,7 +8,7 @@ import pandas as pd
 
 import countmix as cm
 from countmix import _core
-from countmix.estimation.theta import pack_theta
+from countmix.model.theta import pack_theta
 
 SLACK = 1e-5  # in log-likelihood
 RESTART_FAILED = "restart failed"

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import countmix as cm
-from countmix.design import prepare
+from countmix.formula.design import prepare
 from support.designs import as_matrix
 
 RECORD = Path(__file__).parents[1] / "inputs" / "r_formulas.jsonl"

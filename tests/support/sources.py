@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 import countmix as cm
-from countmix.sources import local
 from countmix.streaming import survey
+from countmix.streaming.sources import local
 
 
 def use_small_batches(monkeypatch):

@@ -8,17 +8,17 @@ import pandas as pd
 
 from countmix.api.result import Fit
 from countmix.arguments import check_choice, check_formula_first
-from countmix.design import prepare
-from countmix.estimation.fitted import Fitted
-from countmix.estimation.options import read_options
-from countmix.families import FAMILIES
+from countmix.formula.design import prepare
 from countmix.inference.comparison.candidates import fit_candidates
 from countmix.inference.comparison.common_scale import on_common_scale
 from countmix.inference.comparison.likelihood_ratio import LikelihoodRatio, likelihood_ratio_test
-from countmix.report import notes
-from countmix.report.comparison import comparison, describe_likelihood_ratio
-from countmix.report.document import Document, Summarised
-from countmix.sources import as_source
+from countmix.model.families import FAMILIES
+from countmix.model.fitted import Fitted
+from countmix.model.options import read_options
+from countmix.output.report import notes
+from countmix.output.report.comparison_tables import comparison, describe_likelihood_ratio
+from countmix.output.report.document import Document, Summarised
+from countmix.streaming.sources import as_source
 
 USUAL_FAMILIES = tuple(name for name, family in FAMILIES.items() if family.has_likelihood)
 

@@ -12,22 +12,22 @@ from numpy.typing import NDArray
 
 from countmix.api.model import Model
 from countmix.arguments import check_formula_first
-from countmix.data.arrays import Floats
-from countmix.data.frames import Frame
-from countmix.data.matrices import check_against, is_matrix
 from countmix.errors import DataError, FormulaError, warn
-from countmix.estimation.coefficients import Coefficients
 from countmix.formula.parse import parse
-from countmix.many.batches import fit_responses
-from countmix.many.refits import (
+from countmix.model.coefficients import Coefficients
+from countmix.model.many.batches import fit_responses
+from countmix.model.many.refits import (
     RefitPlan,
     Refits,
     plan_refits,
     refit_coefficients,
 )
-from countmix.many.responses import Responses
-from countmix.report import many as report
-from countmix.report.document import Document, Summarised
+from countmix.model.many.responses import Responses
+from countmix.output.report import many_tables as report
+from countmix.output.report.document import Document, Summarised
+from countmix.tables.arrays import Floats
+from countmix.tables.frames import Frame
+from countmix.tables.matrices import check_against, is_matrix
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,14 +8,14 @@ from typing import Any
 from countmix import _core
 from countmix.api.result import Fit
 from countmix.arguments import check_formula_first
-from countmix.design import Sample, prepare, prepare_arrays
-from countmix.estimation.fitted import Fitted
-from countmix.estimation.fitting import fit_sample, settle_family
-from countmix.estimation.integration import choose_integration, refusing_large_models
-from countmix.estimation.options import Options, read_options
-from countmix.estimation.theta import pack_theta
-from countmix.report import notes
-from countmix.sources import as_source
+from countmix.formula.design import Sample, prepare, prepare_arrays
+from countmix.model.fitted import Fitted
+from countmix.model.fitting import fit_sample, settle_family
+from countmix.model.integration import choose_integration, refusing_large_models
+from countmix.model.options import Options, read_options
+from countmix.model.theta import pack_theta
+from countmix.output.report import notes
+from countmix.streaming.sources import as_source
 
 
 class Model:

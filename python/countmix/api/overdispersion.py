@@ -5,12 +5,12 @@ from typing import Any
 
 from countmix.api.model import fit_and_warn
 from countmix.arguments import check_formula_first
-from countmix.design import prepare
-from countmix.estimation.options import read_options
+from countmix.formula.design import prepare
 from countmix.inference.overdispersion.measures import Measures, measure
-from countmix.report.document import Document, Summarised
-from countmix.report.overdispersion import advise, describe_overdispersion
-from countmix.sources import as_source
+from countmix.model.options import read_options
+from countmix.output.report.document import Document, Summarised
+from countmix.output.report.overdispersion_advice import advise, describe_overdispersion
+from countmix.streaming.sources import as_source
 
 
 class Overdispersion(Summarised, Measures):

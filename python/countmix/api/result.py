@@ -10,25 +10,25 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from countmix.api.checks import Checks
-from countmix.api.estimates import FitEstimates
+from countmix.api.check_result import Checks
+from countmix.api.parameters import FitEstimates
 from countmix.arguments import check_alpha, check_choice, check_repeats, read_seed
-from countmix.checks.dependence import read_groups
-from countmix.checks.run import run_checks
-from countmix.data.arrays import Floats
-from countmix.design import Predictors
 from countmix.diagnostics import influence, residuals
-from countmix.plots import forests, panel
-from countmix.plots.influence import influence as influence_figure
-from countmix.plots.residuals import by_predictor
-from countmix.prediction import means, simulation
-from countmix.prediction.count_intervals import count_interval
-from countmix.prediction.mean_intervals import mean_interval
-from countmix.report import summary, tables
-from countmix.report.document import Document, Summarised
-from countmix.sources import as_source
-from countmix.storage import files
-from countmix.streaming.fitted import StreamedFitted
+from countmix.diagnostics.checks.dependence import read_groups
+from countmix.diagnostics.checks.run import run_checks
+from countmix.formula.design import Predictors
+from countmix.output.plots import forests, panel
+from countmix.output.plots.influence_plot import influence as influence_figure
+from countmix.output.plots.residual_plots import by_predictor
+from countmix.output.report import summary, tables
+from countmix.output.report.document import Document, Summarised
+from countmix.output.saving import envelope
+from countmix.predict import means, simulation
+from countmix.predict.count_intervals import count_interval
+from countmix.predict.mean_intervals import mean_interval
+from countmix.streaming.sources import as_source
+from countmix.streaming.streamed_fit import StreamedFitted
+from countmix.tables.arrays import Floats
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -198,7 +198,7 @@ class Fit(FitEstimates, Summarised):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes versioned JSON without the training rows, for `load`."""
-        files.save(self._fitted, self._of_means, path)
+        envelope.save(self._fitted, self._of_means, path)
 
     def __repr__(self) -> str:
         return f"<Fit {self.formula!r}: {self.family}, {self.nobs:,} rows, {self.status}>"
@@ -219,4 +219,4 @@ def _check_new_rows(data: Any, exposure: Any, offset: Any) -> None:
 
 def load(path: str | os.PathLike[str], context: Mapping[str, Any] | None = None) -> Fit:
     """Opens a saved fit, and runs no code from it. `context` has the formula's own functions."""
-    return Fit(files.load(path, context or {}))
+    return Fit(envelope.load(path, context or {}))

@@ -10,19 +10,19 @@ from typing import Any
 import pandas as pd
 
 from countmix.errors import warn
-from countmix.estimation.fitted import Fitted
-from countmix.estimation.options import Options
-from countmix.families import Family
+from countmix.inference.overdispersion.in_batches import measure_prepared
 from countmix.inference.overdispersion.measures import Measures
-from countmix.inference.overdispersion.streamed import measure_prepared
-from countmix.prediction.means import Target
-from countmix.report import notes
-from countmix.sources.partitions import Source
-from countmix.streaming.fitted import StreamedFitted
-from countmix.streaming.fitting import fit_prepared
+from countmix.model.families import Family
+from countmix.model.fitted import Fitted
+from countmix.model.options import Options
+from countmix.output.report import notes
+from countmix.predict.means import Target
 from countmix.streaming.prediction import predict_source, predict_training
 from countmix.streaming.prepared import Prepared, prepare_source
 from countmix.streaming.reader import Reader
+from countmix.streaming.search import fit_prepared
+from countmix.streaming.sources.partitions import Source
+from countmix.streaming.streamed_fit import StreamedFitted
 
 
 @contextmanager

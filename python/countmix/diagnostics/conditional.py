@@ -9,9 +9,9 @@ from numpy.random import Generator
 from scipy.special import expit
 
 from countmix import _core
-from countmix.data.arrays import Floats, Positions
-from countmix.estimation.fitted import Fitted
-from countmix.estimation.linear import cluster_part
+from countmix.model.fitted import Fitted
+from countmix.model.linear import cluster_part
+from countmix.tables.arrays import Floats, Positions
 
 LARGEST_LOG_MEAN = 150.0
 """As in the core. A fit that did not converge can pass it, and would overflow."""

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import csc_matrix
 
-from countmix.data.arrays import Floats
-from countmix.estimation.fitted import Fitted
+from countmix.model.fitted import Fitted
+from countmix.tables.arrays import Floats
 
 
 def model_based(fitted: Fitted) -> Fitted:

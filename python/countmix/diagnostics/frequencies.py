@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from countmix.data.arrays import Floats
 from countmix.diagnostics.conditional import Conditional
+from countmix.tables.arrays import Floats
 
 GRID = 512
 """More rows than this are shared out between the nearest of this many of their log rates."""

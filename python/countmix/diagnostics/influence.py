@@ -10,12 +10,12 @@ import numpy as np
 from scipy.sparse import csc_matrix, hstack
 from scipy.sparse.linalg import splu
 
-from countmix.data.ambiguity import checked_labels
-from countmix.data.arrays import Codes, Floats
-from countmix.data.columns import read_column
 from countmix.diagnostics.covariance import model_based, split_root
 from countmix.errors import DataError, suggestion
-from countmix.estimation.fitted import Fitted
+from countmix.model.fitted import Fitted
+from countmix.tables.ambiguity import checked_labels
+from countmix.tables.arrays import Codes, Floats
+from countmix.tables.columns import read_column
 
 
 @dataclass(frozen=True, eq=False)

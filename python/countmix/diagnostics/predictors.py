@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from countmix.data.arrays import Codes, Floats
-from countmix.design.readback import dense_column, factor_codes
-from countmix.design.variables import Categorical
-from countmix.estimation.fitted import Fitted
+from countmix.formula.design.readback import dense_column, factor_codes
+from countmix.formula.design.variables import Categorical
+from countmix.model.fitted import Fitted
+from countmix.tables.arrays import Codes, Floats
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,11 +9,11 @@ from scipy.special import ndtri
 
 from countmix import _core
 from countmix.arguments import check_choice
-from countmix.data.arrays import Floats, Positions
 from countmix.diagnostics.conditional import SMALLEST, Conditional, has_whole_counts
 from countmix.errors import DataError
-from countmix.estimation.fitted import Fitted
-from countmix.prediction.means import Target, predict
+from countmix.model.fitted import Fitted
+from countmix.predict.means import Target, predict
+from countmix.tables.arrays import Floats, Positions
 
 KINDS = ("quantile", "pearson", "deviance", "response")
 

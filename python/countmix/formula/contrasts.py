@@ -8,8 +8,8 @@ from typing import Any
 from formulaic.transforms import contrasts
 from formulaic.transforms.patsy_compat import Treatment
 
-from countmix.data.labels import Levels
 from countmix.formula.values import is_number
+from countmix.tables.labels import Levels
 
 
 @dataclass(frozen=True, eq=False)

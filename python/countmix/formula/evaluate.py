@@ -15,17 +15,17 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
-from countmix.data import checks
-from countmix.data.arrays import Floats, Positions
-from countmix.data.columns import Column, Values, read_column
-from countmix.data.labels import Labels, used_labels
-from countmix.data.matching import equal_rows
 from countmix.errors import DataError, FormulaError
 from countmix.formula.expression import Expression
 from countmix.formula.functions import CONSTANTS, FUNCTIONS
 from countmix.formula.learning import Input
 from countmix.formula.transforms import TRANSFORMS
 from countmix.formula.values import Basis, Factor, floats
+from countmix.tables import checks
+from countmix.tables.arrays import Floats, Positions
+from countmix.tables.columns import Column, Values, read_column
+from countmix.tables.labels import Labels, used_labels
+from countmix.tables.matching import equal_rows
 
 Value = Values | Basis | Factor
 

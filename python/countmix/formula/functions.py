@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from countmix.data.arrays import Floats
-from countmix.data.columns import read_column
-from countmix.data.labels import Labels, make_labels
 from countmix.formula.contrasts import CONTRASTS
 from countmix.formula.values import Factor, floats, is_logical
+from countmix.tables.arrays import Floats
+from countmix.tables.columns import read_column
+from countmix.tables.labels import Labels, make_labels
 
 
 def _elementwise(ufunc: np.ufunc, *arguments: Any) -> Any:

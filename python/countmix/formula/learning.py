@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from countmix.data.arrays import Floats
 from countmix.errors import DataError
+from countmix.tables.arrays import Floats
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,12 @@
 import ast
 from collections.abc import Collection, Iterable, Mapping
 
-from countmix.data.columns import Column
-from countmix.data.labels import Labels
 from countmix.errors import FormulaError
 from countmix.formula.evaluate import Scope
 from countmix.formula.expression import Expression, reads_a_column
 from countmix.formula.parse import RandomTerm
+from countmix.tables.columns import Column
+from countmix.tables.labels import Labels
 
 _STRUCTURES = frozenset(  # the covariance structures of glmmTMB 1.1.14
     {"ar1", "cs", "diag", "equalto", "exp", "gau", "hetar1", "homcs"}

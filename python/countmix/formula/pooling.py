@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from countmix.data.arrays import Positions
-from countmix.data.labels import Labels
 from countmix.formula.evaluate import Scope
 from countmix.formula.expression import Expression
 from countmix.formula.values import Basis
+from countmix.tables.arrays import Positions
+from countmix.tables.labels import Labels
 
 _STRETCHES = 3
 _SPREAD_ROWS = 8

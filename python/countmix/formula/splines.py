@@ -6,11 +6,11 @@ import numpy as np
 from formulaic import transforms
 
 from countmix import limits
-from countmix.data.arrays import Floats
-from countmix.data.checks import check_design_size
 from countmix.errors import warn
 from countmix.formula.learning import Input, need_distinct, whole_number
 from countmix.formula.values import Basis
+from countmix.tables.arrays import Floats
+from countmix.tables.checks import check_design_size
 
 _STEP_INSIDE = 1 / 8  # of the way to the next knot, as in R's splines package
 _CUBIC_ORDER = 4  # a cubic B-spline repeats each end of its range so often

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from countmix import limits
-from countmix.data.arrays import Floats
 from countmix.formula import splines
 from countmix.formula.learning import Input, need_distinct, whole_number
 from countmix.formula.values import Basis
+from countmix.tables.arrays import Floats
 
 
 def _is_true(option: Any) -> bool:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from countmix.data.arrays import Floats
-from countmix.data.labels import Labels
+from countmix.tables.arrays import Floats
+from countmix.tables.labels import Labels
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,15 +10,15 @@ import pandas as pd
 from numpy.random import Generator
 
 from countmix.arguments import check_alpha
-from countmix.data.arrays import Flags, Floats
-from countmix.design import Sample
 from countmix.errors import warn
-from countmix.estimation.estimates import CONVERGED
-from countmix.estimation.fitted import Fitted
-from countmix.many.refits import RefitPlan, Refits, fit_columns, plan_refits
-from countmix.prediction.simulation import Simulator, expanded
-from countmix.prediction.tallies import draw_tallies, is_heavy
+from countmix.formula.design import Sample
+from countmix.model.estimates import CONVERGED
+from countmix.model.fitted import Fitted
+from countmix.model.many.refits import RefitPlan, Refits, fit_columns, plan_refits
+from countmix.predict.simulation import Simulator, expanded
+from countmix.predict.tallies import draw_tallies, is_heavy
 from countmix.progress import progress_bar
+from countmix.tables.arrays import Flags, Floats
 
 BATCH_COUNTS = 2**22  # simulated counts held at once
 USABLE = (*CONVERGED, "separation")

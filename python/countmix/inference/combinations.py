@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from countmix import limits
-from countmix.data.arrays import Floats
-from countmix.data.checks import listing
 from countmix.errors import FormulaError, suggestion
+from countmix.tables.arrays import Floats
+from countmix.tables.checks import listing
 
 NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?(?![\w.])")
 NEXT_NAME = re.compile(r".(?:\([^()]*\)|\[[^][]*\]|[^\s+\-*/)=])*")

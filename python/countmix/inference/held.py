@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from countmix import _core
-from countmix.data.arrays import Flags
-from countmix.design import Design
-from countmix.estimation.fitted import Fitted
+from countmix.formula.design import Design
+from countmix.model.fitted import Fitted
+from countmix.tables.arrays import Flags
 
 
 class HeldCoefficient:

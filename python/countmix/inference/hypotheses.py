@@ -10,11 +10,11 @@ import pandas as pd
 from scipy.sparse import csr_matrix
 from scipy.special import chdtrc, fdtrc
 
-from countmix.data.arrays import Flags, Floats
-from countmix.estimation.coefficients import Coefficients, count_coefficients, count_root
-from countmix.estimation.fitted import Fitted
-from countmix.estimation.probes import ALIAS_TOLERANCE, SEPARATION_TOLERANCE
-from countmix.estimation.roots import split_lone_columns
+from countmix.model.coefficients import Coefficients, count_coefficients, count_root
+from countmix.model.fitted import Fitted
+from countmix.model.probes import ALIAS_TOLERANCE, SEPARATION_TOLERANCE
+from countmix.model.roots import split_lone_columns
+from countmix.tables.arrays import Flags, Floats
 
 RANK_TOLERANCE = 1e-10
 WIDE = 50  # a term's coefficients, past which a dense solve is the slower way

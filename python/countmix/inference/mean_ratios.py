@@ -10,15 +10,15 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from countmix.data.arrays import Codes, Flags, Floats
-from countmix.design import Sample
 from countmix.errors import DataError, warn
-from countmix.estimation.coefficients import Coefficients, count_coefficients
-from countmix.estimation.fitted import Fitted
-from countmix.estimation.fitting import fit_sample, score_clusters
-from countmix.estimation.options import Options
-from countmix.families import FAMILIES
-from countmix.streaming.fitted import StreamedFitted
+from countmix.formula.design import Sample
+from countmix.model.coefficients import Coefficients, count_coefficients
+from countmix.model.families import FAMILIES
+from countmix.model.fitted import Fitted
+from countmix.model.fitting import fit_sample, score_clusters
+from countmix.model.options import Options
+from countmix.streaming.streamed_fit import StreamedFitted
+from countmix.tables.arrays import Codes, Flags, Floats
 
 # A sandwich error is too small if it rests on few independent units, in all or in one level.
 FEWEST_UNITS, FEWEST_IN_A_LEVEL = 30, 10
@@ -65,8 +65,8 @@ def _options(fitted: Fitted, sample: Sample) -> Options:
 
 def _fit_to_source(fitted: StreamedFitted) -> tuple[Fitted, Sample]:
     """The NB2 fit, and the pilot sample of its rows."""
-    from countmix.streaming.fitting import fit_prepared  # these import pyarrow
     from countmix.streaming.rereading import check_unchanged, reopened
+    from countmix.streaming.search import fit_prepared  # these import pyarrow
 
     with reopened(fitted) as given:
         prepared = given.for_means()

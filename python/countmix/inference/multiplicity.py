@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from countmix.data.arrays import Floats
+from countmix.tables.arrays import Floats
 
 
 def benjamini_hochberg(pvalues: Floats) -> Floats:

@@ -8,9 +8,9 @@ import math
 
 import numpy as np
 
-from countmix.estimation.fitted import Fitted
 from countmix.inference.crossing import DOUBLINGS, crossing_by_refits, signed_root
 from countmix.inference.held import HeldCoefficient
+from countmix.model.fitted import Fitted
 
 
 def one_sided_limits(

@@ -13,10 +13,7 @@ from itertools import compress
 import numpy as np
 
 from countmix import _core
-from countmix.data.arrays import Floats
 from countmix.errors import warn
-from countmix.estimation.coefficients import count_coefficients, critical_value, sd_errors
-from countmix.estimation.fitted import Fitted
 from countmix.inference.crossing import (
     TOLERANCE,
     crossing_by_ascents,
@@ -25,7 +22,10 @@ from countmix.inference.crossing import (
 )
 from countmix.inference.held import HeldCoefficient
 from countmix.inference.one_sided import one_sided_limits
+from countmix.model.coefficients import count_coefficients, critical_value, sd_errors
+from countmix.model.fitted import Fitted
 from countmix.progress import progress_bar
+from countmix.tables.arrays import Floats
 
 STIFFNESS = 100  # the penalty's curvature, over the profile's own
 REFIT_STIFFNESS = 1e5  # likewise, for a refit, which has only one chance to land on its target

@@ -7,14 +7,14 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from countmix.data.arrays import HASH_MULTIPLIER
-from countmix.data.identity import hashes
-from countmix.data.labels import Labels
 from countmix.formula.evaluate import Scope
 from countmix.formula.parse import Term
-from countmix.sources.batch import Batch
-from countmix.sources.partitions import Keys, Partitions, Scan
 from countmix.streaming.reader import Reader
+from countmix.streaming.sources.batch import Batch
+from countmix.streaming.sources.partitions import Keys, Partitions, Scan
+from countmix.tables.arrays import HASH_MULTIPLIER
+from countmix.tables.identity import hashes
+from countmix.tables.labels import Labels
 
 
 def by_cluster(reader: Reader, scan: Scan) -> Partitions[Batch]:

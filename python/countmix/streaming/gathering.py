@@ -8,14 +8,14 @@ from functools import partial
 
 import numpy as np
 
-from countmix.data.arrays import Floats, Positions
-from countmix.design import GroupingEncoding, Sample
-from countmix.estimation import smearing
-from countmix.estimation.findings import ClusterMeans, Findings, Modes, NamedRows
-from countmix.estimation.fitted import Fitted
-from countmix.estimation.statistics import Statistics
-from countmix.streaming.fitted import counts_checksum, on_part, portable
+from countmix.formula.design import GroupingEncoding, Sample
+from countmix.model import smearing
+from countmix.model.findings import ClusterMeans, Findings, Modes, NamedRows
+from countmix.model.fitted import Fitted
+from countmix.model.statistics import Statistics
 from countmix.streaming.prepared import Prepared
+from countmix.streaming.streamed_fit import counts_checksum, on_part, portable
+from countmix.tables.arrays import Floats, Positions
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from countmix.data.arrays import Floats
-from countmix.estimation.fitted import Fitted
-from countmix.prediction.means import Target, encode_for, predict
+from countmix.model.fitted import Fitted
+from countmix.predict.means import Target, encode_for, predict
 from countmix.progress import progress_bar
-from countmix.sources.batch import Batch
-from countmix.sources.partitions import Source
-from countmix.streaming.fitted import StreamedFitted, portable
 from countmix.streaming.reader import Reader, check_arguments, stored_names
+from countmix.streaming.sources.batch import Batch
+from countmix.streaming.sources.partitions import Source
+from countmix.streaming.streamed_fit import StreamedFitted, portable
+from countmix.tables.arrays import Floats
 
 
 def predict_source(

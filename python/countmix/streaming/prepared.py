@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from countmix.design import Sample
 from countmix.errors import DataError
-from countmix.estimation.estimates import Separation
-from countmix.estimation.integration import refusing_large_models
-from countmix.estimation.options import Options
+from countmix.formula.design import Sample
+from countmix.model.estimates import Separation
+from countmix.model.integration import refusing_large_models
+from countmix.model.options import Options
 from countmix.progress import progress_bar
-from countmix.sources.partitions import Partitions, Source
 from countmix.streaming.reader import Reader
+from countmix.streaming.sources.partitions import Partitions, Source
 from countmix.streaming.span import spanning_pilot
 from countmix.streaming.stream import CROSSED, Stream, open_stream
 

@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from countmix.data.columns import is_single
-from countmix.data.frames import Frame
-from countmix.data.labels import Labels, used_labels
-from countmix.design import Encoding, Placement, Sample
-from countmix.design.inputs import Inputs
-from countmix.design.preparation import read_data_options, resolve
-from countmix.design.random import cluster_labels
-from countmix.design.sample import DataOptions, learn_sample
-from countmix.design.selection import Selection, select_rows
-from countmix.design.specification import Specification
 from countmix.errors import DataError, FormulaError
+from countmix.formula.design import Encoding, Placement, Sample
+from countmix.formula.design.inputs import Inputs
+from countmix.formula.design.preparation import read_data_options, resolve
+from countmix.formula.design.random import cluster_labels
+from countmix.formula.design.sample import DataOptions, learn_sample
+from countmix.formula.design.selection import Selection, select_rows
+from countmix.formula.design.specification import Specification
 from countmix.formula.evaluate import Scope
 from countmix.formula.expression import Expression
 from countmix.formula.parse import Term
-from countmix.sources.batch import Batch
-from countmix.sources.partitions import Source
+from countmix.streaming.sources.batch import Batch
+from countmix.streaming.sources.partitions import Source
+from countmix.tables.columns import is_single
+from countmix.tables.frames import Frame
+from countmix.tables.labels import Labels, used_labels
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from countmix.data.arrays import Floats, Positions
-from countmix.design import Sample
 from countmix.errors import DataError
-from countmix.estimation.fitted import Fitted
-from countmix.streaming.fitted import StreamedFitted, counts_checksum, on_part, portable
+from countmix.formula.design import Sample
+from countmix.model.fitted import Fitted
 from countmix.streaming.prepared import Prepared, prepare_source
+from countmix.streaming.streamed_fit import StreamedFitted, counts_checksum, on_part, portable
+from countmix.tables.arrays import Floats, Positions
 
 
 def reopened(fitted: StreamedFitted) -> AbstractContextManager[Prepared]:

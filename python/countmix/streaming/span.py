@@ -13,18 +13,18 @@ from functools import partial
 import numpy as np
 
 from countmix import _core
-from countmix.data.arrays import Flags, Floats
-from countmix.design import Design, Sample
 from countmix.errors import DataError
-from countmix.estimation.estimates import Separation, informative_zero_design
-from countmix.estimation.probes import (
+from countmix.formula.design import Design, Sample
+from countmix.model.estimates import Separation, informative_zero_design
+from countmix.model.probes import (
     SEPARATION_TOLERANCE,
     alias_probe,
     find_null_space,
     separated_rows,
 )
-from countmix.sources.batch import Batch
+from countmix.streaming.sources.batch import Batch
 from countmix.streaming.stream import Encoder, Stream
+from countmix.tables.arrays import Flags, Floats
 
 _MAX_ROUNDS = 50
 

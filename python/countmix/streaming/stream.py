@@ -12,22 +12,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from countmix.data.ambiguity import check_compared, check_no_twins
-from countmix.data.labels import Labels, Levels, crossed, make_labels, used_labels
-from countmix.design import Encoding, Sample
-from countmix.design.inputs import dropped_note
-from countmix.design.random import GroupingEncoding
-from countmix.design.selection import NO_ROWS_LEFT, unexposed_note
 from countmix.errors import DataError
-from countmix.estimation.fitting import split_by_cluster
+from countmix.formula.design import Encoding, Sample
+from countmix.formula.design.inputs import dropped_note
+from countmix.formula.design.random import GroupingEncoding
+from countmix.formula.design.selection import NO_ROWS_LEFT, unexposed_note
 from countmix.formula.expression import Expression
-from countmix.sources.batch import Batch
-from countmix.sources.categories import Ranks, in_rank_order, ranks_of
-from countmix.sources.partitions import Partitions, Source, Tick
+from countmix.model.fitting import split_by_cluster
 from countmix.streaming.clusters import by_cluster
 from countmix.streaming.reader import Reader
+from countmix.streaming.sources.batch import Batch
+from countmix.streaming.sources.categories import Ranks, in_rank_order, ranks_of
+from countmix.streaming.sources.partitions import Partitions, Source, Tick
 from countmix.streaming.survey import Survey, survey_all
-from countmix.streaming.transforms import check_own_functions, learn_transforms
+from countmix.streaming.teaching import check_own_functions, learn_transforms
+from countmix.tables.ambiguity import check_compared, check_no_twins
+from countmix.tables.labels import Labels, Levels, crossed, make_labels, used_labels
 
 Encoder = Callable[[Batch], Sample | None]
 

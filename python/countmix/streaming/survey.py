@@ -13,21 +13,21 @@ from typing import Any
 
 import numpy as np
 
-from countmix.data.arrays import Positions
-from countmix.data.labels import Labels, Levels, used_labels
-from countmix.design.inputs import Inputs
-from countmix.design.random import cluster_labels
+from countmix.formula.design.inputs import Inputs
+from countmix.formula.design.random import cluster_labels
 from countmix.formula.evaluate import Scope
 from countmix.formula.parse import term_name
-from countmix.sources.batch import Batch
-from countmix.sources.partitions import Partitions
 from countmix.streaming.reader import Reader
+from countmix.streaming.sources.batch import Batch
+from countmix.streaming.sources.partitions import Partitions
 from countmix.streaming.witnesses import (
     check_levels,
     extreme_rows,
     grouping_witnesses,
     level_witnesses,
 )
+from countmix.tables.arrays import Positions
+from countmix.tables.labels import Labels, Levels, used_labels
 
 LEAST_PILOT_ROWS, MOST_PILOT_ROWS = 2**15, 2**20
 _MOST_PILOT_CELLS = 2**23

@@ -8,16 +8,16 @@ from itertools import combinations, permutations
 import numpy as np
 
 from countmix import limits
-from countmix.data import checks
-from countmix.data.arrays import Flags
-from countmix.data.labels import Labels
-from countmix.design.inputs import Inputs
-from countmix.design.specification import Specification
-from countmix.design.variables import learn_variable
 from countmix.errors import FormulaError
+from countmix.formula.design.inputs import Inputs
+from countmix.formula.design.specification import Specification
+from countmix.formula.design.variables import learn_variable
 from countmix.formula.evaluate import Scope
 from countmix.formula.values import Basis, Factor
 from countmix.streaming.reader import variables
+from countmix.tables import checks
+from countmix.tables.arrays import Flags
+from countmix.tables.labels import Labels
 
 Witness = tuple[tuple[str, Hashable], int]
 """A variable's name and a fact about it, and a row that shows the fact."""

@@ -10,8 +10,8 @@ from functools import cached_property
 import numpy as np
 from numpy.random import Generator
 
-from countmix.data.arrays import Floats, Positions
 from countmix.limits import MAX_COUNT
+from countmix.tables.arrays import Floats, Positions
 
 SOURCES = ("outliers", "zeros", "heterogeneity")
 OUTLIER_SHARE = 0.1

@@ -12,11 +12,11 @@ import numpy as np
 from scipy.special import ndtri
 
 from countmix.arguments import check_choice
-from countmix.data.arrays import Flags, Floats, Positions
 from countmix.errors import DataError
 from countmix.limits import MAX_SIMULATED_COUNTS
-from countmix.many.refits import RefitPlan, Refits, fit_columns, refit_coefficients
+from countmix.model.many.refits import RefitPlan, Refits, fit_columns, refit_coefficients
 from countmix.study.contamination import DataSets
+from countmix.tables.arrays import Flags, Floats, Positions
 
 RATIOS = (1.0, 1.2, 1.3, 1.4, 1.5, 2.0, 2.5, 5.0, 10.0)
 PLAIN_MODELS = ("poisson", "quasipoisson", "nb2", "olre")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from countmix.plots.style import FAMILY_MARKS, subplots
+from countmix.output.plots.style import FAMILY_MARKS, subplots
 from countmix.study.experiment import MIXED_MODELS, PLAIN_MODELS
 
 if TYPE_CHECKING:

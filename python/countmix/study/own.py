@@ -12,15 +12,15 @@ import pandas as pd
 
 from countmix.api.result import Fit
 from countmix.arguments import check_repeats, read_seed
-from countmix.design import Sample
-from countmix.estimation.fitted import Fitted
-from countmix.estimation.options import read_options
-from countmix.families import FAMILIES
+from countmix.formula.design import Sample
 from countmix.limits import MAX_COUNT
-from countmix.many.refits import fit_columns, plan_refits
-from countmix.prediction.simulation import Simulator, expanded
+from countmix.model.families import FAMILIES
+from countmix.model.fitted import Fitted
+from countmix.model.many.refits import fit_columns, plan_refits
+from countmix.model.options import read_options
+from countmix.output.report.document import Document, Summarised
+from countmix.predict.simulation import Simulator, expanded
 from countmix.progress import progress_bar
-from countmix.report.document import Document, Summarised
 from countmix.study import experiment, verdict
 from countmix.study.contamination import SOURCES, DataSets
 from countmix.study.experiment import MIXED_MODELS, PLAIN_MODELS, Experiment

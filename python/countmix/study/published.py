@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 
 from countmix.arguments import check_choice, check_repeats, read_seed
-from countmix.data.arrays import Positions
-from countmix.design import prepare
-from countmix.estimation.options import read_options
-from countmix.many.refits import RefitPlan, plan_refits
+from countmix.formula.design import prepare
+from countmix.model.many.refits import RefitPlan, plan_refits
+from countmix.model.options import read_options
 from countmix.progress import progress_bar
 from countmix.study import experiment
 from countmix.study.contamination import SOURCES, DataSets
 from countmix.study.experiment import MIXED_MODELS, PLAIN_MODELS, Experiment
+from countmix.tables.arrays import Positions
 
 VISITS = {"cross-sectional": 1, "longitudinal": 5}
 SUBJECTS = 100

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from countmix.data.checks import listing
-from countmix.report.document import Block, Document, Heading, Paragraph, Table
+from countmix.output.report.document import Block, Document, Heading, Paragraph, Table
+from countmix.tables.checks import listing
 
 LOWEST_COVERAGE = 92.5  # half as many misses again as a 95% interval should have
 

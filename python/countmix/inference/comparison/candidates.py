@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from countmix.design import Sample
-from countmix.estimation.fitted import Fitted
-from countmix.estimation.fitting import fit_sample
-from countmix.estimation.options import Options
-from countmix.families import Family
+from countmix.formula.design import Sample
+from countmix.model.families import Family
+from countmix.model.fitted import Fitted
+from countmix.model.fitting import fit_sample
+from countmix.model.options import Options
 
 
 def fit_candidates(

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from countmix.design import Sample
 from countmix.errors import DataError
-from countmix.estimation.fitted import Fitted
-from countmix.estimation.fitting import fit_sample
-from countmix.estimation.integration import EXACT, LAPLACE
-from countmix.estimation.options import Options
-from countmix.streaming.fitted import StreamedFitted, counts_checksum
+from countmix.formula.design import Sample
+from countmix.model.fitted import Fitted
+from countmix.model.fitting import fit_sample
+from countmix.model.integration import EXACT, LAPLACE
+from countmix.model.options import Options
+from countmix.streaming.streamed_fit import StreamedFitted, counts_checksum
 
 
 def on_common_scale(fits: Sequence[Fitted]) -> list[Fitted]:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from countmix.estimation.fitted import Fitted
 from countmix.inference.comparison.common_scale import on_common_scale
 from countmix.inference.comparison.nesting import Boundary, boundaries
 from countmix.inference.mixtures import mixture_tail, mixture_weights
+from countmix.model.fitted import Fitted
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,10 +9,10 @@ from itertools import groupby
 import numpy as np
 
 from countmix import _core
-from countmix.data.arrays import Floats
-from countmix.design import Design, Grouping
-from countmix.estimation.fitted import Fitted
-from countmix.estimation.probes import column_sizes, find_null_space
+from countmix.formula.design import Design, Grouping
+from countmix.model.fitted import Fitted
+from countmix.model.probes import column_sizes, find_null_space
+from countmix.tables.arrays import Floats
 
 
 @dataclass(frozen=True)

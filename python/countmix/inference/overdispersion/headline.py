@@ -18,13 +18,13 @@ from itertools import islice
 import numpy as np
 from scipy.special import ndtr, stdtr
 
-from countmix.data.arrays import Floats
-from countmix.design import Sample
-from countmix.estimation.fitted import Fitted
-from countmix.estimation.fitting import fit_sample
-from countmix.estimation.integration import EXACT, LAPLACE
-from countmix.families import FAMILIES
-from countmix.prediction.simulation import Simulator, expanded
+from countmix.formula.design import Sample
+from countmix.model.families import FAMILIES
+from countmix.model.fitted import Fitted
+from countmix.model.fitting import fit_sample
+from countmix.model.integration import EXACT, LAPLACE
+from countmix.predict.simulation import Simulator, expanded
+from countmix.tables.arrays import Floats
 
 SEED = 0
 AIM = 1.645

@@ -10,10 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import ndtr
 
-from countmix.data.arrays import Floats
-from countmix.design import Sample
 from countmix.errors import DataError
-from countmix.estimation.fitted import Fitted
+from countmix.formula.design import Sample
 from countmix.inference.mixtures import mixture_tail
 from countmix.inference.overdispersion.headline import (
     DispersionTest,
@@ -21,6 +19,8 @@ from countmix.inference.overdispersion.headline import (
     likelihood_ratio,
     nb2_rival,
 )
+from countmix.model.fitted import Fitted
+from countmix.tables.arrays import Floats
 
 LEVEL = 0.05
 

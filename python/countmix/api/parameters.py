@@ -1,0 +1,184 @@
+"""The part of a result that reports its parameters, their uncertainty and its likelihood."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from countmix.arguments import check_choice, check_repeats, read_seed
+from countmix.inference import hypotheses, profile
+from countmix.inference.bootstrap import Bootstrap, bootstrap
+from countmix.inference.combinations import read_combinations
+from countmix.inference.mean_ratios import mean_coefficients
+from countmix.model import coefficients
+from countmix.model.estimates import CONVERGED
+from countmix.model.fitted import Fitted
+from countmix.output.report import notes, tables
+from countmix.tables.arrays import Floats
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FitEstimates:
+    _fitted: Fitted
+
+    @property
+    def formula(self) -> str:
+        return self._fitted.encoding.formula
+
+    @property
+    def family(self) -> str:
+        return self._fitted.family.name
+
+    @property
+    def method(self) -> str:
+        """What was used: "none", "quadrature", "laplace" or "quadrature+laplace"."""
+        return self._fitted.integration.name
+
+    @property
+    def status(self) -> str:
+        """One of "converged", "boundary", "separation" and "not_converged"."""
+        return self._fitted.estimates.status
+
+    @property
+    def converged(self) -> bool:
+        return self.status in CONVERGED
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """Plain sentences on whatever a careful user must know about this fit."""
+        return notes.notes(self._fitted)
+
+    @property
+    def params(self) -> pd.Series[float]:
+        """Fixed effects on the log scale: NaN if dropped, infinite under separation."""
+        return _series(self._count.values, self._count.names)
+
+    @property
+    def bse(self) -> pd.Series[float]:
+        """Standard errors of `params`."""
+        return _series(self._count.errors, self._count.names)
+
+    @property
+    def tvalues(self) -> pd.Series[float]:
+        """`params` over `bse`."""
+        return _series(self._count.statistics, self._count.names)
+
+    @property
+    def pvalues(self) -> pd.Series[float]:
+        """Two-sided Wald tests of `params`."""
+        return _series(self._count.pvalues, self._count.names)
+
+    def cov_params(self) -> pd.DataFrame:
+        names = list(self._count.names)
+        return pd.DataFrame(coefficients.count_covariance(self._fitted), names, names)
+
+    def conf_int(self, alpha: float = 0.05, method: str = "wald") -> pd.DataFrame:
+        """Intervals for `params` by "wald" or "profile", in the columns `lower` and `upper`."""
+        check_choice("method", method, ("wald", "profile"))
+        if method == "profile":
+            return _limits(profile.coefficient_intervals(self._fitted, alpha), self._count.names)
+        return _limits(np.transpose(self._count.interval(alpha)), self._count.names)
+
+    def sd_conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Profile-likelihood intervals for `sd`; `lower` may be 0."""
+        return _limits(profile.sd_intervals(self._fitted, alpha), self._fitted.layout.sd_names)
+
+    def dispersion_conf_int(self, alpha: float = 0.05) -> tuple[float, float]:
+        """The profile-likelihood interval for `dispersion`; its lower limit may be 0."""
+        return profile.dispersion_interval(self._fitted, alpha)
+
+    def wald_test_terms(self) -> pd.DataFrame:
+        """For each term, the test that all its coefficients are 0: `statistic`, `df`, `pvalue`."""
+        return hypotheses.term_tests(self._fitted)
+
+    def contrast(self, *combinations: Any, alpha: float = 0.05) -> pd.DataFrame:
+        """Linear combinations of `params`, with tests, intervals and rate ratios.
+
+        Each is text such as "f[T.b] - f[T.c]", a dict of weights by coefficient, or a list of
+        weights. A dict of those gives them labels.
+        """
+        labels, weights, constants = read_combinations(combinations, self._count.names)
+        return hypotheses.contrasts(self._fitted, labels, weights, constants, alpha)
+
+    def bootstrap(self, n: int, seed: Any = None, *, progress: bool | None = None) -> Bootstrap:
+        """Refits the model to `n` responses simulated from it, on the fit's threads."""
+        check_repeats(n)
+        return bootstrap(self._fitted, n, read_seed(seed), progress)
+
+    @property
+    def zero_params(self) -> pd.Series[float] | None:
+        """Coefficients of the logit of a structural zero; None without zero inflation."""
+        found = coefficients.zero_coefficients(self._fitted)
+        return _series(found.values, found.names) if self._fitted.encoding.zero else None
+
+    @property
+    def sd(self) -> pd.Series[float]:
+        """Standard deviations of the random effects; the row effect's is `sd["olre"]`."""
+        return _series(self._fitted.sd, self._fitted.layout.sd_names)
+
+    @property
+    def corr(self) -> dict[str, pd.DataFrame]:
+        """For each grouping factor, the correlations of its effects."""
+        return tables.correlations(self._fitted)
+
+    @property
+    def random_effects(self) -> dict[str, pd.DataFrame]:
+        """For each grouping factor, its clusters' modes and their conditional standard errors."""
+        return tables.random_effects(self._fitted)
+
+    @property
+    def dispersion(self) -> float | None:
+        """The alpha or phi of the family's variance; None for "olre" and "poisson"."""
+        return self._fitted.dispersion
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood, every constant included; NaN for quasi-Poisson."""
+        return self._fitted.estimates.loglik
+
+    @property
+    def aic(self) -> float:
+        return self._fitted.aic
+
+    @property
+    def bic(self) -> float:
+        return self._fitted.bic
+
+    @property
+    def nobs(self) -> int:
+        """The rows used, each counted as often as its frequency weight."""
+        return self._fitted.nobs
+
+    @property
+    def df_resid(self) -> int:
+        """Rows minus fixed effects."""
+        return self._fitted.df_resid
+
+    @property
+    def pearson_chi2(self) -> float:
+        return self._fitted.statistics.pearson_chi2
+
+    @property
+    def deviance(self) -> float:
+        return self._fitted.statistics.deviance
+
+    @cached_property
+    def _count(self) -> coefficients.Coefficients:
+        return coefficients.count_coefficients(self._fitted)
+
+    @cached_property
+    def _of_means(self) -> coefficients.Coefficients:
+        return mean_coefficients(self._fitted)
+
+
+def _limits(values: Floats, names: Sequence[str]) -> pd.DataFrame:
+    return pd.DataFrame(values, list(names), ["lower", "upper"])
+
+
+def _series(values: Floats, names: Sequence[str]) -> pd.Series[float]:
+    return pd.Series(np.array(values), index=list(names), copy=False)

@@ -1,0 +1,21 @@
+"""From a formula and data to the arrays that the core fits, and the same encoding for new data."""
+
+from countmix.formula.design.encoding import Encoding
+from countmix.formula.design.layout import Layout
+from countmix.formula.design.preparation import prepare, prepare_arrays
+from countmix.formula.design.random import GroupingEncoding
+from countmix.formula.design.rows import Design, Grouping, Placement, Predictors
+from countmix.formula.design.sample import Sample
+
+__all__ = [
+    "Design",
+    "Encoding",
+    "Grouping",
+    "GroupingEncoding",
+    "Layout",
+    "Placement",
+    "Predictors",
+    "Sample",
+    "prepare",
+    "prepare_arrays",
+]

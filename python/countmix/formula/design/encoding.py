@@ -1,0 +1,163 @@
+"""Everything that is learnt from the training rows, without the rows."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from countmix.errors import DataError, FormulaError
+from countmix.formula.design.inputs import Inputs, union
+from countmix.formula.design.layout import Layout
+from countmix.formula.design.random import GroupingEncoding
+from countmix.formula.design.rows import Placement, Predictors
+from countmix.formula.design.specification import Specification
+from countmix.formula.design.variables import Categorical
+from countmix.formula.expression import Expression
+from countmix.formula.pooling import pooled_terms
+from countmix.tables.frames import Frame, matrix_frame
+from countmix.tables.labels import Labels
+from countmix.tables.matching import check_zones
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """Turns new data into rows as the training data were."""
+
+    specification: Specification
+    fixed: Layout
+    zero: Layout | None
+    random: tuple[Layout, ...]
+    """The effects of each random term of the formula."""
+    groupings: tuple[GroupingEncoding, ...]
+    state: Mapping[str, dict[str, Any]]
+    """What each transform has learnt."""
+    exposure: str | bool
+    """A column's name, True if it was an array, False if there was none."""
+    offset: str | bool
+    """Likewise for the `offset` argument; `offset(...)` terms are part of the formula."""
+    pooled: tuple[str, ...]
+    """The terms that mix rows, and so cannot be computed for new ones."""
+    assumes_utc: bool = False
+    """Whether a time without a zone matches that time in UTC, as in fits saved in format 1."""
+    row_grouping: GroupingEncoding | None = None
+    """An intercept with one row a level. It is integrated as the row effect, which it names."""
+
+    @property
+    def formula(self) -> str:
+        """As typed; for a model from arrays, a description."""
+        return self.specification.text
+
+    @property
+    def zero_formula(self) -> str | None:
+        return self.specification.zero_text
+
+    @property
+    def layouts(self) -> list[Layout]:
+        return [self.fixed, *self.random, *([self.zero] if self.zero else [])]
+
+    def encode(
+        self, data: Any, *, exposure: Any = None, offset: Any = None, groups: bool = True
+    ) -> Predictors:
+        """New rows; incomplete ones are left out. Without `groups`, every cluster code is -1.
+
+        For a model from arrays, `data` is like its X; grouping labels may be columns of it.
+        """
+        _refuse_pooled(self.pooled)
+        specification, arrays = self.specification, self.specification.arrays
+        frame = Frame(data) if arrays is None else matrix_frame(data, arrays[0])
+        arguments = {
+            "exposure": _argument("exposure", self.exposure, exposure, frame),
+            "offset": _argument("offset", self.offset, offset, frame),
+        }
+        by_row = self._row_grouping_in(frame) if groups else None
+        needed = self._needed(frame, groups)
+        if by_row is not None:
+            needed = list(dict.fromkeys([*needed, *specification.columns_of(by_row.group)]))
+        inputs = Inputs.read(frame, needed, arguments)
+        scope = inputs.scope(specification, union(mask for _, mask in inputs.gaps()))
+        scope.state = dict(self.state)
+        inputs.check_labels(specification, scope.kept, self._known_labels)
+        if not self.assumes_utc:
+            self._check_zones(inputs)
+        if not specification.first_release:  # new rows may show what the training rows did not
+            _refuse_pooled(pooled_terms(self._expressions(groups), scope))
+        unknown = np.full(0 if groups else scope.count, -1, dtype=np.int32)
+        return Predictors(
+            self.fixed.build(scope, coded=True),
+            self.zero.build(scope, coded=False) if self.zero else None,
+            inputs.offset(specification, scope)[0],
+            tuple(
+                grouping.build(self.random, scope, grouping.codes(scope) if groups else unknown)
+                for grouping in self.groupings
+            ),
+            Placement(frame.length, scope.kept, frame.index),
+            row_codes=None if by_row is None else by_row.codes(scope),
+        )
+
+    def _row_grouping_in(self, frame: Frame) -> GroupingEncoding | None:
+        """New rows seldom repeat a training row, so they may go without its labels."""
+        if self.row_grouping is None:
+            return None
+        columns = self.specification.columns_of(self.row_grouping.group)
+        return self.row_grouping if all(name in frame for name in columns) else None
+
+    def _known_labels(self, column: str) -> set[Hashable]:
+        """Those of a column that the formula names, or that the model has as levels."""
+        return self.specification.named_labels(column).union(self._levels_from(column))
+
+    def _levels_from(self, column: str) -> Iterator[Hashable]:
+        """The levels of every factor and grouping that reads a column."""
+        for layout in self.layouts:
+            for text, variable in layout.variables.items():
+                if isinstance(variable, Categorical) and column in layout.expressions[text].names:
+                    yield from variable.levels
+        for grouping in filter(None, (*self.groupings, self.row_grouping)):
+            for part, expression in enumerate(grouping.group):
+                if column in expression.names:
+                    levels: Any = grouping.levels
+                    yield from levels if len(grouping.group) == 1 else (v[part] for v in levels)
+
+    def _check_zones(self, inputs: Inputs) -> None:
+        for name, column in inputs.columns.items():
+            if isinstance(column.values, Labels):
+                check_zones(column.values.levels, self._levels_from(name), name, "the model")
+
+    def _needed(self, frame: Frame, groups: bool) -> list[str]:
+        specification = self.specification
+        labels = [e for grouping in self.groupings for e in grouping.group] if groups else []
+        if absent := [name for name in specification.columns_of(labels) if name not in frame]:
+            raise DataError(
+                f"The new data have no grouping column {absent[0]!r}. Add it, or predict for the "
+                'population with kind="marginal".'
+            )
+        return specification.columns_of(self._expressions(groups))
+
+    def _expressions(self, groups: bool) -> list[Expression]:
+        """Those that are evaluated for new rows."""
+        variables = [e for layout in self.layouts for e in layout.expressions.values()]
+        labels = [e for grouping in self.groupings for e in grouping.group] if groups else []
+        return [*variables, *self.specification.formula.offsets, *labels]
+
+
+def _refuse_pooled(terms: Sequence[str]) -> None:
+    if terms:
+        raise FormulaError(
+            f"{terms[0]} gives a row a value that depends on the other rows, so it would mean "
+            "something else on new data. Use center() or scale(), or compute it as a column, and "
+            "fit again."
+        )
+
+
+def _argument(name: str, trained: str | bool, given: Any, frame: Frame) -> Any:
+    """The exposure or offset for new rows."""
+    if trained is False and given is not None:
+        raise DataError(f"The model was fitted without {name}=, so a prediction cannot take it.")
+    if trained is False or given is not None:
+        return given
+    if trained is True or trained not in frame:
+        column = "" if trained is True else f"add the column {trained!r} to the new data, or "
+        raise DataError(f"The model needs an {name} for each new row: {column}pass {name}=.")
+    return trained

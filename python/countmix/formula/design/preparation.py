@@ -1,0 +1,156 @@
+"""The two ways to a prepared sample: a formula with a table, or arrays."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from countmix.arguments import check_choice
+from countmix.errors import DataError, FormulaError
+from countmix.formula.design.inputs import Inputs
+from countmix.formula.design.sample import DataOptions, Sample, make_sample
+from countmix.formula.design.specification import Specification
+from countmix.formula.parse import Formula, parse
+from countmix.tables.frames import Frame, matrix_frame, no_column
+from countmix.tables.stored import is_unnamed_index
+
+
+def prepare(
+    formula: str,
+    data: Any,
+    *,
+    family: str = "olre",
+    exposure: Any = None,
+    offset: Any = None,
+    freq_weights: Any = None,
+    zero_inflation: str | None = None,
+    cluster: Any = None,
+    missing: str = "drop",
+    context: Mapping[str, Any] | None = None,
+) -> Sample:
+    """Validates and encodes the data. A formula with no response gives a sample without counts."""
+    frame, arguments = Frame(data), _arguments(exposure, offset, freq_weights, cluster)
+    given = context.items() if isinstance(context, Mapping) else ()
+    extra = {name: v for name, v in given if name not in frame and _is_column(v, frame)}
+    specification = resolve(formula, zero_inflation, frame, arguments, context, tuple(extra))
+    return _prepare(specification, frame, extra, arguments, family, missing)
+
+
+def resolve(
+    formula: str,
+    zero_inflation: str | None,
+    frame: Frame,
+    arguments: Mapping[str, Any],
+    context: Mapping[str, Any] | None,
+    extra: tuple[str, ...] = (),
+) -> Specification:
+    """For the frame's columns, and `extra` ones that "." leaves out."""
+    wanted = _wanted(formula, zero_inflation, arguments)
+    names = frame.names_for(wanted)
+    extra = (*extra, *(name for name in wanted if name in frame))
+    parsed = parse(formula)
+    if not parsed.has_tilde:
+        raise FormulaError(f'The formula needs a ~, as in "y ~ {formula[:100]}".')
+    if context is not None and not isinstance(context, Mapping):
+        raise FormulaError(f"context must be a dict of names, not {type(context).__name__}.")
+    dot = _other_columns(parsed, names, arguments) if parsed.has_dot else ()
+    available = tuple(dict.fromkeys((*names, *extra)))
+    specification = Specification.resolve(formula, zero_inflation, available, context or {}, dot)
+    for expression in parsed.written:  # a misspelt "- x" would leave x in the model
+        if expression.is_column and expression.names[0] not in available:
+            raise FormulaError(no_column(expression.names[0], available))
+    return specification
+
+
+def read_data_options(family: str, missing: str, arguments: Mapping[str, Any]) -> DataOptions:
+    check_choice("missing", missing, ("drop", "raise"))
+    exposure, offset = (
+        value if isinstance(value, str) else value is not None
+        for value in (arguments.get("exposure"), arguments.get("offset"))
+    )
+    return DataOptions(family, missing, exposure, offset)
+
+
+def prepare_arrays(
+    y: Any,
+    X: Any,
+    groups: Mapping[str, Any] | None = None,
+    *,
+    family: str = "olre",
+    exposure: Any = None,
+    offset: Any = None,
+    freq_weights: Any = None,
+    zero_inflation: str | None = None,
+    cluster: Any = None,
+    missing: str = "drop",
+) -> Sample:
+    """X is used as it is (no intercept is added); its columns keep their names, or are x0, x1..."""
+    frame = matrix_frame(X)
+    if frame.index is None and isinstance(y, pd.Series) and len(y) == frame.length:
+        frame.index = y.index
+    if groups is not None and not isinstance(groups, Mapping):
+        raise DataError('groups must name each array of labels, as in groups={"site": labels}.')
+    extra = {str(name): labels for name, labels in (groups or {}).items()}
+    if shared := [name for name in extra if name in frame]:
+        raise DataError(f"{shared[0]!r} names both a grouping and a column of X. Rename one.")
+    text = " + ".join(["y ~ 0", *frame.names, *(f"(1 | {name})" for name in extra)])
+    specification = Specification.resolve(
+        text, zero_inflation, (*frame.names, *extra), {}, arrays=(frame.names, tuple(extra))
+    )
+    arguments = {"y": y, **_arguments(exposure, offset, freq_weights, cluster)}
+    if isinstance(cluster, str) and cluster in extra:
+        arguments["cluster"] = extra[cluster]
+    return _prepare(specification, frame, extra, arguments, family, missing)
+
+
+def _arguments(exposure: Any, offset: Any, freq_weights: Any, cluster: Any) -> dict[str, Any]:
+    return {
+        "exposure": exposure,
+        "offset": offset,
+        "freq_weights": freq_weights,
+        "cluster": cluster,
+    }
+
+
+def _prepare(
+    specification: Specification,
+    frame: Frame,
+    extra: Mapping[str, Any],
+    arguments: Mapping[str, Any],
+    family: str,
+    missing: str,
+) -> Sample:
+    """`extra` has the columns that are not in the frame."""
+    options = read_data_options(family, missing, arguments)
+    names = specification.columns
+    inputs = Inputs.read(frame, (name for name in names if name not in extra), arguments)
+    if extra:
+        others = {n: frame.read(extra[n], repr(n)) for n in names if n in extra}
+        inputs = replace(inputs, columns={**inputs.columns, **others})
+    return make_sample(specification, inputs, options)
+
+
+def _wanted(formula: str, zero_inflation: Any, arguments: Mapping[str, Any]) -> list[str]:
+    """The names that the user has typed, any of which may be a column's."""
+    parsed = parse(formula)
+    expressions = [*parsed.written, *([parsed.response] if parsed.response else [])]
+    expressions += parse(zero_inflation).written if isinstance(zero_inflation, str) else ()
+    names = [name for expression in expressions for name in expression.names]
+    return names + [value for value in arguments.values() if isinstance(value, str)]
+
+
+def _is_column(value: Any, frame: Frame) -> bool:
+    """Whether an entry of the context is an array or series with one value per row."""
+    return getattr(value, "shape", None) == (frame.length,)
+
+
+def _other_columns(
+    formula: Formula, names: tuple[str, ...], arguments: Mapping[str, Any]
+) -> tuple[str, ...]:
+    """What "." stands for: the columns that are not the response, a grouping or an argument."""
+    expressions = [*formula.offsets, *(e for term in formula.random for e in term.group)]
+    expressions += [formula.response] if formula.response else []
+    taken = {name for expression in expressions for name in expression.names}
+    taken.update(value for value in arguments.values() if isinstance(value, str))
+    return tuple(name for name in names if name not in taken and not is_unnamed_index(name))

@@ -1,0 +1,241 @@
+"""Random terms, gathered by grouping factor, with their effects whitened."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+
+import numpy as np
+
+from countmix import limits
+from countmix.errors import DataError, FormulaError
+from countmix.formula.design.layout import Layout
+from countmix.formula.design.rows import Grouping
+from countmix.formula.evaluate import Scope
+from countmix.formula.parse import RandomTerm, Term, term_name
+from countmix.tables.arrays import Codes, Floats
+from countmix.tables.labels import Labels, crossed
+from countmix.tables.matching import LevelIndex
+
+Effect = tuple[int, int]
+"""The number of a random term in the formula, and one of its columns."""
+
+
+@dataclass(frozen=True, eq=False)
+class GroupingEncoding:
+    """One grouping factor and its effects, in the order of `Grouping.effects`."""
+
+    name: str
+    """Such as "site" or "a:b"."""
+    levels: tuple[Hashable, ...]
+    """The clusters' labels by code; tuples for "a:b"."""
+    effects: tuple[str, ...]
+    """Such as "Intercept" and "x"."""
+    sd_names: tuple[str, ...]
+    """Such as "site" and "site: x"."""
+    terms: tuple[int, ...]
+    """Each effect's term, from 0; effects of one term are adjacent and correlated."""
+    transform: Floats
+    """Upper-triangular T, block-diagonal by term: the core sees Z @ T. So in the user's units
+    an effect vector u is T @ u and a covariance S is T @ S @ T.T."""
+    group: Term
+    sources: tuple[Effect, ...]
+
+    @classmethod
+    def of(
+        cls,
+        random: Sequence[RandomTerm],
+        layouts: Sequence[Layout],
+        sources: Sequence[Effect],
+        levels: tuple[Hashable, ...],
+        transform: Floats,
+    ) -> GroupingEncoding:
+        effects = tuple(layouts[t].names[j] for t, j in sources)
+        sd_names = tuple(
+            term_name(random[t].group) + ("" if effect == "Intercept" else f": {effect}")
+            for (t, _), effect in zip(sources, effects, strict=True)
+        )
+        keys = [(t, 0 if random[t].correlated else j) for t, j in sources]
+        terms = tuple(list(dict.fromkeys(keys)).index(key) for key in keys)
+        group = random[sources[0][0]].group
+        return cls(
+            term_name(group), levels, effects, sd_names, terms, transform, group, tuple(sources)
+        )
+
+    def codes(self, scope: Scope) -> Codes:
+        labels = cluster_labels(self.group, scope)
+        codes = self._index.codes(labels)
+        self._index.check_new(labels[codes < 0])
+        return codes
+
+    @cached_property
+    def _index(self) -> LevelIndex:
+        """Kept, so that predicting batch after batch does not cost every cluster each time."""
+        return LevelIndex(self.levels, self.name)
+
+    def build(self, layouts: Sequence[Layout], scope: Scope, codes: Codes) -> Grouping:
+        raw = self.raw_effects(layouts, scope)
+        effects: list[tuple[Floats | None, int]] = []
+        for j, (values, term) in enumerate(zip(raw, self.terms, strict=True)):
+            z = None if values is None else self.transform[j, j] * values
+            if z is not None:
+                for i in range(self.terms.index(term), j):
+                    earlier = raw[i]
+                    z += self.transform[i, j] * (1.0 if earlier is None else earlier)
+            effects.append((z, term))
+        return Grouping(codes, len(self.levels), tuple(effects))
+
+    def raw_effects(self, layouts: Sequence[Layout], scope: Scope) -> list[Floats | None]:
+        """In the user's units; None for an intercept."""
+        slopes = [
+            s for s, name in zip(self.sources, self.effects, strict=True) if name != "Intercept"
+        ]
+        dense = {t: layouts[t].build(scope, coded=False).dense for t in dict(slopes)}
+        return [dense[t][j] if (t, j) in slopes else None for t, j in self.sources]
+
+
+Coded = tuple[GroupingEncoding, Codes]
+"""A grouping, with the codes of the training rows."""
+
+
+def learn_groupings(
+    random: Sequence[RandomTerm], layouts: Sequence[Layout], scope: Scope, family: str
+) -> tuple[list[Coded], Coded | None]:
+    """The groupings, and the intercept with one row a level that is taken as the row effect."""
+    _check_size(random, layouts)
+    _check_names(random, layouts)
+    groupings, row_grouping = [], None
+    for labels, members in _partitions(random, scope):
+        sources = [(t, j) for t in members for j in range(len(layouts[t].names))]
+        _check_distinct(random, layouts, sources)
+        if len(labels.levels) == scope.count and family in ("poisson", "olre"):
+            intercept = _row_intercept(random, layouts, sources, family)
+            sources = [source for source in sources if source != intercept]
+            if intercept is not None:
+                row_grouping = _learn_grouping(random, layouts, [intercept], labels, members, scope)
+        if sources:
+            groupings.append(_learn_grouping(random, layouts, sources, labels, members, scope))
+    return groupings, row_grouping
+
+
+def _learn_grouping(
+    random: Sequence[RandomTerm],
+    layouts: Sequence[Layout],
+    sources: list[Effect],
+    labels: Labels,
+    members: list[int],
+    scope: Scope,
+) -> Coded:
+    """`labels` are those of the first of `members`, the terms that group the rows in this way."""
+    first = sources[0][0]
+    own = labels if first == members[0] else cluster_labels(random[first].group, scope)
+    encoding = GroupingEncoding.of(random, layouts, sources, own.levels, np.eye(len(sources)))
+    _whiten(encoding, encoding.raw_effects(layouts, scope), scope)
+    return encoding, own.narrow_codes()
+
+
+def cluster_labels(group: Term, scope: Scope) -> Labels:
+    return crossed([scope.labels(expression) for expression in group])
+
+
+def _check_size(random: Sequence[RandomTerm], layouts: Sequence[Layout]) -> None:
+    widths = [len(layout.names) for layout in layouts]
+    if sum(widths) > limits.MAX_RANDOM_EFFECTS:
+        widest = random[widths.index(max(widths))]
+        raise FormulaError(
+            f"The model has {sum(widths):,} random effects per cluster, {max(widths):,} of them in "
+            f"({' + '.join(map(term_name, widest.effects))} | {term_name(widest.group)}); the "
+            f"limit is {limits.MAX_RANDOM_EFFECTS}. For a factor f of many levels, use (1 | g:f)."
+        )
+
+
+def _check_names(random: Sequence[RandomTerm], layouts: Sequence[Layout]) -> None:
+    for term, layout in zip(random, layouts, strict=True):
+        if "Intercept" in layout.variables:
+            raise FormulaError("In a random term, Intercept means the constant. Rename the column.")
+        if term_name(term.group) == "olre":
+            raise FormulaError('sd["olre"] is the row effect. Rename the grouping column olre.')
+
+
+def _partitions(random: Sequence[RandomTerm], scope: Scope) -> list[tuple[Labels, list[int]]]:
+    """The distinct ways in which the terms group the rows, each with the terms that do so."""
+    partitions: list[tuple[Labels, list[int]]] = []
+    for t, term in enumerate(random):
+        labels = cluster_labels(term.group, scope)
+        if len(labels.levels) < 2:
+            raise DataError(
+                f"The grouping {term_name(term.group)} has the single level {labels.levels[0]!r}, "
+                "so its variance cannot be estimated. Remove the term."
+            )
+        same = next((members for other, members in partitions if _same(labels, other)), None)
+        if same is None:
+            partitions.append((labels, [t]))
+        else:
+            same.append(t)
+    return partitions
+
+
+def _same(a: Labels, b: Labels) -> bool:
+    if len(a.levels) != len(b.levels):
+        return False
+    partner = np.empty(len(a.levels), dtype=b.codes.dtype)
+    partner[a.codes] = b.codes
+    return np.array_equal(partner[a.codes], b.codes)
+
+
+def _check_distinct(
+    random: Sequence[RandomTerm], layouts: Sequence[Layout], sources: list[Effect]
+) -> None:
+    seen: dict[str, str] = {}
+    for t, j in sources:
+        effect, group = layouts[t].names[j], term_name(random[t].group)
+        if effect in seen:
+            alike = f", as {seen[effect]} groups the rows in the same way" * (seen[effect] != group)
+            raise FormulaError(
+                f"The random effect {effect} appears twice for {group}{alike}. Remove one; "
+                "(0 + x | g) is a slope without an intercept."
+            )
+        seen[effect] = group
+
+
+def _row_intercept(
+    random: Sequence[RandomTerm], layouts: Sequence[Layout], sources: list[Effect], family: str
+) -> Effect | None:
+    """The intercept of a grouping with one level per row, unless a slope is correlated with it."""
+    for t, j in sources:
+        if layouts[t].names[j] == "Intercept":
+            if len(layouts[t].names) == 1 or not random[t].correlated:
+                return t, j
+            if family == "olre":
+                raise FormulaError(
+                    f"{term_name(random[t].group)} has one level per row, so its intercept is the "
+                    'row effect again. Use || in that term, or family="poisson".'
+                )
+    return None
+
+
+def _whiten(encoding: GroupingEncoding, raw: list[Floats | None], scope: Scope) -> None:
+    """Fills the transform, by Gram-Schmidt within each term, for effects of unit mean square."""
+    transform = encoding.transform
+    for _, members in groupby(range(len(raw)), key=encoding.terms.__getitem__):
+        done: dict[int, Floats | float] = {}
+        for j in members:
+            z = raw[j]
+            if z is None:
+                done[j] = 1.0
+                continue
+            size = np.sqrt(np.average(z * z, weights=scope.weights))
+            for i, unit in done.items():
+                overlap = np.average(z * unit, weights=scope.weights)
+                z = z - overlap * unit
+                transform[:, j] -= overlap * transform[:, i]
+            left = np.sqrt(np.average(z * z, weights=scope.weights))
+            if not left > 1e-11 * size:
+                raise DataError(
+                    f"The random effect {encoding.sd_names[j]!r} is constant, or a combination of "
+                    "the other effects of its term. Remove it."
+                )
+            transform[:, j] /= left
+            done[j] = z / left

@@ -1,0 +1,113 @@
+"""Encoded rows, as arrays that we own and that the core borrows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from countmix import _core
+from countmix.tables.arrays import Codes, Floats, Positions
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A design matrix in the core's layout: factors as codes, widest first, then dense columns."""
+
+    dense: Floats
+    """Columns by rows."""
+    coded: tuple[tuple[Codes, int], ...]
+    """Each factor's codes and its number of levels."""
+    positions: tuple[int, ...]
+    """For every level and then every dense column, its coefficient's place, or -1 for none."""
+
+    @property
+    def width(self) -> int:
+        """The number of coefficients."""
+        return max(self.positions, default=-1) + 1
+
+    @property
+    def coded_width(self) -> int:
+        """The levels of all the factors, after which `positions` has the dense columns."""
+        return len(self.positions) - len(self.dense)
+
+    def core(self) -> _core.Design:
+        return _core.Design(self.dense, self.coded, self.positions)
+
+    def take(self, rows: Positions | slice) -> Design:
+        coded = tuple((codes[rows], levels) for codes, levels in self.coded)
+        return Design(np.ascontiguousarray(self.dense[:, rows]), coded, self.positions)
+
+    def with_columns(self, columns: Sequence[Floats]) -> Design:
+        """Their coefficients come last."""
+        added = range(self.width, self.width + len(columns))
+        return Design(np.vstack([self.dense, *columns]), self.coded, (*self.positions, *added))
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """The rows' side of one grouping factor; its names are in `Encoding.groupings`."""
+
+    codes: Codes
+    """Each row's cluster; in new data, -1 for a cluster that was not seen or not asked for."""
+    levels: int
+    effects: tuple[tuple[Floats | None, int], ...]
+    """Each effect's whitened values (None for an intercept) and the number of its term."""
+
+    def core(self) -> _core.Grouping:
+        return _core.Grouping(self.codes, self.levels, self.effects)
+
+    def by_row(self) -> tuple[Codes, list[Floats | None]]:
+        """For the core's questions about rows whose clusters may be unknown."""
+        return self.codes, [z for z, _ in self.effects]
+
+    def take(self, rows: Positions | slice) -> Grouping:
+        effects = tuple((None if z is None else z[rows], term) for z, term in self.effects)
+        return Grouping(self.codes[rows], self.levels, effects)
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """Where the kept rows stand in the input."""
+
+    length: int
+    """The number of rows in the input."""
+    kept: Positions | None
+    """Their positions, ascending; None if every row was kept."""
+    index: pd.Index[Any] | None
+    """The input's index, if it was a pandas object."""
+
+    @property
+    def count(self) -> int:
+        """The number of kept rows."""
+        return self.length if self.kept is None else len(self.kept)
+
+    def spread(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Values of the kept rows (first axis) at the input's length, with NaN elsewhere."""
+        if self.kept is None:
+            return values
+        full = np.full((self.length, *values.shape[1:]), np.nan)
+        full[self.kept] = values
+        return full
+
+    def series(self, values: NDArray[Any], name: str | None = None) -> pd.Series[float]:
+        """`spread`, labelled by the input's index."""
+        return pd.Series(self.spread(values), index=self.index, name=name)
+
+
+@dataclass(frozen=True, eq=False)
+class Predictors:
+    """Everything about the kept rows that the expected counts depend on."""
+
+    design: Design
+    zero_design: Design | None
+    offset: Floats | None
+    """Offsets plus log exposure. In new data it is -inf where the exposure is zero."""
+    groupings: tuple[Grouping, ...]
+    placement: Placement
+    row_codes: Codes | None = field(default=None, kw_only=True)
+    """Each row's level of `Encoding.row_grouping`, or -1; None if the rows have no such labels."""

@@ -1,0 +1,250 @@
+"""The prepared training rows: the one stage that validates a model's data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from countmix import _core
+from countmix.errors import DataError, warn
+from countmix.formula.design.encoding import Encoding
+from countmix.formula.design.inputs import Inputs, missing_note
+from countmix.formula.design.layout import Layout
+from countmix.formula.design.random import learn_groupings
+from countmix.formula.design.rows import Placement, Predictors
+from countmix.formula.design.selection import select_rows
+from countmix.formula.design.specification import Specification
+from countmix.formula.misreadings import check_independent_effects, check_use_of_factors
+from countmix.formula.pooling import pooled_terms
+from countmix.tables import checks
+from countmix.tables.arrays import Codes, Flags, Floats, Positions
+from countmix.tables.columns import Values, read_column
+from countmix.tables.labels import Labels, used_labels
+
+
+@dataclass(frozen=True, eq=False)
+class DataOptions:
+    family: str
+    missing: str
+    exposure: str | bool
+    offset: str | bool
+
+
+@dataclass(frozen=True, eq=False)
+class Sample(Predictors):
+    """Validated rows and their encoding. Preparing one warns with each of its `notes`."""
+
+    y: Floats | None
+    """None if the formula has no response."""
+    weights: Floats | None
+    """Positive whole numbers: rows of weight zero are left out."""
+    clusters: Codes | None
+    """Codes 0 to G - 1 of the `cluster` argument."""
+    notes: tuple[str, ...]
+    """Sentences on dropped rows, suspect offsets and factors of one level."""
+    encoding: Encoding
+    unexposed: Positions
+    """The input's rows that were set aside for zero exposure; their counts must be zero."""
+    options: DataOptions
+    spare: tuple[Positions, Inputs] | None
+    """The rows that lack only their count, with a copy of the columns to bring them back."""
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows, counting each as often as its weight."""
+        return self.placement.count if self.weights is None else int(self.weights.sum())
+
+    @property
+    def total(self) -> float:
+        """The sum of the counts, each as often as its weight."""
+        return float(self.counts.sum() if self.weights is None else self.counts @ self.weights)
+
+    @property
+    def frequencies(self) -> Floats:
+        """The weights, or ones if there are none."""
+        return np.ones(self.placement.count) if self.weights is None else self.weights
+
+    @property
+    def counts(self) -> Floats:
+        if self.y is None:
+            raise DataError('There are no counts to fit: write "y ~ ...", or pass y= to fit().')
+        return self.y
+
+    def core_rows(self, threads: int) -> _core.Rows:
+        zero = self.zero_design.core() if self.zero_design else None
+        groupings = [grouping.core() for grouping in self.groupings]
+        return _core.Rows(
+            self.counts, self.design.core(), self.offset, self.weights, zero, groupings, threads
+        )
+
+    def with_counts(self, y: Any) -> Sample:
+        """The sample for another response, which has the input's length.
+
+        Rows without a count leave under the same encoding. If rows that lacked the old count now
+        have one, the encoding is learnt again with them.
+        """
+        column = read_column(y, "y", self.placement.length, self.placement.index)
+        absent = column.missing
+        if self.spare and (absent is None or not absent[self.spare[0]].all()):
+            inputs = replace(self.spare[1], arguments={**self.spare[1].arguments, "y": column})
+            return make_sample(self.encoding.specification, inputs, self.options)
+        if len(self.unexposed):
+            rows = self.unexposed if absent is None else self.unexposed[~absent[self.unexposed]]
+            checks.check_unexposed(column.at(rows), "y", rows)
+        sample, kept = self, self.placement.kept
+        if absent is not None:
+            absent = absent if kept is None else absent[kept]
+            for note in missing_note([("y", absent)], kept, self.options.missing):
+                sample = self._without(absent, note)
+                warn(note)
+        kept = sample.placement.kept
+        return replace(sample, y=checks.counts(column.at(kept), "y", kept, self.options.family))
+
+    def take(self, rows: Positions) -> Sample:
+        """Some of the kept rows. Clusters keep their codes, so some codes may go unused."""
+        kept = self.placement.kept
+        return replace(
+            self,
+            design=self.design.take(rows),
+            zero_design=self.zero_design.take(rows) if self.zero_design else None,
+            offset=None if self.offset is None else self.offset[rows],
+            groupings=tuple(grouping.take(rows) for grouping in self.groupings),
+            placement=replace(self.placement, kept=rows if kept is None else kept[rows]),
+            y=None if self.y is None else self.y[rows],
+            weights=None if self.weights is None else self.weights[rows],
+            clusters=None if self.clusters is None else self.clusters[rows],
+            row_codes=None if self.row_codes is None else self.row_codes[rows],
+        )
+
+    def ungrouped(self) -> Sample:
+        """For the model without its random terms."""
+        return replace(self, groupings=(), encoding=replace(self.encoding, groupings=()))
+
+    def without_row_grouping(self) -> Sample:
+        """For the model without a term for each row, which would make the family "olre"."""
+        return replace(self, row_codes=None, encoding=replace(self.encoding, row_grouping=None))
+
+    def for_means(self) -> Sample:
+        """For a model of the overall mean, which has neither a zero part nor a row effect."""
+        sample = self.without_row_grouping()
+        return replace(sample, zero_design=None, encoding=replace(sample.encoding, zero=None))
+
+    def _without(self, absent: Flags, note: str) -> Sample:
+        sample = self.take(np.flatnonzero(~absent))
+        groupings, encodings = [], []
+        for grouping, encoding in zip(sample.groupings, self.encoding.groupings, strict=True):
+            labels = used_labels(Labels(grouping.codes, encoding.levels))
+            codes = _cluster_codes(labels, f"The grouping {encoding.name}")
+            groupings.append(replace(grouping, codes=codes, levels=len(labels.levels)))
+            encodings.append(replace(encoding, levels=labels.levels))
+        row_grouping, row_codes = self.encoding.row_grouping, sample.row_codes
+        if row_grouping is not None and row_codes is not None:
+            labels = used_labels(Labels(row_codes, row_grouping.levels))
+            row_grouping, row_codes = (
+                replace(row_grouping, levels=labels.levels),
+                labels.narrow_codes(),
+            )
+        clusters = sample.clusters
+        sample = replace(
+            sample,
+            groupings=tuple(groupings),
+            clusters=None if clusters is None else _clusters(clusters, None),
+            notes=(*self.notes, note),
+            encoding=replace(self.encoding, groupings=tuple(encodings), row_grouping=row_grouping),
+            row_codes=row_codes,
+        )
+        _check_enough_rows(sample.encoding.fixed, sample.encoding.zero, sample.nobs)
+        return sample
+
+
+def make_sample(specification: Specification, inputs: Inputs, options: DataOptions) -> Sample:
+    sample = learn_sample(specification, inputs, options, {})
+    for note in sample.notes:
+        warn(note)
+    return sample
+
+
+def learn_sample(
+    specification: Specification,
+    inputs: Inputs,
+    options: DataOptions,
+    state: Mapping[str, dict[str, Any]],
+) -> Sample:
+    """Chooses the rows, learns from them what `state` lacks of the encoding, and encodes them."""
+    selection = select_rows(specification, inputs, options.family, options.missing, state)
+    scope, formula = selection.scope, specification.formula
+    check_use_of_factors(specification.predictors, scope)
+    check_independent_effects(formula.random, scope)
+    fixed = Layout.learn(formula.fixed, scope)
+    zero = Layout.learn(specification.zero_terms, scope) if specification.zero_terms else None
+    _check_enough_rows(fixed, zero, scope.count if scope.weights is None else scope.weights.sum())
+    random = tuple(Layout.learn(term.effects, scope) for term in formula.random)
+    groupings, by_row = learn_groupings(formula.random, random, scope, options.family)
+    row_grouping, row_codes = by_row or (None, None)
+    pooled = tuple(pooled_terms(specification.predictors, scope))
+    learnt = tuple(grouping for grouping, _ in groupings)
+    encoding = Encoding(
+        specification,
+        fixed,
+        zero,
+        random,
+        learnt,
+        scope.state,
+        options.exposure,
+        options.offset,
+        pooled,
+        row_grouping=row_grouping,
+    )
+    cluster = inputs.arguments.get("cluster")
+    return Sample(
+        design=fixed.build(scope, coded=True),
+        zero_design=zero.build(scope, coded=False) if zero else None,
+        offset=selection.offset,
+        groupings=tuple(grouping.build(random, scope, codes) for grouping, codes in groupings),
+        placement=Placement(inputs.length, scope.kept, inputs.index),
+        y=selection.y,
+        weights=scope.weights,
+        clusters=_clusters(cluster.at(scope.kept), scope.kept) if cluster else None,
+        row_codes=row_codes,
+        notes=(*selection.notes, *_idle_factors(encoding.layouts)),
+        encoding=encoding,
+        unexposed=selection.unexposed,
+        options=options,
+        spare=(selection.uncounted, inputs.copy()) if len(selection.uncounted) else None,
+    )
+
+
+def _clusters(values: Values, kept: Positions | None) -> Codes:
+    if not isinstance(values, Labels):
+        checks.check_exact_labels(values, "cluster", kept)
+    return _cluster_codes(used_labels(values), "cluster")
+
+
+def _cluster_codes(labels: Labels, name: str) -> Codes:
+    if len(labels.levels) < 2:
+        raise DataError(f"{name} has a single level, and needs at least two.")
+    return labels.narrow_codes()
+
+
+def _check_enough_rows(fixed: Layout, zero: Layout | None, rows: float) -> None:
+    width = len(fixed.names) + (len(zero.names) if zero else 0)
+    if width > rows:
+        wide = [term for term, span in fixed.terms.items() if 2 * len(span) > max(width, 2)]
+        hint = f"Most of them are for {wide[0]}." if wide else "Remove terms."
+        raise DataError(
+            f"The model has more parameters than rows: {width:,} coefficients for "
+            f"{checks.count_rows(int(rows))}. {hint}"
+        )
+
+
+def _idle_factors(layouts: list[Layout]) -> list[str]:
+    names = {
+        text: None
+        for layout in layouts
+        for text, variable in layout.variables.items()
+        if variable.spans_intercept and not variable.width(reduced=True)
+    }
+    return [f"{name} has a single level, so its effect cannot be estimated." for name in names]

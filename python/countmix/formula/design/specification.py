@@ -1,0 +1,166 @@
+"""A model's formulas, with each name in them resolved to a column, a constant or a function."""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from pandas.api.types import is_list_like
+
+from countmix.errors import FormulaError, correction
+from countmix.formula.expression import Expression
+from countmix.formula.functions import ALTERNATIVES, CONSTANTS, FUNCTIONS
+from countmix.formula.misreadings import check_as_written
+from countmix.formula.parse import Formula, RandomTerm, Term, parse
+from countmix.formula.transforms import TRANSFORMS
+from countmix.tables.frames import no_column
+from countmix.tables.identity import spelling
+
+Arrays = tuple[tuple[str, ...], tuple[str, ...]]
+"""For a model from arrays: the names of the columns of X, and of the groupings."""
+Reading = Callable[[str, tuple[str, ...]], Formula]
+"""Parses a formula, given the columns that "." stands for."""
+
+
+@dataclass(frozen=True, eq=False)
+class Specification:
+    text: str
+    zero_text: str | None
+    dot: tuple[str, ...]
+    """The columns that "." stands for."""
+    arrays: Arrays | None
+    formula: Formula
+    zero_terms: tuple[Term, ...]
+    columns: tuple[str, ...]
+    """The names that are read from the data."""
+    context: Mapping[str, Any]
+    """The entries of the user's context that the formulas use."""
+    first_release: bool = False
+    """The formulas were saved in format 1, and keep the meaning that they had then."""
+
+    @classmethod
+    def resolve(
+        cls,
+        text: str,
+        zero_text: str | None,
+        available: Collection[str],
+        context: Mapping[str, Any],
+        dot: tuple[str, ...] = (),
+        arrays: Arrays | None = None,
+        read: Reading = parse,
+    ) -> Specification:
+        """Only a formula from format 1 is given another way to `read` it."""
+        first_release = read is not parse
+        formula = read(text, dot) if arrays is None else _array_formula(*arrays)
+        zero_terms = () if zero_text is None else _zero_terms(zero_text, dot, read)
+        expressions = [*formula.predictors, *(e for term in zero_terms for e in term)]
+        expressions += [formula.response] if formula.response else []
+        known, used = set(available), {}
+        columns: dict[str, None] = {}
+        for expression in expressions:
+            if not first_release:
+                check_as_written(expression, known, context)
+            for name in expression.functions:
+                if name in context:
+                    used[name] = context[name]
+                elif name not in FUNCTIONS and name not in TRANSFORMS:
+                    raise _unknown_function(name, [*context, *FUNCTIONS, *TRANSFORMS])
+            for name in expression.names:
+                if name in known:
+                    columns[name] = None
+                elif name in context and not expression.is_column:
+                    value = context[name]
+                    used[name] = value if callable(value) else copy.copy(value)
+                elif not _is_constant(name, expression):
+                    raise _unknown_name(name, expression, available, context)
+        zero_text = zero_text if zero_terms else None
+        names = tuple(columns)
+        return cls(text, zero_text, dot, arrays, formula, zero_terms, names, used, first_release)
+
+    @property
+    def predictors(self) -> list[Expression]:
+        """Every expression of both parts but the response."""
+        return [*self.formula.predictors, *(e for term in self.zero_terms for e in term)]
+
+    @cached_property
+    def predictor_columns(self) -> list[str]:
+        return self.columns_of(self.predictors)
+
+    def named_labels(self, column: str) -> set[Hashable]:
+        """The text in the expressions that read a column, as in C(f, levels=["EU", "NA"])."""
+        named: list[Any] = []
+        for expression in (e for e in self.predictors if column in e.names):
+            nodes = ast.walk(expression.tree)
+            named += [node.value for node in nodes if isinstance(node, ast.Constant)]
+            for value in (self.context[n] for n in expression.names if n in self.context):
+                named += list(value) if is_list_like(value) else [value]
+        return {spelling(label) for label in named if isinstance(label, str)}
+
+    def compared_labels(self, column: str) -> set[Hashable]:
+        """The text that a column is compared with, as in I(f == "a")."""
+        found: list[Any] = []
+        for node in (n for e in self.predictors if column in e.names for n in ast.walk(e.tree)):
+            if isinstance(node, ast.Compare) and any(
+                isinstance(side, ast.Name) and side.id == column
+                for side in (node.left, *node.comparators)
+            ):
+                found += [part.value for part in ast.walk(node) if isinstance(part, ast.Constant)]
+        return {spelling(label) for label in found if isinstance(label, str)}
+
+    def columns_of(self, expressions: Iterable[Expression]) -> list[str]:
+        names = {name for expression in expressions for name in expression.names}
+        return [name for name in self.columns if name in names]
+
+
+def _is_constant(name: str, expression: Expression) -> bool:
+    """R's T and F count only as options: anywhere else they more likely mean a column."""
+    if name not in ("T", "F"):
+        return name in CONSTANTS and not expression.is_column
+    options: list[ast.expr] = []
+    for node in ast.walk(expression.tree):
+        if isinstance(node, ast.Call):
+            options += [*node.args[1:], *(keyword.value for keyword in node.keywords)]
+        elif isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Eq | ast.NotEq):
+            options += node.comparators
+    words = (node for node in ast.walk(expression.tree) if isinstance(node, ast.Name))
+    return all(word in options for word in words if word.id == name)
+
+
+def _unknown_name(
+    name: str, expression: Expression, available: Collection[str], context: Mapping[str, Any]
+) -> FormulaError:
+    hint = "" if expression.is_column else " Other values come from context={...}."
+    if name in context:
+        hint = " As a term, an entry of context must be an array with a value for each row."
+    return FormulaError(no_column(name, available) + hint)
+
+
+def _unknown_function(name: str, known: list[str]) -> FormulaError:
+    if advice := ALTERNATIVES.get(name):
+        return FormulaError(f"The function {name} is not allowed in a formula. {advice}")
+    return FormulaError(
+        f"The function {name} is not allowed in a formula.{correction(name, known)} Pass a "
+        f"function of your own as context={{{name!r}: ...}}, or compute the term as a column."
+    )
+
+
+def _zero_terms(text: str, dot: tuple[str, ...], read: Reading) -> tuple[Term, ...]:
+    if not isinstance(text, str):
+        raise FormulaError(f'zero_inflation is a right-hand side such as "1" or "x", not {text!r}.')
+    formula = read(text, dot)
+    if formula.response or formula.random or formula.offsets or formula.has_dot:
+        raise FormulaError(
+            'zero_inflation lists its terms, as in "1" or "x + f": it takes no response, random '
+            'term, offset or ".".'
+        )
+    return formula.fixed
+
+
+def _array_formula(columns: tuple[str, ...], groups: tuple[str, ...]) -> Formula:
+    random = tuple(RandomTerm(((),), (Expression.column(name),), True) for name in groups)
+    fixed = tuple((replace(Expression.column(name), as_given=True),) for name in columns)
+    return Formula(None, fixed, (), random)

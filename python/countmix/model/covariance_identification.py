@@ -1,0 +1,96 @@
+"""The variances and covariances of random effects that the design cannot tell apart.
+
+The counts depend on a grouping's covariance S, and on the row effect's variance v, only through
+Z S Z' + v I within each cluster. A change of S and v that moves this in no cluster leaves the
+likelihood as it is. That happens when a factor with random effects is constant within clusters, as
+in (arm | g), or when a cluster has one row for each of its effects, beside a row effect.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from countmix.formula.design import Sample
+from countmix.formula.design.rows import Grouping
+from countmix.model.estimates import Estimates
+from countmix.model.families import Family
+from countmix.model.theta_layout import FactorLayout, ThetaLayout
+from countmix.tables.arrays import Flags, Floats
+
+FLAT = 1e-11  # an eigenvalue of rounding size, in a Gram matrix whose entries are at most about 1
+INVOLVED = 1e-6  # an entry's share of a direction in which the likelihood is flat
+
+
+@dataclass(frozen=True, eq=False)
+class Unidentified:
+    """Over theta. Entry (i, j) of a factor L stands for the covariance of effects i and j."""
+
+    entries: Flags
+    redundant: Flags
+    """As many of those as there are flat directions. They do not count as parameters."""
+
+
+def find_unidentified(sample: Sample, family: Family) -> Unidentified:
+    layout = ThetaLayout.of(family, sample.encoding)
+    entries, redundant = np.zeros((2, layout.size), dtype=bool)
+    for part, grouping in zip(layout.factors, sample.groupings, strict=True):
+        if len(grouping.effects) == 1:
+            continue
+        places = np.arange(layout.size)[part.place]
+        if family.has_row_effect and layout.family is not None:
+            places = np.append(places, layout.family)
+        moves = _flat_moves(part, grouping, sample.frequencies, len(places))
+        moved = places[np.linalg.norm(moves, axis=1) > INVOLVED]
+        entries[moved] = True
+        redundant[moved[: moves.shape[1]]] = True
+    return Unidentified(entries, redundant)
+
+
+def with_unidentified(estimates: Estimates, sample: Sample, family: Family) -> Estimates:
+    """Marks them as confounded, and the redundant ones as aliased, like collinear columns."""
+    found = find_unidentified(sample, family)
+    if not found.entries.any():
+        return estimates
+    earlier = False if estimates.confounded is None else estimates.confounded
+    aliased = estimates.aliased | found.redundant
+    return replace(estimates, aliased=aliased, confounded=found.entries | earlier)
+
+
+def _flat_moves(part: FactorLayout, grouping: Grouping, weights: Floats, size: int) -> Floats:
+    """Columns of unit length: changes of the user's covariances, then of v, that move nothing."""
+    rows, columns = part.entries
+    gram, scale = _gram(grouping, weights, part)
+    values, vectors = np.linalg.eigh((gram / np.outer(scale, scale))[:size, :size])
+    flat = vectors[:, values < FLAT] / scale[:size, None]
+    to_user = part.grouping.transform
+    to_user = to_user / np.linalg.norm(to_user, axis=1, keepdims=True)  # free of the units
+    for move in flat.T:
+        change = np.zeros_like(to_user)
+        change[rows, columns] = move[: len(rows)]
+        move[: len(rows)] = (to_user @ (change + change.T) @ to_user.T)[rows, columns]
+    unit: Floats = flat / np.linalg.norm(flat, axis=0)
+    return unit
+
+
+def _gram(grouping: Grouping, weights: Floats, part: FactorLayout) -> tuple[Floats, Floats]:
+    """Inner products of the changes in Z S Z' + v I that each entry of S, and then v, makes; and a
+    natural size for each. Entry (i, j) changes S by E = e_i e_j' + e_j e_i'.
+
+    With G = Z'Z, the product for E and F is tr(E G F G). Each cluster counts equally.
+    """
+    effects = [1.0 if z is None else z for z, _ in grouping.effects]
+    width, (rows, columns) = len(effects), part.entries
+    sizes = np.bincount(grouping.codes, weights, grouping.levels).clip(1)
+    means = np.empty((width, width, grouping.levels))  # G over the cluster's size
+    for a, b in zip(*np.tril_indices(width), strict=True):
+        total = np.bincount(grouping.codes, weights * effects[a] * effects[b], grouping.levels)
+        means[a, b] = means[b, a] = total / sizes
+    products = np.tensordot(means, means, axes=(2, 2))
+    i, j, k, m = rows[:, None], columns[:, None], rows, columns
+    gram = np.empty((len(rows) + 1, len(rows) + 1))
+    gram[:-1, :-1] = 2 * (products[i, k, j, m] + products[i, m, j, k])
+    gram[-1, :-1] = gram[:-1, -1] = 2 * means[rows, columns] @ (1 / sizes)
+    gram[-1, -1] = np.sum(1 / sizes)
+    # An effect can be zero in every row of a pilot sample.
+    spread = np.einsum("iiii->i", products).clip(FLAT) ** 0.25
+    return gram, np.append(spread[rows] * spread[columns], np.sqrt(gram[-1, -1]))

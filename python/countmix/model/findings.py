@@ -1,0 +1,52 @@
+"""What the training rows say beyond the estimates, in a form that outlives the rows."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from countmix.model.smearing import SmearingError
+from countmix.model.statistics import Statistics
+from countmix.tables.arrays import Floats
+
+
+class Modes(NamedTuple):
+    """One grouping's whitened effects, by the normal approximation at their joint mode."""
+
+    modes: Floats
+    """Levels by effects."""
+    covariances: Floats
+    """Levels by effects by effects."""
+
+
+class ClusterMeans(NamedTuple):
+    """One grouping's share of log E exp(z'b), the log of the factor by which known clusters
+    multiply a mean: constant + z_own' (linear + quadratic z). See cpp/postfit/cluster_means.hpp."""
+
+    constant: Floats
+    """By level."""
+    linear: Floats
+    """Levels by the grouping's effects."""
+    quadratic: Floats
+    """Levels by the grouping's effects by all the model's effects."""
+
+
+class NamedRows(NamedTuple):
+    """The row effects by level, where a grouping with one row a level gives them names."""
+
+    modes: Floats
+    variances: Floats
+    log_factors: Floats
+    """The log of the factor by which a row's own effect multiplies its mean, given the counts."""
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    modes: list[Modes]
+    """For each grouping, as are `cluster_means`."""
+    cluster_means: list[ClusterMeans]
+    named_rows: NamedRows | None
+    statistics: Statistics
+    rate_total: float
+    """The sum of the training rows' predicted means, without the row effect's factor."""
+    log_smearing: float
+    """The log of the factor by which an unknown row effect multiplies a mean."""
+    smearing_error: SmearingError

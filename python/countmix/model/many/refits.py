@@ -1,0 +1,249 @@
+"""One sample fitted to many responses in a single call to the core. Nothing here warns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from countmix import _core
+from countmix.formula.design import Sample
+from countmix.model.coefficients import Coefficients, RawEstimates
+from countmix.model.covariance_identification import Unidentified, find_unidentified
+from countmix.model.estimates import CONVERGED, STATUSES, examine_zero_part
+from countmix.model.fitting import score_clusters
+from countmix.model.identification import confounded_columns
+from countmix.model.integration import Integration, choose_integration, refusing_large_models
+from countmix.model.options import Options
+from countmix.model.probes import find_null_space, unit_direction
+from countmix.model.theta_layout import ThetaLayout
+from countmix.tables.arrays import Codes, Flags, Floats
+from countmix.tables.matrices import dense
+
+REFIT_STATUSES = (*STATUSES, "all_zero", "too_few_rows")
+
+Found = dict[str, NDArray[Any]]
+"""What `_core.fit_many` returns."""
+
+
+@dataclass(frozen=True, eq=False)
+class RefitPlan:
+    """What is settled once for all responses. It can be pickled."""
+
+    sample: Sample
+    """Its own counts are not used."""
+    options: Options
+    integration: Integration
+    clusters: Codes | None
+    layout: ThetaLayout
+    unidentified: Unidentified
+
+
+@dataclass(frozen=True, eq=False)
+class Refits:
+    """Arrays with a row per response, which are NaN for one that was not fitted."""
+
+    status: NDArray[np.str_]
+    loglik: Floats
+    nobs: Floats
+    df_resid: Floats
+    theta: Floats
+    """As the core gives it: finite, whatever was aliased or separated."""
+    values: Floats
+    """theta as a single fit reports it: NaN if unestimable, and infinite if separated."""
+    errors: Floats
+    """The standard errors of `values`; NaN where those are not finite."""
+    aliased: Flags
+    confounded: Flags
+    floored: Flags
+    clusters: Floats
+    """The number over which robust errors summed scores; NaN if they were not by cluster."""
+    sd: Floats
+    """In the order of the layout's `sd_names`."""
+    dispersion: Floats
+    """NaN for a family without one."""
+    pearson_chi2: Floats
+    """This and the rest are NaN unless statistics were asked for."""
+    deviance: Floats
+    score_numerator: Floats
+    score_variance: Floats
+
+    @property
+    def converged(self) -> Flags:
+        return np.isin(self.status, CONVERGED)
+
+    @property
+    def pearson_ratio(self) -> Floats:
+        return _per_degree(self.pearson_chi2, self.df_resid)
+
+    @classmethod
+    def join(cls, parts: Sequence[Refits]) -> Refits:
+        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
+
+
+def plan_refits(sample: Sample, options: Options) -> RefitPlan:
+    sample = replace(sample, y=np.ones(sample.placement.count), spare=None)
+    with refusing_large_models():
+        rows = sample.core_rows(options.workers)
+        integration = choose_integration(options, rows, grouped=bool(sample.groupings))
+        clusters = score_clusters(sample, rows)[0] if options.robust else None
+    layout = ThetaLayout.of(options.family, sample.encoding)
+    unidentified = find_unidentified(sample, options.family)
+    return RefitPlan(sample, options, integration, clusters, layout, unidentified)
+
+
+def fit_columns(
+    plan: RefitPlan,
+    counts: Any,
+    offsets: Floats | None = None,
+    *,
+    statistics: bool = False,
+    progress: Callable[[int], object] | None = None,
+) -> Refits:
+    """Fits each column of valid `counts`, dense or sparse, whose rows are the sample's kept rows.
+
+    `offsets` has the same shape, and adds to the sample's offset. A row leaves a response's fit if
+    its count is NaN or its offset is not finite. `progress` gets the number of responses done.
+    """
+    options, threads = plan.options, plan.options.workers
+    if counts.shape[0] != plan.sample.placement.count:
+        raise ValueError("The counts need one row for each of the sample's kept rows.")
+    if isinstance(counts, np.ndarray):
+        given, sparse = counts.T, None
+    else:
+        counts = counts.tocsc()
+        given, sparse = counts.data, (counts.indptr, counts.indices)
+    with refusing_large_models():
+        found = _core.fit_many(
+            plan.sample.core_rows(threads),
+            plan.integration.core(),
+            counts.shape[1],
+            given,
+            sparse,
+            None if offsets is None else offsets.T,
+            threads,
+            options.robust,
+            plan.clusters,
+            statistics or not options.family.has_likelihood,
+            progress,
+        )
+    _skip_saturated(plan, found)
+    return _interpret(plan, found, partial(_own_rows, plan.sample, counts, offsets))
+
+
+def refit_coefficients(plan: RefitPlan, refits: Refits, *, zero: bool = False) -> Coefficients:
+    """Responses by the coefficients of the count part, or of the zero part."""
+    encoding, options = plan.sample.encoding, plan.options
+    part, place = (encoding.zero, plan.layout.zero) if zero else (encoding.fixed, plan.layout.count)
+    df = refits.df_resid[:, None] if options.scales_errors else None
+    names = part.names if part else ()
+    return Coefficients(names, refits.values[:, place], refits.errors[:, place], df)
+
+
+def _own_rows(sample: Sample, counts: Any, offsets: Floats | None, response: int) -> Sample:
+    """The rows that one response's fit used."""
+    used = np.isfinite(dense(counts[:, [response]]).ravel())
+    if offsets is not None:
+        used &= np.isfinite(offsets[:, response])
+    return sample if used.all() else sample.take(np.flatnonzero(used))
+
+
+def _residual_df(plan: RefitPlan, found: Found) -> Floats:
+    df: Floats = found["nobs"] - np.count_nonzero(~found["aliased"][:, plan.layout.count], axis=1)
+    return df
+
+
+def _skip_saturated(plan: RefitPlan, found: Found) -> None:
+    """Quasi-Poisson has no dispersion without a residual degree of freedom, and a single fit is
+    refused."""
+    if plan.options.family.has_likelihood:
+        return
+    saturated = (_residual_df(plan, found) < 1) & (found["status"] < len(STATUSES))
+    found["status"][saturated] = REFIT_STATUSES.index("too_few_rows")
+    found["theta"][saturated] = found["clusters"][saturated] = np.nan
+    found["unbounded"][saturated] = found["aliased"][saturated] = False
+
+
+def _interpret(plan: RefitPlan, found: Found, rows_of: Callable[[int], Sample]) -> Refits:
+    family, layout, theta = plan.options.family, plan.layout, found["theta"]
+    direction, apart = found["direction"], found["unbounded"].any(axis=1)
+    if apart.any():
+        direction[apart] = unit_direction(direction[apart], plan.sample.design)
+    confounded, unsigned = _examine_zero_parts(plan, found, rows_of)
+    confounded[:, layout.count] = _confounded_columns(plan, found, rows_of)
+    blank = found["aliased"] | confounded | unsigned
+    raw = RawEstimates(
+        theta, blank, found["runaway"], found["no_extra_zeros"], found["unbounded"], direction
+    )
+    values = raw.values(plan.sample.encoding, layout)
+    errors = np.where(np.isfinite(values), found["standard_errors"], np.nan)
+    df_resid = _residual_df(plan, found)
+    loglik, unknown = found["loglik"], np.full(len(theta), np.nan)
+    phi = unknown if layout.family is None else theta[:, layout.family]
+    dispersion = phi if family.symbol else unknown
+    if not family.has_likelihood:
+        loglik, dispersion = unknown, _per_degree(found["pearson_chi2"], df_resid)
+        if plan.options.scales_errors:
+            errors *= np.sqrt(dispersion)[:, None]
+    own = np.sqrt(phi)[:, None] if family.has_row_effect else np.empty((len(theta), 0))
+    sd = np.hstack([own, *(factor.sd(theta) for factor in layout.factors)])
+    sd[:, layout.by_sd(plan.unidentified.entries)] = np.nan
+    return Refits(
+        status=np.array(REFIT_STATUSES)[found["status"]],
+        loglik=loglik,
+        nobs=found["nobs"],
+        df_resid=df_resid,
+        theta=theta,
+        values=values,
+        errors=errors,
+        aliased=found["aliased"],
+        confounded=confounded,
+        floored=found["floored"],
+        clusters=found["clusters"],
+        sd=sd,
+        dispersion=dispersion,
+        pearson_chi2=found["pearson_chi2"],
+        deviance=found["deviance"],
+        score_numerator=found["score_numerator"],
+        score_variance=found["score_variance"],
+    )
+
+
+def _confounded_columns(plan: RefitPlan, found: Found, rows_of: Callable[[int], Sample]) -> Flags:
+    """Responses by the count part's columns."""
+    aliased, fixed = found["aliased"][:, plan.layout.count], plan.sample.encoding.fixed
+    confounded = np.zeros_like(aliased)
+    if not aliased.any():
+        return confounded
+    # Losing rows can only add to the null space, so responses with the shared rank share it.
+    shared = find_null_space(plan.sample.design, plan.options.workers)
+    nullity = np.count_nonzero(aliased, axis=1)
+    if (usual := nullity == shared.shape[1]).any():
+        confounded[usual] = confounded_columns(fixed, shared, aliased[usual.argmax()])
+    for j in np.flatnonzero(~usual & (nullity > 0)).tolist():
+        null_space = find_null_space(rows_of(j).design, plan.options.workers)
+        confounded[j] = confounded_columns(fixed, null_space, aliased[j])
+    return confounded
+
+
+def _examine_zero_parts(
+    plan: RefitPlan, found: Found, rows_of: Callable[[int], Sample]
+) -> tuple[Flags, Flags]:
+    """Responses by theta: the zero part's confounded coefficients, and its unsigned ones."""
+    confounded, unsigned = np.zeros_like(found["aliased"]), np.zeros_like(found["aliased"])
+    zero = plan.layout.zero
+    gamma, aliased, runaway = (found[key][:, zero] for key in ("theta", "aliased", "runaway"))
+    for j in np.flatnonzero((aliased | runaway).any(axis=1) & ~found["no_extra_zeros"]).tolist():
+        direction = found["direction"][j] if found["unbounded"][j].any() else None
+        _, unsigned[j, zero], confounded[j, zero] = examine_zero_part(
+            rows_of(j), direction, gamma[j], aliased[j], runaway[j], plan.options.workers
+        )
+    return confounded, unsigned
+
+
+def _per_degree(total: Floats, df: Floats) -> Floats:
+    return total / np.where(df > 0, df, np.nan)

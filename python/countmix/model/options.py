@@ -1,0 +1,68 @@
+"""The options of a fit, checked before any data are read."""
+
+import os
+import time
+from dataclasses import dataclass
+from functools import lru_cache
+
+from countmix import _core
+from countmix.arguments import check_choice, whole_number
+from countmix.limits import MAX_THREADS
+from countmix.model.families import FAMILIES, Family
+
+METHODS = ("auto", "laplace", "quadrature")
+
+
+@dataclass(frozen=True)
+class Options:
+    family: Family
+    method: str
+    nodes: int | None
+    robust: bool
+    threads: int | None
+    progress: bool | None
+
+    @property
+    def scales_errors(self) -> bool:
+        """Whether errors rest on quasi-Poisson's estimated scale, which cancels in a sandwich."""
+        return not (self.family.has_likelihood or self.robust)
+
+    @property
+    def workers(self) -> int:
+        """The threads to use here and now, which an unpickled fit must ask afresh."""
+        return self.threads or usable_cores()
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, within its affinity and its container's CPU quota."""
+    return _cores_during(os.getpid(), int(time.monotonic()))
+
+
+@lru_cache(maxsize=1)
+def _cores_during(process: int, second: int) -> int:
+    """Reading the quota would slow a small fit, so a process reads it at most once a second."""
+    from joblib import cpu_count  # imported here to keep `import countmix` fast
+
+    return int(cpu_count())
+
+
+def read_options(
+    family: str = "olre",
+    method: str = "auto",
+    nodes: int | None = None,
+    cov: str = "model",
+    cluster: object = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> Options:
+    check_choice("family", family, FAMILIES)
+    check_choice("method", method, METHODS)
+    check_choice("cov", cov, ("model", "robust"))
+    nodes = whole_number("nodes", nodes, _core.MAX_NODES)
+    if nodes is not None and method != "quadrature":
+        raise ValueError(f'method="{method}" would ignore nodes={nodes}; use method="quadrature".')
+    if progress is not None and not isinstance(progress, bool):
+        raise ValueError(f"progress must be True, False or None, not {progress!r}.")
+    robust = cov == "robust" or cluster is not None
+    threads = whole_number("threads", threads, MAX_THREADS)
+    return Options(FAMILIES[family], method, nodes, robust, threads, progress)

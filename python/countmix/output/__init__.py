@@ -1,0 +1,1 @@
+"""What leaves the program: reports, figures and saved fits."""

@@ -1,0 +1,94 @@
+"""Models side by side, and the printed likelihood-ratio test."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby
+
+import numpy as np
+import pandas as pd
+
+from countmix.inference.comparison.likelihood_ratio import LikelihoodRatio
+from countmix.model.coefficients import count_coefficients
+from countmix.model.fitted import Fitted
+from countmix.output.report.document import Document, Heading, Paragraph, Table, number, pvalue
+
+
+def comparison(given: Sequence[Fitted], used: Sequence[Fitted], *, effects: bool) -> pd.DataFrame:
+    """`used` are the `given` fits on one scale. A column of notes appears if there are any."""
+    best = min(fitted.aic for fitted in used)
+    rows = [
+        {
+            "delta_aic": fitted.aic - best,  # first, since pandas hides a wide frame's middle
+            "aic": fitted.aic,
+            "llf": fitted.estimates.loglik,
+            "bic": fitted.bic,
+            "parameters": fitted.parameter_count,
+            "pearson_ratio": fitted.pearson_ratio,
+            "family": fitted.family.name,
+            "method": fitted.integration.name,
+            **(_effects(fitted) if effects else {}),
+        }
+        for fitted in used
+    ]
+    frame = pd.DataFrame(rows, index=pd.Index(_labels(used), name="model"))
+    if any(notes := [_note(*pair) for pair in zip(given, used, strict=True)]):
+        frame["note"] = notes
+    return frame.sort_values("aic", kind="stable")
+
+
+def _effects(fitted: Fitted) -> dict[str, float]:
+    found = count_coefficients(fitted)
+    with np.errstate(over="ignore"):
+        columns = {"rate_ratio": np.exp(found.values), "se": found.errors, "pvalue": found.pvalues}
+    return {
+        f"{kind}[{name}]": values[j]
+        for j, name in enumerate(found.names)
+        for kind, values in columns.items()
+        if name != "Intercept"
+    }
+
+
+def _note(given: Fitted, used: Fitted) -> str:
+    notes = [f"refitted (was {given.integration.name})"] * (used is not given)
+    notes += ["did not converge"] * (used.estimates.status == "not_converged")
+    return "; ".join(notes)
+
+
+def _labels(fits: Sequence[Fitted]) -> list[str]:
+    """Such as "nb2 + (1 | site)"; whole formulas if the fixed effects differ."""
+    alike = len({fitted.encoding.fixed.names for fitted in fits}) == 1
+    labels, seen = [], Counter[str]()
+    for fitted in fits:
+        label = f"{fitted.family.name}: {fitted.encoding.formula}"
+        if alike:
+            label = " + ".join([fitted.family.name, *_random_terms(fitted)])
+        if (zero := fitted.encoding.zero_formula) is not None:
+            label += f", zeros ~ {zero}"
+        seen[label] += 1
+        labels.append(label if seen[label] == 1 else f"{label} [{seen[label]}]")
+    return labels
+
+
+def _random_terms(fitted: Fitted) -> list[str]:
+    terms = []
+    for grouping in fitted.encoding.groupings:
+        for _, members in groupby(range(len(grouping.terms)), key=grouping.terms.__getitem__):
+            names = [grouping.effects[j] for j in members]
+            slopes = [name for name in names if name != "Intercept"]
+            effects = " + ".join(["1" if "Intercept" in names else "0", *slopes])
+            terms.append(f"({effects} | {grouping.name})")
+    return terms
+
+
+def describe_likelihood_ratio(found: LikelihoodRatio) -> Document:
+    law = f"chi2({found.df})"
+    if len(found.mixture) > 1:
+        parts = (f"{weight:.3g} chi2({df})" for df, weight in found.mixture.items())
+        law = " + ".join(parts) + ", as the smaller model lies on a boundary"
+    rows = [
+        ("Statistic", number(found.statistic)),
+        ("Added parameters", str(found.df)),
+        ("Reference", law),
+        ("p-value", pvalue(found.pvalue)),
+    ]
+    return Document([Heading("Likelihood-ratio test"), Table(rows), *map(Paragraph, found.notes)])

@@ -1,0 +1,130 @@
+"""The tidy frame, the notes and the summary of many fits."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from countmix.inference.multiplicity import benjamini_hochberg
+from countmix.model.many.refits import RefitPlan, Refits, refit_coefficients
+from countmix.output.report.document import Document, Heading, Paragraph, Table, number
+from countmix.output.report.notes import (
+    FEW_CLUSTERS,
+    FLOORED,
+    TOO_FEW_CLUSTERS,
+    confounded_note,
+    unidentified_note,
+)
+from countmix.tables.arrays import Floats
+from countmix.tables.checks import listing
+
+DISCOVERY_RATE = 0.05
+_TROUBLES = {
+    "separation": "Some coefficients have no finite estimate (separation)",
+    "not_converged": "The fit did not converge",
+    "all_zero": "Every count is zero, so nothing was fitted,",
+    "too_few_rows": "Too few rows or clusters were left, so nothing was fitted,",
+}
+
+
+def tidy(plan: RefitPlan, refits: Refits, labels: pd.Index[Any], alpha: float) -> pd.DataFrame:
+    count, zero = (refit_coefficients(plan, refits, zero=part) for part in (False, True))
+    both = [
+        (c.values, c.errors, c.statistics, c.pvalues, *c.interval(alpha)) for c in (count, zero)
+    ]
+    estimate, error, statistic, pvalue, lower, upper = map(np.hstack, zip(*both, strict=True))
+    terms = [*count.names, *zero.names]
+    components = ["count"] * len(count.names) + ["zero"] * len(zero.names)
+    columns = {
+        "response": labels.to_flat_index().repeat(len(terms)),
+        "component": components * len(labels),
+        "term": terms * len(labels),
+        "estimate": estimate.ravel(),
+        "std_error": error.ravel(),
+        "statistic": statistic.ravel(),
+        "pvalue": pvalue.ravel(),
+        "adjusted_pvalue": _adjusted(pvalue, refits).ravel(),
+        "lower": lower.ravel(),
+        "upper": upper.ravel(),
+        "status": refits.status.repeat(len(terms)),
+    }
+    return pd.DataFrame(columns)
+
+
+def warnings(plan: RefitPlan, refits: Refits, labels: pd.Index[Any]) -> list[str]:
+    """One sentence for each kind of trouble, however many responses have it."""
+    found = [
+        f"{text} {_for_responses(refits.status == status, labels)}"
+        for status, text in _TROUBLES.items()
+        if (refits.status == status).any()
+    ]
+    encoding = plan.sample.encoding
+    names = [*encoding.fixed.names]
+    names += [f"zero: {name}" for name in encoding.zero.names] if encoding.zero else []
+    if dropped := [names[j] for j in np.flatnonzero(refits.aliased.any(axis=0))]:
+        confounded: Any = (refits.confounded & ~refits.aliased).any(axis=0)
+        found.append(
+            f"Columns that are empty or collinear with earlier ones ({listing(dropped)}) were "
+            f"dropped {_for_responses(refits.aliased.any(axis=1), labels)}"
+            + confounded_note(names, confounded)
+        )
+    if unidentified := unidentified_note(plan.layout, plan.unidentified.entries):
+        found.append(unidentified)
+    if (few := refits.clusters < FEW_CLUSTERS).any():
+        found.append(
+            f"The robust errors rest on as few as {refits.clusters[few].min():.0f} clusters "
+            f"{_for_responses(few, labels)} {TOO_FEW_CLUSTERS}"
+        )
+    return found
+
+
+def quiet_notes(refits: Refits, labels: pd.Index[Any]) -> list[str]:
+    """Those that a single fit does not raise as warnings either."""
+    if not refits.floored.any():
+        return []
+    return [f"{FLOORED} That holds {_for_responses(refits.floored, labels)}"]
+
+
+def _for_responses(hit: Any, labels: pd.Index[Any]) -> str:
+    return f"for {hit.sum():,} of {len(hit):,} responses: {listing(labels[hit].tolist())}."
+
+
+def describe(plan: RefitPlan, refits: Refits, notes: Sequence[str]) -> Document:
+    statuses, counts = np.unique(refits.status, return_counts=True)
+    facts = [
+        ("Formula", plan.sample.encoding.formula),
+        ("Responses", ", ".join(f"{n:,} {s}" for s, n in zip(statuses, counts, strict=True))),
+        ("Rows", f"{plan.sample.nobs:,}"),
+        ("Integration", plan.integration.name),
+    ]
+    found = refit_coefficients(plan, refits)
+    discovered = _adjusted(found.pvalues, refits) < DISCOVERY_RATE
+    rows = [
+        (
+            name,
+            number(np.median(finite) if len(finite := values[np.isfinite(values)]) else np.nan),
+            f"{np.count_nonzero(hits & (values > 0)):,}",
+            f"{np.count_nonzero(hits & (values < 0)):,}",
+        )
+        for name, values, hits in zip(found.names, found.values.T, discovered.T, strict=True)
+    ]
+    legend = (
+        "Up and down count the responses whose Benjamini-Hochberg adjusted p-value for that "
+        f"coefficient is below {DISCOVERY_RATE}."
+    )
+    return Document(
+        [
+            Heading(f"{plan.options.family.label}, fitted to {len(refits.status):,} responses"),
+            Table(facts),
+            Table(rows, ("", "median estimate", "up", "down")),
+            *map(Paragraph, [legend, *notes]),
+        ]
+    )
+
+
+def _adjusted(pvalues: Floats, refits: Refits) -> Floats:
+    """A fit that did not converge makes no discovery, and is not counted as a test."""
+    return benjamini_hochberg(np.where(refits.status[:, None] == "not_converged", np.nan, pvalues))

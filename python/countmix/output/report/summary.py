@@ -1,0 +1,154 @@
+"""The summary of a fit."""
+
+from collections.abc import Iterator, Sequence
+from itertools import compress
+
+import numpy as np
+
+from countmix.model.coefficients import Coefficients, count_coefficients, zero_coefficients
+from countmix.model.fitted import Fitted
+from countmix.model.integration import EXACT, LAPLACE
+from countmix.output.report.document import (
+    Block,
+    Document,
+    Heading,
+    Paragraph,
+    Table,
+    number,
+    pvalue,
+)
+from countmix.output.report.tables import mean_ratios, rate_ratios, spread_rows
+
+RATIOS_DIFFER = (
+    "Where a ratio of means is shown, it is over a standard error from the rate ratio: the term "
+    "changes the spread of the counts or the share of zeros, and not only their level. Report the "
+    "ratio of means if totals are what matter. It comes from the same terms fitted as NB2."
+)
+RATIO_WITH_CLUSTERS = (
+    "The Pearson ratio is taken about the fitted cluster effects, which follow the counts, so it "
+    "tends to be below 1 even if the model is right. check() tests the dispersion."
+)
+
+
+def summarise(
+    fitted: Fitted, of_means: Coefficients, notes: Sequence[str], alpha: float
+) -> Document:
+    blocks: list[Block] = [Heading(title(fitted)), Table(list(_facts(fitted)))]
+    count = count_coefficients(fitted)
+    blocks += _coefficients("Coefficients (log rate)", count, alpha)
+    blocks += _rate_ratios(fitted, count, of_means, alpha)
+    blocks += _coefficients("Zero part (logit)", zero_coefficients(fitted), alpha)
+    spreads = [
+        (f"{component} {term}", number(estimate), number(error))
+        for component, term, estimate, error in spread_rows(fitted)
+    ]
+    if fitted.family.name == "nb2" and fitted.phi > 0:  # as R gives the dispersion
+        error = fitted.estimates.standard_errors[fitted.layout.family] / fitted.phi**2
+        spreads.append(("theta = 1 / alpha", number(1 / fitted.phi), number(float(error))))
+    if spreads:
+        blocks += [Heading("Variation"), Table(spreads, ("", "estimate", "std. error"))]
+    if fitted.row_variance > 0:
+        mean = fitted.statistics.observed_total / fitted.nobs
+        blocks.append(Paragraph(explain_row_effect(fitted.row_variance, mean)))
+    if any(part.sd(fitted.estimates.theta).any() for part in fitted.layout.factors):
+        blocks.append(Paragraph(RATIO_WITH_CLUSTERS))
+    if notes:
+        blocks += [Heading("Notes"), *map(Paragraph, notes)]
+    return Document(blocks)
+
+
+def title(fitted: Fitted) -> str:
+    return fitted.family.label + (", zero-inflated" if fitted.encoding.zero else "")
+
+
+def explain_row_effect(variance: float, mean: float) -> str:
+    with np.errstate(over="ignore"):
+        multiplier, extra = np.exp(np.sqrt(variance)), mean**2 * np.expm1(variance)
+    return (
+        f"A row effect one sd above zero multiplies the rate by {number(multiplier)}, and one sd "
+        f"below by {number(1 / multiplier)}. At the average count of {number(mean)}, row effects "
+        f"add {number(extra)} to the Poisson variance, making it {number(mean + extra)}."
+    )
+
+
+def _facts(fitted: Fitted) -> Iterator[tuple[str, str]]:
+    encoding, estimates = fitted.encoding, fitted.estimates
+    yield "Formula", encoding.formula
+    if encoding.zero_formula is not None:
+        yield "Zero inflation", encoding.zero_formula
+    for label, source in (("Exposure", encoding.exposure), ("Offset", encoding.offset)):
+        if source:
+            yield label, source if isinstance(source, str) else "given as an array"
+    given = ", given the clusters" if encoding.groupings else ""
+    which = "the count part's mean" if encoding.zero else "mean"
+    yield "Variance", f"{fitted.family.variance}, at {which} m{given}"
+    yield "Rows", f"{fitted.nobs:,}"
+    if encoding.groupings:
+        yield "Clusters", ", ".join(f"{len(g.levels):,} of {g.name}" for g in encoding.groupings)
+    yield "Method", _method(fitted)
+    yield "Status", estimates.status.replace("_", " ")
+    if fitted.options.robust:
+        yield (
+            "Errors",
+            "robust" + (f", over {fitted.clusters:,} clusters" if fitted.clusters else ""),
+        )
+    if fitted.family.has_likelihood:
+        yield "Log-likelihood", f"{estimates.loglik:.4f}"
+        yield "AIC, BIC", f"{fitted.aic:.2f}, {fitted.bic:.2f}"
+    ratio = number(fitted.pearson_ratio)
+    yield "Pearson ratio", f"{ratio} on {fitted.df_resid:,} degrees of freedom"
+
+
+def _method(fitted: Fitted) -> str:
+    integration = fitted.integration
+    parts = [("row effects", integration.row_nodes)] * fitted.family.has_row_effect
+    parts += [("cluster effects", integration.group_nodes)] * bool(fitted.encoding.groupings)
+    words = {EXACT: "exact", LAPLACE: "approximate"}
+    how = ", ".join(f"{what} {words.get(nodes, f'by {nodes} nodes')}" for what, nodes in parts)
+    return f"{integration.name} ({how or 'nothing to integrate'})"
+
+
+def _coefficients(heading: str, found: Coefficients, alpha: float) -> list[Block]:
+    statistic = "z" if found.df is None else "t"
+    header = "", "estimate", "std. error", statistic, "p-value", *_percentages(alpha)
+    columns = found.values, found.errors, found.statistics, found.pvalues, *found.interval(alpha)
+    rows = [
+        (name, number(value), number(error), number(z, 3), pvalue(p), number(lower), number(upper))
+        for name, (value, error, z, p, lower, upper) in zip(
+            found.names, np.transpose(columns).tolist(), strict=True
+        )
+    ]
+    return [Heading(heading), Table(rows, header)] if rows else []
+
+
+def _percentages(alpha: float) -> tuple[str, str]:
+    return f"{50 * alpha:g}%", f"{100 - 50 * alpha:g}%"
+
+
+def _rate_ratios(
+    fitted: Fitted, count: Coefficients, of_means: Coefficients, alpha: float
+) -> list[Block]:
+    """A ratio of means stands beside each rate ratio that is over a standard error from it."""
+    shown = np.array([name != "Intercept" for name in count.names], dtype=bool)
+    if not shown.any():
+        return []
+    with np.errstate(invalid="ignore"):
+        differs = shown & (np.abs(of_means.values - count.values) > count.errors)
+    header = ["", "ratio", *_percentages(alpha)]
+    ratios = rate_ratios(count, alpha)[["rate_ratio", "lower", "upper"]].to_numpy().tolist()
+    rows = [[name, *map(number, row)] for name, row in zip(count.names, ratios, strict=True)]
+    if differs.any():
+        header += ["ratio of means", *_percentages(alpha)]
+        beside = mean_ratios(of_means, alpha).to_numpy().tolist()
+        for row, values, wanted in zip(rows, beside, differs, strict=True):
+            row.extend(map(number, values) if wanted else [""] * len(values))
+    table = Table([tuple(row) for row in compress(rows, shown)], tuple(header))
+    blocks: list[Block] = [Heading(f"Rate ratios ({_what_ratios_compare(fitted)})"), table]
+    return [*blocks, Paragraph(RATIOS_DIFFER)] if differs.any() else blocks
+
+
+def _what_ratios_compare(fitted: Fitted) -> str:
+    rates = "typical rates" if fitted.family.has_row_effect else "means"
+    if fitted.encoding.zero is None:
+        return f"of {rates}"
+    return "of the count part" + (f"'s {rates}" if fitted.family.has_row_effect else "")

@@ -1,0 +1,112 @@
+"""Estimates as labelled frames. Every call builds new ones, which the caller may change."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from countmix.formula.design import GroupingEncoding
+from countmix.model.coefficients import (
+    Coefficients,
+    count_coefficients,
+    sd_errors,
+    zero_coefficients,
+)
+from countmix.model.fitted import Fitted
+from countmix.tables.arrays import Floats
+
+TIDY_COLUMNS = (
+    "component",
+    "term",
+    "estimate",
+    "std_error",
+    "statistic",
+    "pvalue",
+    "lower",
+    "upper",
+)
+
+
+def tidy(fitted: Fitted, alpha: float) -> pd.DataFrame:
+    rows = [
+        *_tested("count", count_coefficients(fitted), alpha),
+        *_tested("zero", zero_coefficients(fitted), alpha),
+        *((*row, *[np.nan] * 4) for row in spread_rows(fitted)),
+    ]
+    return pd.DataFrame(rows, columns=list(TIDY_COLUMNS))
+
+
+def _tested(component: str, found: Coefficients, alpha: float) -> Iterator[tuple[object, ...]]:
+    columns = found.values, found.errors, found.statistics, found.pvalues, *found.interval(alpha)
+    return ((component, *row) for row in zip(found.names, *columns, strict=True))
+
+
+def spread_rows(fitted: Fitted) -> Iterator[tuple[str, str, float, float]]:
+    """Component, term, estimate and standard error of each sd, correlation and dispersion."""
+    layout, estimates = fitted.layout, fitted.estimates
+    for name, sd, error in zip(layout.sd_names, fitted.sd, sd_errors(fitted), strict=True):
+        yield "sd", name, sd, error
+    for part in layout.factors:
+        corr, name, effects = fitted.corr(part), part.grouping.name, part.grouping.effects
+        for i, j in zip(*part.entries, strict=True):
+            if i != j:
+                yield "corr", f"{name}: {effects[j]}, {effects[i]}", corr[i, j], np.nan
+    if fitted.family.symbol is not None and fitted.dispersion is not None:
+        error = estimates.standard_errors[layout.family] if fitted.phi > 0 else np.nan
+        yield "dispersion", fitted.family.symbol, fitted.dispersion, float(error)
+
+
+def rate_ratios(found: Coefficients, alpha: float) -> pd.DataFrame:
+    return _ratios(found, alpha, ["rate_ratio", "lower", "upper"]).assign(pvalue=found.pvalues)
+
+
+def mean_ratios(found: Coefficients, alpha: float) -> pd.DataFrame:
+    return _ratios(found, alpha, ["mean_ratio", "mean_lower", "mean_upper"])
+
+
+def _ratios(found: Coefficients, alpha: float, columns: list[str]) -> pd.DataFrame:
+    with np.errstate(over="ignore"):
+        ratios = np.exp([found.values, *found.interval(alpha)])
+    return pd.DataFrame(ratios.T, list(found.names), columns)
+
+
+def correlations(fitted: Fitted) -> dict[str, pd.DataFrame]:
+    frames = {}
+    for part in fitted.layout.factors:
+        effects = list(part.grouping.effects)
+        corr = fitted.corr(part)
+        frames[part.grouping.name] = pd.DataFrame(corr, index=effects, columns=effects)
+    return frames
+
+
+def level_index(levels: Sequence[Hashable], name: str | None) -> pd.Index[Any]:
+    """A level of a nested factor is a tuple, and stays one label."""
+    return pd.Index(list(levels), name=name, tupleize_cols=False)
+
+
+def random_effects(fitted: Fitted) -> dict[str, pd.DataFrame]:
+    frames = {}
+    for part, (modes, covariances) in zip(fitted.layout.factors, fitted.modes, strict=True):
+        # A mode rests on its effect's covariances, so it is NaN if one of those is not identified.
+        grouping, unknown = part.grouping, part.pairs(fitted.estimates.unestimable)
+        to_user = np.where(unknown.any(axis=1, keepdims=True), np.nan, grouping.transform)
+        variances = np.einsum("gij,ij->gi", to_user @ covariances, to_user)
+        frames[grouping.name] = _effects(grouping, modes @ to_user.T, variances)
+    if (by_row := fitted.row_grouping) and (named := fitted.findings.named_rows):
+        own = _effects(by_row, named.modes[:, None], named.variances[:, None])
+        if by_row.name in frames:  # which has slopes as well, as in (1 + x || area)
+            both = pd.concat([own, frames[by_row.name]], axis=1)
+            own = both[sorted(both.columns, key=lambda name: name.startswith("se("))]
+        frames[by_row.name] = own
+    return frames
+
+
+def _effects(grouping: GroupingEncoding, modes: Floats, variances: Floats) -> pd.DataFrame:
+    return pd.DataFrame(
+        np.hstack([modes, np.sqrt(np.maximum(variances, 0))]),
+        index=level_index(grouping.levels, grouping.name),
+        columns=[*grouping.effects, *(f"se({effect})" for effect in grouping.effects)],
+    )

@@ -1,0 +1,214 @@
+"""A fit as the JSON of the current format, and back from any format.
+
+Every key is spelt out, because saved files outlive our classes. A key may be added if files
+without it still load; any other change needs a new format, beside this one's reader.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csc_matrix
+
+from countmix import _core, limits
+from countmix.errors import DataError, FormulaError
+from countmix.formula.design import Encoding
+from countmix.model.coefficients import Coefficients
+from countmix.model.estimates import STATUSES, Estimates, Separation
+from countmix.model.families import FAMILIES
+from countmix.model.fitted import Fitted
+from countmix.model.integration import Integration
+from countmix.model.options import METHODS, Options
+from countmix.model.theta_layout import ThetaLayout
+from countmix.output.saving.fields import (
+    Fields,
+    write_flags,
+    write_number,
+    write_numbers,
+    write_packed,
+)
+from countmix.output.saving.saved_encoding import read_encoding, write_encoding
+from countmix.output.saving.saved_findings import read_findings, write_findings
+from countmix.tables.arrays import Floats
+
+METHODS_USED = ("none", "quadrature", "laplace", "quadrature+laplace", "laplace+quadrature")
+
+
+def write_fit(fitted: Fitted, of_means: Coefficients) -> dict[str, Any]:
+    options, integration = fitted.options, fitted.integration
+    encoding = write_encoding(fitted.encoding)
+    return {
+        "family": options.family.name,
+        "method": {
+            "asked": options.method,
+            "nodes": options.nodes,
+            "used": integration.name,
+            "row_nodes": integration.row_nodes,
+            "group_nodes": integration.group_nodes,
+            "floored": integration.floored,
+        },
+        "robust": options.robust,
+        "robust_clusters": fitted.clusters,
+        "nobs": fitted.nobs,
+        "data_notes": list(fitted.data_notes),
+        "needs_context": sorted(fitted.encoding.specification.context.keys() - encoding["context"]),
+        "encoding": encoding,
+        "estimates": _write_estimates(fitted.estimates),
+        "mean_ratios": {
+            "logs": write_numbers(of_means.values),
+            "errors": write_numbers(of_means.errors),
+        },
+        **write_findings(fitted.gather()),
+    }
+
+
+def read_fit(record: Any, context: Mapping[str, Any], version: int) -> Fitted:
+    fit = Fields(record, "fit")
+    family, method = FAMILIES[fit.choice("family", FAMILIES)], fit.part("method")
+    encoding = _read_encoding(fit, context, version)
+    options = Options(
+        family,
+        method.choice("asked", METHODS),
+        method.whole("nodes", 1, _core.MAX_NODES) if method.has("nodes") else None,
+        fit.value("robust", bool),
+        threads=None,
+        progress=None,
+    )
+    integration = Integration(
+        family.core,
+        method.whole("row_nodes", 0, _core.MAX_NODES),
+        method.whole("group_nodes", 0, _core.MAX_NODES),
+        method.choice("used", METHODS_USED),
+        method.value("floored", bool),
+    )
+    fitted = Fitted(
+        options,
+        encoding,
+        integration,
+        _read_estimates(fit.part("estimates"), ThetaLayout.of(family, encoding)),
+        fit.whole("nobs", 1),
+        fit.whole("robust_clusters", 1) if fit.has("robust_clusters") else None,
+        fit.texts("data_notes"),
+        sample=None,
+    )
+    return replace(
+        fitted,
+        gathered=read_findings(fit, fitted, version),
+        saved_mean_ratios=_read_mean_ratios(fit, len(encoding.fixed.names), version),
+    )
+
+
+def _read_mean_ratios(fit: Fields, width: int, version: int) -> tuple[Floats, Floats]:
+    if version == 1:  # which did not hold them
+        return np.full(width, np.nan), np.full(width, np.nan)
+    ratios = fit.part("mean_ratios")
+    return ratios.numbers("logs", width, finite=False), ratios.numbers(
+        "errors", width, finite=False
+    )
+
+
+def _read_encoding(fit: Fields, context: Mapping[str, Any], version: int) -> Encoding:
+    """Takes just the context that the fit had, so that no name in its formula changes meaning."""
+    needed = fit.texts("needs_context")
+    if absent := [name for name in needed if name not in context]:
+        raise FormulaError(
+            f"The saved formula uses {absent} from its context, which a file cannot hold. Pass "
+            f"it again: load(path, context={{{absent[0]!r}: ...}})."
+        )
+    given = {name: context[name] for name in needed}
+    try:
+        encoding = read_encoding(fit.value("encoding", dict), given, version)
+    except (FormulaError, OverflowError) as error:
+        raise DataError(str(error)) from None
+    named = all(isinstance(source, str | bool) for source in (encoding.exposure, encoding.offset))
+    fit.require("encoding", named, "given its exposure and offset as a name, true or false")
+    groupings = filter(None, (*encoding.groupings, encoding.row_grouping))
+    listed = all(isinstance(g.levels, tuple) and g.levels for g in groupings)
+    fit.require("encoding", listed, "given a list of levels for each grouping")
+    return encoding
+
+
+def _write_estimates(estimates: Estimates) -> dict[str, Any]:
+    root, separation, probe = estimates.root.tocoo(), estimates.separation, estimates.alias_probe
+    unsigned, zero_probe = estimates.unsigned, estimates.zero_alias_probe
+    return {
+        "status": estimates.status,
+        "loglik": write_number(estimates.loglik),
+        "theta": write_numbers(estimates.theta),
+        "standard_errors": write_numbers(estimates.standard_errors),
+        "root": {
+            "width": root.shape[1],
+            "rows": root.row.tolist(),
+            "columns": root.col.tolist(),
+            "values": write_packed(root.data),
+        },
+        "scale": write_number(estimates.scale),
+        "aliased": write_flags(estimates.aliased),
+        "alias_probe": None if probe is None else write_numbers(probe),
+        "separation": separation
+        and {
+            "rows": separation.rows,
+            "unbounded": write_flags(separation.unbounded),
+            "direction": write_numbers(separation.direction),
+            "probe": write_numbers(separation.probe),
+        },
+        "no_extra_zeros": estimates.no_extra_zeros,
+        "runaway": write_flags(estimates.runaway),
+        "unsigned": None if unsigned is None else write_flags(unsigned),
+        "confounded": None if estimates.confounded is None else write_flags(estimates.confounded),
+        "zero_cells": list(estimates.zero_cells),
+        "zero_alias_probe": None if zero_probe is None else write_numbers(zero_probe),
+        "iterations": estimates.iterations,
+        "decrement": write_number(estimates.decrement),
+    }
+
+
+def _read_estimates(found: Fields, layout: ThetaLayout) -> Estimates:
+    size, width, zeros = layout.size, layout.count.stop, layout.zero.stop - layout.zero.start
+    theta = found.numbers("theta", size)
+    own = layout.family
+    found.require("theta", own is None or theta[own] >= 0, "without a negative dispersion")
+    return Estimates(
+        status=found.choice("status", STATUSES),
+        loglik=found.number("loglik"),
+        theta=theta,
+        root=_read_root(found.part("root"), size),
+        standard_errors=found.numbers("standard_errors", size, finite=False),
+        aliased=found.flags("aliased", size),
+        alias_probe=found.numbers("alias_probe", width) if found.has("alias_probe") else None,
+        separation=_read_separation(found.part("separation"), width)
+        if found.has("separation")
+        else None,
+        no_extra_zeros=found.value("no_extra_zeros", bool),
+        runaway=found.flags("runaway", size),
+        iterations=found.whole("iterations"),
+        decrement=found.number("decrement"),
+        zero_alias_probe=found.numbers("zero_alias_probe", zeros)
+        if found.has("zero_alias_probe")
+        else None,
+        unsigned=found.flags("unsigned", zeros) if found.has("unsigned") else None,
+        confounded=found.flags("confounded", size) if found.has("confounded") else None,
+        zero_cells=found.texts("zero_cells") if found.has("zero_cells") else (),
+        scale=found.number("scale"),
+    )
+
+
+def _read_root(root: Fields, size: int) -> csc_matrix[Any]:
+    # The root also has a column for each reference level, of which a coefficient has one at most.
+    width = root.whole("width", 0, 2 * size + limits.MAX_TERMS)
+    rows, columns = root.places("rows", size), root.places("columns", width)
+    root.require("columns", len(columns) == len(rows), "as long as rows")
+    values = root.packed("values", len(rows))
+    return csc_matrix((values, (rows, columns)), shape=(size, width))
+
+
+def _read_separation(apart: Fields, width: int) -> Separation:
+    return Separation(
+        rows=apart.whole("rows"),
+        unbounded=apart.flags("unbounded", width),
+        direction=apart.numbers("direction", width),
+        probe=apart.numbers("probe", width),
+    )
