@@ -38,37 +38,70 @@ Borrowing<Design> make_design(const Floats& dense,
 }
 
 SizedGrouping make_grouping(const Array<Code>& codes, Index levels,
-                            const std::vector<std::pair<OptionalFloats, int>>& effects) {
+                            const std::vector<std::pair<OptionalFloats, int>>& effects,
+                            Index role) {
+  if (role < 0 || role >= kRolesWithEffects) throw py::value_error("that part has no effects");
   require_codes_below(codes, levels);
   if (effects.empty() || std::ssize(effects) > kMaxEffects)
     throw py::value_error("too few or too many effects");
   SizedGrouping held{{}, codes.size()};
-  held.value = {held.borrow<Code>(codes, held.rows), levels, {}};
+  held.value = {held.borrow<Code>(codes, held.rows), levels, {}, static_cast<Role>(role)};
   for (const auto& [values, term] : effects)
     held.value.effects.push_back({held.borrow(values, held.rows), term});
   return held;
 }
 
-Borrowing<Rows> make_rows(const Floats& y, const Borrowing<Design>& design,
-                          const OptionalFloats& offset, const OptionalFloats& weights,
-                          const Borrowing<Design>* zero_design,
+// A design and an offset, or nothing, for each role.
+using GivenPredictors = ByRole<std::optional<std::pair<Borrowing<Design>, OptionalFloats>>>;
+
+Borrowing<Rows> make_rows(const Floats& y, const GivenPredictors& predictors,
+                          const OptionalFloats& weights,
                           const std::vector<SizedGrouping>& groupings, int threads) {
+  if (!predictors[kCount]) throw py::value_error("the count part is missing");
   Borrowing<Rows> held;
   Rows& rows = held.value;
-  rows.design = held.borrow(design);
-  const Index size = rows.zero_design.rows = rows.size();
-  if (zero_design) rows.zero_design = held.borrow(*zero_design);
-  if (rows.zero_design.rows != size) throw py::value_error("the designs differ in length");
-  rows.offset = held.borrow(offset, size);
+  const Index size = y.size();
+  for (const Role role : {kCount, kZero, kDispersion}) {
+    if (!predictors[role]) continue;
+    const Design& design = held.borrow(predictors[role]->first);
+    if (design.rows != size) throw py::value_error("the designs differ in length");
+    if (role != kCount && !design.coded.empty())
+      throw py::value_error("only the count part may have coded factors");
+    rows.predictors.push_back({role, design, held.borrow(predictors[role]->second, size)});
+  }
   rows.weights = held.borrow(weights, size);
   for (const SizedGrouping& grouping : groupings) {
     if (grouping.rows != size) throw py::value_error("a grouping differs in length");
+    if (!rows.find(grouping.value.role)) throw py::value_error("a grouping's part is missing");
     rows.groupings.push_back(held.borrow<Grouping>(grouping));
   }
   const Column<double> counts = held.borrow<double>(y, size);
   rows.counts = released(
       threads, [&](Workers& workers) { return Counts(counts, rows.weights, size, workers); });
   return held;
+}
+
+// For a model of this shape: each role's stretch of theta, and each loading's place in Lambda.
+py::tuple theta_layout(const std::string& family, const ByRole<std::optional<Index>>& widths,
+                       const std::vector<std::vector<int>>& terms) {
+  Rows shape;
+  for (const Role role : {kCount, kZero, kDispersion}) {
+    if (!widths[role]) continue;
+    shape.predictors.push_back({role, {}, {}});
+    shape.predictors.back().design.positions.resize(*widths[role]);
+  }
+  for (const std::vector<int>& own : terms) {
+    shape.groupings.emplace_back();
+    for (const int term : own) shape.groupings.back().effects.push_back({{}, term});
+  }
+  const Layout layout(shape, find_family(family));
+  ByRole<std::optional<std::pair<Index, Index>>> blocks;
+  for (const ParameterBlock& block : layout.blocks)
+    blocks[block.role] = {block.first, block.first + block.size};
+  std::vector<std::array<Index, 3>> loadings;
+  for (const auto [grouping, row, column] : layout.loadings)
+    loadings.push_back({grouping, row, column});
+  return py::make_tuple(blocks, loadings);
 }
 
 }  // namespace
@@ -92,13 +125,14 @@ void bind_data(py::module_& module) {
           },
           "coefficients"_a, "threads"_a);
   py::class_<SizedGrouping>(module, "Grouping", py::module_local())
-      .def(py::init(&make_grouping), "codes"_a, "levels"_a, "effects"_a);
+      .def(py::init(&make_grouping), "codes"_a, "levels"_a, "effects"_a, "role"_a = 0);
   py::class_<Borrowing<Rows>>(module, "Rows", py::module_local())
-      .def(py::init(&make_rows), "y"_a, "design"_a, "offset"_a, "weights"_a, "zero_design"_a,
-           "groupings"_a, "threads"_a)
+      .def(py::init(&make_rows), "y"_a, "predictors"_a, "weights"_a, "groupings"_a, "threads"_a)
+      .def("has_zero_part", [](const Borrowing<Rows>& rows) { return !!rows.value.find(kZero); })
       .def("outermost", [](const Borrowing<Rows>& rows) { return rows.value.outermost(); })
       .def("allows_quadrature",
            [](const Borrowing<Rows>& rows) { return Quadrature::allows(rows.value); });
+  module.def("theta_layout", &theta_layout, "family"_a, "widths"_a, "terms"_a);
   module.def(
       "is_nested",
       [](const SizedGrouping& inner, const SizedGrouping& outer) {

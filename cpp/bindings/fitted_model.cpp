@@ -23,8 +23,8 @@ auto ask(HeldModel& held, int threads, const Work& work) {
 }
 
 HeldModel make_model(const Borrowing<Rows>& rows, const Settings& settings, const Vector& theta,
-                     const std::optional<Vector>& separation, bool no_extra_zeros, int threads) {
-  const Ending ending{theta, separation.value_or(Vector()), no_extra_zeros};
+                     const std::optional<Vector>& separation, int threads) {
+  const Ending ending{theta, separation.value_or(Vector())};
   const auto make = [&](Workers& workers) {
     return std::make_unique<FittedModel>(rows.value, settings, ending, workers);
   };
@@ -139,7 +139,7 @@ Vector gradient_of(HeldModel& held, int threads) {
 Vector slopes_of(HeldModel& held, int threads) {
   return ask(held, threads, [](FittedModel& model) {
     return model.in_given_order(
-        expected_slopes(model.sorted_rows(), model.family(), model.theta(), model.workers()));
+        expected_slopes(model.sorted_rows(), model.settings(), model.theta(), model.workers()));
   });
 }
 
@@ -184,8 +184,7 @@ void bind_fitted_model(py::module_& module) {
       .def_readonly("rates", &Totals::rates)
       .def_readonly("moments", &Totals::moments, py::return_value_policy::copy);
   py::class_<HeldModel>(module, "FittedModel", py::module_local())
-      .def(py::init(&make_model), "rows"_a, "settings"_a, "theta"_a, "separation"_a,
-           "no_extra_zeros"_a, "threads"_a)
+      .def(py::init(&make_model), "rows"_a, "settings"_a, "theta"_a, "separation"_a, "threads"_a)
       .def("random_effects", &effects_of, "threads"_a)
       .def("cluster_means", &means_of, "threads"_a)
       .def("effect_variances", &variances_of, "clusters"_a, "threads"_a)

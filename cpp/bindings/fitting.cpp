@@ -8,12 +8,12 @@ namespace {
 
 using HeldRows = Borrowing<Rows>;
 
-Settings make_settings(const std::string& family, Index row_nodes, Index group_nodes,
-                       bool floored) {
+Settings make_settings(const std::string& family, Index row_nodes, Index group_nodes, bool floored,
+                       const std::string& wrapper) {
   if (std::min(row_nodes, group_nodes) < 0 || std::max(row_nodes, group_nodes) > kMaxNodes) {
     throw py::value_error("the number of nodes is out of range");
   }
-  return {&find_family(family), row_nodes, group_nodes, floored};
+  return {&find_family(family), &find_wrapper(wrapper), row_nodes, group_nodes, floored};
 }
 
 // Calls work(rows in cluster order, theta by the designs' columns, workers).
@@ -39,7 +39,7 @@ std::tuple<double, Vector, Matrix> derivatives(const HeldRows& held, const Setti
       held, settings, user, threads, [&](const Rows& rows, const Vector& theta, Workers& workers) {
         const auto likelihood = make_likelihood(rows, settings, workers);
         Constraints constraints{Flags::Zero(theta.size()), Layout(rows, *settings.family).phi};
-        constraints.held.head(rows.design.width()) = reference_levels(rows.design);
+        constraints.held.head(rows.design().width()) = reference_levels(rows.design());
         return evaluate_with_hessian(*likelihood, theta, constraints);
       });
   const Sparse order = user_order(held.value, *settings.family);
@@ -66,7 +66,7 @@ void bind_fitting(py::module_& module) {
   using namespace py::literals;
   py::class_<Settings>(module, "Settings", py::module_local())
       .def(py::init(&make_settings), "family"_a, "row_nodes"_a, "group_nodes"_a,
-           "floored"_a = false);
+           "floored"_a = false, "wrapper"_a = "none");
   // Members are copied out, so that they outlive the estimate.
   constexpr auto copy = py::return_value_policy::copy;
   py::class_<Separation>(module, "Separation", py::module_local())
@@ -83,7 +83,7 @@ void bind_fitting(py::module_& module) {
       .def_readonly("aliased", &Estimate::aliased, copy)
       .def_readonly("null_space", &Estimate::null_space)
       .def_readonly("separation", &Estimate::separation)
-      .def_readonly("no_extra_zeros", &Estimate::no_extra_zeros)
+      .def_readonly("vanished", &Estimate::vanished)
       .def_readonly("runaway", &Estimate::runaway, copy)
       .def_readonly("floored", &Estimate::floored)
       .def_readonly("iterations", &Estimate::iterations)

@@ -49,7 +49,7 @@ py::dict fit_responses(Borrowing<Rows> held, const Settings& settings, Index cou
       "standard_errors"_a = by_response(found.standard_errors),
       "direction"_a = by_response(found.direction), "aliased"_a = by_response(found.aliased),
       "runaway"_a = by_response(found.runaway), "unbounded"_a = by_response(found.unbounded),
-      "no_extra_zeros"_a = flat(found.no_extra_zeros), "floored"_a = flat(found.floored),
+      "vanished"_a = by_response(found.vanished), "floored"_a = flat(found.floored),
       "clusters"_a = flat(found.clusters), "pearson_chi2"_a = flat(found.pearson_chi2),
       "deviance"_a = flat(found.deviance), "score_numerator"_a = flat(found.score_numerator),
       "score_variance"_a = flat(found.score_variance));

@@ -5,11 +5,11 @@ namespace countmix {
 namespace {
 
 // Plain tuples, which any process can unpickle whichever build of the core it runs.
-using PlainQuery = std::tuple<Matrix, Matrix, Parts, bool, bool, Vector>;
+using PlainQuery = std::tuple<std::vector<Matrix>, Parts, bool, bool, Vector>;
 using PlainSums = std::tuple<double, Vector, Vector, Matrix, double>;
 
 PlainQuery plain(const Query& query) {
-  return {query.mix, query.zero_mix, query.dropped, query.rough, query.floored, query.theta};
+  return {query.mixes, query.dropped, query.rough, query.floored, query.theta};
 }
 
 Estimate fit_whole(const Borrowing<Rows>& pilot, const Settings& settings, int threads, bool robust,
@@ -47,9 +47,12 @@ Matrix products_of(Borrowing<Rows> rows, const Settings& settings, const PlainQu
   });
 }
 
-std::pair<Sparse, std::optional<Separation>> find_span(const Borrowing<Rows>& rows, int threads) {
+std::pair<Sparse, std::optional<Separation>> find_span(const Borrowing<Rows>& rows,
+                                                       const std::string& wrapper, int threads) {
   return released(threads, [&](Workers& workers) {
-    const Prepared prepared = prepare(rows.value, {&find_family("poisson")}, workers);
+    // The span is the same for every family, and this one can take every predictor.
+    const Prepared prepared =
+        prepare(rows.value, {&find_family("nb2"), &find_wrapper(wrapper)}, workers);
     return std::pair(prepared.null_space, prepared.separation);
   });
 }
@@ -73,7 +76,7 @@ void bind_parts(py::module_& module) {
   module.def("part_score_products", &products_of, "rows"_a, "settings"_a, "query"_a, "clusters"_a,
              "threads"_a);
   module.def("counts_checksum", &checksum_of, "y"_a, "weights"_a, "positions"_a);
-  module.def("find_span", &find_span, "rows"_a, "threads"_a);
+  module.def("find_span", &find_span, "rows"_a, "wrapper"_a, "threads"_a);
 }
 
 }  // namespace countmix

@@ -9,10 +9,9 @@ using HeldProfile = Borrowing<Profile>;
 using PlainPoint = std::tuple<double, double, Vector, bool>;
 
 HeldProfile make_profile(const Borrowing<Rows>& rows, const Settings& settings, const Vector& theta,
-                         bool no_extra_zeros, double loglik, int threads) {
+                         double loglik, int threads) {
   const auto make = [&](Workers& workers) {
-    return Profile(prepare(rows.value, settings, workers), {theta, no_extra_zeros, loglik},
-                   workers);
+    return Profile(prepare(rows.value, settings, workers), {theta, loglik}, workers);
   };
   return {released(threads, make), rows.owners};
 }
@@ -48,8 +47,7 @@ PlainPoint refit_at(const HeldProfile& held, const Matrix& map, bool is_length, 
 void bind_profile(py::module_& module) {
   using namespace py::literals;
   py::class_<HeldProfile>(module, "Profile", py::module_local())
-      .def(py::init(&make_profile), "rows"_a, "settings"_a, "theta"_a, "no_extra_zeros"_a,
-           "loglik"_a, "threads"_a)
+      .def(py::init(&make_profile), "rows"_a, "settings"_a, "theta"_a, "loglik"_a, "threads"_a)
       .def_property_readonly("loglik", [](const HeldProfile& held) { return held.value.loglik(); })
       .def("ascend", &ascend_to, "map"_a, "is_length"_a, "target"_a, "stiffness"_a, "start"_a,
            "threads"_a)

@@ -8,34 +8,55 @@
 namespace countmix {
 namespace {
 
-Matrix split_of(const std::string& family, double phi, const Floats& y, const Floats& eta,
-                int threads) {
-  if (y.size() != eta.size()) throw py::value_error("the arrays differ in length");
-  if (!std::all_of(y.data(), y.data() + y.size(), [](double count) { return count >= 0; }))
-    throw py::value_error("counts cannot be negative");
-  return released(threads, [&](Workers& workers) {
-    return split_probabilities(find_family(family), phi, y.data(), eta.data(), y.size(), workers);
-  });
+using Predictors = ByRole<std::optional<Floats>>;
+
+RowDistribution make_distribution(const std::string& family, std::optional<double> phi,
+                                  const std::string& wrapper) {
+  return {{&find_family(family), &find_wrapper(wrapper), !phi}, phi.value_or(0)};
 }
 
-Predicted predicted(const Floats& y, const Floats& eta, const std::optional<Floats>& zeta) {
-  if (y.size() != eta.size() || (zeta && zeta->size() != y.size()))
-    throw py::value_error("the arrays differ in length");
-  return {y.data(), eta.data(), zeta ? zeta->data() : nullptr, y.size()};
+Predicted predicted(const RowModel& model, const std::optional<Floats>& y,
+                    const Predictors& predictors) {
+  const ByRole<bool> wanted{true, model.wrapper->has_zero_part, model.varies};
+  Predicted rows{y ? y->data() : nullptr, {}, predictors[kCount] ? predictors[kCount]->size() : 0};
+  for (Index role = 0; role < kRoles; ++role) {
+    if (!wanted[role]) continue;
+    if (!predictors[role] || predictors[role]->size() != rows.count)
+      throw py::value_error("a predictor is missing, or the arrays differ in length");
+    rows.predictors[role] = predictors[role]->data();
+  }
+  if (!y) return rows;
+  if (y->size() != rows.count) throw py::value_error("the arrays differ in length");
+  if (!std::all_of(rows.y, rows.y + rows.count, [](double count) { return count >= 0; }))
+    throw py::value_error("counts cannot be negative");
+  return rows;
 }
 
 template <auto function>
-auto at_predictors(const std::string& family, double phi, const Floats& y, const Floats& eta,
-                   const std::optional<Floats>& zeta, int threads) {
-  const Predicted rows = predicted(y, eta, zeta);
-  return released(
-      threads, [&](Workers& workers) { return function(find_family(family), phi, rows, workers); });
+auto at_counts(const RowDistribution& distribution, const Floats& y, const Predictors& predictors,
+               int threads) {
+  const Predicted rows = predicted(distribution.model(), y, predictors);
+  return released(threads, [&](Workers& workers) { return function(distribution, rows, workers); });
 }
 
-Matrix row_effects_of(double variance, const Floats& y, const Floats& eta,
-                      const std::optional<Floats>& zeta, int threads) {
-  const Predicted rows = predicted(y, eta, zeta);
-  return released(threads, [&](Workers& workers) { return row_effects(variance, rows, workers); });
+Matrix moments_of(const RowDistribution& distribution, const Predictors& predictors, int threads) {
+  const Predicted rows = predicted(distribution.model(), {}, predictors);
+  return released(threads,
+                  [&](Workers& workers) { return row_moments(distribution, rows, workers); });
+}
+
+Vector unwrapped_variances_of(const RowDistribution& distribution, const Floats& means,
+                              const std::optional<Floats>& omega) {
+  const Index size = means.size();
+  if (distribution.model().varies && (!omega || omega->size() != size))
+    throw py::value_error("the dispersion's predictor is missing, or has another length");
+  Vector out(padded(size));
+  for (Index i = 0; i < size; i += kLanes) {
+    const Pack own = distribution.model().varies ? load_some(omega->data() + i, size - i) : Pack{};
+    store(&out[i], distribution.unwrapped_variance(load_some(means.data() + i, size - i), own));
+  }
+  out.conservativeResize(size);
+  return out;
 }
 
 Vector genpoisson_counts(const Floats& means, double phi, std::uint64_t seed) {
@@ -48,22 +69,11 @@ Vector genpoisson_counts(const Floats& means, double phi, std::uint64_t seed) {
   });
 }
 
-Vector variance_of(const std::string& name, double phi, const Floats& mean) {
-  const Family& family = find_family(name);
-  const Index size = mean.size();
-  Vector out(padded(size));
-  for (Index i = 0; i < size; i += kLanes)
-    store(&out[i], family.variance(load_some(mean.data() + i, size - i), phi));
-  out.conservativeResize(size);
-  return out;
-}
-
-template <auto function>
-auto row_by_row(const std::string& family, double phi, const Floats& y, const Floats& eta,
-                int threads) {
+std::pair<Vector, Vector> tails_of(const std::string& family, double phi, const Floats& y,
+                                   const Floats& eta, int threads) {
   if (y.size() != eta.size()) throw py::value_error("the arrays differ in length");
   return released(threads, [&](Workers& workers) {
-    return function(*find_family(family).density(phi), y.data(), eta.data(), y.size(), workers);
+    return tails(*find_family(family).density(phi), y.data(), eta.data(), y.size(), workers);
   });
 }
 
@@ -71,16 +81,20 @@ auto row_by_row(const std::string& family, double phi, const Floats& y, const Fl
 
 void bind_statistics(py::module_& module) {
   using namespace py::literals;
-  module.def("split_probabilities", &split_of, "family"_a, "phi"_a, "y"_a, "eta"_a, "threads"_a);
-  module.def("row_deviances", &at_predictors<row_deviances>, "family"_a, "phi"_a, "y"_a, "eta"_a,
-             "zeta"_a, "threads"_a);
-  module.def("row_slopes", &at_predictors<row_slopes>, "family"_a, "phi"_a, "y"_a, "eta"_a,
-             "zeta"_a, "threads"_a);
-  module.def("row_effects", &row_effects_of, "variance"_a, "y"_a, "eta"_a, "zeta"_a, "threads"_a);
+  py::class_<RowDistribution> distribution(module, "Distribution", py::module_local());
+  distribution.def(py::init(&make_distribution), "family"_a, "phi"_a, "wrapper"_a = "none");
+  distribution.def("moments", &moments_of, "predictors"_a, "threads"_a);
+  distribution.def("unwrapped_variances", &unwrapped_variances_of, "means"_a, "omega"_a);
+  const auto define = [&](const char* name, auto function) {
+    distribution.def(name, function, "y"_a, "predictors"_a, "threads"_a);
+  };
+  define("log_probabilities", &at_counts<row_log_probabilities>);
+  define("split", &at_counts<split_probabilities>);
+  define("deviances", &at_counts<row_deviances>);
+  define("slopes", &at_counts<row_slopes>);
+  define("row_effects", &at_counts<row_effects>);
   module.def("draw_genpoisson", &genpoisson_counts, "means"_a, "phi"_a, "seed"_a);
-  module.def("variance", &variance_of, "family"_a, "phi"_a, "mean"_a);
-  module.def("log_pmf", &row_by_row<log_pmf>, "family"_a, "phi"_a, "y"_a, "eta"_a, "threads"_a);
-  module.def("tails", &row_by_row<tails>, "family"_a, "phi"_a, "y"_a, "eta"_a, "threads"_a);
+  module.def("tails", &tails_of, "family"_a, "phi"_a, "y"_a, "eta"_a, "threads"_a);
 }
 
 }  // namespace countmix

@@ -5,7 +5,7 @@
 namespace countmix {
 
 Grouping Grouping::take(const Order& order, Workers& workers) const {
-  Grouping taken{codes.take(order, workers), levels, effects};
+  Grouping taken{codes.take(order, workers), levels, effects, role};
   for (Effect& effect : taken.effects) effect.values = effect.values.take(order, workers);
   return taken;
 }

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "data/column.hpp"
+#include "data/predictor.hpp"
 
 namespace countmix {
 
@@ -20,6 +20,7 @@ struct Grouping {
   Column<Code> codes;
   Index levels;
   std::vector<Effect> effects;
+  Role role = kCount;  // of the predictor that the effects add to
 
   Index width() const { return std::ssize(effects); }
   bool is_intercept() const { return width() == 1 && !effects[0].values; }

@@ -15,14 +15,22 @@ bool runs_are_whole(const Grouping& grouping, Index rows) {
 
 }  // namespace
 
+const Predictor* Rows::find(Role role) const {
+  const auto found = std::ranges::find(predictors, role, &Predictor::role);
+  return found == predictors.end() ? nullptr : &*found;
+}
+
+Rows Rows::empty(Index size) {
+  Rows rows;
+  rows.predictors.push_back({kCount, {}, {}});
+  rows.predictors[0].design.rows = size;
+  return rows;
+}
+
 Rows Rows::take(const Order& order, Workers& workers) const {
-  Rows taken{{},
-             design.take(order, workers),
-             zero_design.take(order, workers),
-             offset.take(order, workers),
-             weights.take(order, workers),
-             groupings,
-             clusters.take(order, workers)};
+  Rows taken{{}, {}, weights.take(order, workers), groupings, clusters.take(order, workers)};
+  for (const auto& [role, design, offset] : predictors)
+    taken.predictors.push_back({role, design.take(order, workers), offset.take(order, workers)});
   taken.counts = Counts(counts.y.take(order, workers), taken.weights, taken.size(), workers);
   for (Grouping& grouping : taken.groupings) grouping = grouping.take(order, workers);
   return taken;

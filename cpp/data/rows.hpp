@@ -2,23 +2,26 @@
 #pragma once
 
 #include "data/counts.hpp"
-#include "data/design.hpp"
 #include "data/grouping.hpp"
 
 namespace countmix {
 
 struct Rows {
   Counts counts;
-  Design design;
-  Design zero_design;              // dense; no columns without zero inflation
-  Column<double> offset, weights;  // either may be empty
+  std::vector<Predictor> predictors;  // in the order of their roles; the count part is always there
+  Column<double> weights;             // may be empty
   std::vector<Grouping> groupings;
   Column<Code> clusters;  // for robust errors; empty if each row is its own
 
-  Index size() const { return design.rows; }
+  // The count part's.
+  const Design& design() const { return predictors[0].design; }
+  Index size() const { return design().rows; }
   double weight(Index row) const { return weights ? weights[row] : 1.0; }
-  bool inflated() const { return zero_design.width() > 0; }
+  // Null if the model has no such predictor.
+  const Predictor* find(Role role) const;
 
+  // So many rows, with no columns.
+  static Rows empty(Index size);
   Rows take(const Order& order, Workers& workers) const;
 
   // The number of effects in the groupings before this one.

@@ -108,23 +108,28 @@ void Precision::find_links() {
 
 // Returns the clusters' share of the diagonal of H22, then 1 if a block is not positive definite.
 template <int Q>
-Vector Precision::factor_clusters(Range clusters, const Vector& weights) {
+Vector Precision::factor_clusters(Range clusters, const RowCurvatures& curvatures) {
   const Index q = design_.leading_width;
   Vector diagonal = Vector::Zero(rest_size_ + 1);
   const auto link = [&](Index k) { return Eigen::Map<Short<Q>>(&links_(0, k), q); };
+  const auto between = [&](Index s, Index t) -> const Vector& {
+    return curvatures.of(design_.slots[s].role, design_.slots[t].role);
+  };
+  const Vector& weights = between(0, 0);
   Index pair = design_.starts[clusters.begin] * rest_width_ * (rest_width_ - 1) / 2;
   for (Index j = clusters.begin; j < clusters.end; ++j) {
     Block<Q> h = Block<Q>::Identity(q, q), root;
     for (Index k = link_starts_[j]; k < link_starts_[j + 1]; ++k) link(k).setZero();
     for (Index i = design_.starts[j]; i < design_.starts[j + 1]; ++i) {
-      const Short<Q> z = leading_row<Q>(design_, i), weighted = weights[i] * z;
-      h.noalias() += weighted * z.transpose();
+      const Short<Q> z = leading_row<Q>(design_, i);
+      h.noalias() += (weights[i] * z) * z.transpose();
       for (Index s = 0; s < rest_width_; ++s) {
         const double other = design_.loaded(i, q + s);
-        link(row_links_(s, i)) += other * weighted;
-        diagonal[link_effects_[row_links_(s, i)]] += weights[i] * other * other;
+        link(row_links_(s, i)) += other * between(0, q + s)[i] * z;
+        diagonal[link_effects_[row_links_(s, i)]] += between(q + s, q + s)[i] * other * other;
         for (Index t = 0; t < s; ++t)
-          pair_terms_[pair_places_[pair++]] = weights[i] * other * design_.loaded(i, q + t);
+          pair_terms_[pair_places_[pair++]] =
+              between(q + s, q + t)[i] * other * design_.loaded(i, q + t);
       }
     }
     if (!inverse_root(h, root)) return Vector::Unit(rest_size_ + 1, rest_size_);
@@ -167,7 +172,7 @@ void Precision::build_schur(const Vector& diagonal) {
   });
 }
 
-bool Precision::factor(const Vector& weights) {
+bool Precision::factor(const RowCurvatures& weights) {
   const Vector diagonal = sum_blocks(workers_, design_.blocks, [&](Range clusters) {
     return with_width(design_.leading_width,
                       [&]<int Q>() { return factor_clusters<Q>(clusters, weights); });

@@ -15,16 +15,17 @@ class Precision {
   Precision(const RandomDesign& design, Workers& workers);
 
   // False if H is not positive definite.
-  bool factor(const Vector& weights);
+  bool factor(const RowCurvatures& weights);
   Vector solve(Vector right) const;
   double log_determinant() const;
   bool block_diagonal() const { return !schur_; }
 
   // Finds H^-1 where H has entries, for the four below.
   void invert();
-  // For each row of some leading clusters, H^-1 times that row of Z Lambda, at the row's own slots.
-  Matrix products(Range clusters) const;
-  // Each slot's share of each row's variance z' H^-1 z.
+  // For each row of some leading clusters, H^-1 times that row of one predictor's Z Lambda, at the
+  // row's own slots.
+  Matrix products(Range clusters, Role role) const;
+  // Each slot's share of the variance z' H^-1 z that each row has in the slot's predictor.
   Matrix variances() const;
   // Column k is the diagonal block's column for entry k of u.
   Matrix diagonal_blocks() const;
@@ -34,7 +35,7 @@ class Precision {
  private:
   void find_links();
   template <int Q>
-  Vector factor_clusters(Range clusters, const Vector& weights);
+  Vector factor_clusters(Range clusters, const RowCurvatures& weights);
   void build_schur(const Vector& diagonal);
   template <int Q>
   struct ClusterInverse;

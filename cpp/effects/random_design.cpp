@@ -7,13 +7,14 @@ RandomDesign::RandomDesign(const Rows& rows, Workers& workers)
   const auto add_slots = [&](Index g) {
     const Grouping& grouping = rows.groupings[g];
     first_slots[g] = width();
+    if (!has_effects(grouping.role)) roles.push_back(grouping.role);
     for (Index a = 0; a < grouping.width(); ++a) {
       const Effect& effect = grouping.effects[a];
       const bool varies =
           effect.values || std::ranges::count(grouping.effects, effect.term, &Effect::term) > 1;
       columns_.push_back(Column<double>::allocate(varies ? rows.size() : 1));
-      slots.push_back({grouping.codes.data(), a, size + a, grouping.width(), grouping.levels,
-                       columns_.back().writable(), varies ? -1 : 0});
+      slots.push_back({grouping.codes.data(), grouping.role, a, size + a, grouping.width(),
+                       grouping.levels, columns_.back().writable(), varies ? -1 : 0});
     }
     size += grouping.levels * grouping.width();
   };
@@ -50,10 +51,11 @@ void RandomDesign::set_lambdas(const std::vector<Matrix>& lambdas) {
   }
 }
 
-void RandomDesign::add_product(Range tile, const Vector& u, double* __restrict out) const {
+void RandomDesign::add_product(Range tile, Role role, const Vector& u,
+                               double* __restrict out) const {
   for (Index s = 0; s < width(); ++s) {
     const Slot slot = slots[s];
-
+    if (slot.role != role) continue;
     for (Index i = tile.begin; i < tile.end; ++i)
       out[i - tile.begin] += slot.loaded(i) * u[slot.entry(i)];
   }
@@ -70,13 +72,14 @@ Vector RandomDesign::capped(Vector step, double cap) const {
   return step;
 }
 
-Vector RandomDesign::transposed(const Vector& values) const {
+Vector RandomDesign::transposed(std::span<const Vector> by_role) const {
   Vector out = Vector::Zero(size);
   out.tail(size - leading_size) = sum_blocks(workers_, blocks, [&](Range some) {
     Vector rest = Vector::Zero(size - leading_size);
     const Range block = rows_of(some);
     for (Index s = 0; s < width(); ++s) {
       Slot slot = slots[s];
+      const Vector& values = by_role[slot.role];
       double* to = s < leading_width ? out.data() : rest.data();
       if (s >= leading_width) slot.first -= leading_size;
 

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <span>
+
 #include "data/rows.hpp"
+#include "effects/row_derivatives.hpp"
 
 namespace countmix {
 
@@ -11,6 +14,7 @@ class RandomDesign {
  public:
   struct Slot {
     const Code* codes;
+    Role role;     // of the predictor that it adds to
     Index effect;  // of its grouping
     Index first, stride, levels;
     // Its column of Z Lambda. That of a lone intercept is one value, and its mask is 0.
@@ -27,14 +31,15 @@ class RandomDesign {
 
   void set_lambdas(const std::vector<Matrix>& lambdas);
 
-  // out += a tile's rows of Z Lambda u
-  void add_product(Range tile, const Vector& u, double* out) const;
-  // (Z Lambda)' values
-  Vector transposed(const Vector& values) const;
+  // out += a tile's rows of Z Lambda u, for one predictor
+  void add_product(Range tile, Role role, const Vector& u, double* out) const;
+  // (Z Lambda)' values, where each predictor with effects has a value for each row
+  Vector transposed(std::span<const Vector> values) const;
   // Shortens each level's part of a step in u until no entry exceeds `cap`, keeping its direction.
   Vector capped(Vector step, double cap) const;
 
   double loaded(Index row, Index s) const { return slots[s].loaded(row); }
+  bool has_effects(Role role) const { return std::ranges::find(roles, role) != roles.end(); }
   Index rows() const { return rows_.size(); }
   Index clusters() const { return std::ssize(starts) - 1; }
   Index width() const { return std::ssize(slots); }
@@ -52,6 +57,7 @@ class RandomDesign {
 
   Index leading_width, leading_size, size = 0;
   std::vector<Slot> slots;
+  std::vector<Role> roles;         // of the predictors that have effects
   std::vector<Index> first_slots;  // by grouping
   std::vector<Index> starts;       // of the leading grouping's clusters
   Blocks blocks;                   // of those clusters

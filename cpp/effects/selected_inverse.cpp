@@ -64,24 +64,28 @@ void Precision::invert() {
   if (schur_) schur_->invert();
 }
 
-Matrix Precision::products(Range clusters) const {
+Matrix Precision::products(Range clusters, Role role) const {
   const Index q = design_.leading_width;
   const Range rows = design_.rows_of(clusters);
   Matrix products(rows.size(), design_.width());
+  const auto loaded = [&](Index row, Index s) {
+    return design_.slots[s].role == role ? design_.loaded(row, s) : 0.0;
+  };
+  const double leads = design_.slots[0].role == role;
   with_width(q, [&]<int Q>() {
     invert_clusters<Q>(clusters, [&](Index j, const ClusterInverse<Q>& inverse) {
       for (Index i = design_.starts[j]; i < design_.starts[j + 1]; ++i) {
-        const Short<Q> z = leading_row<Q>(design_, i);
+        const Short<Q> z = leads * leading_row<Q>(design_, i);
         Short<Q> leading = inverse.own.lazyProduct(z);
         auto product = products.row(i - rows.begin);
         for (Index s = 0; s < rest_width_; ++s) {
           const Index link = row_links_(s, i);
-          const double other = design_.loaded(i, q + s);
+          const double other = loaded(i, q + s);
           leading += other * inverse.cross(link);
           product[q + s] = inverse.cross(link).dot(z) + inverse.variance(link) * other;
           for (Index t = 0; t < s; ++t) {
             const double covariance = rest_covariance(i, s, t);
-            product[q + s] += covariance * design_.loaded(i, q + t);
+            product[q + s] += covariance * loaded(i, q + t);
             product[q + t] += covariance * other;
           }
         }
@@ -119,9 +123,12 @@ Matrix Precision::variances() const {
   Matrix all(design_.rows(), design_.width());
   for_blocks(workers_, design_.blocks, [&](Range clusters) {
     const Range rows = design_.rows_of(clusters);
-    all.middleRows(rows.begin, rows.size()) = products(clusters);
-    for (Index s = 0; s < design_.width(); ++s) {
-      for (Index i = rows.begin; i < rows.end; ++i) all(i, s) *= design_.loaded(i, s);
+    for (const Role role : design_.roles) {
+      const Matrix own = products(clusters, role);
+      for (Index s = 0; s < design_.width(); ++s) {
+        for (Index i = rows.begin; design_.slots[s].role == role && i < rows.end; ++i)
+          all(i, s) = own(i - rows.begin, s) * design_.loaded(i, s);
+      }
     }
   });
   return all;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string_view>
 
 #include "families/batch.hpp"
@@ -11,14 +12,18 @@
 
 namespace countmix {
 
-// A row's log-likelihood at one value of phi. It is the sum of two parts, split so that neither
+// The phi of all rows, or nothing if each row has its own in the batch.
+using Parameter = std::optional<double>;
+
+// A row's log-likelihood at a `Parameter`. It is the sum of two parts, split so that neither
 // cancels for huge counts: one in the count alone, which is 0 for a zero, and the rest.
 class Density {
  public:
   virtual ~Density() = default;
   // The part that depends on eta, for the first `count` rows and the padding of their last pack.
   virtual void evaluate(RowBatch& batch, Index count, Depth depth) const = 0;
-  // The part in the count alone, beyond `saturated_poisson`; fills value, p and pp.
+  // The part in the count alone, beyond `saturated_poisson`; fills value, p and pp. With a
+  // parameter for each row, the link adds this part to `evaluate` (see log_link.hpp).
   virtual Jet count_terms(Pack) const { return {}; }
 };
 
@@ -31,18 +36,29 @@ COUNTMIX_INLINE Pack saturated_poisson(Pack y) {
 // e^eta, kept where its fourth power and its inverse's are finite.
 COUNTMIX_INLINE Pack bounded_mean(Pack eta) { return exp(clamp(eta, -150, 150)); }
 
+// What a family states of itself. Nothing outside its own header may tell families apart otherwise.
 struct Family {
   std::string_view name;
-  bool has_parameter;   // only Poisson has none
-  bool has_row_effect;  // the parameter is the variance of a normal effect on each row
-  bool levels_off;      // the likelihood has a finite limit as the mean grows
-  std::unique_ptr<Density> (*density)(double phi);
-  Pack (*variance)(Pack mean, double phi);
+  // The family that it becomes when its parameter is 0; empty if that is none of ours.
+  std::string_view nested;
+  bool has_parameter;
+  bool has_row_effect;     // the parameter is the variance of a normal effect on each row
+  bool levels_off;         // the likelihood has a finite limit as the mean grows
+  bool sufficient_totals;  // rows with one shared rate factor tell of it only by their total
+  // A dispersion formula is for the log of a quantity that users know; phi is this power of it.
+  double link_power;
+  std::unique_ptr<Density> (*density)(Parameter phi);
+  Jet (*count_terms)(Pack y, Pack phi);
+  Pack (*variance)(Pack mean, Pack phi);
   // The phi at which a count with this mean has the variance mean + excess * mean^2.
   double (*parameter_for)(double excess, double mean);
+  // The phi around which the likelihood turns from linear in it to logarithmic.
+  double (*parameter_scale)(double mean);
 
   // log(mean) - eta
-  double log_mean_shift(double phi) const { return has_row_effect ? phi / 2 : 0; }
+  Pack log_mean_shift(Pack phi) const { return has_row_effect ? 0.5 * phi : Pack{}; }
+  // The limits keep the fourth powers of phi and of its inverse finite.
+  Pack parameter_at(Pack omega) const { return exp(clamp(link_power * omega, -120, 60)); }
 };
 
 // Throws std::invalid_argument for an unknown name.
@@ -93,19 +109,29 @@ void with_depth(Depth depth, const Visit& visit) {
 }
 
 template <class Maths>
+Jet count_terms_of([[maybe_unused]] Pack y, [[maybe_unused]] Pack phi) {
+  if constexpr (requires { Maths::terms_in_count(y, phi); }) return Maths::terms_in_count(y, phi);
+  return {};
+}
+
+// `make(phi)` gives the family's mathematics at a pack of parameters.
+template <class Make, bool kVaries>
 class DensityOf final : public Density {
+  using Maths = std::invoke_result_t<Make, Pack>;
+
  public:
-  explicit DensityOf(Maths maths) : maths_(maths) {}
+  DensityOf(Make make, double phi) : make_(make), phi_(phi) {}
 
   void evaluate(RowBatch& batch, Index count, Depth depth) const override {
     with_depth(depth, [&]<Depth kDepth>() {
-      const Maths maths = maths_;  // a local copy stays in registers across the stores
+      const Maths shared = make_(splat(phi_));  // a local stays in registers across the stores
       // Two short loops overlap their iterations better than one long one.
       if constexpr (kTakesMean) {
         for (Index i = 0; i < count; i += kLanes)
           store(batch.value + i, bounded_mean(load(batch.eta + i)));
       }
       for (Index i = 0; i < count; i += kLanes) {
+        const Maths maths = kVaries ? make_(load(batch.phi + i)) : shared;
         const Pack y = load(batch.y + i), log_y = load(batch.log_y + i), eta = load(batch.eta + i);
         if constexpr (kTakesMean) {
           store_terms<kDepth, Maths::kHasParameter>(
@@ -117,33 +143,52 @@ class DensityOf final : public Density {
     });
   }
 
-  Jet count_terms([[maybe_unused]] Pack y) const override {
-    if constexpr (requires { maths_.count_terms(y); }) return maths_.count_terms(y);
-    return {};
-  }
+  Jet count_terms(Pack y) const override { return count_terms_of<Maths>(y, splat(phi_)); }
 
  private:
   // `terms` takes y, log y and eta, and e^eta too if it asks for it.
   static constexpr bool kTakesMean = requires(Maths maths, Pack x) { maths.terms(x, x, x, x); };
-  Maths maths_;
+  Make make_;
+  double phi_;
 };
 
+template <class Make>
+std::unique_ptr<Density> density_of(Make make, Parameter phi) {
+  if constexpr (std::invoke_result_t<Make, Pack>::kHasParameter) {
+    if (!phi) return std::make_unique<DensityOf<Make, true>>(make, 0);
+  }
+  return std::make_unique<DensityOf<Make, false>>(make, phi.value_or(0));
+}
+
+// `Maths` is a struct of one pack of parameters with the method `terms`, or a `Density` of its own.
+// The facts that it leaves unstated take the usual values.
 template <class Maths>
 constexpr Family describe(std::string_view name) {
-  const auto density = [](double phi) -> std::unique_ptr<Density> {
-    if constexpr (std::is_base_of_v<Density, Maths>) {
-      return std::make_unique<Maths>(phi);
-    } else {
-      return std::make_unique<DensityOf<Maths>>(Maths{phi});
-    }
-  };
-  return {name,
-          Maths::kHasParameter,
-          requires { requires Maths::kHasRowEffect; },
-          requires { requires Maths::kLevelsOff; },
-          density,
-          Maths::variance,
-          Maths::parameter_for};
+  Family family{
+      .name = name,
+      .nested = Maths::kHasParameter ? "poisson" : "",
+      .has_parameter = Maths::kHasParameter,
+      .has_row_effect = requires { requires Maths::kHasRowEffect; },
+      .levels_off = requires { requires Maths::kLevelsOff; },
+      .sufficient_totals = requires { requires Maths::kSufficientTotals; },
+      .link_power = 1,
+      .density = [](Parameter phi) -> std::unique_ptr<Density> {
+        if constexpr (std::is_base_of_v<Density, Maths>) {
+          return std::make_unique<Maths>(phi);
+        } else {
+          return density_of([](Pack own) { return Maths{own}; }, phi);
+        }
+      },
+      .count_terms = count_terms_of<Maths>,
+      .variance = Maths::variance,
+      .parameter_for = Maths::parameter_for,
+      // Usually it is the phi that doubles the Poisson variance.
+      .parameter_scale = [](double mean) { return Maths::parameter_for(1 / mean, mean); }};
+  if constexpr (requires { Maths::kNested; }) family.nested = Maths::kNested;
+  if constexpr (requires { Maths::kLinkPower; }) family.link_power = Maths::kLinkPower;
+  if constexpr (requires { Maths::parameter_scale; })
+    family.parameter_scale = Maths::parameter_scale;
+  return family;
 }
 
 }  // namespace countmix

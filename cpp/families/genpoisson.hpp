@@ -10,7 +10,7 @@ namespace countmix {
 // Poisson(y; lambda) / (1 + phi y), with lambda = mu (1 + phi y) / (1 + phi mu).
 struct GenPoisson {
   static constexpr bool kHasParameter = true, kLevelsOff = true;
-  double phi;
+  Pack phi;
 
   // l - l(mu = y) = y log(lambda / y) - (lambda - y).
   COUNTMIX_INLINE Jet terms(Pack y, Pack, Pack, Pack mu) const {
@@ -30,9 +30,9 @@ struct GenPoisson {
             .eep = -2.0 * m * (r * e + ee)};
   }
 
-  Jet count_terms(Pack y) const { return -1.0 * log1p(y * Jet::parameter(phi)); }
+  static Jet terms_in_count(Pack y, Pack phi) { return -1.0 * log1p(y * Jet::parameter(phi)); }
 
-  static Pack variance(Pack mean, double phi) { return mean * (1 + phi * mean) * (1 + phi * mean); }
+  static Pack variance(Pack mean, Pack phi) { return mean * (1 + phi * mean) * (1 + phi * mean); }
   static double parameter_for(double excess, double mean) {
     return (std::sqrt(1 + excess * mean) - 1) / mean;
   }

@@ -2,7 +2,6 @@
 
 #include "families/poles.hpp"
 #include "families/row_mode.hpp"
-#include "families/zero_inflation.hpp"
 #include "parallel/blocks.hpp"
 
 namespace countmix {
@@ -10,21 +9,21 @@ namespace {
 
 class JointLaplaceRow final : public Density {
  public:
-  JointLaplaceRow(double v, bool inflated, bool floored)
+  JointLaplaceRow(Parameter v, const Wrapper& wrapper, bool floored)
       : v_(v),
-        inflated_(inflated),
+        inflated_(wrapper.is_mixture()),
         floored_(floored),
-        given_rate_(find_family("poisson").density(0)) {
-    if (inflated) given_rate_ = zero_inflated(std::move(given_rate_), false);
-  }
+        given_rate_(wrapper.wrap(find_family("poisson").density(0), false)) {}
 
   void evaluate(RowBatch& batch, Index count, Depth) const override {
     double eta[kTile];
     std::copy_n(batch.eta, padded(count), eta);
+    if (v_) std::fill_n(batch.phi, padded(count), *v_);
     for (Index i = 0; i < count; i += kLanes) {
-      store(batch.eta + i, row_mode(load(eta + i) + v_ * load(batch.y + i), v_));
+      const Pack v = load(batch.phi + i);
+      store(batch.eta + i, row_mode(load(eta + i) + v * load(batch.y + i), v));
     }
-    if (inflated_ && v_ > 0) move_zeros_to_their_modes(batch, count, eta);
+    if (inflated_ && v_ != 0.0) move_zeros_to_their_modes(batch, count, eta);
     given_rate_->evaluate(batch, count, Depth::kLaplace);
     for (Index i = 0; i < count; i += kLanes) eliminate(batch, i, load(eta + i));
     std::copy_n(eta, padded(count), batch.eta);
@@ -39,7 +38,7 @@ class JointLaplaceRow final : public Density {
     for (Index i = 0; i < count; ++i) {
       low[i] = batch.eta[i];
       high[i] = batch.y[i] == 0 ? eta[i] : low[i];
-      height[i] = batch.value[i] - (low[i] - eta[i]) * (low[i] - eta[i]) / (2 * v_);
+      height[i] = batch.value[i] - (low[i] - eta[i]) * (low[i] - eta[i]) / (2 * batch.phi[i]);
       batch.eta[i] = high[i];
     }
     given_rate_->evaluate(batch, count, Depth::kValue);
@@ -49,7 +48,8 @@ class JointLaplaceRow final : public Density {
       moved = 0;
       for (Index i = 0; i < count; ++i) {
         double& t = batch.eta[i];
-        const double slope = v_ * batch.e[i] - (t - eta[i]), bend = 1 - v_ * batch.ee[i];
+        const double v = batch.phi[i];
+        const double slope = v * batch.e[i] - (t - eta[i]), bend = 1 - v * batch.ee[i];
         (slope > 0 ? low[i] : high[i]) = t;
         double next = t + slope / bend;
         if (!(bend > 0 && next >= low[i] && next <= high[i])) next = (low[i] + high[i]) / 2;
@@ -61,38 +61,46 @@ class JointLaplaceRow final : public Density {
 
   // Turns the terms at the mode into those of the peak, and adds after = log(shrink) / 2.
   void eliminate(RowBatch& batch, Index i, Pack eta) const {
+    const Pack v = load(batch.phi + i);
     const Jet f = load_terms<Depth::kLaplace, false>(batch, i);
-    const RowPeak peak = row_peak(f, load(batch.eta + i) - eta, v_);
+    const RowPeak peak = row_peak(f, load(batch.eta + i) - eta, v);
     const Pack k = peak.shrink, g = peak.slope;
     store_terms<Depth::kLaplace, true>(batch, i, peak_terms(f, peak));
     // The determinant is 1 + v c, for the curvature c = -f.ee or its floor.
     FlooredCurvature c(-f.ee);
     if (!floored_) c.value = -f.ee, c.slope = splat(1);
-    const Pack widening = 1.0 / (1.0 + v_ * c.value), by_bend = 0.5 * v_ * widening * c.slope;
+    const Pack widening = 1.0 / (1.0 + v * c.value), by_bend = 0.5 * v * widening * c.slope;
     const Mask defined = (k > 0.0) & (widening > 0.0) & (widening < kMostWidening);
     store(batch.after + i,
-          select(defined, 0.5 * log1p(-v_ * c.value * widening, widening), splat(NAN)));
+          select(defined, 0.5 * log1p(-v * c.value * widening, widening), splat(NAN)));
     store(batch.after_e + i, by_bend * f.eee * k);
     store(batch.after_p + i, by_bend * f.eee * g * k - 0.5 * widening * c.value);
     if (!inflated_) return;
-    const Pack ez = load(batch.ez + i), mode_z = v_ * ez * k;
-    const Pack bend_z = load(batch.eez + i) + f.eee * mode_z;
-    store(batch.zz + i, load(batch.zz + i) + ez * mode_z);
-    store(batch.ez + i, ez * k);
-    store(batch.pz + i, g * ez * k);
-    store(batch.eez + i, k * k * bend_z);
+    // The mode moves by k with eta and by m with zeta. The peak's third derivatives are those of f
+    // along these ways, and its derivatives in v follow from F_v = F_eta^2 / 2.
+    const Pack ez = load(batch.ez + i), eez = load(batch.eez + i), ezz = load(batch.ezz + i);
+    const Pack m = v * ez * k, bend_z = eez + f.eee * m, twice_z = ezz + m * (eez + bend_z);
+    const Pack peak_ez = ez * k, peak_eez = k * k * bend_z, peak_ezz = k * twice_z;
+    store(batch.zz + i, load(batch.zz + i) + ez * m);
+    store(batch.ez + i, peak_ez);
+    store(batch.zp + i, g * peak_ez);
+    store(batch.eez + i, peak_eez);
+    store(batch.ezz + i, peak_ezz);
+    store(batch.zzz + i, load(batch.zzz + i) + m * (twice_z + 2.0 * ezz + m * eez));
+    store(batch.ezp + i, f.ee * k * peak_ez + g * peak_eez);
+    store(batch.zzp + i, peak_ez * peak_ez + g * peak_ezz);
     store(batch.after_z + i, by_bend * bend_z);
   }
 
-  double v_;
+  Parameter v_;
   bool inflated_, floored_;
   std::unique_ptr<Density> given_rate_;
 };
 
 }  // namespace
 
-std::unique_ptr<Density> joint_laplace_row(double v, bool inflated, bool floored) {
-  return std::make_unique<JointLaplaceRow>(v, inflated, floored);
+std::unique_ptr<Density> joint_laplace_row(Parameter v, const Wrapper& wrapper, bool floored) {
+  return std::make_unique<JointLaplaceRow>(v, wrapper, floored);
 }
 
 }  // namespace countmix

@@ -7,7 +7,7 @@ namespace countmix {
 // Variance mu (1 + alpha): NB2 with the dispersion alpha / mu.
 struct Nb1 {
   static constexpr bool kHasParameter = true;
-  double alpha;
+  Pack alpha;
 
   // With c = mu + alpha y, the value of nb2.hpp becomes
   // y log(c / (y (1 + alpha))) - mu d L(alpha d), where d = (mu - y) / c.
@@ -22,7 +22,7 @@ struct Nb1 {
            saturated_negative_binomial(y, phi * Jet{over_mu, -over_mu, over_mu, -over_mu});
   }
 
-  static Pack variance(Pack mean, double alpha) { return mean * (1 + alpha); }
+  static Pack variance(Pack mean, Pack alpha) { return mean * (1 + alpha); }
   static double parameter_for(double excess, double mean) { return excess * mean; }
 };
 

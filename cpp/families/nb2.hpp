@@ -16,7 +16,7 @@ COUNTMIX_INLINE Jet saturated_negative_binomial(Pack y, const Jet& alpha) {
 // Variance mu + alpha mu^2.
 struct Nb2 {
   static constexpr bool kHasParameter = true;
-  double alpha;
+  Pack alpha;
 
   // With a = 1 + alpha mu, b = 1 + alpha y, t = (mu - y) / b and L(u) = log(1 + u) / u,
   // l - l(mu = y) = y log(mu b / (y a)) - t L(alpha t). Nothing divides by alpha.
@@ -41,9 +41,11 @@ struct Nb2 {
             .eep = curvature * (2.0 * mu * b * over_a - y)};
   }
 
-  Jet count_terms(Pack y) const { return saturated_negative_binomial(y, Jet::parameter(alpha)); }
+  static Jet terms_in_count(Pack y, Pack alpha) {
+    return saturated_negative_binomial(y, Jet::parameter(alpha));
+  }
 
-  static Pack variance(Pack mean, double alpha) { return mean + alpha * mean * mean; }
+  static Pack variance(Pack mean, Pack alpha) { return mean + alpha * mean * mean; }
   static double parameter_for(double excess, double) { return excess; }
 };
 

@@ -13,7 +13,9 @@ class Olre final : public Density {
  public:
   static constexpr bool kHasParameter = true, kHasRowEffect = true;
 
-  explicit Olre(double v) : v_(v), table_(v) {}
+  static constexpr double kLinkPower = 2;  // users know the sd
+
+  explicit Olre(Parameter v) : v_(v.value()), table_(v_) {}
 
   void evaluate(RowBatch& batch, Index count, Depth depth) const override {
     with_depth(depth, [&]<Depth kDepth>() {
@@ -32,7 +34,9 @@ class Olre final : public Density {
     });
   }
 
-  static Pack variance(Pack mean, double v) { return mean + std::expm1(v) * mean * mean; }
+  static Pack variance(Pack mean, Pack v) {
+    return mean + (v + exp_with_remainder(v).remainder) * mean * mean;
+  }
   static double parameter_for(double excess, double) { return std::log1p(excess); }
 
  private:
@@ -42,7 +46,7 @@ class Olre final : public Density {
     };
     const Pack t = get(OlreTable::kMode);
     const Jet at_mode = Poisson{}.terms(load(batch.y + i), load(batch.log_y + i), t);
-    const RowPeak peak = row_peak(at_mode, t - load(batch.eta + i), v);
+    const RowPeak peak = row_peak(at_mode, t - load(batch.eta + i), splat(v));
     const Pack d1 = peak.slope + get(OlreTable::kSlopeCorrection), d2 = get(OlreTable::kSecond);
     const Pack d3 = get(OlreTable::kThird), d4 = get(OlreTable::kFourth);
     const Pack ep = 0.5 * d3 + d1 * d2, eep = 0.5 * d4 + d2 * d2 + d1 * d3;

@@ -9,7 +9,7 @@ namespace countmix {
 // Derivatives are those of the approximation itself, which does not solve the heat equation.
 struct OlreHermite {
   static constexpr bool kHasParameter = true;
-  double v;
+  Pack v;
   const Rule* rule;
 
   COUNTMIX_INLINE Jet terms(Pack y, Pack log_y, Pack eta) const {
@@ -28,7 +28,9 @@ struct OlreHermite {
     if (rule->size == 1) return laplace;
     const Jet spread = variance * inverse(1.0 + w);
     // The nodes move with sqrt(v), whose derivatives blow up at zero.
-    return laplace + (v < 1e-7 ? small_correction(lambda, spread) : correction(lambda, spread));
+    const Mask tiny = v < 1e-7;
+    if (!any(tiny)) return laplace + correction(lambda, spread);
+    return laplace + select(tiny, small_correction(lambda, spread), correction(lambda, spread));
   }
 
   // The series of `correction` in the spread, from the rule's fourth and sixth moments.

@@ -87,7 +87,7 @@ OlreTable::Piece OlreTable::build(int piece) const {
   const double half = (edge(piece + 1) - edge(piece)) / 2, centre = origin_ + edge(piece) + half;
   double modes[padded(kTerms)];
   for (Index i = 0; i < kTerms; i += kLanes) {
-    store(modes + i, row_mode(centre + half * load(rule.nodes + i), v_));
+    store(modes + i, row_mode(centre + half * load(rule.nodes + i), splat(v_)));
   }
   double values[kTerms][kStride] = {};
   for (int i = 0; i < kTerms; ++i)

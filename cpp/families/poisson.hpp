@@ -6,8 +6,8 @@ namespace countmix {
 
 // Variance mu.
 struct Poisson {
-  static constexpr bool kHasParameter = false;
-  double unused = 0;
+  static constexpr bool kHasParameter = false, kSufficientTotals = true;
+  Pack unused{};
 
   // l - l(mu = y) = -y (e^r - 1 - r) with r = eta - log y, and -mu for a zero.
   COUNTMIX_INLINE Jet terms(Pack y, Pack log_y, Pack eta) const {
@@ -16,7 +16,7 @@ struct Poisson {
     return {select(y > 0.0, -y * ratio.remainder, -mu), y - mu, -mu, -mu};
   }
 
-  static Pack variance(Pack mean, double) { return mean; }
+  static Pack variance(Pack mean, Pack) { return mean; }
   static double parameter_for(double, double) { return 0; }
 };
 

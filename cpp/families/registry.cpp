@@ -6,6 +6,8 @@
 #include "families/nb2.hpp"
 #include "families/olre.hpp"
 #include "families/poisson.hpp"
+#include "families/wrapper.hpp"
+#include "families/zero_inflation.hpp"
 
 namespace countmix {
 
@@ -21,6 +23,17 @@ const Family& find_family(std::string_view name) {
     if (family.name == name) return family;
   }
   throw std::invalid_argument("unknown family: " + std::string(name));
+}
+
+const Wrapper& find_wrapper(std::string_view name) {
+  static constexpr Wrapper kWrappers[] = {
+      {"none", false, false, [](std::unique_ptr<Density> counts, bool) { return counts; }},
+      {"inflated", true, false, zero_inflated},
+  };
+  for (const Wrapper& wrapper : kWrappers) {
+    if (wrapper.name == name) return wrapper;
+  }
+  throw std::invalid_argument("unknown wrapper: " + std::string(name));
 }
 
 }  // namespace countmix

@@ -8,8 +8,8 @@
 
 namespace countmix {
 
-COUNTMIX_INLINE Pack row_mode(Pack u, double v) {
-  const double log_v = std::log(std::max(v, 1e-300));
+COUNTMIX_INLINE Pack row_mode(Pack u, Pack v) {
+  const Pack log_v = log(max(v, splat(1e-300)));
   // A closed form within 2% of omega, then two Halley steps.
   const Pack x = u + log_v, soft = max(x, Pack{}) + logistic(x).log_norm;
   const Pack omega = soft * (1.0 - log1p(soft) / (2.0 + soft));
@@ -29,7 +29,7 @@ struct RowPeak {
 
 // From f at a point t near the mode. A Newton step is folded in, which squares t's error and
 // avoids both dividing by v and the cancellation in y - e^t.
-COUNTMIX_INLINE RowPeak row_peak(const Jet& f, Pack t_minus_eta, double v) {
+COUNTMIX_INLINE RowPeak row_peak(const Jet& f, Pack t_minus_eta, Pack v) {
   const Pack shrink = 1.0 / (1.0 - v * f.ee), slope = (f.e - f.ee * t_minus_eta) * shrink;
   const Pack step = v * slope - t_minus_eta;
   return {f.value + step * (f.e + 0.5 * step * f.ee) - 0.5 * v * slope * slope, slope, shrink};

@@ -2,19 +2,21 @@
 
 #include "families/joint_laplace.hpp"
 #include "families/olre_hermite.hpp"
-#include "families/zero_inflation.hpp"
 
 namespace countmix {
 
 std::unique_ptr<Density> RowModel::at(double phi) const {
-  if (joint()) return joint_laplace_row(phi, inflated, floored);
+  const Parameter parameter = varies ? Parameter{} : phi;
   std::unique_ptr<Density> density;
-  if (family->has_row_effect && nodes > 0) {
-    density = std::make_unique<DensityOf<OlreHermite>>(OlreHermite{phi, &hermite_rule(nodes)});
+  if (joint()) {
+    density = joint_laplace_row(parameter, *wrapper, floored);
+  } else if (family->has_row_effect && nodes > 0) {
+    const auto make = [rule = &hermite_rule(nodes)](Pack v) { return OlreHermite{v, rule}; };
+    density = wrapper->wrap(density_of(make, parameter), true);
   } else {
-    density = family->density(phi);
+    density = wrapper->wrap(family->density(parameter), family->has_parameter);
   }
-  return inflated ? zero_inflated(std::move(density), family->has_parameter) : std::move(density);
+  return density;
 }
 
 }  // namespace countmix

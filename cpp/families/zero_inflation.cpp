@@ -42,13 +42,19 @@ class ZeroInflated final : public Density {
       const Pack r1 = r * structural, r2 = r1 * (structural - r);
       value -= max(zeta, Pack{}) + prior.log_norm;
       store_terms<depth, has_parameter>(batch, i, compose({value, r, r1, r2}, f));
-      if constexpr (depth >= Depth::kHessian) {
+      if constexpr (depth >= Depth::kMode) {
         store(batch.z + i, structural - prior.p);
         store(batch.zz + i, r1 - prior.p * prior.q);
         store(batch.ez + i, -r1 * f.e);
-        store(batch.pz + i, -r1 * f.p);
       }
-      if constexpr (depth >= Depth::kLaplace) store(batch.eez + i, -r1 * f.ee - r2 * f.e * f.e);
+      if constexpr (depth >= Depth::kHessian) store(batch.zp + i, -r1 * f.p);
+      if constexpr (depth >= Depth::kLaplace) {
+        store(batch.eez + i, -r1 * f.ee - r2 * f.e * f.e);
+        store(batch.ezz + i, r2 * f.e);
+        store(batch.zzz + i, -r2 - prior.p * prior.q * (prior.q - prior.p));
+        store(batch.ezp + i, -r1 * f.ep - r2 * f.e * f.p);
+        store(batch.zzp + i, r2 * f.p);
+      }
     }
   }
 

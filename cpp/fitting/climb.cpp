@@ -35,7 +35,7 @@ bool snap_singular_terms(const Problem& problem, const Maximum& at, Vector& thet
 // Each search for modes starts from the last, so where effects have two modes the Laplace
 // approximation can depend on the path. A maximum counts only if a fresh evaluation agrees.
 bool is_reproducible(const Problem& problem, const Maximum& at, Workers& workers) {
-  const bool two_modes = problem.settings.family->levels_off || problem.rows.inflated();
+  const bool two_modes = problem.row_model().levels_off();
   if (!at.converged || !two_modes || problem.settings.group_nodes != 1 ||
       problem.rows.groupings.empty() || problem.whole)
     return true;

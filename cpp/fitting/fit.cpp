@@ -55,39 +55,47 @@ Estimate fit(const Rows& rows, const Settings& settings, bool robust, Workers& w
              std::optional<Whole> whole) {
   Prepared prepared = prepare(rows, settings, workers);
   if (whole) {
-    whole->mix = prepared.mix;
-    whole->zero_mix = prepared.zero_mix;
+    whole->mixes = prepared.mixes;
     prepared.problem.whole = std::make_shared<const Whole>(std::move(*whole));
   }
   const Solution solution = search(prepared.problem, workers);
   const Maximum& maximum = solution.maximum;
-  const Sparse to_user = product(prepared.to_user, placement(solution, prepared.to_user.cols()));
+  const Sparse placed = placement(solution, prepared.to_user.cols());
+  const Sparse to_user = product(prepared.to_user, placed);
   const Sparse working_root = BorderedFactor(-maximum.sums.hessian, solution.held).inverse_root();
   const Sparse model_root = product(to_user, working_root);
   Sparse root = model_root;
   const bool huge_means = means_ran_off(solution, workers);
-  const Flags runaway = runaway_coefficients(rows, row_norms(root), solution, huge_means, workers);
+  const Runaways runaways = find_runaways(rows, row_norms(root), solution, huge_means, workers);
   if (robust)
     root = product(to_user, robust_root(solution, working_root, count_clusters(rows), workers));
 
   const bool ended_well =
       (maximum.converged && solution.noise < kMostNoise) || effects_ran_off(solution);
-  const bool on_boundary = (!solution.held).count() < (!prepared.problem.held).count();
-  const Status status = !ended_well                                          ? Status::kNotConverged
-                        : prepared.separation || runaway.any() || huge_means ? Status::kSeparation
-                        : on_boundary                                        ? Status::kBoundary
-                                                                             : Status::kConverged;
+  const bool on_boundary =
+      (!solution.held).count() < (!prepared.problem.held).count() || runaways.flags.any();
+  const Status status = !ended_well ? Status::kNotConverged
+                        : prepared.separation || runaways.separate || huge_means
+                            ? Status::kSeparation
+                        : on_boundary ? Status::kBoundary
+                                      : Status::kConverged;
+  Vector theta = placed * maximum.theta;
+  ByRole<bool> vanished{};
+  for (const Role role : prepared.problem.vanishing_roles()) {
+    vanished[role] = !solution.problem.rows.find(role);
+    if (vanished[role]) theta = prepared.problem.with_size(theta, role, kVanishedSize);
+  }
   return {.status = status,
           .loglik = maximum.sums.value,
-          .theta = to_user * maximum.theta,
+          .theta = prepared.to_user * theta,
           .root = root,
           .model_root = robust ? model_root : Sparse(),
           .standard_errors = row_norms(root),
           .aliased = prepared.aliased,
           .null_space = prepared.null_space,
           .separation = std::move(prepared.separation),
-          .no_extra_zeros = rows.inflated() && !solution.problem.rows.inflated(),
-          .runaway = runaway,
+          .vanished = vanished,
+          .runaway = runaways.flags,
           .floored = solution.problem.settings.floored,
           .iterations = maximum.iterations,
           .decrement = maximum.decrement};

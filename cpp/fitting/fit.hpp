@@ -17,7 +17,7 @@ struct Estimate {
   Flags aliased;
   Sparse null_space;
   std::optional<Separation> separation;
-  bool no_extra_zeros;
+  ByRole<bool> vanished;
   Flags runaway;
   bool floored;
   int iterations;

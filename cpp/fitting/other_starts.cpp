@@ -15,7 +15,7 @@ bool may_have_other_maxima(const Solution& solution) {
   if (problem.whole) return false;
   if (problem.is_costly()) return converged && problem.observations() <= kFewRows;
   const bool rugged = !converged || problem.is_approximate() || is_near_level(solution);
-  const double few = problem.rows.inflated() ? kFewRowsForMixture : kFewRows;
+  const double few = problem.rows.predictors.size() > 1 ? kFewRowsForMixture : kFewRows;
   return problem.observations() <= (rugged ? kMostRowsExplored : few);
 }
 
@@ -26,7 +26,7 @@ std::vector<Spread> other_spreads(const Problem& problem) {
   std::vector<Spread> spreads;
   if (family.has_parameter) spreads.push_back({family.has_row_effect ? 9.0 : 2.0, narrow, 0});
   // On sparse counts, the Laplace approximation of a row effect has a maximum at a huge variance.
-  if (family.has_row_effect && problem.settings.row_nodes == 1 && !problem.rows.inflated() &&
+  if (family.has_row_effect && problem.settings.row_nodes == 1 && !problem.is_mixture() &&
       mean < 0.5)
     spreads.push_back({50, narrow, -6});
   if (!problem.rows.groupings.empty()) {
@@ -42,13 +42,14 @@ void add_far_starts(const Solution& solution, std::vector<Vector>& starts) {
   constexpr Index kMostAxes = 6;
   constexpr double kFar = 6;  // on the log scale
   const Problem& problem = solution.problem;
-  const Design& design = problem.rows.design;
+  const Design& design = problem.rows.design();
   const Layout layout = problem.layout();
   const Index width = design.width();
   const ConstantFit constant = fit_constant(design, problem.rows.weights, problem.held.head(width));
   Vector centre = solution.maximum.theta;
-  if (problem.settings.family->levels_off && centre[layout.phi] == 0) centre[layout.phi] = 1;
-  if (problem.rows.counts.total < kFewEvents) centre = problem.with_zero_logit(centre, 1);
+  if (problem.settings.family->levels_off && layout.phi >= 0 && centre[layout.phi] == 0)
+    centre[layout.phi] = 1;
+  if (problem.rows.counts.total < kFewEvents) centre = problem.with_size(centre, kZero, 1);
   const auto add = [&](const Vector& change) {
     starts.push_back(centre);
     starts.back().head(width) += kFar * change;
@@ -78,8 +79,9 @@ bool is_near_level(const Solution& solution) {
   const Counts& counts = problem.rows.counts;
   const bool levels_off = problem.settings.family->levels_off;
   if (problem.observations() > kMostRowsExplored) return false;
-  if (counts.total < kFewEvents) return levels_off || problem.rows.inflated();
+  if (counts.total < kFewEvents) return levels_off || problem.is_mixture();
   // An infinite mean costs a row about 1 / (2 phi^2 mean) in log-likelihood.
+  if (problem.row_model().varies) return levels_off;
   const double phi = problem.layout().phi_of(solution.maximum.theta);
   return levels_off && phi * counts.mean() > 1 && phi * phi * counts.mean() > 0.7;
 }

@@ -18,12 +18,12 @@ Sparse user_order(const Rows& rows, const Family& family) {
   const Index size = Layout(rows, family).size;
   Entries entries;
   Index column = 0, offset = 0;
-  for (const Design* design : {&rows.design, &rows.zero_design}) {
-    for (const Index position : design->positions) {
+  for (const Predictor& predictor : rows.predictors) {
+    for (const Index position : predictor.design.positions) {
       if (position >= 0) entries.emplace_back(offset + position, column, 1);
       ++column;
     }
-    offset += design->user_width();
+    offset += predictor.design.user_width();
   }
   while (column < size) entries.emplace_back(offset++, column++, 1);
   return sparse_from(offset, size, entries);
@@ -58,48 +58,79 @@ Vector Prepared::working(const Vector& user_theta) const {
   return theta + sparse_from(to_user.cols(), to_user.rows(), copying) * rest;
 }
 
-Prepared prepare(const Rows& given, const Settings& settings, Workers& workers) {
-  Rows rows = given.in_cluster_order(workers);
-  const Sparse order = user_order(rows, *settings.family);
-  const Index width = rows.design.width(), zero_width = rows.zero_design.width();
-  const Sparse beta_order = order.topLeftCorner(rows.design.user_width(), width);
-  Flags unused = reference_levels(rows.design), aliased = Flags::Zero(order.cols());
-  Sparse null_space(beta_order.rows(), 0);
-  std::optional<Separation> separation;
+namespace {
 
+// Each predictor's basis, and what the user must be told of its columns.
+struct Conditioned {
+  Basis basis;
+  Flags dropped;
+  Sparse to_original;
+};
+
+// Sets separated rows aside. Their limit is exact only if a zero is then certain, so under
+// truncation they stay, and the search finds the coefficients running away instead.
+Conditioned condition_count_part(Rows& rows, bool truncates, const Sparse& order,
+                                 Sparse& null_space, std::optional<Separation>& separation,
+                                 Workers& workers) {
+  Flags unused = reference_levels(rows.design());
+  Flags dropped = Flags::Zero(unused.size());
   // Usually the rows with positive counts have full rank, which rules out both kinds of trouble.
-  Basis basis = find_basis(rows.design, unused, rows.counts.y, workers);
+  Basis basis = find_basis(rows.design(), unused, rows.counts.y, workers);
   if (!basis.full_rank()) {
-    const Aliases aliases = find_aliases(find_basis(rows.design, unused, {}, workers));
-    null_space = product(beta_order, aliases.null);
-    aliased.head(width) = aliases.dropped;
-    unused = unused || aliases.dropped;
-    basis = find_basis(rows.design, unused, rows.counts.y, workers);
+    const Aliases aliases =
+        find_aliases(truncates ? basis : find_basis(rows.design(), unused, {}, workers));
+    null_space = product(order, aliases.null);
+    dropped = aliases.dropped;
+    unused = unused || dropped;
+    basis = find_basis(rows.design(), unused, rows.counts.y, workers);
   }
-  if (!basis.full_rank()) {
-    if (const auto found = find_separation(rows.design, rows.counts.y, basis, workers)) {
+  if (!basis.full_rank() && !truncates) {
+    if (const auto found = find_separation(rows.design(), rows.counts.y, basis, workers)) {
       separation =
-          Separation{beta_order * found->direction, {}, rows.size() - std::ssize(found->others)};
+          Separation{order * found->direction, {}, rows.size() - std::ssize(found->others)};
       rows = rows.take(found->others, workers);
     }
-    basis = find_basis(rows.design, unused, {}, workers);
-    if (separation) separation->null_space = product(beta_order, find_aliases(basis).null);
+    basis = find_basis(rows.design(), unused, {}, workers);
+    if (separation) separation->null_space = product(order, find_aliases(basis).null);
   }
+  Sparse to_original = basis.to_original();
+  return {std::move(basis), std::move(dropped), std::move(to_original)};
+}
 
+Conditioned condition(const Design& design, const RowFilter& informative, Workers& workers) {
+  Basis basis = find_basis(design, Flags::Zero(design.width()), informative, workers);
+  const Aliases aliases = find_aliases(basis);
+  Sparse to_original = product(aliases.projection, basis.to_original());
+  return {std::move(basis), aliases.dropped, std::move(to_original)};
+}
+
+}  // namespace
+
+Prepared prepare(const Rows& given, const Settings& settings, Workers& workers) {
+  Rows rows = given.in_cluster_order(workers);
+  const bool truncates = settings.row_model(rows).wrapper->truncates;
+  const Sparse order = user_order(rows, *settings.family);
+  const Sparse beta_order = order.topLeftCorner(rows.design().user_width(), rows.design().width());
+  Sparse null_space(beta_order.rows(), 0);
+  std::optional<Separation> separation;
+  Flags held, aliased = Flags::Zero(order.cols());
   Entries to_original;
-  Matrix zero_mix;
-  Flags held(width + zero_width);
-  rows.design = basis.design;
-  held.head(width) = basis.held;
-  add_block(to_original, basis.to_original(), 0);
-  if (rows.inflated()) {
-    const Basis zero = find_basis(rows.zero_design, Flags::Zero(zero_width), {}, workers);
-    const Aliases aliases = find_aliases(zero);
-    rows.zero_design = zero.design;
-    zero_mix = zero.mix;
-    held.tail(zero_width) = zero.held;
-    aliased.segment(width, zero_width) = aliases.dropped;
-    add_block(to_original, product(aliases.projection, zero.to_original()), width);
+  std::vector<Matrix> mixes;
+  for (std::size_t k = 0; k < rows.predictors.size(); ++k) {
+    const Role role = rows.predictors[k].role;
+    // Under truncation, a zero informs the zero part alone.
+    const RowFilter informative = truncates && role != kZero ? rows.counts.y : RowFilter{};
+    const Conditioned found =
+        role == kCount
+            ? condition_count_part(rows, truncates, beta_order, null_space, separation, workers)
+            : condition(rows.predictors[k].design, informative, workers);
+    const Index first = held.size(), width = found.dropped.size();
+    rows.predictors[k].design = found.basis.design;
+    mixes.push_back(found.basis.mix);
+    held.conservativeResize(first + width);
+    held.tail(width) = found.basis.held;
+    aliased.segment(first, width) = found.dropped;
+    add_block(to_original, found.to_original, first);
   }
   for (Index j = held.size(); j < order.cols(); ++j) to_original.emplace_back(j, j, 1);
   return {Problem(std::move(rows), settings, held, workers),
@@ -107,8 +138,7 @@ Prepared prepare(const Rows& given, const Settings& settings, Workers& workers) 
           (order * aliased.cast<double>().matrix()).array() > 0,
           null_space,
           std::move(separation),
-          basis.mix,
-          zero_mix};
+          std::move(mixes)};
 }
 
 }  // namespace countmix

@@ -23,7 +23,7 @@ struct Prepared {
   Flags aliased;      // over the user's theta
   Sparse null_space;  // of the count design
   std::optional<Separation> separation;
-  Matrix mix, zero_mix;  // of the two designs' bases
+  std::vector<Matrix> mixes;  // of each predictor's basis
 
   // The problem's theta from the user's.
   Vector working(const Vector& user_theta) const;

@@ -16,18 +16,19 @@ Problem::Problem(Rows working, Settings chosen, const Flags& held_columns, Worke
   held.head(held_columns.size()) = held_columns;
   places.resize(at.size);
   std::iota(places.begin(), places.end(), 0);
-  parts.assign(at.zero, 0);
-  parts.resize(held_columns.size(), kZeros);
-  parts.resize(at.first_loading, kPhi);
+  for (const ParameterBlock& block : at.blocks)
+    parts.resize(block.first + block.size, kPartOf[block.role]);
   Parts effect = kFirstEffect / 2;
   for (std::size_t k = 0; k < at.loadings.size(); ++k) {
     if (k == 0 || at.loadings[k - 1].row == at.loadings[k - 1].column) effect *= 2;
     parts.push_back(effect);
   }
-  if (rows.inflated()) {
-    const Design& zero = rows.zero_design;
-    const Vector closest = fit_constant(zero, {}, held_columns.tail(zero.width())).coefficients;
-    if ((zero.times(closest, workers).array() - 1).abs().maxCoeff() < 1e-6) zero_constant = closest;
+  for (const auto& [role, first, size, predictor] : at.blocks) {
+    if (role == kCount || !predictor || size == 0) continue;
+    const Design& design = predictor->design;
+    const Vector closest = fit_constant(design, {}, held.segment(first, size)).coefficients;
+    const double miss = (design.times(closest, workers).array() - 1).abs().maxCoeff();
+    if (miss < 1e-6) constants[role] = closest;
   }
 }
 
@@ -47,26 +48,39 @@ std::unique_ptr<Objective> Problem::objective(Workers& workers) const {
 }
 
 Constraints Problem::constraints() const {
-  // Around the phi that doubles the Poisson variance, the likelihood turns from linear to
-  // logarithmic.
-  const double mean = rows.counts.mean();
-  return {held, layout().phi, settings.family->parameter_for(1 / mean, mean)};
+  return {held, layout().phi, settings.family->parameter_scale(rows.counts.mean())};
 }
 
 Parts Problem::optional_parts() const {
-  const Parts all = std::reduce(parts.begin(), parts.end(), Parts{0}, std::bit_or{});
-  return zero_constant.size() > 0 ? all : all & ~kZeros;
+  Parts optional = std::reduce(parts.begin(), parts.end(), Parts{0}, std::bit_or{});
+  optional &= ~(kZeros | kPhi);
+  for (const Role role : vanishing_roles()) optional |= kPartOf[role];
+  if (layout().phi >= 0 && !settings.family->nested.empty()) optional |= kPhi;
+  return optional;
+}
+
+std::vector<Role> Problem::vanishing_roles() const {
+  std::vector<Role> roles;
+  if (constants[kZero].size() > 0 && is_mixture()) roles.push_back(kZero);
+  if (constants[kDispersion].size() > 0 && !settings.family->nested.empty())
+    roles.push_back(kDispersion);
+  return roles;
 }
 
 Problem Problem::without(Parts lacking, Workers& workers) const {
   const Layout at = layout();
   Problem nested = *this;
   nested.dropped |= lacking;
-  if (lacking & kPhi) nested.settings.family = &find_family("poisson");
-  if (lacking & kZeros) {
-    nested.rows.zero_design = {};
-    nested.rows.zero_design.rows = rows.size();
-    nested.zero_constant = {};
+  if (lacking & kPhi) {
+    // A family with none nested in it is still started from a Poisson regression.
+    const std::string_view name = settings.family->nested;
+    nested.settings.family = &find_family(name.empty() ? "poisson" : name);
+  }
+  if (lacking & kZeros) nested.settings.wrapper = &find_wrapper("none");
+  for (const Role role : {kZero, kDispersion}) {
+    if (!(lacking & kPartOf[role])) continue;
+    std::erase_if(nested.rows.predictors, [&](const Predictor& own) { return own.role == role; });
+    nested.constants[role] = {};
   }
   for (Grouping& grouping : nested.rows.groupings) grouping.effects.clear();
   std::vector<Index> kept;
@@ -74,6 +88,7 @@ Problem Problem::without(Parts lacking, Workers& workers) const {
     Parts touched = parts[j];
     if (j >= at.first_loading) {
       const auto [grouping, row, column] = at.loadings[j - at.first_loading];
+      touched |= kPartOf[rows.groupings[grouping].role];
       for (Index k = 0; k < std::ssize(at.loadings); ++k) {
         const Loading& other = at.loadings[k];
         if (other.grouping == grouping && other.row == column)
@@ -87,7 +102,7 @@ Problem Problem::without(Parts lacking, Workers& workers) const {
   }
   std::erase_if(nested.rows.groupings,
                 [](const Grouping& grouping) { return grouping.effects.empty(); });
-  if (lacking >= kFirstEffect) nested.rows = nested.rows.in_cluster_order(workers);
+  if (lacking != kPhi) nested.rows = nested.rows.in_cluster_order(workers);
   nested.held = held(kept);
   nested.places.clear();
   nested.parts.clear();
@@ -134,7 +149,7 @@ std::optional<Problem> Problem::sample(Workers& workers) const {
   }
   Problem part = *this;
   part.rows = rows.take(order, workers);
-  const Design& design = part.rows.design;
+  const Design& design = part.rows.design();
   if (!find_basis(design, held.head(design.width()), part.rows.counts.y, workers).full_rank())
     return std::nullopt;
   return part;
@@ -148,8 +163,24 @@ Vector Problem::embed(const Problem& nested, const Vector& theta) const {
   return embedded;
 }
 
-Vector Problem::with_zero_logit(Vector theta, double logit) const {
-  theta.segment(rows.design.width(), zero_constant.size()) = logit * zero_constant;
+Vector Problem::embed(const Problem& nested, const Vector& theta, double size) const {
+  Vector embedded = embed(nested, theta);
+  for (const Role role : vanishing_roles()) {
+    if (!nested.rows.find(role)) embedded = with_size(std::move(embedded), role, size);
+  }
+  return embedded;
+}
+
+double Problem::value_at_size(Role role, double size) const {
+  if (role != kDispersion) return size;
+  // The parameter is proportional to a small excess, and the families' own formulas would round it.
+  const double mean = rows.counts.mean(), within = std::max(size, kFaintSize);
+  const double phi = settings.family->parameter_for(std::exp(within) / mean, mean);
+  return (std::log(phi) + size - within) / settings.family->link_power;
+}
+
+Vector Problem::with_value(Vector theta, Role role, double value) const {
+  if (constants[role].size() > 0) layout().find(role)->of(theta) = value * constants[role];
   return theta;
 }
 

@@ -8,10 +8,15 @@
 
 namespace countmix {
 
-// The parts of a model that can vanish, as bits: phi, zero inflation, then each effect of each
-// grouping in turn.
+// The parts of a model that can vanish, as bits: the family's parameter, the wrapper with its zero
+// part, then each effect of each grouping in turn.
 using Parts = std::uint64_t;
 inline constexpr Parts kPhi = 1, kZeros = 2, kFirstEffect = 4;
+inline constexpr ByRole<Parts> kPartOf{0, kZeros, kPhi};
+
+// Sizes for `Problem::with_size`: one that changes no likelihood, one that hardly does, and one at
+// which the likelihood has a clear slope.
+inline constexpr double kVanishedSize = -60, kFaintSize = -5, kRevivedSize = -2;
 
 struct Whole;
 
@@ -23,15 +28,18 @@ struct Problem {
   // (0 for beta). A loading belongs to the effect of its row.
   std::vector<Index> places;
   std::vector<Parts> parts;
-  Vector zero_constant;  // zero-part coefficients that make zeta 1; empty if there are none
-  Parts dropped = 0;     // what it lacks of the full model
+  // For each predictor but the count part, coefficients that add 1 to it; empty if there are none.
+  ByRole<Vector> constants;
+  Parts dropped = 0;                   // what it lacks of the full model
   std::shared_ptr<const Whole> whole;  // if `rows` are only a pilot
   std::optional<Penalty> penalty;      // for a point of a profile; on the full model's theta
 
-  // `held_columns` covers the count design and then the zero design.
+  // `held_columns` covers the predictors' designs in turn.
   Problem(Rows rows, Settings settings, const Flags& held_columns, Workers& workers);
 
   Layout layout() const { return {rows, *settings.family}; }
+  RowModel row_model() const { return settings.row_model(rows); }
+  bool is_mixture() const { return settings.wrapper->is_mixture(); }
   Index size() const;
   // Rows, each counted as often as its weight.
   double observations() const;
@@ -51,8 +59,19 @@ struct Problem {
   std::optional<Problem> sample(Workers& workers) const;
   // This model's theta for the estimate of one nested in it, with zeros for what that lacks.
   Vector embed(const Problem& nested, const Vector& theta) const;
-  // With this logit of a structural zero in every row, if the zero part can express that.
-  Vector with_zero_logit(Vector theta, double logit) const;
+  // The predictors with designs that vanish as they go to a limit: not a shared parameter, which
+  // simply reaches 0.
+  std::vector<Role> vanishing_roles() const;
+  // A predictor's value at a size: the log of the odds of an extra zero, or of the excess variance
+  // over Poisson's at the mean count.
+  double value_at_size(Role role, double size) const;
+  // With one predictor at this value or size in every row, if its design can express that.
+  Vector with_value(Vector theta, Role role, double value) const;
+  Vector with_size(Vector theta, Role role, double size) const {
+    return with_value(std::move(theta), role, value_at_size(role, size));
+  }
+  // As `embed`, with the predictors that the nested model lacks at this size.
+  Vector embed(const Problem& nested, const Vector& theta, double size) const;
 };
 
 }  // namespace countmix

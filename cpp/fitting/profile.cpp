@@ -6,9 +6,6 @@
 namespace countmix {
 namespace {
 
-// Logits of a structural zero: one that changes no likelihood, and one where it still has a slope.
-constexpr double kVanishedLogit = -30, kRevivedLogit = -2;
-
 // Zero is a stationary point of a loading, so an effect that has vanished could never come back.
 void revive_loadings(const Layout& layout, Vector& theta) {
   constexpr double kVanished = 1e-3, kRevived = 0.05;
@@ -38,7 +35,6 @@ Profile::Profile(Prepared prepared, const FittedMaximum& maximum, Workers& worke
       estimate_(prepared_.working(maximum.theta)),
       loglik_(maximum.loglik) {
   const Problem& problem = prepared_.problem;
-  if (maximum.no_extra_zeros) estimate_ = problem.with_zero_logit(estimate_, kVanishedLogit);
   if (std::isnan(loglik_))
     loglik_ = make_likelihood(problem.rows, problem.settings, workers)->value(estimate_);
 }
@@ -58,9 +54,9 @@ ProfilePoint Profile::ascend(const Penalty& penalty, Vector start, Workers& work
   };
   revive_loadings(problem.layout(), start);
   Maximum best = from(start);
-  // The likelihood is flat where extra zeros have vanished, so they too are offered a way back.
-  if (problem.zero_constant.size() > 0) {
-    Maximum other = from(problem.with_zero_logit(best.theta, kRevivedLogit));
+  // The likelihood is flat where a predictor has vanished, so that too is offered a way back.
+  for (const Role role : problem.vanishing_roles()) {
+    Maximum other = from(problem.with_size(best.theta, role, kRevivedSize));
     if (is_better(other, best)) best = std::move(other);
   }
   return point_at(*problem.penalty, best.theta, best);

@@ -8,8 +8,7 @@ namespace countmix {
 
 // The maximum that a fit found.
 struct FittedMaximum {
-  Vector theta;  // the user's
-  bool no_extra_zeros;
+  Vector theta;   // the user's
   double loglik;  // NaN if the fit did not keep it, as for quasi-Poisson
 };
 

@@ -1,6 +1,6 @@
-// Separation that shows only after the search. A probability of a structural zero can go to 0 or 1,
-// and in a family that levels off a mean can go to infinity, with the likelihood rising all the
-// way.
+// Separation that shows only after the search, with the likelihood rising all the way. A
+// probability of a zero can go to 0 or 1, and a dispersion to 0 or infinity. A rate can go to
+// infinity in a family that levels off, and to 0 under truncation.
 #pragma once
 
 #include "fitting/solution.hpp"
@@ -15,9 +15,14 @@ bool effects_ran_off(const Solution& solution);
 // suits such a mean in a family that levels off, and a zero does under zero inflation.
 bool means_ran_off(const Solution& solution, Workers& workers);
 
-// The parameters with no finite estimate. `rows` and both vectors are the user's;
-// `huge_means` is the answer of `means_ran_off`.
-Flags runaway_coefficients(const Rows& rows, const Vector& standard_errors,
-                           const Solution& solution, bool huge_means, Workers& workers);
+struct Runaways {
+  Flags flags;  // the parameters with no finite estimate
+  // False if they only take some rows' dispersion to 0, which is an ordinary boundary.
+  bool separate;
+};
+
+// `rows` and the vectors are the user's; `huge_means` is the answer of `means_ran_off`.
+Runaways find_runaways(const Rows& rows, const Vector& standard_errors, const Solution& solution,
+                       bool huge_means, Workers& workers);
 
 }  // namespace countmix

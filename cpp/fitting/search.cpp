@@ -15,21 +15,23 @@ constexpr double kClear = 3, kVanished = 0.05;
 // With more optional parts than this, only those that vanished are tried without.
 constexpr int kMostPartsExplored = 4;
 
-// How many standard errors a part is from vanishing. For zero inflation that is 1 / se(mean zeta).
+// How many standard errors a part is from vanishing. For a predictor that is 1 / se(its mean).
 double strength(const Problem& problem, const Maximum& at, const BorderedFactor& information,
                 Parts part) {
-  const Index zero = problem.rows.design.width();
   Vector slope = Vector::Zero(at.theta.size());
-  double size = part == kZeros ? 1 : 0;
+  const Layout layout = problem.layout();
+  for (const auto& [role, first, width, predictor] : layout.blocks) {
+    if (kPartOf[role] != part || !predictor) continue;
+    const Index rows = problem.rows.size();
+    for (Index j = 0; j < width; ++j)
+      slope[first + j] = sum(predictor->design.column(j), rows) / static_cast<double>(rows);
+    return 1 / std::sqrt(slope.dot(information.solve(slope)));
+  }
+  double size = 0;
   for (Index j = 0; j < slope.size(); ++j) {
     if (problem.parts[j] != part) continue;
-    if (part == kZeros) {
-      const Index rows = problem.rows.size();
-      slope[j] = sum(problem.rows.zero_design.column(j - zero), rows) / static_cast<double>(rows);
-    } else {
-      slope[j] = part == kPhi ? 1 : 2 * at.theta[j];
-      size += part == kPhi ? at.theta[j] : at.theta[j] * at.theta[j];
-    }
+    slope[j] = part == kPhi ? 1 : 2 * at.theta[j];
+    size += part == kPhi ? at.theta[j] : at.theta[j] * at.theta[j];
   }
   return size > 0 ? size / std::sqrt(slope.dot(information.solve(slope))) : 0;
 }
@@ -93,7 +95,7 @@ class Search {
     const bool few_parts = std::popcount(all) <= kMostPartsExplored;
     if (!solution.maximum.converged) return few_parts ? all : std::bit_floor(all);
     // A mixture's likelihood often has several maxima, and few rows are quick to try again.
-    const bool small_mixture = problem.rows.inflated() && problem.observations() < 2000;
+    const bool small_mixture = problem.is_mixture() && problem.observations() < 2000;
     if (few_parts && (small_mixture || is_near_level(solution))) return all;
     if (all == 0) return 0;
     const BorderedFactor information(-solution.maximum.sums.hessian, solution.held);
@@ -115,9 +117,7 @@ class Search {
     const double lead = best.maximum.sums.value - rival;
     if (lead > margin && best.maximum.converged) return;
     if (!(std::abs(lead) <= margin && best.maximum.converged)) {
-      Vector start = problem.embed(nested.problem, nested.maximum.theta);
-      if (problem.rows.inflated() && !nested.problem.rows.inflated())
-        start = problem.with_zero_logit(start, -5);
+      const Vector start = problem.embed(nested.problem, nested.maximum.theta, kFaintSize);
       keep_better(best, climb(problem, start, workers_));
       if (best.maximum.sums.value > rival + margin) return;
     }

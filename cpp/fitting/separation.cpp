@@ -5,7 +5,7 @@
 namespace countmix {
 namespace {
 
-constexpr double kZero = 1e-7;  // of a product of unit vectors
+constexpr double kNegligible = 1e-7;  // of a product of unit vectors
 
 // X * direction at some rows, with what is only rounding error set to zero.
 Vector products_at(const Design& design, const Order& rows, const Vector& direction) {
@@ -61,13 +61,14 @@ std::optional<SeparatedRows> find_separation(const Design& design, const Column<
   while (!open.empty()) {
     workers.check();
     Vector found = shortest_in_cone(slopes(open, Eigen::all)).normalized();
-    found = (found.array().abs() < kZero * kZero).select(0, found);
+    found = (found.array().abs() < kNegligible * kNegligible).select(0, found);
     const Vector step = -span * found, change = design.times(step, workers);
     // The earlier direction is scaled up until it still wins on the rows that it separated.
     const double scale =
         1 + 2 * separated.select(change.array().abs() / -lowered.array(), 0).maxCoeff();
-    const auto newly = std::erase_if(
-        open, [&](Index k) { return separated[zeros[k]] = slopes.row(k).dot(found) > kZero; });
+    const auto newly = std::erase_if(open, [&](Index k) {
+      return separated[zeros[k]] = slopes.row(k).dot(found) > kNegligible;
+    });
     if (newly == 0) break;
     direction = scale * direction + step;
     lowered = scale * lowered + change;

@@ -16,10 +16,10 @@ Maximum rough_maximum(Problem problem, const Vector& start, Workers& workers) {
 // One IRLS step from means halfway between each count and the mean count.
 Vector first_step(const Problem& poisson, Workers& workers) {
   const Rows& rows = poisson.rows;
-  const Index width = rows.design.width();
+  const Index width = rows.design().width();
   const Vector zero = Vector::Zero(width);
   const Sums sums = sum_blocks(workers, row_blocks(rows.size(), 4 * kBlockRows), [&](Range block) {
-    Sums part{0, zero, Bordered(width, rows.design.diagonal_width())};
+    Sums part{0, zero, Bordered(width, rows.design().diagonal_width())};
     RowBatch batch(kTile);
     for_tiles(block, [&](Range tile) {
       load_tile(rows, tile, zero, batch);
@@ -29,8 +29,8 @@ Vector first_step(const Problem& poisson, Workers& workers) {
         store(batch.e + i, mean * (log(mean) - load(batch.eta + i)) + y - mean);
       }
       for (double* values : {batch.e, batch.ee}) weigh(rows, tile, values);
-      rows.design.add_gram(tile, batch.ee, part.hessian);
-      rows.design.add_transposed(tile, batch.e, part.gradient.data());
+      rows.design().add_gram(tile, batch.ee, part.hessian);
+      rows.design().add_transposed(tile, batch.e, part.gradient.data());
     });
     return part;
   });
@@ -70,12 +70,15 @@ std::optional<Vector> from_sample(const Problem& problem, Workers& workers) {
   Maximum found = rough_maximum(*sample, first_guess(*sample, workers), workers);
   if (!found.converged) return std::nullopt;
   const Layout layout = problem.layout();
-  if (const Design& zero = problem.rows.zero_design; zero.width() > 0) {
-    const Vector zeta = zero.times(found.theta.segment(layout.zero, zero.width()), workers);
-    if (zeta.cwiseAbs().maxCoeff() > 8) {
-      if (problem.zero_constant.size() == 0 || zeta.maxCoeff() > -4) return std::nullopt;
-      found.theta = problem.with_zero_logit(found.theta, -4);
-    }
+  constexpr double kFar = 8, kSmall = -4;  // sizes, as in `Problem::with_size`
+  for (const ParameterBlock& block : layout.blocks) {
+    if (block.role == kCount || block.is_shared()) continue;
+    const Vector values = block.predictor->design.times(block.of(found.theta), workers);
+    const double power = block.role == kDispersion ? problem.settings.family->link_power : 1;
+    const Vector sizes = power * (values.array() - problem.value_at_size(block.role, 0));
+    if (sizes.cwiseAbs().maxCoeff() <= kFar) continue;
+    if (problem.constants[block.role].size() == 0 || sizes.maxCoeff() > kSmall) return std::nullopt;
+    found.theta = problem.with_size(found.theta, block.role, kSmall);
   }
   for (Index k = 0; k < std::ssize(layout.loadings); ++k) {
     double& loading = found.theta[layout.first_loading + k];
@@ -86,9 +89,28 @@ std::optional<Vector> from_sample(const Problem& problem, Workers& workers) {
   return found.theta;
 }
 
+// The maximum with one dispersion for all rows, so that the fit cannot end below that model. If
+// that dispersion vanishes, the likelihood there is flat, and the start is a small one.
+Vector with_shared_dispersion(const Problem& problem, const Vector& guess, Workers& workers) {
+  const Vector& constant = problem.constants[kDispersion];
+  const Eigen::Array<bool, Eigen::Dynamic, 1> idle = constant.array().abs() < 1e-9;
+  if ((!idle).count() != 1) return guess;
+  const ParameterBlock block = *problem.layout().find(kDispersion);
+  Problem shared = problem;
+  shared.held.segment(block.first, block.size) = idle;
+  const Maximum found = rough_maximum(shared, guess, workers);
+  if (!std::isfinite(found.sums.value)) return guess;
+  const double value = block.of(found.theta).dot(constant) / constant.squaredNorm();
+  const double power = problem.settings.family->link_power;
+  const bool vanished = !problem.settings.family->nested.empty() &&
+                        power * (value - problem.value_at_size(kDispersion, kRevivedSize)) < 0;
+  return vanished ? guess : found.theta;
+}
+
 Vector first_guess(const Problem& problem, Workers& workers) {
   if (std::optional<Vector> theta = from_sample(problem, workers)) return *theta;
-  return from_poisson(problem, workers);
+  const Vector guess = from_poisson(problem, workers);
+  return problem.row_model().varies ? with_shared_dispersion(problem, guess, workers) : guess;
 }
 
 }  // namespace
@@ -102,26 +124,29 @@ Vector from_poisson(const Problem& problem, Workers& workers, std::optional<Spre
 
   const Layout layout = problem.layout();
   const Rows& rows = problem.rows;
-  const double sharers =
-      static_cast<double>(rows.groupings.size()) + (layout.phi >= 0) + rows.inflated();
+  const Family& family = *problem.settings.family;
+  const double sharers = static_cast<double>(rows.groupings.size()) + family.has_parameter +
+                         problem.settings.wrapper->has_zero_part;
   const double share = std::log1p(excess_variance(poisson.rows, beta, workers)) / sharers;
   const Spread spread = given.value_or(Spread{share, share, 0});
-  Vector theta = problem.with_zero_logit(problem.embed(poisson, beta), -1.5);
-  if (layout.phi >= 0)
-    theta[layout.phi] =
-        problem.settings.family->parameter_for(std::expm1(spread.rows), rows.counts.mean());
+  constexpr double kSomeZeros = -1.5;
+  Vector theta = problem.with_size(problem.embed(poisson, beta), kZero, kSomeZeros);
+  const double phi = family.parameter_for(std::expm1(spread.rows), rows.counts.mean());
+  if (layout.phi >= 0) theta[layout.phi] = phi;
+  theta = problem.with_value(theta, kDispersion, std::log(phi) / family.link_power);
+  double raised = family.log_mean_shift(splat(phi))[0];
   for (Index k = 0; k < std::ssize(layout.loadings); ++k) {
     const auto [grouping, row, column] = layout.loadings[k];
     const bool slope = bool(rows.groupings[grouping].effects[row].values);
-    if (row == column)
-      theta[layout.first_loading + k] = std::sqrt(spread.clusters) * (slope ? 0.5 : 1);
+    if (row != column) continue;
+    const double loading = std::sqrt(spread.clusters) * (slope ? 0.5 : 1);
+    theta[layout.first_loading + k] = loading;
+    if (rows.groupings[grouping].role == kCount) raised += loading * loading / 2;
   }
   // Normal effects raise the mean, which the Poisson fit has matched already.
-  const double raised = problem.settings.family->log_mean_shift(layout.phi_of(theta)) +
-                        theta.tail(std::ssize(layout.loadings)).squaredNorm() / 2;
   if (const double shift = given ? given->shift : -raised; shift != 0)
     theta.head(beta.size()) +=
-        shift * fit_constant(rows.design, rows.weights, poisson.held).coefficients;
+        shift * fit_constant(rows.design(), rows.weights, poisson.held).coefficients;
   return theta;
 }
 

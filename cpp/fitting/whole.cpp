@@ -31,11 +31,15 @@ class WholeObjective final : public Objective {
 
 Problem part_problem(const Rows& given, Settings settings, const Query& query, Workers& workers) {
   Rows rows = given.in_cluster_order(workers);
-  if (query.mix.size() > 0) rows.design = rows.design.mixed(query.mix, workers);
-  if (query.zero_mix.size() > 0) rows.zero_design = rows.zero_design.mixed(query.zero_mix, workers);
+  Index columns = 0;
+  for (std::size_t k = 0; k < rows.predictors.size(); ++k) {
+    Design& design = rows.predictors[k].design;
+    if (query.mixes.at(k).size() > 0) design = design.mixed(query.mixes[k], workers);
+    columns += design.width();
+  }
   settings.rough = query.rough;
   settings.floored = query.floored;
-  const Flags held = Flags::Zero(rows.design.width() + rows.zero_design.width());
+  const Flags held = Flags::Zero(columns);
   const Problem full(std::move(rows), settings, held, workers);
   return query.dropped ? full.without(query.dropped, workers) : full;
 }

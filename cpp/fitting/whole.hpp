@@ -11,7 +11,7 @@ namespace countmix {
 
 // What turns a part's rows into those of a problem, and where to evaluate it.
 struct Query {
-  Matrix mix, zero_mix;  // as in Basis
+  std::vector<Matrix> mixes;  // for each predictor, as in Basis
   Parts dropped;
   bool rough, floored;
   Vector theta;
@@ -26,11 +26,10 @@ struct Whole {
   Index rows;
   std::function<NoisySums(const Query&)> sums;
   std::function<Matrix(const Query&)> score_products;  // scaled by G / (G - 1)
-  Matrix mix = {}, zero_mix = {};
+  std::vector<Matrix> mixes = {};
 
   Query query(const Problem& problem, const Vector& theta) const {
-    return {mix,  zero_mix, problem.dropped, problem.settings.rough, problem.settings.floored,
-            theta};
+    return {mixes, problem.dropped, problem.settings.rough, problem.settings.floored, theta};
   }
 };
 

@@ -7,9 +7,17 @@
 
 namespace countmix {
 
-bool totals_suffice(const Rows& rows, const Family& family) {
+RowModel Settings::row_model(const Rows& rows) const {
+  const bool varies = rows.find(kDispersion) != nullptr;
+  if (wrapper->has_zero_part != (rows.find(kZero) != nullptr) || (varies && !family->has_parameter))
+    throw std::invalid_argument("the predictors do not suit the family");
+  return {family, wrapper, varies, row_nodes, !rows.groupings.empty(), floored};
+}
+
+bool totals_suffice(const Rows& rows, const Settings& settings) {
   const bool one_intercept = rows.groupings.size() == 1 && rows.groupings[0].is_intercept();
-  return one_intercept && !family.has_parameter && !rows.inflated();
+  const bool is_wrapped = settings.wrapper->has_zero_part || settings.wrapper->truncates;
+  return one_intercept && settings.family->sufficient_totals && !is_wrapped;
 }
 
 std::unique_ptr<Likelihood> make_likelihood(const Rows& rows, const Settings& settings,
@@ -17,7 +25,7 @@ std::unique_ptr<Likelihood> make_likelihood(const Rows& rows, const Settings& se
   const RowModel model = settings.row_model(rows);
   const Index nodes = settings.group_nodes;
   if (rows.groupings.empty()) return std::make_unique<IndependentRows>(rows, model, workers);
-  if (totals_suffice(rows, *settings.family))
+  if (totals_suffice(rows, settings))
     return std::make_unique<PoissonTotals>(rows, model, nodes, workers);
   if (nodes == 1) return std::make_unique<Laplace>(rows, model, workers);
   if (model.joint() || !Quadrature::allows(rows))

@@ -7,17 +7,19 @@ namespace countmix {
 // For both kinds of nodes, 0 is exact and 1 is Laplace.
 struct Settings {
   const Family* family;
+  const Wrapper* wrapper = &find_wrapper("none");
   Index row_nodes = 0, group_nodes = 0;
   bool floored = false;  // the Laplace approximation, as in families/poles.hpp
   bool rough = false;    // quadrature need only be good enough for starting values
 
-  RowModel row_model(const Rows& rows) const {
-    return {family, row_nodes, rows.inflated(), !rows.groupings.empty(), floored};
-  }
+  // Throws std::invalid_argument if the rows' predictors are not those of this model.
+  RowModel row_model(const Rows& rows) const;
+  // The same model, with every random effect integrated exactly.
+  Settings exact() const { return {family, wrapper}; }
 };
 
 // Whether the rows tell of their cluster's effect only through its total count and total rate.
-bool totals_suffice(const Rows& rows, const Family& family);
+bool totals_suffice(const Rows& rows, const Settings& settings);
 
 // The cheapest likelihood that does what the settings ask. The rows must be in cluster order.
 std::unique_ptr<Likelihood> make_likelihood(const Rows& rows, const Settings& settings,

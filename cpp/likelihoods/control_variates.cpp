@@ -28,23 +28,23 @@ void ControlVariates::learn_row(Index part, Index row, const RowBatch& terms, In
     return -rows_.weight(row) * dot_packs(values + at, moments_.col(moment).data(), nodes_);
   };
   const Eigen::Vector2d move = moves(row);
-  const double curvature = minus_mean(terms.ee);
-  crosses_[part] += curvature * move.prod();
+  const auto bend = [&](Axis axis, Role other) {
+    return terms.second(posterior_.role(axis), other);
+  };
+  crosses_[part] += minus_mean(bend(Axis::kInner, posterior_.role(Axis::kOuter))) * move.prod();
   for (const Axis axis : {Axis::kInner, Axis::kOuter}) {
     const Index column = axis == Axis::kInner ? part : outer_;
     double* covariance = covariances_.col(column).data();
-    const double by_eta = move[axis] * curvature;
-    variances_[column] += move[axis] * by_eta;
-    rows_.design.add_transposed({row, row + 1}, &by_eta, covariance);
-    if (rows_.inflated()) {
-      const double by_zeta = move[axis] * minus_mean(terms.ez);
-      rows_.zero_design.add_transposed({row, row + 1}, &by_zeta, covariance + layout_.zero);
+    variances_[column] += move[axis] * move[axis] * minus_mean(bend(axis, posterior_.role(axis)));
+    for (const ParameterBlock& block : layout_.blocks) {
+      const double change = move[axis] * minus_mean(bend(axis, block.role));
+      block.add_transposed({row, row + 1}, &change, covariance);
     }
-    if (layout_.phi >= 0) covariance[layout_.phi] += move[axis] * minus_mean(terms.ep);
     for (Index k = 0; k < std::ssize(loadings_); ++k) {
       const AxisLoading& loading = loadings_[k];
-      double slope = move[axis] * minus_mean(terms.ee, 1 + loading.axis);
-      if (loading.axis == axis) slope += minus_mean(terms.e);
+      const Role role = posterior_.role(loading.axis);
+      double slope = move[axis] * minus_mean(bend(axis, role), 1 + loading.axis);
+      if (loading.axis == axis) slope += minus_mean(terms.first(role));
       covariance[layout_.first_loading + k] += loading.effect->at(row) * slope;
     }
   }
@@ -60,8 +60,12 @@ void ControlVariates::regress(Bordered& hessian) {
   slopes_.leftCols(outer_) += slopes_.col(outer_) * tilts.transpose();
 }
 
-void ControlVariates::add_row(Index row, const double* e) {
-  own_scores_ += Eigen::Map<const Vector>(e, nodes_) * (rows_.weight(row) * moves(row)).transpose();
+void ControlVariates::add_row(Index row, const RowBatch& terms, Index at) {
+  const Eigen::Vector2d move = rows_.weight(row) * moves(row);
+  for (const Axis axis : {Axis::kInner, Axis::kOuter}) {
+    const Eigen::Map<const Vector> slopes(terms.first(posterior_.role(axis)) + at, nodes_);
+    own_scores_.col(axis) += move[axis] * slopes;
+  }
 }
 
 void ControlVariates::subtract(Index part, LocalScores& scores, Vector& gradient) {

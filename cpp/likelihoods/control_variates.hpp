@@ -18,7 +18,7 @@
 
 namespace countmix {
 
-// A loading moves eta by its effect's column times its axis's u.
+// A loading moves its predictor by its effect's column times its axis's u.
 struct AxisLoading {
   const Effect* effect;
   UnitPosterior::Axis axis;
@@ -37,12 +37,12 @@ class ControlVariates {
   void regress(Bordered& hessian);
 
   // The second pass adds up t over a part's rows; `subtract` then turns that part's s into r.
-  void add_row(Index row, const double* e);
+  void add_row(Index row, const RowBatch& terms, Index at);
   void subtract(Index part, LocalScores& scores, Vector& gradient);
 
  private:
   using Axis = UnitPosterior::Axis;
-  // How far each axis's effect moves a row's log rate.
+  // How far each axis's effect moves a row's predictor.
   Eigen::Vector2d moves(Index row) const;
 
   const Rows& rows_;

@@ -9,8 +9,9 @@ namespace countmix {
 //     l = sum of the rows' terms - u'u / 2 - log det H / 2
 //
 // The gradient is analytic. With h_i the row's leverage z_i' H^-1 z_i, the log-determinant has the
-// slope t_i = h_i eee_i / 2 in eta_i. It also moves with the mode, and one more solve,
-// c = H^-1 Z't, accounts for that in every parameter at once.
+// slope t_i = h_i eee_i / 2 in eta_i, and likewise in each other predictor. It also moves with the
+// mode, and one more solve, c = H^-1 Z't, accounts for that in every parameter at once. With
+// effects in two predictors, h_i is a 2 by 2 matrix, and t_i sums over its entries.
 class Laplace final : public BlockSum {
  public:
   Laplace(Rows rows, RowModel model, Workers& workers);
@@ -22,19 +23,29 @@ class Laplace final : public BlockSum {
   }
 
  private:
+  using Products = std::array<Matrix, kRolesWithEffects>;
+  using Leverages = double[kRolesWithEffects][kRolesWithEffects][kTile];
+  using TileByRole = double[kRoles][kTile];
+
   Sums add_up(const Vector& theta, const Density& density, Depth depth) override;
-  const Vector& floor_weights();
+  const RowCurvatures& floor_weights();
   Sums direct_terms(Range clusters, const Density& density);
-  void store_slopes(Range tile, const RowBatch& batch, const double* leverage);
+  bool find_leverages(Range tile, const Products& products, Index place,
+                      Leverages& leverages) const;
+  void store_slopes(Range tile, const RowBatch& batch, const Leverages& leverages);
   // slopes(slot, out) gives the slopes in that slot's entries of Z Lambda, for the tile's rows.
   template <class Slopes>
   void add_loading_slopes(Range tile, Vector& gradient, const Slopes& slopes) const;
+  void whole_slopes(Range tile, Role role, const TileByRole& shifts, double* out) const;
   Vector gradient(const Vector& adjoint) const;
+  void keep_scales(RowBatch& batch, Index count) const;
 
   Modes modes_;
-  // By row: t; the slopes in phi and zeta with the mode held; and ep and ez.
-  Vector by_eta_, by_phi_, by_zeta_, ep_, ez_;
-  Vector floored_weights_, floor_slopes_;
+  // By predictor and row: t, and for a predictor without effects its own slope too.
+  ByRole<Vector> direct_;
+  // For each predictor without effects, its second derivatives with those that have some.
+  ByRole<RowSlopes> crosses_;
+  RowCurvatures floored_weights_, floor_slopes_;
 };
 
 }  // namespace countmix

@@ -1,3 +1,4 @@
+// Where things are in theta: a block of coefficients for each predictor, then the loadings.
 #pragma once
 
 #include "data/rows.hpp"
@@ -5,21 +6,56 @@
 
 namespace countmix {
 
+// One predictor's coefficients. A parameter that all rows share is a predictor too: it has no
+// design, and its one coefficient is that parameter itself.
+struct ParameterBlock {
+  Role role;
+  Index first, size;
+  const Predictor* predictor;  // null for the shared parameter
+
+  bool is_shared() const { return predictor == nullptr; }
+  auto of(const Vector& theta) const { return theta.segment(first, size); }
+  auto of(Vector& theta) const { return theta.segment(first, size); }
+
+  // These follow `Design`, but `theta`, `out` and `gram` are over all the parameters.
+  void add_product(Range tile, const double* theta, double* out) const {
+    if (predictor) return predictor->design.add_product(tile, theta + first, out);
+    for (Index i = 0; i < tile.size(); ++i) out[i] += theta[first];
+  }
+  void add_transposed(Range tile, const double* values, double* out, Index stride = 1) const {
+    if (predictor)
+      return predictor->design.add_transposed(tile, values, out + first * stride, stride);
+    out[first * stride] += sum(values, tile.size());
+  }
+  void add_gram(Range tile, const double* weights, Bordered& gram) const {
+    if (predictor) return predictor->design.add_gram(tile, weights, gram, first);
+    gram.lower(first, first) += sum(weights, tile.size());
+  }
+};
+
 // One entry of Lambda, the Cholesky factor of a grouping's covariance: the effects are b = Lambda u
 // with u standard normal. Its sign is free, so a zero variance is an interior point.
 struct Loading {
   Index grouping, row, column;
 };
 
-// Where things are in theta: beta (the design's columns), the zero part, phi, then the loadings.
+// It points into the rows, which must outlive it.
 struct Layout {
-  Index zero, phi, first_loading, size;  // phi is -1 if the family has no parameter
+  std::vector<ParameterBlock> blocks;  // in the order of their roles
+  Index phi = -1;                      // the place of the shared parameter, if there is one
+  Index first_loading = 0, size;
   std::vector<Loading> loadings;
 
-  Layout(const Rows& rows, const Family& family)
-      : zero(rows.design.width()),
-        phi(family.has_parameter ? zero + rows.zero_design.width() : -1),
-        first_loading(zero + rows.zero_design.width() + family.has_parameter) {
+  Layout(const Rows& rows, const Family& family) {
+    blocks.reserve(kRoles);
+    for (const Predictor& predictor : rows.predictors) {
+      blocks.push_back({predictor.role, first_loading, predictor.design.width(), &predictor});
+      first_loading += predictor.design.width();
+    }
+    if (family.has_parameter && !rows.find(kDispersion)) {
+      phi = first_loading++;
+      blocks.push_back({kDispersion, phi, 1, nullptr});
+    }
     for (Index g = 0; g < std::ssize(rows.groupings); ++g) {
       const std::vector<Effect>& effects = rows.groupings[g].effects;
       for (Index a = 0; a < std::ssize(effects); ++a) {
@@ -31,21 +67,23 @@ struct Layout {
     size = first_loading + std::ssize(loadings);
   }
 
-  double phi_of(const Vector& theta) const { return phi < 0 ? 0 : theta[phi]; }
-
-  Matrix lambda(const Vector& theta, Index grouping, Index width) const {
-    Matrix factor = Matrix::Zero(width, width);
-    for (Index k = 0; k < std::ssize(loadings); ++k) {
-      const Loading& at = loadings[k];
-      if (at.grouping == grouping) factor(at.row, at.column) = theta[first_loading + k];
-    }
-    return factor;
+  // Null if the model has no such predictor.
+  const ParameterBlock* find(Role role) const {
+    const auto found = std::ranges::find(blocks, role, &ParameterBlock::role);
+    return found == blocks.end() ? nullptr : &*found;
   }
 
+  double phi_of(const Vector& theta) const { return phi < 0 ? 0 : theta[phi]; }
+
+  // Lambda for each grouping.
   std::vector<Matrix> lambdas(const Vector& theta, const Rows& rows) const {
     std::vector<Matrix> all;
     for (const Grouping& grouping : rows.groupings)
-      all.push_back(lambda(theta, std::ssize(all), grouping.width()));
+      all.push_back(Matrix::Zero(grouping.width(), grouping.width()));
+    for (Index k = 0; k < std::ssize(loadings); ++k) {
+      const Loading& at = loadings[k];
+      all[at.grouping](at.row, at.column) = theta[first_loading + k];
+    }
     return all;
   }
 };

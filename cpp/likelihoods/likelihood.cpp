@@ -19,8 +19,9 @@ Eigen::Vector3d sum_over_counts(const Counts& counts, Workers& workers, const Te
 
 // The fraction of `step` that changes no linear predictor by more than `limit` plus its own size,
 // judged on a few rows. Some likelihoods level off far from the data, and a leap there would stay.
-double predictor_reach(const Design& design, const Column<double>& offset, const double* theta,
-                       const double* step, double limit) {
+double predictor_reach(const Predictor& predictor, const double* theta, const double* step,
+                       double limit) {
+  const auto& [role, design, offset] = predictor;
   double fraction = 1;
   for (Index j = 0; j < design.coded_width(); ++j) {
     fraction = std::min(fraction, (2 * limit + std::abs(theta[j])) / std::abs(step[j]));
@@ -48,10 +49,13 @@ BlockSum::BlockSum(Rows rows, RowModel model, Workers& workers)
 double BlockSum::noise(double value) const { return Objective::noise(value) + rounding_; }
 
 double BlockSum::reach(const Vector& theta, const Vector& step) const {
-  double fraction = predictor_reach(rows_.design, rows_.offset, theta.data(), step.data(), 4);
-  if (rows_.inflated()) {
-    const Index z = layout_.zero;
-    fraction = std::min(fraction, predictor_reach(rows_.zero_design, {}, &theta[z], &step[z], 2));
+  constexpr ByRole<double> kLimits{4, 2, 2};
+  double fraction = 1;
+  for (const auto& [role, first, size, predictor] : layout_.blocks) {
+    if (!predictor) continue;
+    const double own =
+        predictor_reach(*predictor, theta.data() + first, step.data() + first, kLimits[role]);
+    fraction = std::min(fraction, own);
   }
   for (Index k = layout_.first_loading; k < layout_.size; ++k) {
     fraction = std::min(fraction, (0.3 + 0.7 * std::abs(theta[k])) / std::abs(step[k]));
@@ -77,8 +81,9 @@ Sums BlockSum::total(const Vector& theta, Depth depth) {
 }
 
 RowScores BlockSum::row_scores(const Vector& theta) {
-  const Index n = rows_.size(), rest = layout_.size - layout_.zero - rows_.zero_design.width();
-  RowScores scores{Vector::Zero(n), Vector::Zero(rows_.inflated() ? n : 0), Matrix::Zero(n, rest)};
+  const Index n = rows_.size();
+  RowScores scores{{}, Matrix::Zero(n, std::ssize(layout_.loadings))};
+  for (const ParameterBlock& block : layout_.blocks) scores.slopes[block.role].setZero(n);
   scores_ = &scores;
   total(theta, Depth::kHessian);
   scores_ = nullptr;
@@ -88,7 +93,7 @@ RowScores BlockSum::row_scores(const Vector& theta) {
     for (Index i = block.begin; i < block.end; i += kLanes) {
       const Pack slope = density->count_terms(load_some(&rows_.counts.y[i], n - i)).p;
       for (Index k = 0; k < std::min(kLanes, n - i); ++k)
-        scores.rest(i + k, 0) += rows_.weight(i + k) * slope[k];
+        scores.slopes[kDispersion][i + k] += rows_.weight(i + k) * slope[k];
     }
   });
   return scores;
@@ -104,61 +109,55 @@ Index BlockSum::block_rows(Index leading) const {
                   std::min((layout_.size - leading) * layout_.size / 2, 32 * kBlockRows));
 }
 
-void BlockSum::add_gradient(Range tile, const double* e, const double* z, const double* p,
+void BlockSum::add_gradient(Range tile, const ParameterBlock& block, const double* slopes,
                             Vector& gradient) const {
-  rows_.design.add_transposed(tile, e, gradient.data());
-  if (rows_.inflated()) rows_.zero_design.add_transposed(tile, z, &gradient[layout_.zero]);
-  if (layout_.phi >= 0) gradient[layout_.phi] += sum(p, tile.size());
-  if (!scores_) return;
-  std::copy_n(e, tile.size(), &scores_->eta[tile.begin]);
-  if (rows_.inflated()) std::copy_n(z, tile.size(), &scores_->zeta[tile.begin]);
-  if (layout_.phi >= 0) std::copy_n(p, tile.size(), &scores_->rest(tile.begin, 0));
+  block.add_transposed(tile, slopes, gradient.data());
+  if (scores_) std::copy_n(slopes, tile.size(), &scores_->slopes[block.role][tile.begin]);
 }
 
-void BlockSum::add_hessian_row(Range tile, Index parameter, const double* by_eta,
-                               const double* by_zeta, Bordered& hessian) const {
-  const Index stride = hessian.panel.rows();
-  rows_.design.add_transposed(tile, by_eta, &hessian.lower(parameter, 0), stride);
-  if (by_zeta && rows_.inflated()) {
-    rows_.zero_design.add_transposed(tile, by_zeta, &hessian.lower(parameter, layout_.zero),
-                                     stride);
-  }
+void BlockSum::add_hessian_row(Range tile, Index parameter, const ParameterBlock& block,
+                               const double* changes, Bordered& hessian) {
+  block.add_transposed(tile, changes, &hessian.lower(parameter, 0), hessian.panel.rows());
 }
 
 void BlockSum::add_derivatives(Range tile, RowBatch& batch, Sums& sums) const {
-  for (double* values : {batch.e, batch.ee}) weigh(rows_, tile, values);
-  rows_.design.add_gram(tile, batch.ee, sums.hessian);
-  if (rows_.inflated()) {
-    for (double* values : {batch.z, batch.zz, batch.ez, batch.pz}) weigh(rows_, tile, values);
-    rows_.zero_design.add_gram(tile, batch.zz, sums.hessian, layout_.zero);
-    double cross[kTile];
-    for (Index j = 0; j < rows_.zero_design.width(); ++j) {
-      const double* x = rows_.zero_design.column(j) + tile.begin;
-      for (Index i = 0; i < tile.size(); ++i) cross[i] = batch.ez[i] * x[i];
-      add_hessian_row(tile, layout_.zero + j, cross, nullptr, sums.hessian);
+  for (const ParameterBlock& block : layout_.blocks) {
+    double *slopes = batch.first(block.role), *bends = batch.second(block.role, block.role);
+    weigh(rows_, tile, slopes);
+    weigh(rows_, tile, bends);
+    add_gradient(tile, block, slopes, sums.gradient);
+    block.add_gram(tile, bends, sums.hessian);
+    for (const ParameterBlock& earlier : layout_.blocks) {
+      if (earlier.role == block.role) break;
+      double* crosses = batch.second(earlier.role, block.role);
+      weigh(rows_, tile, crosses);
+      if (block.is_shared()) {
+        add_hessian_row(tile, block.first, earlier, crosses, sums.hessian);
+        continue;
+      }
+      for (Index j = 0; j < block.size; ++j) {
+        const double* x = block.predictor->design.column(j) + tile.begin;
+        double changes[kTile];
+        for (Index i = 0; i < tile.size(); ++i) changes[i] = crosses[i] * x[i];
+        add_hessian_row(tile, block.first + j, earlier, changes, sums.hessian);
+      }
     }
   }
-  if (const Index phi = layout_.phi; phi >= 0) {
-    for (double* values : {batch.p, batch.pp, batch.ep}) weigh(rows_, tile, values);
-    sums.hessian.lower(phi, phi) += sum(batch.pp, tile.size());
-    add_hessian_row(tile, phi, batch.ep, batch.pz, sums.hessian);
-  }
-  add_gradient(tile, batch.e, batch.z, batch.p, sums.gradient);
 }
 
 void load_tile(const Rows& rows, Range tile, const Vector& theta, RowBatch& batch) {
   const Index count = tile.size();
   std::copy_n(&rows.counts.y[tile.begin], count, batch.y);
   std::copy_n(&rows.counts.log_y[tile.begin], count, batch.log_y);
-  if (rows.offset) {
-    std::copy_n(&rows.offset[tile.begin], count, batch.eta);
-  } else {
-    std::fill_n(batch.eta, count, 0.0);
-  }
-  rows.design.add_product(tile, theta.data(), batch.eta);
-  if (rows.inflated()) {
-    std::fill_n(batch.zeta, count, 0.0);
-    rows.zero_design.add_product(tile, &theta[rows.design.width()], batch.zeta);
+  const double* coefficients = theta.data();
+  for (const auto& [role, design, offset] : rows.predictors) {
+    if (offset) {
+      std::copy_n(&offset[tile.begin], count, batch.input(role));
+    } else {
+      std::fill_n(batch.input(role), count, 0.0);
+    }
+    design.add_product(tile, coefficients, batch.input(role));
+    coefficients += design.width();
   }
   batch.pad(count);
 }

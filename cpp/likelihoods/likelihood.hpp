@@ -8,10 +8,10 @@
 namespace countmix {
 
 // Each row's share of the gradient, times its weight. The shares of a cluster's rows add up to its
-// score; for beta and the zero part, a row's share is `eta` or `zeta` times its row of the design.
+// score. For a predictor's coefficients, a row's share is its slope times its row of the design.
 struct RowScores {
-  Vector eta, zeta;
-  Matrix rest;  // phi, if there is one, and the loadings
+  ByRole<Vector> slopes;
+  Matrix loadings;
 };
 
 class Likelihood : public Objective {
@@ -41,15 +41,12 @@ class BlockSum : public Likelihood {
   Index block_rows(Index leading = 0) const;
   // Adds the first and second derivatives in `batch` to the sums, after weighting them in place.
   void add_derivatives(Range tile, RowBatch& batch, Sums& sums) const;
-  // Adds first derivatives, already weighted, to the gradient and to the row scores.
-  void add_gradient(Range tile, const double* e, const double* z, const double* p,
+  // Adds slopes in one predictor, already weighted, to the gradient and to the row scores.
+  void add_gradient(Range tile, const ParameterBlock& block, const double* slopes,
                     Vector& gradient) const;
-  // Adds the products of `by_eta` and `by_zeta` with the designs to one row of the Hessian.
-  void add_hessian_row(Range tile, Index parameter, const double* by_eta, const double* by_zeta,
-                       Bordered& hessian) const;
-  double& loading_score(Index row, Index loading) const {
-    return scores_->rest(row, (layout_.phi >= 0) + loading);
-  }
+  // Adds to one row of the Hessian, for a parameter that moves the slopes in `block` by `changes`.
+  static void add_hessian_row(Range tile, Index parameter, const ParameterBlock& block,
+                              const double* changes, Bordered& hessian);
 
   const Rows rows_;
   const RowModel model_;
@@ -63,7 +60,7 @@ class BlockSum : public Likelihood {
   double saturated_, rounding_;
 };
 
-// Fills a tile's inputs: the counts, the offset plus X beta, and zeta.
+// Fills a tile's inputs: the counts, and each predictor without its random effects.
 void load_tile(const Rows& rows, Range tile, const Vector& theta, RowBatch& batch);
 
 // Multiplies a tile's values by their rows' weights, if there are any.

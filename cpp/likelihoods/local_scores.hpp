@@ -10,8 +10,8 @@ class LocalScores {
  public:
   LocalScores(const Rows& rows, const Layout& layout)
       : rows_(rows),
-        zero_(layout.zero),
-        coded_(rows.design.coded_width()),
+        blocks_(layout.blocks),
+        coded_(rows.design().coded_width()),
         always_(layout.size - coded_),
         slots_(coded_, -1) {
     parameters_.reserve(layout.size);
@@ -52,18 +52,27 @@ class LocalScores {
       store(to + k, load(to + k) + factor * load(values + k));
   }
 
-  // Adds a row's derivatives in eta, and in zeta if there are any, times its rows of the designs.
-  COUNTMIX_INLINE void add_row(Index row, double weight, const double* e, const double* z) {
-    const Design &design = rows_.design, &zero = rows_.zero_design;
-    for (const CodedFactor& factor : design.coded) add(factor.first + factor.codes[row], weight, e);
-    for (Index j = 0; j < design.dense_width; ++j)
-      add(coded_ + j, weight * design.column(j)[row], e);
-    for (Index j = 0; j < zero.dense_width; ++j) add(zero_ + j, weight * zero.column(j)[row], z);
+  // Adds a row's slopes in each predictor, slopes(role), times its rows of the designs.
+  template <class Slopes>
+  COUNTMIX_INLINE void add_row(Index row, double weight, const Slopes& slopes) {
+    for (const ParameterBlock& block : blocks_) {
+      const double* values = slopes(block.role);
+      if (block.is_shared()) {
+        add(block.first, weight, values);
+        continue;
+      }
+      const Design& design = block.predictor->design;
+      for (const CodedFactor& factor : design.coded)
+        add(factor.first + factor.codes[row], weight, values);
+      const Index first_dense = block.first + design.coded_width();
+      for (Index j = 0; j < design.dense_width; ++j)
+        add(first_dense + j, weight * design.column(j)[row], values);
+    }
   }
 
   // For one node: adds X' e over some rows, with `e` starting at the first of them.
   void add_rows(Range rows, const double* e) {
-    const Design& design = rows_.design;
+    const Design& design = rows_.design();
     for (const CodedFactor& factor : design.coded) {
       for (Index i = rows.begin; i < rows.end; ++i)
         *of(factor.first + factor.codes[i]) += e[i - rows.begin];
@@ -104,7 +113,8 @@ class LocalScores {
   }
 
   const Rows& rows_;
-  const Index zero_, coded_, always_;
+  const std::vector<ParameterBlock>& blocks_;
+  const Index coded_, always_;
   Index nodes_ = 1;
   std::vector<Index> slots_, parameters_;
   Vector values_, weighted_;

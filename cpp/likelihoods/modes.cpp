@@ -2,18 +2,20 @@
 
 namespace countmix {
 
-Modes::Modes(const Rows& rows, const Family& family, Workers& workers)
+Modes::Modes(const Rows& rows, const RowModel& model, Workers& workers)
     : design(rows, workers),
       precision(design, workers),
       u(Vector::Zero(design.size)),
-      fixed(rows.size()),
-      zeta(rows.inflated() ? rows.size() : 0),
-      slopes(rows.size()),
-      weights(rows.size()),
       rows_(rows),
-      layout_(rows, family),
-      several_modes_(family.levels_off || rows.inflated()),
-      workers_(workers) {}
+      layout_(rows, *model.family),
+      several_modes_(model.levels_off()),
+      workers_(workers) {
+  for (const Predictor& predictor : rows.predictors) fixed[predictor.role].resize(rows.size());
+  for (const Role a : design.roles) {
+    slopes[a].resize(rows.size());
+    for (const Role b : design.roles) weights.of(a, b).resize(rows.size());
+  }
+}
 
 void Modes::set_parameters(const Vector& theta) {
   design.set_lambdas(layout_.lambdas(theta, rows_));
@@ -21,8 +23,8 @@ void Modes::set_parameters(const Vector& theta) {
     RowBatch batch(kTile);
     for_tiles(block, [&](Range tile) {
       load_tile(rows_, tile, theta, batch);
-      std::copy_n(batch.eta, tile.size(), &fixed[tile.begin]);
-      if (rows_.inflated()) std::copy_n(batch.zeta, tile.size(), &zeta[tile.begin]);
+      for (const Predictor& own : rows_.predictors)
+        std::copy_n(batch.input(own.role), tile.size(), &fixed[own.role][tile.begin]);
     });
   });
 }
@@ -30,9 +32,9 @@ void Modes::set_parameters(const Vector& theta) {
 void Modes::load(Range tile, RowBatch& batch) const {
   std::copy_n(&rows_.counts.y[tile.begin], tile.size(), batch.y);
   std::copy_n(&rows_.counts.log_y[tile.begin], tile.size(), batch.log_y);
-  std::copy_n(&fixed[tile.begin], tile.size(), batch.eta);
-  if (rows_.inflated()) std::copy_n(&zeta[tile.begin], tile.size(), batch.zeta);
-  design.add_product(tile, u, batch.eta);
+  for (const Predictor& own : rows_.predictors)
+    std::copy_n(&fixed[own.role][tile.begin], tile.size(), batch.input(own.role));
+  for (const Role role : design.roles) design.add_product(tile, role, u, batch.input(role));
   batch.pad(tile.size());
 }
 
@@ -51,7 +53,7 @@ void Modes::row_values(const Density& density, Vector& values) const {
 // The penalised log-likelihood of each level of a slot, which alone depends on that entry of u.
 Vector Modes::heights(const Density& density, Index s) {
   const RandomDesign::Slot slot = design.slots[s];
-  Vector& values = slopes;  // free until the next `measure`
+  Vector& values = slopes[slot.role];  // free until the next `measure`
   row_values(density, values);
   Vector totals = -0.5 * u(slot.entries()).cwiseAbs2();
   for (Index i = 0; i < rows_.size(); ++i) totals[slot.codes[i]] += values[i];
@@ -59,8 +61,10 @@ Vector Modes::heights(const Density& density, Index s) {
 }
 
 // A slot's effects by one Poisson IRLS step from means that equal the counts, or e^-2.3 for a zero.
+// The zero part's effects have no second mode, and stay.
 Vector Modes::fit_to_counts(Index s) const {
   const RandomDesign::Slot slot = design.slots[s];
+  if (slot.role != kCount) return u(slot.entries());
   Vector pull = -u(slot.entries()), curvature = Vector::Ones(slot.levels);
   RowBatch batch(kTile);
   for_tiles({0, rows_.size()}, [&](Range tile) {
@@ -92,6 +96,19 @@ void Modes::choose_start(const Density& density) {
   }
 }
 
+void Modes::store_derivatives(Range tile, const RowBatch& batch) {
+  for (const Role a : design.roles) {
+    std::copy_n(batch.first(a), tile.size(), &slopes[a][tile.begin]);
+    weigh(rows_, tile, &slopes[a][tile.begin]);
+    for (const Role b : design.roles) {
+      if (b > a) continue;
+      double* out = &weights.of(a, b)[tile.begin];
+      std::transform(batch.second(a, b), batch.second(a, b) + tile.size(), out, std::negate{});
+      weigh(rows_, tile, out);
+    }
+  }
+}
+
 double Modes::measure(const Density& density) {
   return -0.5 * u.squaredNorm() + sum_blocks(workers_, row_blocks(rows_.size()), [&](Range block) {
     RowBatch batch(kTile);
@@ -99,10 +116,9 @@ double Modes::measure(const Density& density) {
     for_tiles(block, [&](Range tile) {
       load(tile, batch);
       density.evaluate(batch, tile.size(), Depth::kMode);
-      for (double* values : {batch.value, batch.e, batch.ee}) weigh(rows_, tile, values);
+      weigh(rows_, tile, batch.value);
       total += sum(batch.value, tile.size());
-      std::copy_n(batch.e, tile.size(), &slopes[tile.begin]);
-      std::transform(batch.ee, batch.ee + tile.size(), &weights[tile.begin], std::negate{});
+      store_derivatives(tile, batch);
     });
     return total;
   });
@@ -111,10 +127,11 @@ double Modes::measure(const Density& density) {
 // Some families are not log-concave. Where that makes H indefinite, such rows are left out of it.
 bool Modes::refactor() {
   constexpr double kRelativeError = 2e-16;
-  const double trace = std::abs(weights.sum()) * std::pow(design.largest_loading, 2);
+  const double trace =
+      std::abs(weights.of(kCount, kCount).sum()) * std::pow(design.largest_loading, 2);
   const Index independent_blocks = design.width() == 1 ? design.size : 1;
   rounding_ = kRelativeError * trace / static_cast<double>(independent_blocks);
-  return factored_ = precision.factor(weights) || precision.factor(weights.cwiseMax(0));
+  return factored_ = precision.factor(weights) || precision.factor(weights.concave());
 }
 
 // First with each level's step cut to a cap, so that one wild cluster does not hold back the

@@ -12,10 +12,13 @@ class Modes {
   enum class Accuracy { kRough, kExact };  // rough is enough to centre a quadrature rule
 
   // The rows must be in cluster order, and outlive this.
-  Modes(const Rows& rows, const Family& family, Workers& workers);
+  Modes(const Rows& rows, const RowModel& model, Workers& workers);
 
   // False if there is no finite mode. Otherwise the members below describe it.
   bool search(const Vector& theta, const Density& density, Accuracy accuracy);
+
+  // Copies a tile's first and second derivatives into `slopes` and `weights`, with its weights.
+  void store_derivatives(Range tile, const RowBatch& batch);
 
   // Factors `precision` with the rows' weights. False if that fails.
   bool refactor();
@@ -33,10 +36,11 @@ class Modes {
   RandomDesign design;
   Precision precision;  // factored at u after an exact search
   Vector u;
-  Vector remainder;        // the Newton step that is left
-  double height = 0;       // the penalised log-likelihood
-  Vector fixed, zeta;      // each row's predictors without random effects
-  Vector slopes, weights;  // each row's weighted e and -ee
+  Vector remainder;      // the Newton step that is left
+  double height = 0;     // the penalised log-likelihood
+  ByRole<Vector> fixed;  // each row's predictors without random effects
+  RowSlopes slopes;
+  RowCurvatures weights;
 
  private:
   void set_parameters(const Vector& theta);

@@ -6,7 +6,7 @@ namespace countmix {
 
 PoissonTotals::PoissonTotals(Rows rows, RowModel model, Index nodes, Workers& workers)
     : BlockSum(std::move(rows), model, workers),
-      totals_model_{&find_family("olre"), nodes},
+      totals_model_{.family = &find_family("olre"), .nodes = nodes},
       starts_(run_starts(rows_.groupings[0], rows_.size())),
       blocks_(cluster_blocks(starts_, block_rows())) {}
 
@@ -78,11 +78,11 @@ Sums PoissonTotals::add_block(Range clusters, const Vector& theta, const Density
       batch.ee[i] = (totals.e[j] - totals.y[j]) * share;
       batch.e[i] = rows_.weight(row) * y[i] + batch.ee[i];
       batch.ep[i] = 2 * sd * totals.ep[j] * share;
-      if (scores_) loading_score(row, 0) = 2 * sd * totals.p[j] * share;
+      if (scores_) scores_->loadings(row, 0) = 2 * sd * totals.p[j] * share;
     }
-    add_gradient(tile, batch.e, nullptr, nullptr, sums.gradient);
-    rows_.design.add_gram(tile, batch.ee, sums.hessian);
-    add_hessian_row(tile, last, batch.ep, nullptr, sums.hessian);
+    add_gradient(tile, layout_.blocks[0], batch.e, sums.gradient);
+    rows_.design().add_gram(tile, batch.ee, sums.hessian);
+    add_hessian_row(tile, last, layout_.blocks[0], batch.ep, sums.hessian);
   });
   if (depth == Depth::kValue) return sums;
 

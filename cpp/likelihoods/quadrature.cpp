@@ -71,7 +71,7 @@ class Quadrature::Pass {
       inner_scores_.reset(nodes_);
       posterior_.visit_derivatives(parts[j], [&](Index row, const RowBatch& terms, Index at) {
         add_row(row, terms, at);
-        if (controls) controls->add_row(row, terms.e + at);
+        if (controls) controls->add_row(row, terms, at);
       });
       for (Index k = 0; k < std::ssize(loadings_); ++k) {
         double* score = inner_scores_.of(layout_.first_loading + k);
@@ -139,36 +139,32 @@ class Quadrature::Pass {
     const auto mean = [&](const double* values, Index moment = 0) {
       return dot_packs(values + at, moments_.col(moment).data(), nodes_);
     };
-    const Index i = tile_.size(), phi = layout_.phi;
+    const Index i = tile_.size();
     const double weight = rows_.weight(row);
-    inner_scores_.add_row(row, weight, terms.e + at, terms.z + at);
-    means_.e[i] = mean(terms.e);
-    means_.ee[i] = mean(terms.ee);
-    if (phi >= 0) {
-      inner_scores_.add(phi, weight, terms.p + at);
-      means_.p[i] = mean(terms.p);
-      means_.pp[i] = mean(terms.pp);
-      means_.ep[i] = mean(terms.ep);
-    }
-    if (inflated_) {
-      means_.z[i] = mean(terms.z);
-      means_.zz[i] = mean(terms.zz);
-      means_.ez[i] = mean(terms.ez);
-      means_.pz[i] = mean(terms.pz);
+    inner_scores_.add_row(row, weight, [&](Role role) { return terms.first(role) + at; });
+    for (const ParameterBlock& block : layout_.blocks) {
+      const Role a = block.role;
+      means_.first(a)[i] = mean(terms.first(a));
+      for (const ParameterBlock& other : layout_.blocks) {
+        means_.second(a, other.role)[i] = mean(terms.second(a, other.role));
+        if (other.role == a) break;
+      }
     }
     for (Index k = 0; k < std::ssize(loadings_); ++k) {
       const auto [effect, axis] = loadings_[k];
+      const Role role = posterior_.role(axis);
       const Index parameter = layout_.first_loading + k;
       const double z = weight * effect->at(row);
-      inner_scores_.add(parameter, z, terms.e + at);
-      by_eta_[k][i] = z * mean(terms.ee, 1 + axis);
-      if (inflated_) by_zeta_[k][i] = z * mean(terms.ez, 1 + axis);
-      if (phi >= 0) sums.hessian.lower(parameter, phi) += z * mean(terms.ep, 1 + axis);
+      inner_scores_.add(parameter, z, terms.first(role) + at);
+      for (const ParameterBlock& block : layout_.blocks)
+        changes_[k][block.role][i] = z * mean(terms.second(role, block.role), 1 + axis);
       for (Index l = 0; l <= k; ++l) {
+        const auto [other, other_axis] = loadings_[l];
+        const double* bend = terms.second(role, posterior_.role(other_axis));
         sums.hessian.lower(parameter, layout_.first_loading + l) +=
-            z * loadings_[l].effect->at(row) * mean(terms.ee, 3 + axis + loadings_[l].axis);
+            z * other->at(row) * mean(bend, 3 + axis + other_axis);
       }
-      if (q_.scores_) q_.loading_score(row, k) = z * mean(terms.e, 1 + axis);
+      if (q_.scores_) q_.scores_->loadings(row, k) = z * mean(terms.first(role), 1 + axis);
     }
     if (++tile_.end - tile_.begin == kTile) flush();
   }
@@ -176,7 +172,9 @@ class Quadrature::Pass {
   void flush() {
     q_.add_derivatives(tile_, means_, sums);
     for (Index k = 0; k < std::ssize(loadings_); ++k) {
-      q_.add_hessian_row(tile_, layout_.first_loading + k, by_eta_[k], by_zeta_[k], sums.hessian);
+      for (const ParameterBlock& block : layout_.blocks)
+        add_hessian_row(tile_, layout_.first_loading + k, block, changes_[k][block.role],
+                        sums.hessian);
     }
     tile_.begin = tile_.end;
   }
@@ -185,7 +183,7 @@ class Quadrature::Pass {
   const Rows& rows_ = q_.rows_;
   const Layout& layout_ = q_.layout_;
   const Depth depth_;
-  const bool two_axes_ = q_.units_.axes.outer >= 0, inflated_ = rows_.inflated();
+  const bool two_axes_ = q_.units_.axes.outer >= 0;
   std::vector<AxisLoading> loadings_;
 
   UnitPosterior posterior_;
@@ -194,7 +192,7 @@ class Quadrature::Pass {
   LocalScores inner_scores_, outer_scores_;
   Range tile_{};  // the rows whose posterior means wait below
   RowBatch means_{kTile};
-  double by_eta_[3][kTile], by_zeta_[3][kTile];
+  double changes_[3][kRoles][kTile];  // of the slopes in each predictor, with each loading
 };
 
 bool Quadrature::allows(const Rows& rows) {
@@ -207,7 +205,7 @@ bool Quadrature::allows(const Rows& rows) {
 Quadrature::Quadrature(Rows rows, RowModel model, NodeChoice accuracy, Workers& workers)
     : BlockSum(std::move(rows), model, workers),
       accuracy_(accuracy),
-      modes_(rows_, *model.family, workers),
+      modes_(rows_, model, workers),
       units_(modes_.design, block_rows()) {}
 
 double Quadrature::noise(double value) const {

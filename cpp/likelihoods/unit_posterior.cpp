@@ -66,6 +66,9 @@ void UnitPosterior::adapt(Range parts) {
   constexpr double kLeastCurvature = 0.3;  // for families that are not log-concave
   const RandomDesign::Slot inner = design_.slots[axes_.inner],
                            outer = design_.slots[two_axes_ ? axes_.outer : axes_.inner];
+  const Vector& inner_weights = modes_.weights.of(inner.role, inner.role);
+  const Vector& cross_weights = modes_.weights.of(inner.role, outer.role);
+  const Vector& outer_weights = modes_.weights.of(outer.role, outer.role);
   const Range unit = design_.rows_of(parts);
   double outer_curvature = 1, outer_square = 0, total_weight = 0, total_curvature = 0;
   inner_spread_ = unit_weight_ = 0;
@@ -75,19 +78,21 @@ void UnitPosterior::adapt(Range parts) {
     double curvature = 1, cross = 0, square = 0;
     for (Index i = rows.begin; i < rows.end; ++i) {
       const double a = inner.loaded(i), b = outer.loaded(i);
-      curvature += modes_.weights[i] * a * a;
+      curvature += inner_weights[i] * a * a;
       square += a * a;
       unit_weight_ += rows_.weight(i);
-      total_weight += modes_.weights[i];
-      total_curvature += modes_.weights[i] * (a * a + b * b);
+      total_weight += std::max(inner_weights[i], outer_weights[i]);
+      total_curvature += inner_weights[i] * a * a + outer_weights[i] * b * b;
       if (!two_axes_) continue;
-      cross += modes_.weights[i] * a * b;
-      outer_curvature += modes_.weights[i] * b * b;
+      cross += cross_weights[i] * a * b;
+      outer_curvature += outer_weights[i] * b * b;
     }
     const double variance = 1 / std::max(curvature, kLeastCurvature), tilt = -cross * variance;
     outer_curvature += cross * tilt;
     for (Index i = rows.begin; two_axes_ && i < rows.end; ++i) {
-      outer_square += std::pow(outer.loaded(i) + tilt * inner.loaded(i), 2);
+      const double own = outer.loaded(i), carried = tilt * inner.loaded(i);
+      outer_square +=
+          own * own + carried * carried + (inner.role == outer.role) * 2 * own * carried;
     }
     inner_spread_ =
         std::max(inner_spread_, std::sqrt(variance * square / static_cast<double>(rows.size())));

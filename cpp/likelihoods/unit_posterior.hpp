@@ -63,6 +63,8 @@ class UnitPosterior {
   bool is_sharp() const { return is_sharp_; }
 
   Axes axes() const { return axes_; }
+  // The predictor that an axis's effect adds to.
+  Role role(Axis axis) const { return roles_[axis]; }
   const std::vector<Part>& parts() const { return parts_; }
   Index nodes() const { return nodes_; }
   Index outer_count() const { return outer_rule_->size; }
@@ -96,16 +98,21 @@ class UnitPosterior {
       if (first > rows.begin || parts_.size() > 1) check_interruption();
       const Index last = std::min(rows.end, first + step);
       for (Index i = first, at = 0; evaluate && i < last; ++i, at += nodes) {
-        const double inner = design_.loaded(i, axes_.inner), fixed = modes_.fixed[i];
-        const double outer = two_axes_ ? design_.loaded(i, axes_.outer) : 0;
         const Pack y = splat(rows_.counts.y[i]), log_y = splat(rows_.counts.log_y[i]);
         for (Index k = 0; k < nodes; k += kLanes) {
           store(batch_->y + at + k, y);
           store(batch_->log_y + at + k, log_y);
-          store(batch_->eta + at + k,
-                fixed + inner * load(inner_nodes + k) + outer * load(outer_nodes + k));
         }
-        if (inflated_) std::fill_n(batch_->zeta + at, nodes, modes_.zeta[i]);
+        for (const Predictor& predictor : rows_.predictors) {
+          const Role role = predictor.role;
+          const double fixed = modes_.fixed[role][i];
+          const double inner = role == roles_[kInner] ? design_.loaded(i, axes_.inner) : 0;
+          const double outer =
+              two_axes_ && role == roles_[kOuter] ? design_.loaded(i, axes_.outer) : 0;
+          double* input = batch_->input(role) + at;
+          for (Index k = 0; k < nodes; k += kLanes)
+            store(input + k, fixed + inner * load(inner_nodes + k) + outer * load(outer_nodes + k));
+        }
       }
       if (evaluate) density_.evaluate(*batch_, (last - first) * nodes, depth);
       for (Index i = first; i < last; ++i) visit(i, (i - first) * nodes);
@@ -119,7 +126,9 @@ class UnitPosterior {
   const NodeChoice accuracy_;
   const Density& density_;
   const Depth depth_;
-  const bool two_axes_ = axes_.outer >= 0, inflated_ = rows_.inflated();
+  const bool two_axes_ = axes_.outer >= 0;
+  const std::array<Role, 2> roles_{design_.slots[axes_.inner].role,
+                                   design_.slots[two_axes_ ? axes_.outer : axes_.inner].role};
 
   std::vector<Part> parts_;
   double outer_centre_ = 0, outer_scale_ = 1, outer_spread_ = 0, inner_spread_ = 0,

@@ -39,16 +39,19 @@ Rows rows_of(const Rows& sorted, const Order& order, const Responses& responses,
   if (!order.empty()) y = y.take(order, workers);
   if (responses.offsets) {
     const double* own = responses.offsets + j * size;
-    rows.offset = Column<double>::allocate(size);
+    rows.predictors[0].offset = Column<double>::allocate(size);
     for (Index i = 0; i < size; ++i) {
-      rows.offset.writable()[i] =
-          own[order.empty() ? i : order[i]] + (sorted.offset ? sorted.offset[i] : 0.0);
+      rows.predictors[0].offset.writable()[i] =
+          own[order.empty() ? i : order[i]] +
+          (sorted.predictors[0].offset ? sorted.predictors[0].offset[i] : 0.0);
     }
   }
   Order kept;
   kept.reserve(size);
   for (Code i = 0; i < size; ++i) {
-    if (!std::isnan(y[i]) && (!rows.offset || std::isfinite(rows.offset[i]))) kept.push_back(i);
+    if (!std::isnan(y[i]) &&
+        (!rows.predictors[0].offset || std::isfinite(rows.predictors[0].offset[i])))
+      kept.push_back(i);
   }
   rows.counts.y = y;
   if (std::ssize(kept) < size) {
@@ -65,7 +68,8 @@ bool has_enough_rows(const Rows& rows) {
     return std::any_of(codes.data(), codes.data() + rows.size(),
                        [&](Code code) { return code != codes[0]; });
   };
-  const Index width = rows.design.user_width() + rows.zero_design.user_width();
+  Index width = 0;
+  for (const Predictor& predictor : rows.predictors) width += predictor.design.user_width();
   return rows.counts.total_weight >= static_cast<double>(std::max<Index>(width, 1)) &&
          (!rows.clusters || varies(rows.clusters)) &&
          std::ranges::all_of(rows.groupings, varies, &Grouping::codes);
@@ -74,10 +78,10 @@ bool has_enough_rows(const Rows& rows) {
 RowStatistics statistics_at(const Rows& rows, Settings settings, const Estimate& estimate,
                             Workers& workers) {
   settings.floored = estimate.floored;
-  Ending ending{estimate.theta, {}, estimate.no_extra_zeros};
+  Ending ending{estimate.theta, {}};
   if (estimate.separation) {
     const Vector& direction = estimate.separation->direction;
-    const Vector moved = rows.design.times(rows.design.from_user(direction), workers);
+    const Vector moved = rows.design().times(rows.design().from_user(direction), workers);
     ending.separation = direction / -moved.minCoeff();
   }
   FittedModel model(rows, settings, ending, workers);
@@ -98,8 +102,8 @@ Refits::Refits(Index responses, Index parameters, Index coefficients)
       aliased(FlagMatrix::Zero(parameters, responses)),
       runaway(aliased),
       unbounded(FlagMatrix::Zero(coefficients, responses)),
-      no_extra_zeros(Flags::Zero(responses)),
-      floored(no_extra_zeros),
+      vanished(FlagMatrix::Zero(kRoles, responses)),
+      floored(Flags::Zero(responses)),
       pearson_chi2(loglik),
       deviance(loglik),
       score_numerator(loglik),
@@ -112,7 +116,7 @@ void Refits::record(Index j, const Estimate& estimate) {
   standard_errors.col(j) = estimate.standard_errors;
   aliased.col(j) = estimate.aliased;
   runaway.col(j) = estimate.runaway;
-  no_extra_zeros[j] = estimate.no_extra_zeros;
+  std::ranges::copy(estimate.vanished, vanished.col(j).begin());
   floored[j] = estimate.floored;
   if (!estimate.separation) return;
   direction.col(j) = estimate.separation->direction;
@@ -135,7 +139,7 @@ Refits fit_many(const Rows& given, const Responses& responses, const Settings& s
   const Order order = given.cluster_order();
   const Rows sorted = order.empty() ? given : given.take(order, workers);
   Refits refits(responses.count, user_order(given, *settings.family).rows(),
-                given.design.user_width());
+                given.design().user_width());
   workers.run(responses.count, [&](Index j) {
     Workers serial(workers);
     const Rows rows = rows_of(sorted, order, responses, j, serial).in_cluster_order(serial);

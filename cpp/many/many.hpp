@@ -28,8 +28,8 @@ struct Refits {
   Eigen::VectorXi status;
   Vector loglik, nobs, clusters;
   Matrix theta, standard_errors, direction;
-  FlagMatrix aliased, runaway, unbounded;
-  Flags no_extra_zeros, floored;
+  FlagMatrix aliased, runaway, unbounded, vanished;
+  Flags floored;
   Vector pearson_chi2, deviance, score_numerator, score_variance;
 
   Refits(Index responses, Index parameters, Index coefficients);

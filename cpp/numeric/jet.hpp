@@ -9,7 +9,7 @@ namespace countmix {
 struct Jet {
   Pack value{}, e{}, ee{}, eee{}, p{}, pp{}, ep{}, eep{};
 
-  static COUNTMIX_INLINE Jet parameter(double phi) { return {.value = splat(phi), .p = splat(1)}; }
+  static COUNTMIX_INLINE Jet parameter(Pack phi) { return {.value = phi, .p = splat(1)}; }
   // A multiple of e^eta.
   static COUNTMIX_INLINE Jet exponential(Pack mu) { return {mu, mu, mu, mu}; }
 };
@@ -42,6 +42,12 @@ COUNTMIX_INLINE Jet operator*(const Jet& a, const Jet& b) {
           a.ep * b.value + a.e * b.p + a.p * b.e + a.value * b.ep,
           a.eep * b.value + a.ee * b.p + 2.0 * (a.ep * b.e + a.e * b.ep) + a.p * b.ee +
               a.value * b.eep};
+}
+
+COUNTMIX_INLINE Jet select(Mask mask, const Jet& a, const Jet& b) {
+  return {select(mask, a.value, b.value), select(mask, a.e, b.e),    select(mask, a.ee, b.ee),
+          select(mask, a.eee, b.eee),     select(mask, a.p, b.p),    select(mask, a.pp, b.pp),
+          select(mask, a.ep, b.ep),       select(mask, a.eep, b.eep)};
 }
 
 // f(x), given the derivatives of f at x's value.

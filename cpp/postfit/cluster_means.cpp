@@ -29,14 +29,14 @@ bool has_exact_means(const Rows& rows) {
 
 }  // namespace
 
-std::vector<ClusterMeans> find_cluster_means(const Rows& rows, const Family& family,
+std::vector<ClusterMeans> find_cluster_means(const Rows& rows, const Settings& settings,
                                              const Vector& theta, Workers& workers) {
-  const Layout layout(rows, family);
+  const Layout layout(rows, *settings.family);
   const std::vector<Matrix> lambdas = layout.lambdas(theta, rows);
   std::vector<ClusterMeans> means = prior_means(lambdas, rows);
   if (rows.groupings.empty() || rows.size() == 0) return means;
-  const auto density = Settings{&family}.row_model(rows).at(layout.phi_of(theta));
-  Modes modes(rows, family, workers);
+  const auto density = settings.exact().row_model(rows).at(layout.phi_of(theta));
+  Modes modes(rows, settings.row_model(rows), workers);
   if (!modes.search(theta, *density, Modes::Accuracy::kRough)) {
     for (ClusterMeans& unknown : means) unknown.constant.setConstant(NAN);
   } else if (has_exact_means(rows)) {
@@ -48,18 +48,18 @@ std::vector<ClusterMeans> find_cluster_means(const Rows& rows, const Family& fam
   return means;
 }
 
-Vector expected_slopes(const Rows& rows, const Family& family, const Vector& theta,
+Vector expected_slopes(const Rows& rows, const Settings& settings, const Vector& theta,
                        Workers& workers) {
-  const Settings exact{&family};
+  const Settings exact = settings.exact();
   if (rows.size() == 0) return {};
   if (rows.groupings.empty() || Quadrature::allows(rows))
-    return make_likelihood(rows, exact, workers)->row_scores(theta).eta;
-  const auto density = exact.row_model(rows).at(Layout(rows, family).phi_of(theta));
-  Modes modes(rows, family, workers);
+    return make_likelihood(rows, exact, workers)->row_scores(theta).slopes[kCount];
+  const auto density = exact.row_model(rows).at(Layout(rows, *settings.family).phi_of(theta));
+  Modes modes(rows, settings.row_model(rows), workers);
   if (!modes.search(theta, *density, Modes::Accuracy::kRough))
     return Vector::Constant(rows.size(), NAN);
   move_to_nearest_normal(rows, modes, *density, workers);
-  return modes.slopes;
+  return modes.slopes[kCount];
 }
 
 void add_log_means(const std::vector<Grouping>& groupings,
@@ -100,7 +100,7 @@ Vector weighted_rates(const Rows& rows, const Vector& theta, const std::vector<C
       if (!means.empty()) add_log_means(rows.groupings, views, tile, batch.eta);
       for (Index i = 0; i < tile.size(); i += kLanes) {
         Pack rate = bounded_mean(load(batch.eta + i));
-        if (rows.inflated()) rate *= logistic(load(batch.zeta + i)).q;
+        if (rows.find(kZero)) rate *= logistic(load(batch.zeta + i)).q;
         store(batch.value + i, rate);
       }
       weigh(rows, tile, batch.value);

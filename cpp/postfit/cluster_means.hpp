@@ -8,8 +8,7 @@
 // The finer grouping of a pair holds their covariance.
 #pragma once
 
-#include "data/rows.hpp"
-#include "families/family.hpp"
+#include "likelihoods/choice.hpp"
 
 namespace countmix {
 
@@ -32,11 +31,11 @@ struct ClusterMeans {
 
 // Exact where quadrature can integrate the model, and otherwise from the normal distribution that
 // is nearest to the posterior. The rows must be in cluster order.
-std::vector<ClusterMeans> find_cluster_means(const Rows& rows, const Family& family,
+std::vector<ClusterMeans> find_cluster_means(const Rows& rows, const Settings& settings,
                                              const Vector& theta, Workers& workers);
 
 // The posterior mean of each row's slope in eta, times its weight, found in the same way.
-Vector expected_slopes(const Rows& rows, const Family& family, const Vector& theta,
+Vector expected_slopes(const Rows& rows, const Settings& settings, const Vector& theta,
                        Workers& workers);
 
 // out += log E exp(z'b) for a tile's rows. A code of -1 leaves that grouping's effects out.

@@ -7,7 +7,7 @@ namespace countmix {
 
 RowStatistics row_statistics(FittedModel& model) {
   if (model.rows().size() == 0) return {};
-  RowStatistics sums = row_statistics(model.rows(), model.family(), model.theta(),
+  RowStatistics sums = row_statistics(model.rows(), model.row_model(), model.theta(),
                                       cluster_modes(model), model.workers());
   sums.worst_row = model.given_place(sums.worst_row);
   return sums;
@@ -32,7 +32,7 @@ Influence influence(FittedModel& model, Directions directions, const Column<Code
 std::vector<Matrix> draw_effects(FittedModel& model, const Vector& theta, std::uint64_t seed) {
   const Rows& rows = model.sorted_rows();
   if (rows.groupings.empty()) return {};
-  const RowModel exact = Settings{&model.family()}.row_model(rows);
+  const RowModel exact = model.settings().exact().row_model(rows);
   return draw_effects(rows, exact, theta, seed, model.workers());
 }
 
@@ -42,7 +42,7 @@ double loglik_under(FittedModel& model, const Family& family, double phi) {
   Settings settings = model.settings();
   settings.family = &family;
   const Layout layout(rows, family);
-  const Index coefficients = rows.design.width() + rows.zero_design.width();
+  const Index coefficients = layout.phi >= 0 ? layout.phi : layout.first_loading;
   const Index loadings = std::ssize(layout.loadings);
   Vector theta(layout.size);
   theta.head(coefficients) = model.theta().head(coefficients);

@@ -6,7 +6,7 @@ namespace {
 // The fitted rows' grouping, followed by that of `count` other rows. One of those whose cluster is
 // unknown goes in the first cluster, with values of 0.
 Grouping joined(const Grouping& fitted, Index size, const Grouping& other, Index count) {
-  Grouping both{Column<Code>::allocate(size + count), fitted.levels, {}};
+  Grouping both{Column<Code>::allocate(size + count), fitted.levels, {}, fitted.role};
   Code* codes = std::copy_n(fitted.codes.data(), size, both.codes.writable());
   for (Index i = 0; i < count; ++i) codes[i] = std::max(other.codes[i], 0);
   for (Index a = 0; a < fitted.width(); ++a) {
@@ -61,21 +61,23 @@ Vector effect_variances(FittedModel& model, const std::vector<Grouping>& groupin
   if (!mode.found) return Vector::Constant(count, NAN);
   Workers& workers = model.workers();
   const Rows& fitted = mode.at.rows;
-  Rows both;
-  both.design.rows = fitted.size() + count;
+  Rows both = Rows::empty(fitted.size() + count);
   for (const Grouping& grouping : fitted.groupings)
     both.groupings.push_back(
         joined(grouping, fitted.size(), groupings[both.groupings.size()], count));
   const Order order = sorted_by(both.groupings[both.leading()], both.size());
   for (Grouping& grouping : both.groupings) grouping = grouping.take(order, workers);
-  Vector weights = Vector::Zero(both.size());
-  weights.head(fitted.size()) = mode.modes.weights;
-  weights = Vector(weights(order));
+  RowCurvatures weights = mode.modes.weights;
+  for (Vector& values : weights.pairs) {
+    if (values.size() == 0) continue;
+    values.conservativeResizeLike(Vector::Zero(both.size()));
+    values = Vector(values(order));
+  }
 
   RandomDesign design(both, workers);
   design.set_lambdas(model.layout().lambdas(model.theta(), fitted));
   Precision precision(design, workers);
-  if (!precision.factor(weights) && !precision.factor(weights.cwiseMax(0)))
+  if (!precision.factor(weights) && !precision.factor(weights.concave()))
     return Vector::Constant(count, NAN);
   precision.invert();
   Vector variances(both.size());

@@ -23,10 +23,9 @@ RowsAt cluster_totals(const Rows& rows, const Vector& theta, Workers& workers) {
     rate[level] = std::log(rate[level]);
     codes.writable()[level] = level;
   }
-  Rows totals;
-  totals.design.rows = totals.zero_design.rows = levels;
+  Rows totals = Rows::empty(levels);
   totals.counts = Counts(counts, {}, levels, workers);
-  totals.offset = offset;
+  totals.predictors[0].offset = offset;
   totals.groupings = {{codes, levels, grouping.effects}};
   return {std::move(totals), theta.tail(1)};
 }
@@ -36,7 +35,7 @@ RowsAt cluster_totals(const Rows& rows, const Vector& theta, Workers& workers) {
 JointMode::JointMode(RowsAt model, const Settings& settings, Workers& workers)
     : at(std::move(model)),
       density(settings.row_model(at.rows).at(Layout(at.rows, *settings.family).phi_of(at.theta))),
-      modes(at.rows, *settings.family, workers),
+      modes(at.rows, settings.row_model(at.rows), workers),
       found(modes.search(at.theta, *density, Modes::Accuracy::kExact)) {
   // Solves round differently once the inverse is known, so it is found before any of them.
   if (found) modes.precision.invert();
@@ -50,31 +49,20 @@ FittedModel::FittedModel(const Rows& given, const Settings& settings, const Endi
       from_user_(user_order(given, *settings.family).transpose()) {
   const bool separated = ending.separation.size() > 0;
   if (ending.theta.size() != from_user_.cols() ||
-      (separated && ending.separation.size() != given.design.user_width()))
+      (separated && ending.separation.size() != given.design().user_width()))
     throw std::invalid_argument("the estimates have the wrong length");
   if (separated) leave_out_separated_rows(ending.separation, workers);
-  if (ending.no_extra_zeros) leave_out_zero_part();
   theta_ = from_user_ * ending.theta;
 }
 
 void FittedModel::leave_out_separated_rows(const Vector& separation, Workers& workers) {
   constexpr double kRounding = 1e-9;
-  const Vector moved = rows_.design.times(rows_.design.from_user(separation), workers);
+  const Vector moved = rows_.design().times(rows_.design().from_user(separation), workers);
   kept_.emplace();
   for (Code i = 0; i < rows_.size(); ++i) {
     if (moved[i] >= -kRounding) kept_->push_back(i);
   }
   rows_ = rows_.take(*kept_, workers);
-}
-
-void FittedModel::leave_out_zero_part() {
-  const Index first = rows_.design.width(), width = rows_.zero_design.width();
-  const Index size = from_user_.rows() - width;
-  Entries others;
-  for (Index j = 0; j < size; ++j) others.emplace_back(j, j < first ? j : j + width, 1);
-  from_user_ = product(sparse_from(size, from_user_.rows(), others), from_user_);
-  rows_.zero_design = Design();
-  rows_.zero_design.rows = rows_.size();
 }
 
 FittedModel::Use::Use(FittedModel& model, Workers& workers) : model_(model), lock_(model.mutex_) {
@@ -95,7 +83,7 @@ const Rows& FittedModel::sorted_rows() {
 }
 
 RowsAt FittedModel::sufficient_rows(const Vector& theta) {
-  if (totals_suffice(rows_, family())) return cluster_totals(rows_, theta, workers_);
+  if (totals_suffice(rows_, settings_)) return cluster_totals(rows_, theta, workers_);
   return {sorted_rows(), theta};
 }
 
@@ -106,7 +94,7 @@ JointMode& FittedModel::joint_mode() {
 }
 
 JointMode& FittedModel::sufficient_mode() {
-  if (!totals_suffice(rows_, family())) return joint_mode();
+  if (!totals_suffice(rows_, settings_)) return joint_mode();
   if (!totals_mode_)
     totals_mode_ = std::make_unique<JointMode>(sufficient_rows(theta_), settings_, workers_);
   return *totals_mode_;
@@ -115,7 +103,7 @@ JointMode& FittedModel::sufficient_mode() {
 const std::vector<ClusterMeans>& FittedModel::cluster_means() {
   if (!cluster_means_) {
     const auto [rows, theta] = sufficient_rows(theta_);
-    cluster_means_ = find_cluster_means(rows, family(), theta, workers_);
+    cluster_means_ = find_cluster_means(rows, settings_, theta, workers_);
   }
   return *cluster_means_;
 }

@@ -16,7 +16,6 @@ struct Ending {
   // A change of the count coefficients that lowers separated rows' log rates by about 1, and moves
   // no other row. It is empty if there is no separation.
   Vector separation;
-  bool no_extra_zeros;
 };
 
 // Rows in cluster order, with the theta at which they are read.
@@ -51,10 +50,11 @@ class FittedModel {
   };
 
   // The model is the one that was estimated: it has no separated rows, whose mean is 0 whatever the
-  // parameters, and no zero part if that ended empty.
+  // parameters.
   const Rows& rows() const { return rows_; }
   const Settings& settings() const { return settings_; }
   const Family& family() const { return *settings_.family; }
+  RowModel row_model() const { return settings_.row_model(rows_); }
   const Vector& theta() const { return theta_; }
   Layout layout() const { return {rows_, family()}; }
   // Takes a vector over the user's theta to one over this model's; its transpose goes back.
@@ -79,7 +79,6 @@ class FittedModel {
 
  private:
   void leave_out_separated_rows(const Vector& separation, Workers& workers);
-  void leave_out_zero_part();
   const Order& cluster_order();
 
   std::mutex mutex_;

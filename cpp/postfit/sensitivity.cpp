@@ -3,17 +3,30 @@
 namespace countmix {
 namespace {
 
-// Calls visit(tile, batch) with the rows' second derivatives at the mode, if `wanted`.
+// Calls visit(tile, bend) for each tile of rows. bend(a, b, changes, out) adds to `out` the change
+// in the rows' weighted slopes in a, when predictor b changes; a or b has effects. The modes hold
+// those derivatives if both have, and otherwise the density is asked if `wanted` says so.
 template <class Visit>
 void for_tiles_at_mode(const JointMode& mode, bool wanted, Workers& workers, const Visit& visit) {
-  for_blocks(workers, row_blocks(mode.at.rows.size()), [&](Range block) {
+  const Rows& rows = mode.at.rows;
+  const Modes& modes = mode.modes;
+  for_blocks(workers, row_blocks(rows.size()), [&](Range block) {
     RowBatch batch(kTile);
     for_tiles(block, [&](Range tile) {
       if (wanted) {
-        mode.modes.load(tile, batch);
+        modes.load(tile, batch);
         mode.density->evaluate(batch, tile.size(), Depth::kHessian);
       }
-      visit(tile, batch);
+      visit(tile, [&](Role a, Role b, const double* changes, double* out) {
+        if (modes.design.has_effects(a) && modes.design.has_effects(b)) {
+          const double* weights = &modes.weights.of(a, b)[tile.begin];
+          for (Index i = 0; i < tile.size(); ++i) out[i] -= weights[i] * changes[i];
+        } else if (wanted) {
+          const double* second = batch.second(a, b);
+          for (Index i = 0; i < tile.size(); ++i)
+            out[i] += rows.weight(tile.begin + i) * second[i] * changes[i];
+        }
+      });
     });
   });
 }
@@ -24,29 +37,28 @@ std::vector<Matrix> mode_slopes(FittedModel& model, const Vector& direction) {
   const JointMode& mode = model.joint_mode();
   const Modes& modes = mode.modes;
   const Rows& rows = mode.at.rows;
-  const Layout layout = model.layout();
+  const Layout layout(rows, model.family());
   std::vector<Matrix> changes = layout.lambdas(direction, rows);
-  const double phi = layout.phi_of(direction);
-  const bool moves_zeros = !direction.segment(layout.zero, rows.zero_design.width()).isZero(0);
+  const bool moves_others = std::ranges::any_of(layout.blocks, [&](const ParameterBlock& block) {
+    return !modes.design.has_effects(block.role) && !block.of(direction).isZero(0);
+  });
   std::optional<RandomDesign> moved;  // Z dLambda
   if (!direction.tail(std::ssize(layout.loadings)).isZero(0))
     moved.emplace(rows, model.workers()).set_lambdas(changes);
 
-  Vector slopes(rows.size());  // the change of each row's e, with u held
-  const auto fill_slopes = [&](Range tile, const RowBatch& batch) {
-    double eta[kTile] = {}, zeta[kTile] = {};
-    rows.design.add_product(tile, direction.data(), eta);
-    if (moved) moved->add_product(tile, modes.u, eta);
-    if (moves_zeros) rows.zero_design.add_product(tile, &direction[layout.zero], zeta);
-    for (Index i = 0, row = tile.begin; row < tile.end; ++i, ++row) {
-      slopes[row] = -modes.weights[row] * eta[i];
-      if (phi != 0) slopes[row] += rows.weight(row) * batch.ep[i] * phi;
-      if (moves_zeros) slopes[row] += rows.weight(row) * batch.ez[i] * zeta[i];
+  RowSlopes slopes;  // their changes, with u held
+  for (const Role a : modes.design.roles) slopes[a].setZero(rows.size());
+  const auto fill_slopes = [&](Range tile, const auto& bend) {
+    for (const ParameterBlock& block : layout.blocks) {
+      double change[kTile] = {};
+      block.add_product(tile, direction.data(), change);
+      if (moved) moved->add_product(tile, block.role, modes.u, change);
+      for (const Role a : modes.design.roles) bend(a, block.role, change, &slopes[a][tile.begin]);
     }
   };
   Vector step = Vector::Constant(modes.u.size(), NAN);
   if (mode.found) {
-    for_tiles_at_mode(mode, phi != 0 || moves_zeros, model.workers(), fill_slopes);
+    for_tiles_at_mode(mode, moves_others, model.workers(), fill_slopes);
     Vector right = modes.design.transposed(slopes);
     if (moved) right += moved->transposed(modes.slopes);
     step = modes.precision.solve(right);
@@ -60,18 +72,18 @@ std::vector<Matrix> mode_slopes(FittedModel& model, const Vector& direction) {
   return changes;
 }
 
-void add_slopes_through_modes(FittedModel& model, const Vector& r, Vector& by_eta,
-                              Vector& by_zeta) {
+void add_slopes_through_modes(FittedModel& model, ByRole<Vector>& slopes) {
   const JointMode& mode = model.joint_mode();
   const Modes& modes = mode.modes;
   const Rows& rows = mode.at.rows;
-  const Vector adjoint = modes.precision.solve(modes.design.transposed(r));
-  for_tiles_at_mode(mode, rows.inflated(), model.workers(), [&](Range tile, const RowBatch& batch) {
-    double shift[kTile] = {};
-    modes.design.add_product(tile, adjoint, shift);
-    for (Index i = 0, row = tile.begin; row < tile.end; ++i, ++row) {
-      by_eta[row] -= modes.weights[row] * shift[i];
-      if (rows.inflated()) by_zeta[row] += rows.weight(row) * batch.ez[i] * shift[i];
+  const Vector adjoint = modes.precision.solve(modes.design.transposed(slopes));
+  const bool has_others = rows.predictors.size() > modes.design.roles.size();
+  for_tiles_at_mode(mode, has_others, model.workers(), [&](Range tile, const auto& bend) {
+    for (const Role a : modes.design.roles) {
+      double shift[kTile] = {};
+      modes.design.add_product(tile, a, adjoint, shift);
+      for (const Predictor& own : rows.predictors)
+        bend(own.role, a, shift, &slopes[own.role][tile.begin]);
     }
   });
 }

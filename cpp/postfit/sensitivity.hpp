@@ -10,8 +10,8 @@ namespace countmix {
 // For each grouping, the change of b = Lambda u along a direction of theta, as effects by levels.
 std::vector<Matrix> mode_slopes(FittedModel& model, const Vector& direction);
 
-// The same derivative in reverse. For values r of the sorted rows, this adds to `by_eta` and
-// `by_zeta` the slopes of r' Z Lambda u in each row's fixed predictors.
-void add_slopes_through_modes(FittedModel& model, const Vector& r, Vector& by_eta, Vector& by_zeta);
+// The same derivative in reverse. `slopes` has those of some function in each predictor of the
+// sorted rows. This adds the slopes that the function has there because the modes move.
+void add_slopes_through_modes(FittedModel& model, ByRole<Vector>& slopes);
 
 }  // namespace countmix

@@ -32,20 +32,21 @@ Totals totals_by_unit(const Rows& rows, const Vector& rates, const Column<Code>&
 // The slopes in both parts' coefficients, with posterior means that move as the modes do.
 void fill_coefficient_slopes(FittedModel& model, const Vector& rates, Vector& gradient) {
   const Rows& rows = model.sorted_rows();
-  const Layout layout = model.layout();
-  Vector by_eta = rates, by_zeta;
-  if (rows.inflated()) {
-    const Vector gamma = model.theta().segment(layout.zero, rows.zero_design.width());
-    const Vector zeta = rows.zero_design.times(gamma, model.workers());
-    by_zeta = -rates.array() / (1 + (-zeta.array()).exp());
+  const Layout layout(rows, model.family());
+  ByRole<Vector> slopes;
+  for (const Predictor& own : rows.predictors) slopes[own.role].setZero(rows.size());
+  slopes[kCount] = rates;
+  if (const ParameterBlock* zero = layout.find(kZero)) {
+    const Vector zeta = zero->predictor->design.times(zero->of(model.theta()), model.workers());
+    slopes[kZero] = -rates.array() / (1 + (-zeta.array()).exp());
   }
-  if (!rows.groupings.empty()) add_slopes_through_modes(model, rates, by_eta, by_zeta);
+  if (!rows.groupings.empty()) add_slopes_through_modes(model, slopes);
   const Index block_rows = std::max(kBlockRows, layout.size);
   gradient = sum_blocks(model.workers(), row_blocks(rows.size(), block_rows), [&](Range block) {
     Vector part = Vector::Zero(layout.size);
-    rows.design.add_transposed(block, &by_eta[block.begin], part.data());
-    if (rows.inflated())
-      rows.zero_design.add_transposed(block, &by_zeta[block.begin], &part[layout.zero]);
+    for (const ParameterBlock& own : layout.blocks) {
+      if (!own.is_shared()) own.add_transposed(block, &slopes[own.role][block.begin], part.data());
+    }
     return part;
   });
 }
@@ -56,12 +57,12 @@ void fill_variance_slopes(FittedModel& model, double total, Vector& gradient) {
   constexpr double kRelativeStep = 0.01, kLeastStep = 1e-3;
   const Rows& rows = model.sorted_rows();
   const Layout layout = model.layout();
-  for (Index j = layout.zero + rows.zero_design.width(); j < layout.size; ++j) {
+  for (Index j = layout.phi >= 0 ? layout.phi : layout.first_loading; j < layout.size; ++j) {
     Vector moved = model.theta();
     if (moved[j] == 0) continue;  // on its boundary, where it has no error to pass on
     const double step = std::max(kRelativeStep * std::abs(moved[j]), kLeastStep);
     moved[j] += step;
-    const auto means = find_cluster_means(rows, model.family(), moved, model.workers());
+    const auto means = find_cluster_means(rows, model.settings(), moved, model.workers());
     gradient[j] = (weighted_rates(rows, moved, means, model.workers()).sum() - total) / step;
   }
 }

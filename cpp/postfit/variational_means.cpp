@@ -19,7 +19,8 @@ void average_derivatives(const Rows& rows, Modes& modes, const Density& density,
       // Each rule averages exp(eta) to about six digits up to its sd; the last does so up to 2.5.
       const double widest = sd.maxCoeff();
       const Rule& rule = hermite_rule(widest < 0.45 ? 4 : widest < 1.3 ? 8 : 16);
-      Tile slopes(&modes.slopes[tile.begin], count), weights(&modes.weights[tile.begin], count);
+      Tile slopes(&modes.slopes[kCount][tile.begin], count),
+          weights(&modes.weights.of(kCount, kCount)[tile.begin], count);
       slopes.setZero();
       weights.setZero();
       for (Index k = 0; k < rule.size; ++k) {

@@ -1,13 +1,12 @@
 // The distribution function of any family, from its probabilities alone, at a bounded cost per row.
 #pragma once
 
-#include "families/family.hpp"
-#include "parallel/blocks.hpp"
+#include "statistics/row_distribution.hpp"
 
 namespace countmix {
 
 // Columns: P(Y < y), P(Y = y) and P(Y > y), each to about five digits however small it is.
-Matrix split_probabilities(const Family& family, double phi, const double* y, const double* eta,
-                           Index count, Workers& workers);
+Matrix split_probabilities(const RowDistribution& distribution, const Predicted& rows,
+                           Workers& workers);
 
 }  // namespace countmix

@@ -56,25 +56,6 @@ void load_counts(const double* y, Index count, RowBatch& batch) {
   }
 }
 
-Vector log_pmf(const Density& density, const double* y, const double* eta, Index count,
-               Workers& workers) {
-  Vector out(count);
-  for_blocks(workers, row_blocks(count), [&](Range block) {
-    RowBatch batch(kTile);
-    for_tiles(block, [&](Range tile) {
-      load_counts(y + tile.begin, tile.size(), batch);
-      std::copy_n(eta + tile.begin, tile.size(), batch.eta);
-      density.evaluate(batch, tile.size(), Depth::kValue);
-      for (Index i = 0; i < tile.size(); i += kLanes) {
-        store(batch.value + i,
-              load(batch.value + i) + count_only_terms(density, load(batch.y + i)));
-      }
-      std::copy_n(batch.value, tile.size(), &out[tile.begin]);
-    });
-  });
-  return out;
-}
-
 std::pair<Vector, Vector> tails(const Density& density, const double* y, const double* eta,
                                 Index count, Workers& workers) {
   Vector lower(count), upper(count);

@@ -6,9 +6,6 @@
 
 namespace countmix {
 
-// Infinite predictors, as of separated rows, are brought within these.
-inline constexpr double kLowestEta = -300, kLargestZeta = 200;
-
 inline constexpr Index kPanelNodes = 12;
 
 // Gauss-Legendre on [0, 1].
@@ -29,9 +26,6 @@ inline Pack count_only_terms(const Density& density, Pack y) {
 
 // Fills a batch's counts and their logs, and pads it.
 void load_counts(const double* y, Index count, RowBatch& batch);
-
-Vector log_pmf(const Density& density, const double* y, const double* eta, Index count,
-               Workers& workers);
 
 // P(Y <= y) and P(Y > y) for a Poisson mixture whose mixing distribution scales with e^eta.
 std::pair<Vector, Vector> tails(const Density& density, const double* y, const double* eta,

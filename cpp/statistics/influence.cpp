@@ -14,7 +14,7 @@ class Deletions {
     const std::unique_ptr<Density> density = settings.row_model(rows).at(layout_.phi_of(theta));
     scores_ = make_likelihood(rows, settings, workers)->row_scores(theta);
     if (!rows.groupings.empty()) {
-      modes_.emplace(rows, *settings.family, workers);
+      modes_.emplace(rows, settings.row_model(rows), workers);
       if (!modes_->search(theta, *density, Modes::Accuracy::kExact))
         throw std::domain_error("the random effects have no finite mode at these estimates");
     }
@@ -26,7 +26,7 @@ class Deletions {
 
   Influence measure(const Directions& directions) {
     std::vector<Index> dense;
-    Vector lone = Vector::Zero(rows_.design.diagonal_width());
+    Vector lone = Vector::Zero(rows_.design().diagonal_width());
     for (Index j = 0; j < directions.vectors.cols(); ++j) {
       // Most directions of a wide factor move one level alone, and need no pass of their own.
       const Sparse::InnerIterator entry(directions.vectors, j);
@@ -64,10 +64,13 @@ class Deletions {
     double fixed[kTile], slope[kTile], effects[kTile], share[kTile];
   };
 
+  std::span<const ParameterBlock> other_blocks() const {
+    return std::span(layout_.blocks).subspan(1);
+  }
+
   void find_curvatures(const Vector& theta, const Density& density) {
     weights_.resize(n_);
-    ep_.resize(modes_ && layout_.phi >= 0 ? n_ : 0);
-    ez_.resize(modes_ && rows_.inflated() ? n_ : 0);
+    for (const ParameterBlock& block : other_blocks()) crosses_[block.role].resize(modes_ ? n_ : 0);
     for_blocks(workers_, row_blocks(n_), [&](Range block) {
       RowBatch batch(kTile);
       for_tiles(block, [&](Range tile) {
@@ -75,12 +78,14 @@ class Deletions {
         density.evaluate(batch, tile.size(), Depth::kHessian);
         for (Index i = 0, row = tile.begin; row < tile.end; ++i, ++row) {
           weights_[row] = rows_.weight(row) * std::max(-batch.ee[i], 0.0);
-          if (ep_.size() > 0) ep_[row] = rows_.weight(row) * batch.ep[i];
-          if (ez_.size() > 0) ez_[row] = rows_.weight(row) * batch.ez[i];
+          for (const ParameterBlock& other : other_blocks()) {
+            if (modes_)
+              crosses_[other.role][row] = rows_.weight(row) * batch.second(kCount, other.role)[i];
+          }
         }
       });
     });
-    if (modes_) modes_->precision.factor(weights_);
+    if (modes_) modes_->precision.factor({{weights_}});
   }
 
   // Which groupings leave with a unit, and its share of the information on the effects that stay.
@@ -108,36 +113,32 @@ class Deletions {
   void find_changes(Range tile, const Move& move, Changes& out) const {
     const Index count = tile.size(), first = tile.begin;
     std::fill_n(out.fixed, count, 0.0);
-    rows_.design.add_product(tile, move.theta.data(), out.fixed);
+    rows_.design().add_product(tile, move.theta.data(), out.fixed);
     for (Index i = 0; i < count; ++i) {
       out.slope[i] = -weights_[first + i] * out.fixed[i];
-      out.share[i] = scores_.eta[first + i] * out.fixed[i];
+      out.share[i] = scores_.slopes[kCount][first + i] * out.fixed[i];
     }
     if (!move.count_only) add_other_parameters(tile, move.theta, out);
     std::fill_n(out.effects, count, 0.0);
-    if (move.u.size() > 0) modes_->design.add_product(tile, move.u, out.effects);
+    if (move.u.size() > 0) modes_->design.add_product(tile, kCount, move.u, out.effects);
   }
 
   void add_other_parameters(Range tile, const Vector& step, Changes& out) const {
     const auto add = [&](double* to, const double* values, double factor) {
       for (Index i = 0; i < tile.size(); ++i) to[i] += factor * values[tile.begin + i];
     };
-    if (rows_.inflated()) {
-      double zeta[kTile] = {};
-      rows_.zero_design.add_product(tile, &step[layout_.zero], zeta);
+    for (const ParameterBlock& block : other_blocks()) {
+      double change[kTile] = {};
+      block.add_product(tile, step.data(), change);
       for (Index i = 0; i < tile.size(); ++i) {
-        out.share[i] += scores_.zeta[tile.begin + i] * zeta[i];
-        if (modes_) out.slope[i] += ez_[tile.begin + i] * zeta[i];
+        out.share[i] += scores_.slopes[block.role][tile.begin + i] * change[i];
+        if (modes_) out.slope[i] += crosses_[block.role][tile.begin + i] * change[i];
       }
-    }
-    if (layout_.phi >= 0) {
-      add(out.share, scores_.rest.data(), step[layout_.phi]);
-      if (modes_) add(out.slope, ep_.data(), step[layout_.phi]);
     }
     // A loading's score belongs to whole clusters, and counts only where they leave.
     for (Index k = 0; k < std::ssize(layout_.loadings); ++k) {
       if (!leaves_[layout_.loadings[k].grouping]) continue;
-      add(out.share, &scores_.rest(0, (layout_.phi >= 0) + k), step[layout_.first_loading + k]);
+      add(out.share, &scores_.loadings(0, k), step[layout_.first_loading + k]);
     }
   }
 
@@ -150,27 +151,27 @@ class Deletions {
         std::copy_n(changes.slope, tile.size(), &slopes[tile.begin]);
       });
     });
-    move.u = modes_->precision.solve(modes_->design.transposed(slopes));
+    move.u = modes_->precision.solve(modes_->design.transposed({&slopes, 1}));
   }
 
   // For the directions that each move one level of the widest factor, by these variances.
   void add_levels_by_row(const Vector& variances) {
     for (Index i = 0; i < n_; ++i) {
-      const double variance = variances[rows_.design.coded[0].codes[i]];
+      const double variance = variances[rows_.design().coded[0].codes[i]];
       leverage_[i] = weights_[i] / rows_.weight(i) * variance;
-      squares_[i] = scores_.eta[i] * scores_.eta[i] * variance;
+      squares_[i] = scores_.slopes[kCount][i] * scores_.slopes[kCount][i] * variance;
     }
   }
 
   void add_levels_by_cluster(const Vector& variances) {
-    const Column<Code>&levels = rows_.design.coded[0].codes, &units = rows_.clusters;
+    const Column<Code>&levels = rows_.design().coded[0].codes, &units = rows_.clusters;
     const Order order = sorted_by({units, units_, {}}, n_);
     Vector scores = Vector::Zero(variances.size());  // of the unit in hand
     for (auto row = order.begin(); row != order.end();) {
       const Code unit = units[*row];
       auto end = row;
       for (; end != order.end() && units[*end] == unit; ++end)
-        scores[levels[*end]] += scores_.eta[*end];
+        scores[levels[*end]] += scores_.slopes[kCount][*end];
       for (; row != end; ++row) {
         const double variance = variances[levels[*row]];
         const double score = std::exchange(scores[levels[*row]], 0.0);
@@ -188,7 +189,7 @@ class Deletions {
         const Index first = tile.begin, count = tile.size();
         for (Index i = 0; i < count; ++i) {
           copy[i] = 1 / rows_.weight(first + i);
-          pull[i] = scores_.eta[first + i] / (1 - absorbed_[first + i]);
+          pull[i] = scores_.slopes[kCount][first + i] / (1 - absorbed_[first + i]);
           own[i] = modes_ ? variances_[first + i] * copy[i] : 0;
         }
         for (const Move& move : moves) {
@@ -216,9 +217,9 @@ class Deletions {
       for_tiles({0, n_}, [&](Range tile) {
         find_changes(tile, move, c);
         double others[kTile] = {};
-        if (modes_) modes_->design.add_product(tile, staying, others);
+        if (modes_) modes_->design.add_product(tile, kCount, staying, others);
         for (Index i = 0, row = tile.begin; row < tile.end; ++i, ++row) {
-          scores[rows_.clusters[row]] += c.share[i] + scores_.eta[row] * others[i];
+          scores[rows_.clusters[row]] += c.share[i] + scores_.slopes[kCount][row] * others[i];
           leverages(rows_.clusters[row], k) += move.count_only * weights_[row] *
                                                (c.fixed[i] + c.effects[i]) *
                                                (c.fixed[i] + others[i]);
@@ -266,7 +267,8 @@ class Deletions {
   Index units_;
   RowScores scores_;
   std::optional<Modes> modes_;
-  Vector weights_, ep_, ez_;  // weighted; the first is -ee, or 0 where that is negative
+  Vector weights_;            // weighted -ee, or 0 where that is negative
+  ByRole<Vector> crosses_;    // weighted second derivatives, in eta and in each other predictor
   Vector variances_;          // of each row's Z Lambda u, given the counts
   std::vector<bool> leaves_;  // by grouping
   Vector absorbed_, leverage_, squares_;

@@ -23,7 +23,7 @@ struct Influence {
 };
 
 // By row (for one copy of a repeated row), or by `rows.clusters` if there are any. The rows must be
-// in cluster order.
+// in cluster order, and only the count part may have random effects.
 Influence influence(const Rows& rows, const Settings& settings, const Vector& theta,
                     const Directions& directions, Workers& workers);
 

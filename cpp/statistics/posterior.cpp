@@ -20,14 +20,16 @@ class Chain {
         workers_(workers),
         random_(seed),
         mode_(modes.u),
-        weights_(modes.weights.cwiseMax(0)),
+        weights_(modes.weights.concave()),
         values_(rows.size()),
         proposed_(rows.size()),
         pulls_(rows.size()) {
     // H^-1 (a + (Z Lambda)' W^1/2 b), for standard normal a and b, has the covariance H^-1.
-    if (weights_ != modes.weights) modes.precision.factor(weights_);
-    const Vector noise =
-        design_.transposed(random_.normals(rows.size()).cwiseProduct(weights_.cwiseSqrt()));
+    if (weights_.pairs != modes.weights.pairs) modes.precision.factor(weights_);
+    RowSlopes by_row;
+    for (const Role a : design_.roles)
+      by_row[a] = random_.normals(rows.size()).cwiseProduct(weights_.of(a, a).cwiseSqrt());
+    const Vector noise = design_.transposed(by_row);
     modes.u += modes.precision.solve(noise + random_.normals(design_.size));
     modes_.row_values(density_, values_);
   }
@@ -38,16 +40,17 @@ class Chain {
   void update(Index s) {
     const RandomDesign::Slot slot = design_.slots[s];
     const Index levels = slot.levels;
+    const Vector& weights = weights_.of(slot.role, slot.role);
     const Vector before = modes_.u, away = before - mode_;
     for_blocks(workers_, row_blocks(rows_.size()), [&](Range block) {
       pulls_.segment(block.begin, block.size()).setZero();
-      design_.add_product(block, away, &pulls_[block.begin]);
+      design_.add_product(block, slot.role, away, &pulls_[block.begin]);
     });
     Vector precision = Vector::Ones(levels), pull = Vector::Zero(levels), log_ratio(levels);
     for (Index i = 0; i < rows_.size(); ++i) {
       const double z = design_.loaded(i, s);
-      precision[slot.codes[i]] += weights_[i] * z * z;
-      pull[slot.codes[i]] += weights_[i] * z * pulls_[i];
+      precision[slot.codes[i]] += weights[i] * z * z;
+      pull[slot.codes[i]] += weights[i] * z * pulls_[i];
     }
     for (Index level = 0; level < levels; ++level) {
       const Index k = slot.first + slot.stride * level;
@@ -75,7 +78,8 @@ class Chain {
   const Density& density_;
   Workers& workers_;
   Random random_;
-  const Vector mode_, weights_;
+  const Vector mode_;
+  const RowCurvatures weights_;
   Vector values_, proposed_, pulls_;
 };
 
@@ -85,7 +89,7 @@ std::vector<Matrix> draw_effects(const Rows& rows, const RowModel& model, const 
                                  std::uint64_t seed, Workers& workers) {
   const Layout layout(rows, *model.family);
   const std::unique_ptr<Density> density = model.at(layout.phi_of(theta));
-  Modes modes(rows, *model.family, workers);
+  Modes modes(rows, model, workers);
   if (!modes.search(theta, *density, Modes::Accuracy::kExact))
     throw std::domain_error("the random effects have no finite mode at these estimates");
   Chain chain(rows, modes, *density, seed, workers);

@@ -1,6 +1,5 @@
 #include "statistics/row_statistics.hpp"
 
-#include "families/zero_inflation.hpp"
 #include "likelihoods/likelihood.hpp"
 #include "statistics/distribution.hpp"
 
@@ -17,11 +16,11 @@ double saturated_total(const Counts& counts, const Density& density, Workers& wo
   });
 }
 
-// eta += z b
-void add_cluster_effects(const Grouping& grouping, const Matrix& b, Range tile, double* eta) {
+// predictor += z b
+void add_cluster_effects(const Grouping& grouping, const Matrix& b, Range tile, double* predictor) {
   for (Index a = 0; a < grouping.width(); ++a) {
     for (Index row = tile.begin; row < tile.end; ++row)
-      eta[row - tile.begin] += grouping.effects[a].at(row) * b(a, grouping.codes[row]);
+      predictor[row - tile.begin] += grouping.effects[a].at(row) * b(a, grouping.codes[row]);
   }
 }
 
@@ -57,52 +56,56 @@ RowStatistics& RowStatistics::operator+=(const RowStatistics& other) {
   return *this;
 }
 
-RowStatistics row_statistics(const Rows& rows, const Family& family, const Vector& theta,
+void values_for_deviance(const RowDistribution& distribution, RowBatch& batch, Index count,
+                         double* out) {
+  distribution.whole().evaluate(batch, count, Depth::kValue);
+  for (Index i = 0; i < count; i += kLanes) {
+    Pack value = load(batch.value + i);
+    if (distribution.model().wrapper->has_zero_part) {
+      const Pack logit = load(batch.zeta + i), paid = max(logit, Pack{}) + logistic(logit).log_norm;
+      value += select(load(batch.y + i) > 0.0, paid, Pack{});
+    }
+    store(out + i, value);
+  }
+}
+
+RowStatistics row_statistics(const Rows& rows, const RowModel& model, const Vector& theta,
                              const std::vector<Matrix>& modes, Workers& workers) {
-  const double phi = Layout(rows, family).phi_of(theta);
-  std::unique_ptr<Density> density = family.density(phi);
-  const double saturated = saturated_total(rows.counts, *density, workers),
-               shift = family.log_mean_shift(phi);
-  if (rows.inflated()) density = zero_inflated(std::move(density), family.has_parameter);
+  const RowDistribution distribution(model, Layout(rows, *model.family).phi_of(theta));
+  const Density& count_part = distribution.count_part();
+  const double saturated = model.varies ? 0 : saturated_total(rows.counts, count_part, workers);
   RowStatistics total = sum_blocks(workers, row_blocks(rows.size()), [&](Range block) {
     RowStatistics part;
     RowBatch batch(kTile);
-    double chi2[kTile], numerator[kTile], means[kTile], squares[kTile];
+    double values[kTile], chi2[kTile], numerator[kTile], means[kTile], squares[kTile];
     for_tiles(block, [&](Range tile) {
       const Index count = tile.size();
       load_tile(rows, tile, theta, batch);
       for (Index g = 0; g < std::ssize(modes); ++g)
-        add_cluster_effects(rows.groupings[g], modes[g], tile, batch.eta);
-      for (Index i = 0; i < count; ++i) batch.eta[i] = std::max(batch.eta[i], kLowestEta);
-      for (Index i = 0; rows.inflated() && i < count; ++i)
-        batch.zeta[i] = std::clamp(batch.zeta[i], -kLargestZeta, kLargestZeta);
-      density->evaluate(batch, count, Depth::kValue);
+        add_cluster_effects(rows.groupings[g], modes[g], tile, batch.input(rows.groupings[g].role));
+      distribution.limit_predictors(batch, count);
+      values_for_deviance(distribution, batch, count, values);
+      double* variances = chi2;
+      distribution.moments(batch, count, means, variances);
       for (Index i = 0; i < count; i += kLanes) {
-        const Pack y = load(batch.y + i), mu = bounded_mean(load(batch.eta + i) + shift);
-        Pack mean = mu, variance = family.variance(mu, phi);
-        if (rows.inflated()) {
-          const Pack logit = load(batch.zeta + i);
-          const Logistic structural = logistic(logit);
-          mean = structural.q * mu;
-          variance = structural.q * (variance + structural.p * mu * mu);
-          // No mean can win back the log(1 - pi) that a positive count pays.
-          store(batch.value + i,
-                load(batch.value + i) +
-                    select(y > 0.0, max(logit, Pack{}) + structural.log_norm, Pack{}));
-        }
-        const Pack square = (y - mean) * (y - mean);
-        store(chi2 + i, square / variance);
+        const Pack y = load(batch.y + i), mean = load(means + i), square = (y - mean) * (y - mean);
+        store(chi2 + i, square / load(variances + i));
         store(numerator + i, square - y);
-        store(means + i, mean);
         store(squares + i, 2.0 * mean * mean);
+      }
+      if (model.varies) {
+        saturate(count_part, batch, count);
+        for (Index i = 0; i < count; ++i) values[i] -= batch.value[i];
       }
       const double* worst = std::max_element(chi2, chi2 + count);
       const double worst_chi2 = *worst;
-      const auto add = [&](double* values) {
-        return weigh(rows, tile, values), sum(values, count);
+      const auto add = [&](double* terms) {
+        weigh(rows, tile, terms);
+        return sum(terms, count);
       };
-      part += {add(chi2),  -2 * add(batch.value),       add(numerator), add(squares),
-               add(means), tile.begin + (worst - chi2), worst_chi2};
+      part += {add(chi2),    -2 * add(values), add(numerator),
+               add(squares), add(means),       tile.begin + (worst - chi2),
+               worst_chi2};
     });
     return part;
   });

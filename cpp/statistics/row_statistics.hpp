@@ -1,7 +1,7 @@
 #pragma once
 
 #include "data/rows.hpp"
-#include "families/family.hpp"
+#include "statistics/row_distribution.hpp"
 
 namespace countmix {
 
@@ -20,9 +20,14 @@ struct RowStatistics {
 // Sets the value of each count in the batch to the most that any eta can give. A zero's is 0.
 void saturate(const Density& density, RowBatch& batch, Index count);
 
+// The rows' values to set against those. No mean can win back the log(1 - pi) that a positive count
+// pays, so that is left out.
+void values_for_deviance(const RowDistribution& distribution, RowBatch& batch, Index count,
+                         double* out);
+
 // At theta, with each cluster at its modes (effects by levels, for each grouping) and the row
 // effect at zero. The rows may be in any order.
-RowStatistics row_statistics(const Rows& rows, const Family& family, const Vector& theta,
+RowStatistics row_statistics(const Rows& rows, const RowModel& model, const Vector& theta,
                              const std::vector<Matrix>& modes, Workers& workers);
 
 }  // namespace countmix

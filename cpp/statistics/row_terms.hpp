@@ -1,24 +1,23 @@
-// Values for each row at given predictors. `eta` may be -inf; `zeta` is null without zero
-// inflation.
+// Values for each row at given predictors.
 #pragma once
 
-#include "families/family.hpp"
-#include "parallel/blocks.hpp"
+#include "statistics/row_distribution.hpp"
 
 namespace countmix {
 
-struct Predicted {
-  const double *y, *eta, *zeta;
-  Index count;
-};
+Vector row_log_probabilities(const RowDistribution& distribution, const Predicted& rows,
+                             Workers& workers);
+
+// Columns: the mean and the variance. The counts are not needed.
+Matrix row_moments(const RowDistribution& distribution, const Predicted& rows, Workers& workers);
 
 // The terms of RowStatistics::deviance, before weighting.
-Vector row_deviances(const Family& family, double phi, const Predicted& rows, Workers& workers);
+Vector row_deviances(const RowDistribution& distribution, const Predicted& rows, Workers& workers);
 
-// Columns: the log-likelihood's slopes in eta, phi and zeta; zeros for what the model lacks.
-Matrix row_slopes(const Family& family, double phi, const Predicted& rows, Workers& workers);
+// The log-likelihood's slopes, with a column for each role; zeros for what the model lacks.
+Matrix row_slopes(const RowDistribution& distribution, const Predicted& rows, Workers& workers);
 
-// Columns: the mode of each row's own normal effect, of variance v, and its variance there.
-Matrix row_effects(double v, const Predicted& rows, Workers& workers);
+// Columns: the mode of each row's own normal effect, and its variance there.
+Matrix row_effects(const RowDistribution& distribution, const Predicted& rows, Workers& workers);
 
 }  // namespace countmix

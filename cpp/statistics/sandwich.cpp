@@ -24,7 +24,6 @@ Matrix score_products(const Rows& rows, const Layout& layout, const RowScores& s
     grouping.codes = grouping.codes.take(order, workers);
     starts = run_starts(grouping, rows.size());
   }
-  const Index first_rest = layout.size - scores.rest.cols();
   const Index block_rows = std::max(kBlockRows, layout.size * layout.size / 16);
   const Blocks blocks =
       rows.clusters ? cluster_blocks(starts, block_rows) : row_blocks(rows.size(), block_rows);
@@ -37,9 +36,9 @@ Matrix score_products(const Rows& rows, const Layout& layout, const RowScores& s
           rows.clusters ? Range{starts[unit], starts[unit + 1]} : Range{unit, unit + 1};
       for (Index k = members.begin; k < members.end; ++k) {
         const Index i = rows.clusters ? order[k] : k;
-        local.add_row(i, 1, &scores.eta[i], rows.inflated() ? &scores.zeta[i] : nullptr);
-        for (Index j = 0; j < scores.rest.cols(); ++j)
-          local.add(first_rest + j, 1, &scores.rest(i, j));
+        local.add_row(i, 1, [&](Role role) { return &scores.slopes[role][i]; });
+        for (Index j = 0; j < scores.loadings.cols(); ++j)
+          local.add(layout.first_loading + j, 1, &scores.loadings(i, j));
       }
       // A repeated row's score holds its weight once, and so must the product.
       const double weight = rows.clusters ? 1 : 1 / rows.weight(unit);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "statistics/distribution.hpp"
+#include "statistics/row_distribution.hpp"
 
 namespace countmix {
 
@@ -10,16 +11,19 @@ inline constexpr Index kSummed = 24;  // below this count, probabilities are add
 // the rest are an integral over log k with Euler-Maclaurin's correction at the join.
 class TailSum {
  public:
-  TailSum(const Family& family, double phi, const Density& density)
-      : family_(family), phi_(phi), density_(density), batch_(kPanelNodes) {}
+  // It is for the family before any wrapper.
+  explicit TailSum(const RowDistribution& distribution)
+      : distribution_(distribution), density_(distribution.unwrapped()), batch_(kPanelNodes) {}
 
   // P(Y = y) and the probability beyond it: above for side 1, below for side -1 (y >= kSummed).
-  std::pair<double, double> operator()(double y, double eta, double side) {
+  std::pair<double, double> operator()(double y, double eta, double omega, double side) {
+    std::fill_n(batch_.omega, kPanelNodes, omega);
     std::fill_n(batch_.eta, kPanelNodes, eta);
     const double near = end_sum(y, side), at = terms_[0];
     const double join = y + side * kJoin, slope = join * (logs_[9] - logs_[8]) + side;
     if (logs_[8] < -690 || (slope < 0 && terms_[8] < 1e-10 * near / join)) return {at, near - at};
-    const double spread = std::sqrt(family_.variance(splat(join), phi_)[0]) / join;
+    const double spread =
+        std::sqrt(distribution_.unwrapped_variance(splat(join), splat(omega))[0]) / join;
     double width = 1 / (std::abs(slope) / kDrop + 0.16 / spread), from = std::log(join);
     double total = near - at;
     for (int panel = 0; panel < 400; ++panel) {
@@ -80,8 +84,7 @@ class TailSum {
   }
 
   const PanelRule& rule_ = panel_rule();
-  const Family& family_;
-  const double phi_;
+  const RowDistribution& distribution_;
   const Density& density_;
   RowBatch batch_;
   double logs_[kPanelNodes], terms_[kPanelNodes];

@@ -22,12 +22,17 @@ Eigen::Matrix<double, N, 1> chebyshev(double fraction) {
 
 // The standard deviation of log Y at the mean y, were Y lognormal.
 Pack TailTable::log_spread(Pack y) const {
-  return square_root(log1p(family_.variance(y, phi_) / (y * y)));
+  return square_root(log1p(distribution_.unwrapped_variance(y, Pack{}) / (y * y)));
 }
 
-void TailTable::load(const double* y, const double* eta, Index count) {
-  load_counts(y, count, batch_);
-  std::copy_n(eta, count, batch_.eta);
+void TailTable::load(const RowBatch& rows, Index count) {
+  load_counts(rows.y, count, batch_);
+  std::copy_n(rows.eta, count, batch_.eta);
+  std::copy_n(rows.omega, count, batch_.omega);
+  if (distribution_.model().varies) {
+    for (Index i = 0; i < count; ++i) s_[i] = batch_.log_y[i] - batch_.eta[i];
+    return;
+  }
   density_.evaluate(batch_, count, Depth::kValue);
   for (Index i = 0; i < count; i += kLanes) {
     const auto get = [i](const double* values) { return countmix::load(values + i); };
@@ -39,7 +44,7 @@ void TailTable::load(const double* y, const double* eta, Index count) {
 TailTable::Tail TailTable::look_up(Index row) {
   const double s = s_[row], u = batch_.log_y[row] - kFirstLog;
   const bool upper = s >= 0;
-  if (std::abs(s) < kFarthest && u < 100) {
+  if (!distribution_.model().varies && std::abs(s) < kFarthest && u < 100) {
     const double first_u = std::floor(u), first_s = std::floor(s);
     Cell& cell = cells_[static_cast<Index>(2 * kFarthest * first_u + first_s)];
     if (++cell.rows == kOrder * kOrder) build(cell, kFirstLog + first_u, first_s);
@@ -50,7 +55,7 @@ TailTable::Tail TailTable::look_up(Index row) {
       return {at_[row], at_[row] * std::exp(log_ratio), upper};
     }
   }
-  const auto [at, beyond] = sum_(batch_.y[row], batch_.eta[row], upper ? 1 : -1);
+  const auto [at, beyond] = sum_(batch_.y[row], batch_.eta[row], batch_.omega[row], upper ? 1 : -1);
   return {at, beyond, upper};
 }
 
@@ -63,7 +68,8 @@ void TailTable::build(Cell& cell, double first_log, double first_s) {
     transform.col(j) = chebyshev<kOrder>(node(j)) * (2.0 / kOrder);
     const double log_y = first_log + node(j), y = std::exp(log_y), spread = log_spread(splat(y))[0];
     for (Index k = 0; k < kOrder; ++k) {
-      const auto [at, beyond] = sum_(y, log_y - spread * (first_s + node(k)), first_s < 0 ? -1 : 1);
+      const auto [at, beyond] =
+          sum_(y, log_y - spread * (first_s + node(k)), 0, first_s < 0 ? -1 : 1);
       if (!(std::min(at, beyond) > 1e-250)) return;
       values(j, k) = std::log(beyond / at);
     }

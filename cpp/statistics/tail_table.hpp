@@ -16,11 +16,12 @@ class TailTable {
     bool upper;  // whether `beyond` is above the count or below it
   };
 
-  TailTable(const Family& family, double phi, const Density& density, TailSum& sum)
-      : family_(family), phi_(phi), density_(density), sum_(sum), batch_(kTile) {}
+  // Rows with parameters of their own cannot share cells, and are summed one by one.
+  TailTable(const RowDistribution& distribution, TailSum& sum)
+      : distribution_(distribution), density_(distribution.unwrapped()), sum_(sum), batch_(kTile) {}
 
   // Takes a tile of rows, of which `look_up` then serves those with y >= kSummed.
-  void load(const double* y, const double* eta, Index count);
+  void load(const RowBatch& rows, Index count);
   Tail look_up(Index row);
 
  private:
@@ -36,8 +37,7 @@ class TailTable {
   Pack log_spread(Pack y) const;
   void build(Cell& cell, double first_log, double first_s);
 
-  const Family& family_;
-  const double phi_;
+  const RowDistribution& distribution_;
   const Density& density_;
   TailSum& sum_;
   RowBatch batch_;

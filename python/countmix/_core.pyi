@@ -3,13 +3,15 @@
 Its objects borrow their arrays, which must not change, and cannot be pickled. Calls release the
 GIL, honour Ctrl-C, and give the same bits for any number of threads.
 
-`theta` holds, in order: the count part's coefficients; the zero part's; the family's own
-parameter, if it has one (for "olre", the row effect's variance); then for each grouping the
-Cholesky factor of its effects' covariance, row by row, without entries that link different terms.
+A model is a list of linear predictors, by role: 0 is the log rate, 1 the logit of a zero, and 2 the
+dispersion. `theta` holds each one's coefficients in turn, and then the loadings: for each grouping,
+the Cholesky factor of its effects' covariance, row by row, without entries that link different
+terms. Without a predictor for it, role 2 is the family's parameter itself, which all rows share
+(for "olre", the row effect's variance). `theta_layout` gives the places.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +20,9 @@ from scipy.sparse import csc_matrix
 _Floats = NDArray[np.float64]
 _Codes = NDArray[np.int32]
 _Flags = NDArray[np.bool_]
+_T = TypeVar("_T")
+_ByRole = Sequence[_T | None]
+"""An entry for each of the three roles, which is None for a predictor that the model lacks."""
 
 INSTRUCTION_SET: str
 MAX_NODES: int
@@ -49,36 +54,57 @@ class Design:
 class Grouping:
     """`effects` has each effect's values (None for an intercept) and the number of its term.
 
-    Effects of one term are adjacent, and correlated. Values should be of order one.
+    Effects of one term are adjacent, and correlated. Values should be of order one. They add to
+    the predictor of `role`, which is 0 or 1.
     """
 
     def __init__(
-        self, codes: _Codes, levels: int, effects: Sequence[tuple[_Floats | None, int]]
+        self,
+        codes: _Codes,
+        levels: int,
+        effects: Sequence[tuple[_Floats | None, int]],
+        role: int = 0,
     ) -> None: ...
 
 class Rows:
-    """Validated rows, in any order. Weights are positive; `zero_design` has no coded factors."""
+    """Validated rows, in any order. Weights are positive.
+
+    A predictor is a design and an offset. Only the count part's design may have coded factors.
+    """
 
     def __init__(
         self,
         y: _Floats,
-        design: Design,
-        offset: _Floats | None,
+        predictors: _ByRole[tuple[Design, _Floats | None]],
         weights: _Floats | None,
-        zero_design: Design | None,
         groupings: Sequence[Grouping],
         threads: int,
     ) -> None: ...
+    def has_zero_part(self) -> bool: ...
     def outermost(self) -> int:
         """The grouping that contains all the others; -1 if there are none or some are crossed."""
     def allows_quadrature(self) -> bool:
         """One grouping with up to two effects, or two nested groupings with one each."""
 
+def theta_layout(
+    family: str, widths: _ByRole[int], terms: Sequence[Sequence[int]]
+) -> tuple[list[tuple[int, int] | None], list[list[int]]]:
+    """For predictors of these widths, and groupings whose effects have these terms: each role's
+    start and stop in theta; and the grouping, row and column of each loading after them."""
+
 class Settings:
-    """Nodes for the row effect and for grouped effects: 0 is exact, 1 is Laplace."""
+    """Nodes for the row effect and for grouped effects: 0 is exact, 1 is Laplace.
+
+    The wrapper is "none", or "inflated" for rows with a zero part.
+    """
 
     def __init__(
-        self, family: str, row_nodes: int, group_nodes: int, floored: bool = False
+        self,
+        family: str,
+        row_nodes: int,
+        group_nodes: int,
+        floored: bool = False,
+        wrapper: str = "none",
     ) -> None: ...
 
 class Separation:
@@ -104,8 +130,9 @@ class Estimate:
     null_space: csc_matrix[np.float64]
     """Coefficients by aliased count columns: a row x is estimable if x @ null_space is 0."""
     separation: Separation | None
-    no_extra_zeros: bool
-    """Zero inflation ended at probability 0; theta's zero part is then meaningless."""
+    vanished: list[bool]
+    """By role: whether the predictor went to its limit, of no extra zeros or no excess variance.
+    Its coefficients in theta then stand so far out that the limit holds to rounding."""
     runaway: _Flags
     """Over theta: parameters that ran off towards infinity during the search."""
     floored: bool
@@ -144,12 +171,12 @@ def fit_many(
     `values` and `offsets` are responses by rows, unless `sparse` has the starts and rows of
     compressed values. A row leaves a fit if its count is NaN or its offset is not finite.
     The arrays have a row per response: `Estimate`'s status (numbered, then 4 for all zeros and 5
-    for too few rows), loglik, theta, standard_errors, aliased, runaway, no_extra_zeros and floored;
+    for too few rows), loglik, theta, standard_errors, aliased, runaway, vanished and floored;
     the separation's direction and the coefficients that it leaves unbounded; nobs; the number of
     `clusters` left, or NaN; and the first four `RowStatistics`, which are NaN unless asked for.
     """
 
-_Query = tuple[_Floats, _Floats, int, bool, bool, _Floats]
+_Query = tuple[list[_Floats], int, bool, bool, _Floats]
 _Sums = tuple[float, _Floats, _Floats, _Floats, float]
 
 def fit_whole(
@@ -176,7 +203,9 @@ def part_score_products(
 def counts_checksum(y: _Floats, weights: _Floats | None, positions: NDArray[np.intp] | None) -> int:
     """Without `positions`, the rows are numbered from 0."""
 
-def find_span(rows: Rows, threads: int) -> tuple[csc_matrix[np.float64], Separation | None]:
+def find_span(
+    rows: Rows, wrapper: str, threads: int
+) -> tuple[csc_matrix[np.float64], Separation | None]:
     """The `null_space` and `separation` that a fit to these rows would report."""
 
 class Profile:
@@ -187,7 +216,6 @@ class Profile:
         rows: Rows,
         settings: Settings,
         theta: _Floats,
-        no_extra_zeros: bool,
         loglik: float,
         threads: int,
     ) -> None:
@@ -249,7 +277,7 @@ _ClusterMeans = tuple[_Floats, _Floats, _Floats]
 class FittedModel:
     """A model at its estimates, which keeps its sorted rows, its modes and their factor.
 
-    It leaves out the rows that the unit direction `separation` lowers, and an empty zero part.
+    It leaves out the rows that the unit direction `separation` lowers.
     Arguments and results are in terms of the rows and the theta that it was given.
     """
 
@@ -259,7 +287,6 @@ class FittedModel:
         settings: Settings,
         theta: _Floats,
         separation: _Floats | None,
-        no_extra_zeros: bool,
         threads: int,
     ) -> None: ...
     def random_effects(self, threads: int) -> list[tuple[_Floats, _Floats]]:
@@ -298,9 +325,27 @@ def log_cluster_means(clusters: _Clusters, means: Sequence[_ClusterMeans], threa
 def draw_genpoisson(means: _Floats, phi: float, seed: int) -> _Floats:
     """A count for each mean, in a flat array."""
 
-def variance(family: str, phi: float, mean: _Floats) -> _Floats: ...
-def log_pmf(family: str, phi: float, y: _Floats, eta: _Floats, threads: int) -> _Floats:
-    """For whole y >= 0 and finite eta."""
+class Distribution:
+    """A wrapped family. `phi` is the parameter of all rows, or None if a predictor gives it.
+
+    A log rate may be -inf. Counts are not negative, and a row effect is integrated exactly.
+    """
+
+    def __init__(self, family: str, phi: float | None, wrapper: str = "none") -> None: ...
+    def moments(self, predictors: _ByRole[_Floats], threads: int) -> _Floats:
+        """Rows by the mean and the variance."""
+    def unwrapped_variances(self, means: _Floats, omega: _Floats | None) -> _Floats:
+        """The family's own variance function; `omega` is the dispersion's predictor."""
+    def log_probabilities(
+        self, y: _Floats, predictors: _ByRole[_Floats], threads: int
+    ) -> _Floats: ...
+    def split(self, y: _Floats, predictors: _ByRole[_Floats], threads: int) -> _Floats:
+        """Rows by P(Y < y), P(Y = y) and P(Y > y), each to about five digits, for whole y."""
+    def deviances(self, y: _Floats, predictors: _ByRole[_Floats], threads: int) -> _Floats: ...
+    def slopes(self, y: _Floats, predictors: _ByRole[_Floats], threads: int) -> _Floats:
+        """Rows by the log-likelihood's slope for each role."""
+    def row_effects(self, y: _Floats, predictors: _ByRole[_Floats], threads: int) -> _Floats:
+        """Rows by the mode of their own normal effect, and its variance given the count."""
 
 def tails(
     family: str, phi: float, y: _Floats, eta: _Floats, threads: int
@@ -308,18 +353,3 @@ def tails(
     """P(Y <= y) and P(Y > y), each accurate when small, for "poisson", "olre" and "nb2"."""
 
 def is_nested(inner: Grouping, outer: Grouping) -> bool: ...
-def split_probabilities(family: str, phi: float, y: _Floats, eta: _Floats, threads: int) -> _Floats:
-    """Rows by P(Y < y), P(Y = y) and P(Y > y), each to about five digits, for whole y."""
-
-def row_deviances(
-    family: str, phi: float, y: _Floats, eta: _Floats, zeta: _Floats | None, threads: int
-) -> _Floats: ...
-def row_slopes(
-    family: str, phi: float, y: _Floats, eta: _Floats, zeta: _Floats | None, threads: int
-) -> _Floats:
-    """Rows by the log-likelihood's slopes in eta, phi and zeta."""
-
-def row_effects(
-    variance: float, y: _Floats, eta: _Floats, zeta: _Floats | None, threads: int
-) -> _Floats:
-    """Rows by the mode of their own normal effect, and its variance given the count."""

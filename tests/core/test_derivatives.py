@@ -37,7 +37,7 @@ CASES = [
 @pytest.mark.parametrize(("family", "phi", "structure", "row_nodes", "group_nodes"), CASES)
 def test_derivatives(family, phi, structure, row_nodes, group_nodes, inflated):
     problem = replace(make_problem(family, structure, inflated), phi=phi)
-    assert_derivatives_match(problem, _core.Settings(family, row_nodes, group_nodes))
+    assert_derivatives_match(problem, problem.settings(row_nodes, group_nodes))
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -45,7 +45,7 @@ def test_derivatives(family, phi, structure, row_nodes, group_nodes, inflated):
 def test_derivatives_of_the_floored_approximation(family, structure):
     problem = make_problem(family, structure, inflated=True)
     problem = replace(problem, beta=problem.beta + np.array([1, 0, 0, 0]))
-    assert_derivatives_match(problem, _core.Settings(family, 1, 1, floored=True))
+    assert_derivatives_match(problem, problem.settings(1, 1, floored=True))
 
 
 def assert_derivatives_match(problem, settings):

@@ -6,15 +6,15 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import countmix as cm
-from countmix import _core
 from support import precise
+from support import rows as core_rows
 
 
 @pytest.mark.parametrize("sd", [9.9, 10.1, 40])
 def test_the_row_effect_is_exact_where_its_nodes_spread_out(sd):
     y, eta = np.array([[0, 0, 0, 0, 1, 5, 300], [-25, -3, 0, 20, -30, 1, -4]], dtype=float)
     expected = [precise.poisson_lognormal_log_pmf(*row, sd) for row in zip(y, eta, strict=True)]
-    assert_allclose(_core.log_pmf("olre", sd**2, y, eta, 1), expected, atol=1e-8)
+    assert_allclose(core_rows.log_pmf("olre", sd**2, y, eta), expected, atol=1e-8)
 
 
 @pytest.mark.parametrize("sd", [1e3, 1e6, 1e12, 1e100])
@@ -22,7 +22,7 @@ def test_a_vast_row_effect_takes_few_nodes(sd):
     """A count is 0 if its log rate is below a Gumbel variable, of mean minus Euler's gamma."""
     eta = np.array([-25.0, 0.0, 20.0])
     expected = stats.norm.logcdf((-np.euler_gamma - eta) / sd)
-    assert_allclose(_core.log_pmf("olre", sd**2, np.zeros(3), eta, 1), expected, atol=1e-7)
+    assert_allclose(core_rows.log_pmf("olre", sd**2, np.zeros(3), eta), expected, atol=1e-7)
 
 
 @pytest.mark.parametrize("sd", [11, 100, 1e4])
@@ -30,7 +30,7 @@ def test_huge_counts_under_a_wide_row_effect_are_lognormal(sd):
     """These lie past the end of the row effect's table, where probabilities were 1e304."""
     y = np.array([1e12, 9e15, 4e17, 1e19])
     expected = stats.lognorm.logpdf(y, sd, scale=np.exp(2))
-    assert_allclose(_core.log_pmf("olre", sd**2, y, np.full(4, 2.0), 1), expected, atol=1e-6)
+    assert_allclose(core_rows.log_pmf("olre", sd**2, y, np.full(4, 2.0)), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("zero_part", ["1", "f"])

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import countmix as cm
-from countmix import _core
 from support import precise
+from support import rows as core_rows
 
 TOLERANCE = {"atol": 1e-9, "rtol": 1e-9}
 SDS = [0, 1e-4, 0.1, 0.8, 1.5, 2.5, 4]
@@ -65,4 +65,4 @@ def test_closed_form_families(family, phi):
     ]
     y, eta = np.array(rows).T.copy()
     expected = [precise.log_pmf(family, phi, *row) for row in rows]
-    assert_allclose(_core.log_pmf(family, phi, y, eta, 1), expected, **TOLERANCE)
+    assert_allclose(core_rows.log_pmf(family, phi, y, eta), expected, **TOLERANCE)

@@ -12,6 +12,7 @@ from countmix.diagnostics.conditional import Conditional
 from countmix.diagnostics.frequencies import frequencies
 from countmix.diagnostics.predictors import predictors
 from support import densities
+from support import rows as core_rows
 from support.simulate import FIXED, simulate
 
 FAMILIES = ["poisson", "olre", "nb2", "nb1", "genpoisson"]
@@ -19,7 +20,7 @@ FAMILIES = ["poisson", "olre", "nb2", "nb1", "genpoisson"]
 
 def split(family, phi, y, mean):
     y = np.asarray(y, float)
-    return _core.split_probabilities(family, phi, y, np.full(len(y), np.log(mean)), 1).T
+    return core_rows.split(family, phi, y, np.full(len(y), np.log(mean))).T
 
 
 @pytest.mark.parametrize("mean", [1e-4, 0.3, 7, 24, 60, 900, 1e5, 1e10])
@@ -64,10 +65,10 @@ def test_the_generalized_poisson_matches_its_sum(phi, mean):
 def test_interpolation_among_many_rows_matches_each_row_alone(family, phi):
     rng = np.random.default_rng(1)
     y = np.round(rng.choice([24, 5000, 1e9], 20_000) * rng.uniform(1, 3, 20_000))
-    spread = np.sqrt(np.log1p(_core.variance(family, phi, y) / y**2))
+    spread = np.sqrt(np.log1p(_core.Distribution(family, phi).unwrapped_variances(y, None) / y**2))
     eta = np.log(y) + spread * rng.normal(0, 2, len(y))
-    together = _core.split_probabilities(family, phi, y, eta, 1)[-200:]
-    alone = [_core.split_probabilities(family, phi, y[[i]], eta[[i]], 1)[0] for i in range(-200, 0)]
+    together = core_rows.split(family, phi, y, eta)[-200:]
+    alone = [core_rows.split(family, phi, y[[i]], eta[[i]])[0] for i in range(-200, 0)]
     np.testing.assert_allclose(together, alone, 1e-5, 1e-250)
 
 

@@ -8,6 +8,7 @@ import countmix as cm
 from countmix import _core
 from countmix.model.families import FAMILIES
 from countmix.predict.simulation import expanded
+from support import rows as core_rows
 from support.modes import means_at_modes
 from support.simulate import simulate
 
@@ -19,7 +20,7 @@ def test_counts_follow_the_probability_function(family, zero):
     fit = cm.fit("y ~ 1", data, family, zero_inflation=zero)
     counts = fit.simulate(50, seed=1).astype(int).ravel()
     k = np.arange(9.0)
-    pmf = np.exp(_core.log_pmf(family, fit._fitted.phi, k, np.full(9, fit.params.iloc[0]), 1))
+    pmf = np.exp(core_rows.log_pmf(family, fit._fitted.phi, k, np.full(9, fit.params.iloc[0])))
     share = fit.predict(kind="zero").iloc[0]
     pmf = (1 - share) * pmf + share * (k == 0)
     expected = np.append(pmf, 1 - pmf.sum()) * len(counts)
@@ -33,7 +34,7 @@ def test_generalized_poisson_counts_follow_the_distribution(phi, mean):
     rng, size = np.random.default_rng(1), 30_000
     means = mean * rng.uniform(0.5, 2, size)
     y = FAMILIES["genpoisson"].draw(means, phi, rng)
-    below, at, _ = _core.split_probabilities("genpoisson", phi, y, np.log(means), 1).T
+    below, at, _ = core_rows.split("genpoisson", phi, y, np.log(means)).T
     edges = [0, 0.001, 0.01, *np.arange(1, 10) / 10, 0.99, 0.999, 1]
     seen = np.histogram((below + at * rng.random(size)).clip(0, 1), edges)[0]
     assert stats.chisquare(seen, size * np.diff(edges)).pvalue > 1e-3

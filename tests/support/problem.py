@@ -108,12 +108,16 @@ class Problem:
     def rows(self):
         dense = np.array([np.ones_like(self.x), self.x])
         design = _core.Design(dense, [(self.level.astype(np.int32), 3)], [-1, 2, 3, 0, 1])
-        zero_design = None if self.gamma is None else _core.Design(dense, [], [0, 1])
+        zero = None if self.gamma is None else (_core.Design(dense, [], [0, 1]), None)
         groupings = [factor.for_core() for factor in self.factors]
-        return _core.Rows(self.y, design, self.offset, self.weights, zero_design, groupings, 1)
+        return _core.Rows(self.y, ((design, self.offset), zero, None), self.weights, groupings, 1)
+
+    def settings(self, row_nodes=0, group_nodes=0, floored=False):
+        wrapper = "none" if self.gamma is None else "inflated"
+        return _core.Settings(self.family, row_nodes, group_nodes, floored, wrapper)
 
     def loglik(self, row_nodes=0, group_nodes=0, floored=False):
-        settings = _core.Settings(self.family, row_nodes, group_nodes, floored)
+        settings = self.settings(row_nodes, group_nodes, floored)
         return _core.loglik(self.rows(), settings, self.theta, 1)
 
 

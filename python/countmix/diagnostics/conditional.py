@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.random import Generator
-from scipy.special import expit
 
 from countmix import _core
 from countmix.model.fitted import Fitted
@@ -71,18 +70,22 @@ class Conditional:
             self, eta=self.eta[rows], zeta=None if self.zeta is None else self.zeta[rows]
         )
 
+    @property
+    def predictors(self) -> tuple[Floats, Floats | None, None]:
+        return self.eta, self.zeta, None
+
+    def distribution(self, family: str, phi: float) -> _core.Distribution:
+        return _core.Distribution(family, phi, "none" if self.zeta is None else "inflated")
+
     def means(self) -> Floats:
-        mean: Floats = np.exp(np.minimum(self.eta + self.fitted.row_variance / 2, LARGEST_LOG_MEAN))
-        return mean if self.zeta is None else mean * expit(-self.zeta)
+        return self.moments()[0]
 
     def moments(self) -> tuple[Floats, Floats]:
         """Means and variances."""
-        fitted, mean = self.fitted, replace(self, zeta=None).means()
-        variance = fitted.estimates.scale * _core.variance(fitted.family.core, fitted.phi, mean)
-        if self.zeta is None:
-            return mean, variance
-        counted = expit(-self.zeta)
-        return counted * mean, counted * (variance + (1 - counted) * mean**2)
+        fitted = self.fitted
+        distribution = self.distribution(fitted.family.core, fitted.phi)
+        mean, variance = distribution.moments(self.predictors, fitted.options.workers).T
+        return mean, fitted.estimates.scale * variance
 
     def pearson(self) -> Floats:
         """Residuals in units of the model's standard deviation."""
@@ -91,15 +94,8 @@ class Conditional:
 
     def split(self, y: Floats) -> Split:
         fitted = self.fitted
-        parts = _core.split_probabilities(
-            *fitted.distribution, y, self.eta, fitted.options.workers
-        ).T
-        if self.zeta is not None:
-            parts *= expit(-self.zeta)
-            structural = expit(self.zeta)
-            parts[0] += structural * (y > 0)
-            parts[1] += structural * (y == 0)
-        return Split(*parts)
+        distribution = self.distribution(*fitted.distribution)
+        return Split(*distribution.split(y, self.predictors, fitted.options.workers).T)
 
 
 def has_whole_counts(fitted: Fitted) -> bool:

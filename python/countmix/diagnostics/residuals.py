@@ -7,7 +7,6 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import ndtri
 
-from countmix import _core
 from countmix.arguments import check_choice
 from countmix.diagnostics.conditional import SMALLEST, Conditional, has_whole_counts
 from countmix.errors import DataError
@@ -29,9 +28,10 @@ def residuals(fitted: Fitted, kind: str, rng: Generator) -> Floats:
     rows = Conditional.at_modes(fitted)
     if kind == "pearson":  # quasi-Poisson's scale stays out, as it does of `pearson_chi2`
         return rows.pearson() * math.sqrt(fitted.estimates.scale)
-    model = fitted.family.core, fitted.phi, y, rows.eta, rows.zeta, fitted.options.workers
+    distribution = rows.distribution(fitted.family.core, fitted.phi)
+    given = y, rows.predictors, fitted.options.workers
     # The sign is that of the way to the row's best mean, which a skewed family moves from y.
-    return np.copysign(np.sqrt(_core.row_deviances(*model)), _core.row_slopes(*model)[:, 0])
+    return np.copysign(np.sqrt(distribution.deviances(*given)), distribution.slopes(*given)[:, 0])
 
 
 def quantile_residuals(

@@ -132,7 +132,7 @@ def _cluster_sds(fitted: Fitted) -> Iterator[Quantity]:
 def _profile(fitted: Fitted) -> _core.Profile:
     threads, found = fitted.options.workers, fitted.estimates
     rows, settings = fitted.training.core_rows(threads), fitted.integration.core()
-    return _core.Profile(rows, settings, found.theta, found.no_extra_zeros, found.loglik, threads)
+    return _core.Profile(rows, settings, found.theta, found.loglik, threads)
 
 
 def _intervals(fitted: Fitted, quantities: Sequence[Quantity], critical: float) -> Floats:

@@ -100,7 +100,7 @@ class Estimates:
             if direction is not None:
                 cells = all_zero_cells(fixed, design, separated_rows(design, direction, threads))
         zero_probe, unsigned = None, None
-        if sample.zero_design is not None and not found.no_extra_zeros:
+        if sample.zero_design is not None and not found.vanished[1]:
             zero = slice(design.width, design.width + sample.zero_design.width)
             if aliased[zero].any() or runaway[zero].any():
                 zero_probe, unsigned, confounded[zero] = examine_zero_part(
@@ -115,7 +115,7 @@ class Estimates:
             aliased,
             alias_probe(found.null_space, design),
             separation,
-            found.no_extra_zeros,
+            found.vanished[1],
             runaway,
             found.iterations,
             found.decrement,

@@ -22,9 +22,12 @@ class Integration:
     """What the result calls its method."""
     floored: bool = False
     """Negative curvature is left out of the Laplace approximation's determinant."""
+    wrapper: str = "none"
 
     def core(self) -> _core.Settings:
-        return _core.Settings(self.family, self.row_nodes, self.group_nodes, self.floored)
+        return _core.Settings(
+            self.family, self.row_nodes, self.group_nodes, self.floored, self.wrapper
+        )
 
 
 def choose_integration(options: Options, rows: _core.Rows, grouped: bool) -> Integration:
@@ -48,7 +51,9 @@ def choose_integration(options: Options, rows: _core.Rows, grouped: bool) -> Int
 
     used = [row_nodes] * row_effect + [group_nodes] * grouped
     rules = dict.fromkeys("laplace" if nodes == LAPLACE else "quadrature" for nodes in used)
-    return Integration(options.family.core, row_nodes, group_nodes, "+".join(rules) or "none")
+    wrapper = "inflated" if rows.has_zero_part() else "none"
+    name = "+".join(rules) or "none"
+    return Integration(options.family.core, row_nodes, group_nodes, name, wrapper=wrapper)
 
 
 @contextmanager

@@ -51,7 +51,6 @@ class Posterior:
             self.integration.core(),
             self.estimates.theta,
             None if separation is None else separation.direction,
-            self.estimates.no_extra_zeros,
             self._threads,
         )
 
@@ -131,7 +130,7 @@ class Posterior:
         eta = fixed_part(self.estimates, self.layout, rows, self._threads)
         eta += cluster_sum(rows, [own.modes for own in self.modes])
         zeta = zero_part(self.estimates, self.layout, rows, self._threads)
-        found = _core.row_effects(self._row_variance, rows.counts, eta, zeta, self._threads)
+        found = self._distribution(zeta).row_effects(rows.counts, (eta, zeta, None), self._threads)
         modes, variances = found.T
         return modes, variances, 1 - variances / self._row_variance
 
@@ -166,15 +165,20 @@ class Posterior:
         counted = sample.counts - self.model.expected_slopes(threads) / sample.frequencies
         structural: Floats | float = 0.0
         if (zeta := zero_part(self.estimates, self.layout, sample, threads)) is not None:
-            row = "olre", self._row_variance, sample.counts, log_rates, zeta
-            # The score in the logit is the posterior chance of a structural zero, less the prior.
-            structural = (_core.row_slopes(*row, threads)[:, 2] + expit(zeta)) * (
-                sample.counts == 0
+            slopes = self._distribution(zeta).slopes(
+                sample.counts, (log_rates, zeta, None), threads
             )
+            # The score in the logit is the posterior chance of a structural zero, less the prior.
+            structural = (slopes[:, 1] + expit(zeta)) * (sample.counts == 0)
         with np.errstate(all="ignore"):
             factors = counted * np.exp(-log_rates) + structural * np.exp(log_smearing)
             is_known = np.isfinite(factors) & (factors > 0) & (self._row_variance > 0)
             return np.where(is_known, np.log(factors), log_smearing)
+
+    def _distribution(self, zeta: Floats | None) -> _core.Distribution:
+        return _core.Distribution(
+            "olre", self._row_variance, "none" if zeta is None else "inflated"
+        )
 
     @property
     def _row_variance(self) -> float:

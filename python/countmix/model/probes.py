@@ -25,8 +25,8 @@ def separated_rows(design: Design, direction: Floats | None, threads: int = 1) -
 def find_null_space(design: Design, threads: int) -> csc_matrix[np.float64]:
     """Coefficients by the columns that a fit would drop, so that rank has a single definition."""
     ones = np.ones(design.dense.shape[1])
-    rows = _core.Rows(ones, design.core(), None, None, None, [], threads)
-    return _core.find_span(rows, threads)[0]
+    rows = _core.Rows(ones, ((design.core(), None), None, None), None, [], threads)
+    return _core.find_span(rows, "none", threads)[0]
 
 
 def unit_direction(direction: Floats, design: Design) -> Floats:

@@ -17,7 +17,9 @@ Kernel = Callable[[float, Floats, Floats], Floats]
 
 
 def _log_pmf(variance: float, y: Floats, eta: Floats) -> Floats:
-    return _core.log_pmf("olre", variance, y, eta, usable_cores())
+    return _core.Distribution("olre", variance).log_probabilities(
+        y, (eta, None, None), usable_cores()
+    )
 
 
 def _lower_tail(variance: float, y: Floats, eta: Floats) -> Floats:

@@ -89,12 +89,15 @@ class MixedCounts:
     def _given(self, k: Floats, rates: Floats) -> Floats:
         """P(Y <= k) and P(Y = k), each as rows by their log rates."""
         y, eta = np.repeat(k, rates.shape[1]), np.minimum(rates.ravel(), LARGEST_ETA + 1)
-        below, at, _ = _core.split_probabilities(self.family, self.phi, y, eta, self.threads).T
+        below, at, _ = (
+            _core.Distribution(self.family, self.phi).split(y, (eta, None, None), self.threads).T
+        )
         return np.reshape([below + at, at], (2, *rates.shape))
 
     def _spread(self, mean: Floats) -> Floats:
         """The sd of log Y at this mean, were Y lognormal."""
-        return np.sqrt(np.log1p(_core.variance(self.family, self.phi, mean) / mean**2))
+        distribution = _core.Distribution(self.family, self.phi)
+        return np.sqrt(np.log1p(distribution.unwrapped_variances(mean, None) / mean**2))
 
 
 def _blocks(rows: Positions, nodes: int) -> Iterator[Positions]:

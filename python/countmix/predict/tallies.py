@@ -113,5 +113,7 @@ def _tails(fitted: Fitted, cut: Floats, eta: Floats) -> Floats:
         beta = cut, np.maximum(trials - cut + 1, 1), np.exp(eta) / trials
         tails = np.column_stack([betaincc(*beta), betainc(*beta)])
         return np.where((cut > trials)[:, None], (1.0, 0.0), tails)
-    split = _core.split_probabilities(*fitted.distribution, cut, eta, fitted.options.workers)
+    split = _core.Distribution(*fitted.distribution).split(
+        cut, (eta, None, None), fitted.options.workers
+    )
     return np.column_stack([split[:, 0], split[:, 1] + split[:, 2]])

@@ -38,7 +38,9 @@ class _Span:
 
     @classmethod
     def of(cls, pilot: Sample, threads: int) -> _Span:
-        null_space, apart = _core.find_span(pilot.core_rows(threads), threads)
+        null_space, apart = _core.find_span(
+            pilot.core_rows(threads), "inflated" if pilot.zero_design else "none", threads
+        )
         separation = None if apart is None else Separation.of(apart, pilot.design)
         zero_aliases, zero_nullity = None, 0
         if pilot.zero_design is not None:

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from countmix import _core
 from countmix.diagnostics.conditional import SMALLEST, Conditional, Split
 from countmix.diagnostics.residuals import normal_score
 from countmix.tables.arrays import Floats
@@ -68,6 +67,8 @@ def _powers(split: Split) -> Floats:
 def _slopes(rows: Conditional, y: Floats, zero_columns: Floats | None) -> Floats:
     """A parameter on its boundary was not free to follow the data, and is left out."""
     family, phi = rows.fitted.distribution
-    e, p, z = _core.row_slopes(family, phi, y, rows.eta, rows.zeta, rows.fitted.options.workers).T
+    e, z, p = (
+        rows.distribution(family, phi).slopes(y, rows.predictors, rows.fitted.options.workers).T
+    )
     slopes = [e, e * np.maximum(rows.eta, -30), *([p] if phi > 0 else [])]
     return np.array(slopes if zero_columns is None else [*slopes, *(z * zero_columns)])

@@ -74,11 +74,10 @@ class Sample(Predictors):
         return self.y
 
     def core_rows(self, threads: int) -> _core.Rows:
-        zero = self.zero_design.core() if self.zero_design else None
+        zero = (self.zero_design.core(), None) if self.zero_design else None
+        predictors = (self.design.core(), self.offset), zero, None
         groupings = [grouping.core() for grouping in self.groupings]
-        return _core.Rows(
-            self.counts, self.design.core(), self.offset, self.weights, zero, groupings, threads
-        )
+        return _core.Rows(self.counts, predictors, self.weights, groupings, threads)
 
     def with_counts(self, y: Any) -> Sample:
         """The sample for another response, which has the input's length.

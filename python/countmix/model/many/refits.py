@@ -177,7 +177,7 @@ def _interpret(plan: RefitPlan, found: Found, rows_of: Callable[[int], Sample]) 
     confounded[:, layout.count] = _confounded_columns(plan, found, rows_of)
     blank = found["aliased"] | confounded | unsigned
     raw = RawEstimates(
-        theta, blank, found["runaway"], found["no_extra_zeros"], found["unbounded"], direction
+        theta, blank, found["runaway"], found["vanished"][:, 1], found["unbounded"], direction
     )
     values = raw.values(plan.sample.encoding, layout)
     errors = np.where(np.isfinite(values), found["standard_errors"], np.nan)
@@ -237,7 +237,7 @@ def _examine_zero_parts(
     confounded, unsigned = np.zeros_like(found["aliased"]), np.zeros_like(found["aliased"])
     zero = plan.layout.zero
     gamma, aliased, runaway = (found[key][:, zero] for key in ("theta", "aliased", "runaway"))
-    for j in np.flatnonzero((aliased | runaway).any(axis=1) & ~found["no_extra_zeros"]).tolist():
+    for j in np.flatnonzero((aliased | runaway).any(axis=1) & ~found["vanished"][:, 1]).tolist():
         direction = found["direction"][j] if found["unbounded"][j].any() else None
         _, unsigned[j, zero], confounded[j, zero] = examine_zero_part(
             rows_of(j), direction, gamma[j], aliased[j], runaway[j], plan.options.workers

@@ -83,6 +83,7 @@ def read_fit(record: Any, context: Mapping[str, Any], version: int) -> Fitted:
         method.whole("group_nodes", 0, _core.MAX_NODES),
         method.choice("used", METHODS_USED),
         method.value("floored", bool),
+        "inflated" if encoding.zero else "none",
     )
     fitted = Fitted(
         options,
