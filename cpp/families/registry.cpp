@@ -6,7 +6,7 @@
 #include "families/nb2.hpp"
 #include "families/olre.hpp"
 #include "families/poisson.hpp"
-#include "families/wrapper.hpp"
+#include "families/truncation.hpp"
 #include "families/zero_inflation.hpp"
 
 namespace countmix {
@@ -29,6 +29,8 @@ const Wrapper& find_wrapper(std::string_view name) {
   static constexpr Wrapper kWrappers[] = {
       {"none", false, false, [](std::unique_ptr<Density> counts, bool) { return counts; }},
       {"inflated", true, false, zero_inflated},
+      {"truncated", false, true, truncated},
+      {"hurdle", true, true, hurdle},
   };
   for (const Wrapper& wrapper : kWrappers) {
     if (wrapper.name == name) return wrapper;

@@ -1,6 +1,7 @@
 #include "families/row_model.hpp"
 
 #include "families/joint_laplace.hpp"
+#include "families/log_link.hpp"
 #include "families/olre_hermite.hpp"
 
 namespace countmix {
@@ -16,7 +17,7 @@ std::unique_ptr<Density> RowModel::at(double phi) const {
   } else {
     density = wrapper->wrap(family->density(parameter), family->has_parameter);
   }
-  return density;
+  return varies ? with_log_link(std::move(density), *this) : std::move(density);
 }
 
 }  // namespace countmix

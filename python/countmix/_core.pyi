@@ -95,7 +95,7 @@ def theta_layout(
 class Settings:
     """Nodes for the row effect and for grouped effects: 0 is exact, 1 is Laplace.
 
-    The wrapper is "none", or "inflated" for rows with a zero part.
+    The wrapper is "none" or "truncated", or for rows with a zero part "inflated" or "hurdle".
     """
 
     def __init__(
