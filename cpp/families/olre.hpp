@@ -12,26 +12,28 @@ namespace countmix {
 class Olre final : public Density {
  public:
   static constexpr bool kHasParameter = true, kHasRowEffect = true;
-
   static constexpr double kLinkPower = 2;  // users know the sd
 
-  explicit Olre(Parameter v) : v_(v.value()), table_(v_) {}
+  explicit Olre(Parameter v) : v_(v) {
+    if (v) table_.emplace(*v);
+  }
 
   void evaluate(RowBatch& batch, Index count, Depth depth) const override {
-    with_depth(depth, [&]<Depth kDepth>() {
-      constexpr Index kRun = 64;
-      double u[kRun], looked_up[kRun * OlreTable::kStride];
-      const double v = v_;
-      for (Index first = 0; first < count; first += kRun) {
-        const Index run = std::min(kRun, padded(count) - first);
-        for (Index i = 0; i < run; ++i) u[i] = batch.eta[first + i] + v * batch.y[first + i];
-        table_.look_up(u, run, looked_up);
-        for (Index i = 0; i < run; i += kLanes) {
-          const Jet row = terms(batch, first + i, looked_up + i * OlreTable::kStride, v);
-          store_terms<kDepth, true>(batch, first + i, row);
-        }
+    Run run;
+    for (run.first = 0; run.first < count; run.first += kRun) {
+      run.size = std::min(kRun, padded(count) - run.first);
+      if (v_) {
+        look_up_shared(batch, run);
+      } else {
+        look_up_by_row(batch, run);
       }
-    });
+      with_depth(depth, [&]<Depth kDepth>() {
+        for (Index i = 0; i < run.size; i += kLanes) {
+          const Jet row = terms(batch, run.first + i, run.rows + i, load(run.v + i));
+          store_terms<kDepth, true>(batch, run.first + i, row);
+        }
+      });
+    }
   }
 
   static Pack variance(Pack mean, Pack v) {
@@ -40,28 +42,81 @@ class Olre final : public Density {
   static double parameter_for(double excess, double) { return std::log1p(excess); }
 
  private:
-  static COUNTMIX_INLINE Jet terms(const RowBatch& batch, Index i, const double* row, double v) {
-    const auto get = [&](OlreTable::Function f) {
-      return load_strided(row + f, OlreTable::kStride);
-    };
-    const Pack t = get(OlreTable::kMode);
-    const Jet at_mode = Poisson{}.terms(load(batch.y + i), load(batch.log_y + i), t);
-    const RowPeak peak = row_peak(at_mode, t - load(batch.eta + i), splat(v));
-    const Pack d1 = peak.slope + get(OlreTable::kSlopeCorrection), d2 = get(OlreTable::kSecond);
-    const Pack d3 = get(OlreTable::kThird), d4 = get(OlreTable::kFourth);
-    const Pack ep = 0.5 * d3 + d1 * d2, eep = 0.5 * d4 + d2 * d2 + d1 * d3;
-    return {peak.value + get(OlreTable::kCorrection),
-            d1,
-            d2,
-            d3,
-            0.5 * (d2 + d1 * d1),
-            0.5 * eep + d1 * ep,
-            ep,
-            eep};
+  using Functions = OlreFunctions;
+
+  // Rows are taken in runs, since short loops overlap their iterations better than one long one.
+  static constexpr Index kRun = 64;
+  struct Run {
+    Index first, size;
+    double v[kRun];
+    Functions::Row rows[kRun];
+  };
+
+  static COUNTMIX_INLINE Pack u_of(const RowBatch& batch, Index i, Pack v) {
+    return load(batch.eta + i) + v * load(batch.y + i);
   }
 
-  double v_;
-  OlreTable table_;
+  // These two fill a run's variances and rows.
+  void look_up_shared(const RowBatch& batch, Run& run) const {
+    const Pack variance = splat(*v_);
+    for (Index i = 0; i < run.size; i += kLanes) {
+      store(run.v + i, variance);
+      look_up(*table_, u_of(batch, run.first + i, variance) + log_v_, Pack{}, run.rows + i);
+    }
+  }
+
+  static void look_up_by_row(const RowBatch& batch, Run& run) {
+    double x[kRun], s[kRun];
+    for (Index i = 0; i < run.size; i += kLanes) {
+      const Pack variance = max(load(batch.phi + run.first + i), splat(Functions::kLeastVariance));
+      const Pack log_v = log(variance);
+      store(run.v + i, variance);
+      store(x + i, u_of(batch, run.first + i, variance) + log_v);
+      store(s + i, OlreFunctionsByRow::stretched(variance, log_v));
+    }
+    const auto& table = shared_table<OlreFunctionsByRow>();
+    for (Index i = 0; i < run.size; i += kLanes)
+      look_up(table, load(x + i), load(s + i), run.rows + i);
+  }
+
+  // Below the table the mode is u. Above it the rate at the mode is u / v, and the posterior is
+  // normal.
+  template <class Table>
+  static COUNTMIX_INLINE void look_up(const Table& table, Pack x, Pack s, Functions::Row* rows) {
+    const Pack within = clamp(x, Functions::kLowestX, Functions::kHighestX);
+    table.look_up(within, s, rows);
+    if (!any(x != within)) return;
+    const Pack below = min(x - Functions::kLowestX, Pack{});
+    const Pack above = log(max(x / Functions::kHighestX, splat(1)));
+    for (Index k = 0; k < kLanes; ++k) {
+      rows[k][Functions::kMode] += below[k] + above[k];
+      rows[k][Functions::kCorrection] -= above[k] / 2;
+    }
+  }
+
+  static COUNTMIX_INLINE Jet terms(const RowBatch& batch, Index i, const Functions::Row* rows,
+                                   Pack v) {
+    const Pack t = column(rows, Functions::kMode);
+    const Jet at_mode = Poisson{}.terms(load(batch.y + i), load(batch.log_y + i), t);
+    const RowPeak peak = row_peak(at_mode, t - load(batch.eta + i), v);
+    const Pack d1 = peak.slope + column(rows, Functions::kSlopeCorrection);
+    const Pack d2 = column(rows, Functions::kSecond);
+    const Pack d3 = column(rows, Functions::kThird);
+    const Pack d4 = column(rows, Functions::kFourth);
+    const Pack ep = 0.5 * d3 + d1 * d2, eep = 0.5 * d4 + d2 * d2 + d1 * d3;
+    return {.value = peak.value + column(rows, Functions::kCorrection),
+            .e = d1,
+            .ee = d2,
+            .eee = d3,
+            .p = 0.5 * (d2 + d1 * d1),
+            .pp = 0.5 * eep + d1 * ep,
+            .ep = ep,
+            .eep = eep};
+  }
+
+  Parameter v_;
+  double log_v_ = std::log(std::max(v_.value_or(0), Functions::kLeastVariance));
+  std::optional<LazyTable<Functions, 1>> table_;  // for one variance
 };
 
 }  // namespace countmix

@@ -4,37 +4,42 @@
 //
 //     K = log E exp(-lambda (e^d - 1 - d)),   d ~ N(0, v).
 //
-// For fixed v, K and every derivative in eta beyond the peak's slope depend on u = eta + v y
-// alone. Pieces are one unit wide up to u + log v = 4 and a quarter of an octave beyond, where the
-// functions vary with log u. Each is built when a row first lands in it, so few rows pay for few.
+// K and every derivative in eta beyond the peak's slope depend only on v and on x = u + log v, with
+// u = eta + v y. Pieces are one unit wide up to x = 4 and a quarter of an octave beyond, where the
+// functions vary with log x.
 #pragma once
 
-#include <array>
-
-#include "numeric/lazy.hpp"
-#include "numeric/pack.hpp"
+#include "numeric/lazy_table.hpp"
 
 namespace countmix {
 
-class OlreTable {
- public:
-  enum Function { kMode, kCorrection, kSlopeCorrection, kSecond, kThird, kFourth };
-  static constexpr Index kStride = padded(6);
+// The functions of x and v.
+struct OlreFunctions {
+  enum { kMode, kCorrection, kSlopeCorrection, kSecond, kThird, kFourth, kCount };
+  using Row = TableRow<kCount>;
 
-  explicit OlreTable(double v);
+  // Below this x the mode is u, and the other functions vanish.
+  static constexpr double kLowestX = -156, kHighestX = 0x1p65;
+  // In x, a smaller variance counts as this one, which is as good as 0 for counts up to 1e10.
+  static constexpr double kLeastVariance = 1.0531e-20;  // just above e^-46, the edge of a cell
+  static constexpr TableAxis kAxisX = TableAxis::widening(kLowestX, 1, 64);
 
-  // out[i * kStride + function] for `count` values of u, a whole number of packs.
-  void look_up(const double* u, Index count, double* out) const;
+  static void compute(const double* x, Index count, double v, Row* out);
+};
 
- private:
-  static constexpr int kTerms = 10;
-  static constexpr int kUniformPieces = 160, kPieces = kUniformPieces + 4 * 64;
-  using Piece = std::array<std::array<Pack, kStride / kLanes>, kTerms>;
+// The same functions of x and s = log v + 48 v / (v + 80). At a tiny rate they are proportional to
+// e^(v / 2), until v is as large as -eta. The second term narrows the cells where that is steep.
+struct OlreFunctionsByRow : OlreFunctions {
+  static constexpr double kStretch = 48, kStretchMidpoint = 80;
+  // From the least variance to an sd of 1,000.
+  static constexpr TableAxis kAxisY = TableAxis::uniform(-46, 62, 0.5);
 
-  Piece build(int piece) const;
+  template <class Number>
+  static COUNTMIX_INLINE Number stretched(Number v, Number log_v) {
+    return log_v + kStretch * v / (v + kStretchMidpoint);
+  }
 
-  double v_, origin_;  // x = u - origin_ is 4 where the spacing changes
-  std::array<Lazy<Piece>, kPieces> pieces_;
+  static void compute(const double* x, Index count, double s, Row* out);
 };
 
 }  // namespace countmix

@@ -8,8 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import countmix as cm
+from countmix import _core
 from support import precise
 from support import rows as core_rows
 
@@ -37,6 +39,39 @@ def test_distribution(sd):
 def test_distribution_between_grid_points(y, eta, sd):
     found = cm.poisson_lognormal(np.exp(eta), sd).logpmf(y)
     assert_allclose(found, precise.poisson_lognormal_log_pmf(y, eta, sd), **TOLERANCE)
+
+
+def log_pmf_by_row(y, eta, sd):
+    return _core.Distribution("olre", None).log_probabilities(y, (eta, None, np.log(sd)), 1)
+
+
+@pytest.mark.parametrize("sd", SDS)
+def test_a_variance_for_each_row(sd):
+    y, eta = np.array(ROWS, float).T.copy()
+    found = log_pmf_by_row(y, eta, np.full(len(y), max(sd, 1e-300)))
+    assert_allclose(found, exact(ROWS, sd), **TOLERANCE)
+
+
+@pytest.mark.parametrize("sd", np.geomspace(1e-11, 3000, 23))
+def test_the_table_in_two_variables_agrees_with_that_in_one(sd):
+    rng = np.random.default_rng(3)
+    y, eta = np.floor(np.exp(rng.uniform(-3, 14, 300))), rng.uniform(-12, 12, 300)
+    sds = np.full(len(y), sd)
+    assert_allclose(log_pmf_by_row(y, eta, sds), core_rows.log_pmf("olre", sd**2, y, eta), 1e-11)
+    by_row = _core.Distribution("olre", None).slopes(y, (eta, None, np.log(sds)), 1)
+    shared = _core.Distribution("olre", sd**2).slopes(y, (eta, None, None), 1)
+    assert_allclose(by_row, shared * [1, 1, 2 * sd**2], **TOLERANCE)
+
+
+@pytest.mark.parametrize("sd", [1e-6, 0.3, 1, 2.5, 4, 7, 20])
+def test_a_zero_at_a_tiny_rate_is_accurate_relatively(sd):
+    """Truncation takes log(1 - P(0))."""
+    eta, step = np.linspace(-60, -4, 40), 0.005
+    z = np.arange(-10, 20, step)
+    positive = -np.expm1(-np.exp(eta[:, None] + sd * z)) @ stats.norm.pdf(z) * step
+    expected, y = np.log1p(-positive), np.zeros(len(eta))
+    assert_allclose(core_rows.log_pmf("olre", sd**2, y, eta), expected, rtol=1e-10)
+    assert_allclose(log_pmf_by_row(y, eta, np.full(len(y), sd)), expected, rtol=1e-9)
 
 
 # Few rows are integrated directly, and many are read from a table.
