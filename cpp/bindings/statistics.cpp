@@ -1,5 +1,6 @@
 // The distribution of a single row, at arrays of counts and predictors.
 #include "bindings/bindings.hpp"
+#include "statistics/compois_draws.hpp"
 #include "statistics/cumulative.hpp"
 #include "statistics/distribution.hpp"
 #include "statistics/genpoisson_draws.hpp"
@@ -59,14 +60,22 @@ Vector unwrapped_variances_of(const RowDistribution& distribution, const Floats&
   return out;
 }
 
-Vector genpoisson_counts(const Floats& means, double phi, std::uint64_t seed) {
+// `phi` is one number, or one for each mean.
+template <auto draw>
+Vector drawn_counts(const Floats& means, const Floats& phi, std::uint64_t seed) {
+  const Index size = means.size();
+  if (phi.size() != 1 && phi.size() != size) throw py::value_error("the arrays differ in length");
   // Any other value would never be accepted.
-  const auto usable = [](double value) { return value >= 0 && value < 1e30; };
-  if (!usable(phi) || !std::all_of(means.data(), means.data() + means.size(), usable))
+  const auto usable = [](const Floats& values) {
+    return std::all_of(values.data(), values.data() + values.size(),
+                       [](double value) { return value >= 0 && value < 1e30; });
+  };
+  if (!usable(phi) || !usable(means))
     throw py::value_error("a mean or the dispersion is out of range");
-  return released(1, [&](Workers& workers) {
-    return draw_genpoisson(means.data(), means.size(), phi, seed, workers);
-  });
+  Vector by_row(size);
+  for (Index i = 0; i < size; ++i) by_row[i] = phi.data()[phi.size() == 1 ? 0 : i];
+  return released(
+      1, [&](Workers& workers) { return draw(means.data(), by_row.data(), size, seed, workers); });
 }
 
 std::pair<Vector, Vector> tails_of(const std::string& family, double phi, const Floats& y,
@@ -93,7 +102,8 @@ void bind_statistics(py::module_& module) {
   define("deviances", &at_counts<row_deviances>);
   define("slopes", &at_counts<row_slopes>);
   define("row_effects", &at_counts<row_effects>);
-  module.def("draw_genpoisson", &genpoisson_counts, "means"_a, "phi"_a, "seed"_a);
+  module.def("draw_genpoisson", &drawn_counts<draw_genpoisson>, "means"_a, "phi"_a, "seed"_a);
+  module.def("draw_compois", &drawn_counts<draw_compois>, "means"_a, "nu"_a, "seed"_a);
   module.def("tails", &tails_of, "family"_a, "phi"_a, "y"_a, "eta"_a, "threads"_a);
 }
 

@@ -1,6 +1,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "families/compois.hpp"
 #include "families/genpoisson.hpp"
 #include "families/nb1.hpp"
 #include "families/nb2.hpp"
@@ -18,6 +19,7 @@ const Family& find_family(std::string_view name) {
       describe<Nb2>("nb2"),
       describe<Nb1>("nb1"),
       describe<GenPoisson>("genpoisson"),
+      describe<ComPois>("compois"),
   };
   for (const Family& family : kFamilies) {
     if (family.name == name) return family;

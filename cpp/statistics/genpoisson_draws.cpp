@@ -3,6 +3,7 @@
 #include <numbers>
 #include <stdexcept>
 
+#include "families/genpoisson.hpp"
 #include "statistics/distribution.hpp"
 #include "statistics/random.hpp"
 
@@ -13,14 +14,17 @@ namespace {
 // overflows.
 constexpr Index kMostRounds = 1000;
 
-// One trial for each of `count` means, given in the batch's eta. Leaves in its y the count, or -1.
-void try_counts(const Density& density, double phi, Index count, Random& random, RowBatch& batch) {
+// One trial for each of `count` means, given in the batch's eta with their phi. Leaves in its y the
+// count, or -1.
+void try_counts(const Density& density, Index count, Random& random, RowBatch& batch) {
   using std::numbers::inv_sqrtpi, std::numbers::sqrt2;
   const Vector normals = random.normals(padded(count));
   double heights[kTile];  // of a point under the envelope; negative in the cell of the zero
   for (Index i = 0; i < padded(count); ++i) heights[i] = random.uniform();
   batch.pad(count);
+  std::fill(batch.phi + count, batch.phi + padded(count), 0.0);
   for (Index i = 0; i < count; i += kLanes) {
+    const Pack phi = load(batch.phi + i);
     const Pack mean = max(load(batch.eta + i), splat(1e-100)), w = load(&normals[i]) / sqrt2;
     const Pack rest = 1.0 / (1.0 + phi * mean), t = mean * rest;  // rest is 1 - l
     // s = sqrt(y) solves (s - w)^2 = t + l s^2. Each of its two forms cancels on the other side.
@@ -39,16 +43,17 @@ void try_counts(const Density& density, double phi, Index count, Random& random,
   density.evaluate(batch, count, Depth::kValue);
   for (Index i = 0; i < count; i += kLanes) {
     const Pack y = load(batch.y + i), height = load(heights + i);
-    const Pack probability = exp(load(batch.value + i) + count_only_terms(density, y));
+    const Pack in_count = GenPoisson::terms_in_count(y, load(batch.phi + i)).value;
+    const Pack probability = exp(load(batch.value + i) + (saturated_poisson(y) + in_count));
     store(batch.y + i, select(height < 0.0, Pack{}, select(height < probability, y, splat(-1))));
   }
 }
 
 }  // namespace
 
-Vector draw_genpoisson(const double* means, Index count, double phi, std::uint64_t seed,
+Vector draw_genpoisson(const double* means, const double* phis, Index count, std::uint64_t seed,
                        Workers& workers) {
-  const std::unique_ptr<Density> density = find_family("genpoisson").density(phi);
+  const std::unique_ptr<Density> density = find_family("genpoisson").density(std::nullopt);
   Vector out(count);
   for_blocks(workers, row_blocks(count), [&](Range block) {
     Random random(seed + static_cast<std::uint64_t>(block.begin));
@@ -57,8 +62,11 @@ Vector draw_genpoisson(const double* means, Index count, double phi, std::uint64
     for (Index next = block.begin, round = 0; next < block.end || waiting > 0; ++round) {
       if (round == kMostRounds) throw std::domain_error("the means are too large to draw counts");
       while (waiting < kTile && next < block.end) rows[waiting++] = next++;
-      for (Index i = 0; i < waiting; ++i) batch.eta[i] = means[rows[i]];
-      try_counts(*density, phi, waiting, random, batch);
+      for (Index i = 0; i < waiting; ++i) {
+        batch.eta[i] = means[rows[i]];
+        batch.phi[i] = phis[rows[i]];
+      }
+      try_counts(*density, waiting, random, batch);
       const Index tried = std::exchange(waiting, 0);
       for (Index i = 0; i < tried; ++i) {
         out[rows[i]] = batch.y[i];

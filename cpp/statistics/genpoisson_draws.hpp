@@ -16,8 +16,8 @@
 
 namespace countmix {
 
-// The means must be finite and not negative.
-Vector draw_genpoisson(const double* means, Index count, double phi, std::uint64_t seed,
+// A count for each mean and its phi, which must be finite and not negative.
+Vector draw_genpoisson(const double* means, const double* phis, Index count, std::uint64_t seed,
                        Workers& workers);
 
 }  // namespace countmix

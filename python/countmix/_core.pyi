@@ -322,8 +322,11 @@ class FittedModel:
 def log_cluster_means(clusters: _Clusters, means: Sequence[_ClusterMeans], threads: int) -> _Floats:
     """Each row's log E exp(z'b), over its known clusters."""
 
-def draw_genpoisson(means: _Floats, phi: float, seed: int) -> _Floats:
-    """A count for each mean, in a flat array."""
+def draw_genpoisson(means: _Floats, phi: float | _Floats, seed: int) -> _Floats:
+    """A count for each mean, in a flat array. `phi` is one number, or one for each mean."""
+
+def draw_compois(means: _Floats, nu: float | _Floats, seed: int) -> _Floats:
+    """The same for Conway-Maxwell-Poisson, whose parameter in the core is nu = 1 / dispersion."""
 
 class Distribution:
     """A wrapped family. `phi` is the parameter of all rows, or None if a predictor gives it.

@@ -41,7 +41,7 @@ def test_independent_rows(family, inflated):
 )
 def test_zero_dispersion_and_variance_give_poisson(family, inflated, structure, nodes):
     problem = with_roots(make_problem(family, structure, inflated), np.zeros_like)
-    problem = replace(problem, phi=None if family == "poisson" else 0.0)
+    problem = replace(problem, phi={"poisson": None, "compois": 1.0}.get(family, 0.0))
     expected = independent_loglik(replace(problem, family="poisson"))
     assert problem.loglik(nodes, nodes) == close_to(expected, 1e-9)
 

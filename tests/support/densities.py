@@ -1,7 +1,10 @@
 """The families as textbooks write them, for moderate counts and dispersions."""
 
+from functools import cache
+
 import numpy as np
-from scipy.special import expit, gammaln
+from scipy.interpolate import make_interp_spline
+from scipy.special import expit, gammaln, logsumexp
 
 _STEP = 0.25
 _NORMAL_GRID = np.arange(-9, 9 + _STEP, _STEP)
@@ -9,6 +12,21 @@ _NORMAL_GRID = np.arange(-9, 9 + _STEP, _STEP)
 
 def normal_log_pdf(z):
     return -0.5 * z**2 - 0.5 * np.log(2 * np.pi)
+
+
+@cache
+def _compois_curve(nu):
+    """log lambda and log Z by the log mean, through plain series at a grid of lambdas.
+
+    The grid's means run from e^-40 to 200. For nu above 1, small counts are negligible beyond.
+    """
+    k = np.arange(600.0)
+    log_lambda = np.arange(-40, nu * np.log(200), 0.05)
+    logs = np.outer(log_lambda, k) - nu * gammaln(k + 1)
+    log_z = logsumexp(logs, axis=1)
+    eta = logsumexp(logs, b=k, axis=1) - log_z
+    spline = make_interp_spline(eta, np.column_stack([log_lambda, log_z]), k=7)
+    return lambda at: np.moveaxis(spline(np.clip(at, eta[0], eta[-1])), -1, 0)
 
 
 def log_pmf(family, phi, y, eta):
@@ -21,6 +39,9 @@ def log_pmf(family, phi, y, eta):
             for z in _NORMAL_GRID
         )
         return np.log(np.maximum(total * _STEP, 1e-300))
+    if family == "compois":
+        log_lambda, log_z = _compois_curve(phi)(eta)
+        return y * log_lambda - phi * gammaln(y + 1) - log_z
     if family == "genpoisson":
         rate, stretch = mean / (1 + phi * mean), 1 + phi * y
         return y * np.log(rate) + (y - 1) * np.log(stretch) - rate * stretch - gammaln(y + 1)

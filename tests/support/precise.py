@@ -56,3 +56,31 @@ def poisson_lognormal_log_pmf(y, eta, sd):
         points = sorted((t - mode) / width for t in breaks)
         area = mp.quad(integrand, points, method="gauss-legendre")
     return float(peak + mp.log(area * width / mp.sqrt(2 * mp.pi * variance)) - mp.loggamma(y + 1))
+
+
+@cache
+@mp.workdps(40)
+def compois(nu, rough_mean):
+    """The log mean and the log-probability function, for a lambda that gives about this mean."""
+    nu, rough_mean = mp.mpf(nu), mp.mpf(rough_mean)
+    log_lambda = mp.log(rough_mean) + (nu - 1) * mp.log1p(rough_mean)
+    sd = mp.sqrt(rough_mean * (1 + rough_mean) / (1 + nu * rough_mean))
+
+    def exponent(y):
+        return y * log_lambda - nu * mp.loggamma(y + 1)
+
+    if rough_mean > 1e6 and rough_mean < 12 * sd:
+        # The terms barely change from count to count, so the sum is an integral and half a term.
+        breaks = [rough_mean * share for share in (0, 1e-6, 1e-4, 0.01, 0.5, 1, 2, 5, 20, 60)]
+        term = cache(lambda y: mp.exp(exponent(y)))
+        total = mp.quad(term, breaks, method="gauss-legendre", maxdegree=3) + term(0) / 2
+        first = mp.quad(lambda y: y * term(y), breaks, method="gauss-legendre", maxdegree=3)
+    else:
+        # Far from zero the terms are so smooth that three in each sd give the same sum as all.
+        start = max(int(rough_mean - 12 * sd) - 5, 0)
+        stride = max(int(sd / 3), 1) if start > 0 else 1
+        counts = range(start, int(rough_mean + 40 * sd) + 20, stride)
+        terms = [stride * mp.exp(exponent(y)) for y in counts]
+        total, first = mp.fsum(terms), mp.fdot(terms, counts)
+    log_pmf_at = mp.workdps(40)(lambda y: float(exponent(mp.mpf(y)) - mp.log(total)))
+    return float(mp.log(first / total)), log_pmf_at

@@ -7,8 +7,15 @@ from scipy.linalg import block_diag
 
 from countmix import _core
 
-# The family's own parameter; for "olre", the row effect's variance.
-FAMILIES = {"poisson": None, "olre": 0.3, "nb2": 0.4, "nb1": 0.7, "genpoisson": 0.15}
+# The family's own parameter; for "olre", the row effect's variance, and for "compois", nu.
+FAMILIES = {
+    "poisson": None,
+    "olre": 0.3,
+    "nb2": 0.4,
+    "nb1": 0.7,
+    "genpoisson": 0.15,
+    "compois": 1.6,
+}
 ROWS = 24
 
 
