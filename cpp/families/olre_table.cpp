@@ -16,7 +16,7 @@ constexpr double kWideSd = 10, kBend = 40, kBendWidth = 4;
 constexpr Index kMostNodesPerSide = 8192;
 
 // Where the rate and K together are below this, K's rounding would spoil log P(0) = K - lambda.
-constexpr double kTinyRate = 1e-3;
+constexpr double kTinyRate = 1e-4;
 // A term this far below the sum's size, on the log scale, is lost in rounding.
 constexpr double kNegligible = 38;
 
@@ -32,8 +32,12 @@ COUNTMIX_INLINE void walk_nodes(double sd, double side, const Visit& visit) {
   Pack x{};
   for (Index k = 0; k < kLanes; ++k) x[k] = step * (static_cast<double>(k) + 0.5);
   for (Index node = 0; node < kMostNodesPerSide; node += kLanes, x += step * kLanes) {
-    const Pack stretch = sd > kWideSd ? exp(-(sd * x + kBend) / kBendWidth) : Pack{};
-    if (!visit(x - (kBendWidth / std::max(sd, kWideSd)) * stretch, 1.0 + stretch)) return;
+    if (sd <= kWideSd) {
+      if (!visit(x, splat(1))) return;
+      continue;
+    }
+    const Pack stretch = exp(-(sd * x + kBend) / kBendWidth);
+    if (!visit(x - (kBendWidth / sd) * stretch, 1.0 + stretch)) return;
   }
 }
 
@@ -61,8 +65,8 @@ OlreFunctions::Row integrate(double t, double v) {
   const bool by_rate = w < 1;
   std::array<Pack, 5> moments{};
   for (const double side : {1.0, -1.0}) {
-    // The moments of a small rate are as small as it is, and come from far up the right side.
-    const double lowest = -kNegligible + (side > 0 ? std::min(t, 0.0) : 0);
+    // The moments of a tiny rate are as small as it is, and come from far up the right side.
+    const double lowest = -kNegligible + (side > 0 && lambda < kTinyRate ? t : 0);
     walk_nodes(sd, side, [&](Pack place, Pack weight) {
       const Pack d = sd * place, remainder = exp_with_remainder(d).remainder;
       const Pack log_density = -lambda * remainder - place * place * (0.5 / (1 + w));
@@ -102,9 +106,9 @@ void OlreFunctions::compute(const double* x, Index count, double v, Row* out) {
   const double log_v = std::log(std::max(v, kLeastVariance));
   for (Index i = 0; i < count; i += kLanes) {
     const Pack modes = row_mode(load(x + i) - log_v, splat(v));
-    for (Index k = 0; k < std::min(kLanes, count - i); ++k)
-      out[i + k] = integrate(std::min(modes[k], kHighestMode), v);
+    for (Index k = 0; k < std::min(kLanes, count - i); ++k) out[i + k][kMode] = modes[k];
   }
+  for (Index i = 0; i < count; ++i) out[i] = integrate(std::min(out[i][kMode], kHighestMode), v);
 }
 
 void OlreFunctionsByRow::compute(const double* x, Index count, double s, Row* out) {

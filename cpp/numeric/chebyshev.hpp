@@ -49,8 +49,9 @@ class Chebyshev {
 
   static void apply(const Transform& transform, Pack* packs, Index stride) {
     Pack result[N] = {};
-    for (int k = 0; k < N; ++k) {
-      for (int i = 0; i < N; ++i) result[k] += transform[k][i] * packs[i * stride];
+    for (int i = 0; i < N; ++i) {
+#pragma GCC unroll 16
+      for (int k = 0; k < N; ++k) result[k] += transform[k][i] * packs[i * stride];
     }
     for (int k = 0; k < N; ++k) packs[k * stride] = result[k];
   }
@@ -78,10 +79,14 @@ class ChebyshevPatch {
     const auto& rule_x = Chebyshev<kTermsX>::rule();
     const auto& rule_y = Chebyshev<kTermsY>::rule();
     for (int j = 0; j < kTermsY; ++j) rule_x.analyse(&grid[j * kTermsX], 1);
-    for (int i = 0; i < kTermsX; ++i) rule_y.analyse(&grid[i], kTermsX);
+    if constexpr (kTermsY > 1) {
+      for (int i = 0; i < kTermsX; ++i) rule_y.analyse(&grid[i], kTermsX);
+    }
     const Error error = truncate(grid);
     for (int j = 0; j < kTermsY; ++j) rule_x.expand(&grid[j * kTermsX], 1);
-    for (int i = 0; i < kTermsX; ++i) rule_y.expand(&grid[i], kTermsX);
+    if constexpr (kTermsY > 1) {
+      for (int i = 0; i < kTermsX; ++i) rule_y.expand(&grid[i], kTermsX);
+    }
     for (int j = 0; j < kTermsY; ++j) {
       for (int i = 0; i < terms_with(j); ++i) powers_[first_with(j) + i] = grid[j * kTermsX + i];
     }
