@@ -13,7 +13,7 @@ ROOT = Path(countmix.__file__).parent
 LAYERS = [
     {"_core", "errors", "limits", "progress"},
     {"arguments", "tables"},
-    {"formula", "streaming.sources"},
+    {"families", "formula", "streaming.sources"},
     {"formula.design"},
     {"model"},
     {"model.many", "predict"},

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import countmix as cm
+from countmix.families import FAMILIES
 from countmix.inference import bootstrap
-from countmix.model.families import FAMILIES
 from countmix.predict.simulation import Simulator, expanded
 from countmix.predict.tallies import draw_tallies
 from support.simulate import simulate
@@ -70,7 +70,7 @@ def heavy_fit(family, weight, counts, **options):
 def test_tallies_follow_the_law_of_single_draws(family, counts, options):
     fitted = heavy_fit(family, 20_000, counts, **options)._fitted
     rng = np.random.default_rng(0)
-    tallies = draw_tallies(fitted, fitted.eta(fitted.training), rng)
+    tallies = draw_tallies(fitted, fitted.linear(fitted.training), rng)
     repeated = expanded(fitted.training)
     one_by_one = Simulator(fitted, repeated).draw(rng)
     assert tallies.nobs == repeated.nobs

@@ -39,7 +39,7 @@ RICH = (
 
 def flat(rows):
     """Everything about each row, side by side."""
-    parts = [as_matrix(rows.design), as_matrix(rows.zero_design), rows.offset]
+    parts = [*(as_matrix(part.design) for part in rows.parts.values()), rows.offset]
     for grouping in rows.groupings:
         parts += [grouping.codes, *(z for z, _ in grouping.effects if z is not None)]
     return np.column_stack(parts)

@@ -1,8 +1,8 @@
 """A label is the same label however it is stored, wherever labels are compared."""
 
 import datetime
-import json
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -212,8 +212,8 @@ def test_a_fit_in_the_first_format_still_reads_a_time_without_a_zone_as_utc(tmp_
     zoneless = table(LOCAL.tz_convert(None))
     with pytest.raises(cm.DataError, match="local or UTC"):
         cm.load(path).predict(zoneless)
-    path.write_text(json.dumps({**json.loads(path.read_text()), "countmix_format": 1}))
-    assert_allclose(cm.load(path).predict(zoneless), fit.fittedvalues)
+    released = Path(__file__).parents[1] / "saved" / "zoned.json"  # this fit, saved by 0.1.0
+    assert_allclose(cm.load(released).predict(zoneless), fit.fittedvalues)
 
 
 @given(st.floats(-1e6, 1e6).filter(lambda number: abs(number) > 1e-30))

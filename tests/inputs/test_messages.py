@@ -48,7 +48,7 @@ def test_a_confidence_level_is_not_taken_for_alpha(fit):
         ("Quasi-Poisson", "quasipoisson"),
         ("nbinom2", "nb2"),
         ("generalized_poisson", "genpoisson"),
-        *((name, None) for name in ("truncated_poisson", "zipoisson", "zinb2", "compois", "nb")),
+        *((name, None) for name in ("truncated_poisson", "zipoisson", "zinb2", "tweedie", "nb")),
     ],
 )
 def test_a_family_is_offered_only_for_a_slip(typed, offered):

@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 import countmix as cm
+from countmix import _core
 from countmix.predict.mixed_counts import MixedCounts
 from support import densities
 from support.modes import means_at_modes, moved
@@ -93,7 +94,7 @@ def test_every_rule_of_the_mixture_matches_the_poisson_lognormal(sd, alpha):
     for family, variance in (("poisson", 0), ("olre", 0.01), ("olre", 0.5)):
         exact = cm.poisson_lognormal(np.exp(eta), np.sqrt(sd**2 + variance))
         for level in (alpha / 2, 1 - alpha / 2):
-            mixed = MixedCounts(family, variance, furthest, 1)
+            mixed = MixedCounts(_core.Distribution(family, variance), furthest, 1)
             k = mixed.quantiles(eta, sds, np.full(len(eta), level))
             assert np.all(exact.cdf(k - 1) < level + 5e-4 * alpha)
             assert np.all(exact.cdf(k) > level - 5e-4 * alpha)
@@ -108,7 +109,9 @@ def test_mixtures_of_other_families_match_a_fine_grid(family, phi):
         eta = np.log(k + 1) - sd
         pmf = np.exp(densities.log_pmf(family, phi, np.arange(k + 1)[:, None], eta + sd * z))
         cdf = np.cumsum(np.append(0, pmf @ stats.norm.pdf(z) / 100))
-        found = MixedCounts(family, phi, Z, 1).around(*np.array([[k], [eta], [sd]]))
+        found = MixedCounts(_core.Distribution(family, phi), Z, 1).around(
+            *np.array([[k], [eta], [sd]])
+        )
         np.testing.assert_allclose(np.ravel(found), cdf[-2:], atol=1e-4)
 
 

@@ -6,7 +6,7 @@ from scipy import stats
 
 import countmix as cm
 from countmix import _core
-from countmix.model.families import FAMILIES
+from countmix.families import FAMILIES
 from countmix.predict.simulation import expanded
 from support import rows as core_rows
 from support.modes import means_at_modes

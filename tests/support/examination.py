@@ -8,6 +8,7 @@ import pandas as pd
 
 import countmix as cm
 from countmix import _core
+from countmix.formula.parts import Role
 from countmix.model.theta import pack_theta
 
 SLACK = 1e-5  # in log-likelihood
@@ -100,11 +101,10 @@ def restart_from_truth(problem, fit):
     theta = pack_theta(
         fitted.family,
         fitted.sample,
-        truth["params"],
+        {Role.COUNT: truth["params"], Role.ZERO: [truth["zero"]] if problem.inflated else None},
         [truth["sd"][name] for name in fit.sd.index],
         None if fit.dispersion is None else truth["dispersion"],
         {"g": np.eye(2)} if "(1 + x | g)" in problem.terms else None,
-        [truth["zero"]] if problem.inflated else None,
     )
     rows, settings, highest = fitted.sample.core_rows(1), fitted.integration.core(), -np.inf
     for way in (0, 0.25, 0.5, 0.75):

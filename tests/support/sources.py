@@ -67,7 +67,7 @@ def assert_same_fit(found, expected):
     for name in ("status", "family", "method", "nobs", "df_resid", "notes"):
         assert getattr(found, name) == getattr(expected, name), name
     np.testing.assert_allclose(found.llf, expected.llf, rtol=0, atol=1e-5)
-    for name in ("params", "sd", "zero_params"):
+    for name in ("params", "sd", "zero_params", "dispersion_params"):
         if getattr(expected, name) is not None:
             pd.testing.assert_series_equal(
                 getattr(found, name), getattr(expected, name), rtol=1e-9, atol=1e-6

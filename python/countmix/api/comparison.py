@@ -8,11 +8,11 @@ import pandas as pd
 
 from countmix.api.result import Fit
 from countmix.arguments import check_choice, check_formula_first
+from countmix.families import FAMILIES, POISSON
 from countmix.formula.design import prepare
 from countmix.inference.comparison.candidates import fit_candidates
 from countmix.inference.comparison.common_scale import on_common_scale
 from countmix.inference.comparison.likelihood_ratio import LikelihoodRatio, likelihood_ratio_test
-from countmix.model.families import FAMILIES
 from countmix.model.fitted import Fitted
 from countmix.model.options import read_options
 from countmix.output.report import notes
@@ -20,7 +20,8 @@ from countmix.output.report.comparison_tables import comparison, describe_likeli
 from countmix.output.report.document import Document, Summarised
 from countmix.streaming.sources import as_source
 
-USUAL_FAMILIES = tuple(name for name, family in FAMILIES.items() if family.has_likelihood)
+COMPARABLE = tuple(name for name, family in FAMILIES.items() if family.has_likelihood)
+USUAL_FAMILIES = tuple(name for name in COMPARABLE if FAMILIES[name].is_poisson_at_zero)
 
 
 class LikelihoodRatioTest(Summarised, LikelihoodRatio):
@@ -44,8 +45,9 @@ def compare(*models: Any, **options: Any) -> pd.DataFrame:
 
     `compare(fit, other, ...)` compares fits of the same counts, and refits any whose method of
     integration differs. `compare(formula, data, ...)` fits each of `families` (by default, all
-    that have a likelihood) with and without the formula's random terms, and adds their rate
-    ratios, standard errors on the log scale and p-values. Its other options are those of `fit`.
+    that have a likelihood but "compois") with and without the formula's random terms, and adds
+    their rate ratios, standard errors on the log scale and p-values. Its other options are those
+    of `fit`. Poisson, which has no dispersion, goes without a `dispersion` formula.
     """
     if len(models) >= 2 and not isinstance(models[0], Fit):
         check_formula_first(*models[:2])
@@ -91,6 +93,9 @@ def _candidates(
     offset: Any = None,
     freq_weights: Any = None,
     zero_inflation: str | None = None,
+    hurdle: str | None = None,
+    truncated: bool = False,
+    dispersion: str | None = None,
     method: str = "auto",
     cov: str = "model",
     cluster: Any = None,
@@ -101,24 +106,31 @@ def _candidates(
 ) -> list[Fitted]:
     names = [families] if isinstance(families, str) else list(dict.fromkeys(families))
     for name in names or [""]:
-        check_choice("Each of families", name, USUAL_FAMILIES)
-    options = read_options("poisson", method, None, cov, cluster, threads, progress)
+        check_choice("Each of families", name, COMPARABLE)
+    options = read_options(POISSON.name, method, None, cov, cluster, threads, progress)
     arguments: dict[str, Any] = {
         "exposure": exposure,
         "offset": offset,
         "freq_weights": freq_weights,
         "zero_inflation": zero_inflation,
+        "hurdle": hurdle,
+        "truncated": truncated,
+        "dispersion": dispersion,
         "cluster": cluster,
         "missing": missing,
         "context": context,
     }
     chosen = [FAMILIES[name] for name in names]
+    if dispersion is not None and not any(family.has_parameter for family in chosen):
+        raise ValueError(
+            f"dispersion would be ignored: none of {names} has a dispersion parameter."
+        )
     if (source := as_source(data)) is not None:
         from countmix.api.streamed import source_candidates
 
         fits = source_candidates(formula, source, options, chosen, **arguments)
     else:
-        sample = prepare(formula, data, family="poisson", **arguments)
+        sample = prepare(formula, data, family=POISSON.name, **arguments)
         fits = list(fit_candidates(sample, options, chosen))
     notes.warn_about(*fits)
     return fits

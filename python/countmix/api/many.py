@@ -14,7 +14,8 @@ from countmix.api.model import Model
 from countmix.arguments import check_formula_first
 from countmix.errors import DataError, FormulaError, warn
 from countmix.formula.parse import parse
-from countmix.model.coefficients import Coefficients
+from countmix.formula.parts import Role
+from countmix.model.coefficients import Coefficients, dispersion_coefficients
 from countmix.model.many.batches import fit_responses
 from countmix.model.many.refits import (
     RefitPlan,
@@ -54,8 +55,15 @@ class ManyFits(Summarised):
 
     @property
     def zero_params(self) -> pd.DataFrame:
-        found = refit_coefficients(self._plan, self._refits, zero=True)
+        found = refit_coefficients(self._plan, self._refits, Role.ZERO)
         return self._frame(found.values, found.names)
+
+    @property
+    def dispersion_params(self) -> pd.DataFrame:
+        found = refit_coefficients(self._plan, self._refits, Role.DISPERSION)
+        encoding, shared = self._plan.sample.encoding, self._refits.shared_parameter
+        names, values = dispersion_coefficients(encoding, found, shared)
+        return self._frame(values, names)
 
     @property
     def sd(self) -> pd.DataFrame:
@@ -63,7 +71,7 @@ class ManyFits(Summarised):
 
     @property
     def dispersion(self) -> pd.Series[float]:
-        """NaN for a family without one."""
+        """NaN for a family without one, and if the dispersion has predictors."""
         return self._series(self._refits.dispersion, "dispersion")
 
     @property
@@ -130,6 +138,9 @@ def fit_many(
     offset: Any = None,
     freq_weights: Any = None,
     zero_inflation: str | None = None,
+    hurdle: str | None = None,
+    truncated: bool = False,
+    dispersion: str | None = None,
     method: str = "auto",
     nodes: int | None = None,
     cov: str = "model",
@@ -165,6 +176,9 @@ def fit_many(
         offset=offset if own_offset is None else None,
         freq_weights=freq_weights,
         zero_inflation=zero_inflation,
+        hurdle=hurdle,
+        truncated=truncated,
+        dispersion=dispersion,
         method=method,
         nodes=nodes,
         cov=cov,

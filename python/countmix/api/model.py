@@ -9,6 +9,7 @@ from countmix import _core
 from countmix.api.result import Fit
 from countmix.arguments import check_formula_first
 from countmix.formula.design import Sample, prepare, prepare_arrays
+from countmix.formula.parts import Role
 from countmix.model.fitted import Fitted
 from countmix.model.fitting import fit_sample, settle_family
 from countmix.model.integration import choose_integration, refusing_large_models
@@ -31,6 +32,9 @@ class Model:
         offset: Any = None,
         freq_weights: Any = None,
         zero_inflation: str | None = None,
+        hurdle: str | None = None,
+        truncated: bool = False,
+        dispersion: str | None = None,
         method: str = "auto",
         nodes: int | None = None,
         cov: str = "model",
@@ -50,6 +54,9 @@ class Model:
             offset=offset,
             freq_weights=freq_weights,
             zero_inflation=zero_inflation,
+            hurdle=hurdle,
+            truncated=truncated,
+            dispersion=dispersion,
             cluster=cluster,
             missing=missing,
             context=context,
@@ -68,6 +75,9 @@ class Model:
         offset: Any = None,
         freq_weights: Any = None,
         zero_inflation: str | None = None,
+        hurdle: str | None = None,
+        truncated: bool = False,
+        dispersion: str | None = None,
         method: str = "auto",
         nodes: int | None = None,
         cov: str = "model",
@@ -87,6 +97,9 @@ class Model:
             offset=offset,
             freq_weights=freq_weights,
             zero_inflation=zero_inflation,
+            hurdle=hurdle,
+            truncated=truncated,
+            dispersion=dispersion,
             cluster=cluster,
             missing=missing,
         )
@@ -106,16 +119,18 @@ class Model:
         *,
         corr: Mapping[str, Any] | None = None,
         zero_params: Any = None,
+        dispersion_params: Any = None,
     ) -> float:
         """The log-likelihood at parameters given as a `Fit` gives them, or as plain arrays."""
         options, sample = self._options, self._with_counts(None)
         if not options.family.has_likelihood:
             raise ValueError(f"family={options.family.name!r} has no likelihood.")
         threads = options.workers
-        theta = pack_theta(options.family, sample, params, sd, dispersion, corr, zero_params)
+        by_part = {Role.COUNT: params, Role.ZERO: zero_params, Role.DISPERSION: dispersion_params}
+        theta = pack_theta(options.family, sample, by_part, sd, dispersion, corr)
         with refusing_large_models():
             rows = sample.core_rows(threads)
-            integration = choose_integration(options, rows, grouped=bool(sample.groupings))
+            integration = choose_integration(options, sample, rows)
             return _core.loglik(rows, integration.core(), theta, threads)
 
     def __repr__(self) -> str:
@@ -144,6 +159,9 @@ def fit(
     offset: Any = None,
     freq_weights: Any = None,
     zero_inflation: str | None = None,
+    hurdle: str | None = None,
+    truncated: bool = False,
+    dispersion: str | None = None,
     method: str = "auto",
     nodes: int | None = None,
     cov: str = "model",
@@ -160,11 +178,16 @@ def fit(
         data: A pandas or polars frame, an Arrow table, or a dict of arrays. Or, read in batches,
             a Parquet path, folder or glob, an Arrow dataset, a polars LazyFrame or a Dask frame.
         family: "olre" (Poisson with a normal effect per row), "poisson", "quasipoisson", "nb2",
-            "nb1" or "genpoisson".
+            "nb1", "genpoisson" or "compois" (Conway-Maxwell-Poisson, for underdispersion too).
         exposure: Time or effort at risk, on its natural scale; a column's name or an array.
         offset: Added to the log rate; a column's name or an array.
         freq_weights: How many times each row occurred; a column's name or an array.
-        zero_inflation: A right-hand side for the logit of a structural zero, such as "1".
+        zero_inflation: A right-hand side for the logit of a structural zero, such as "1". It may
+            have offsets and random intercepts.
+        hurdle: Likewise for the logit of any zero. Positive counts follow the family truncated
+            at zero.
+        truncated: Whether zeros cannot be observed.
+        dispersion: A right-hand side for the log of alpha, of phi or of the row effect's sd.
         method: "auto" is exact wherever that is affordable, "laplace" reproduces lme4 and
             glmmTMB, and "quadrature" refuses a model that it cannot integrate.
         nodes: The number of nodes for method="quadrature".
@@ -182,6 +205,9 @@ def fit(
         "offset": offset,
         "freq_weights": freq_weights,
         "zero_inflation": zero_inflation,
+        "hurdle": hurdle,
+        "truncated": truncated,
+        "dispersion": dispersion,
         "cluster": cluster,
         "missing": missing,
         "context": context,

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from countmix.arguments import check_choice, check_repeats, read_seed
+from countmix.formula.parts import Role
 from countmix.inference import hypotheses, profile
 from countmix.inference.bootstrap import Bootstrap, bootstrap
 from countmix.inference.combinations import read_combinations
@@ -112,13 +113,24 @@ class FitEstimates:
 
     @property
     def zero_params(self) -> pd.Series[float] | None:
-        """Coefficients of the logit of a structural zero; None without zero inflation."""
-        found = coefficients.zero_coefficients(self._fitted)
-        return _series(found.values, found.names) if self._fitted.encoding.zero else None
+        """Coefficients of the logit of a structural zero, or of any zero under a hurdle; None
+        without a zero part."""
+        found = coefficients.part_coefficients(self._fitted, Role.ZERO)
+        return _series(found.values, found.names) if found.names else None
+
+    @property
+    def dispersion_params(self) -> pd.Series[float] | None:
+        """Coefficients of the log of alpha, phi or the row effect's sd; None without a formula."""
+        fitted = self._fitted
+        found = coefficients.part_coefficients(fitted, Role.DISPERSION)
+        shared = fitted.shared_parameter
+        names, values = coefficients.dispersion_coefficients(fitted.encoding, found, shared)
+        return _series(values, names) if names else None
 
     @property
     def sd(self) -> pd.Series[float]:
-        """Standard deviations of the random effects; the row effect's is `sd["olre"]`."""
+        """Standard deviations of random effects; the row effect's is `sd["olre"]`, unless it has
+        predictors. That of (1 | g) in the zero part is `sd["zero: g"]`."""
         return _series(self._fitted.sd, self._fitted.layout.sd_names)
 
     @property
@@ -133,7 +145,8 @@ class FitEstimates:
 
     @property
     def dispersion(self) -> float | None:
-        """The alpha or phi of the family's variance; None for "olre" and "poisson"."""
+        """The alpha or phi of the family's variance; None for "olre" and "poisson", and if the
+        dispersion has predictors."""
         return self._fitted.dispersion
 
     @property

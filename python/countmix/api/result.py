@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from countmix.diagnostics import influence, residuals
 from countmix.diagnostics.checks.dependence import read_groups
 from countmix.diagnostics.checks.run import run_checks
 from countmix.formula.design import Predictors
+from countmix.model.training import training_rows
 from countmix.output.plots import forests, panel
 from countmix.output.plots.influence_plot import influence as influence_figure
 from countmix.output.plots.residual_plots import by_predictor
@@ -27,7 +29,6 @@ from countmix.predict import means, simulation
 from countmix.predict.count_intervals import count_interval
 from countmix.predict.mean_intervals import mean_interval
 from countmix.streaming.sources import as_source
-from countmix.streaming.streamed_fit import StreamedFitted
 from countmix.tables.arrays import Floats
 
 if TYPE_CHECKING:
@@ -48,15 +49,7 @@ class Fit(FitEstimates, Summarised):
         fitted = self._fitted
         if not fitted.family.has_row_effect:
             raise ValueError(f'family="{self.family}" has no row effect; family="olre" has.')
-        index: pd.Index[Any] | None
-        if isinstance(fitted, StreamedFitted):
-            from countmix.streaming.rereading import row_effects  # needs pyarrow
-
-            found, index = row_effects(fitted)
-        else:
-            sample = fitted.training
-            found = sample.placement.spread(np.column_stack(fitted.posterior.row_effects(sample)))
-            index = sample.placement.index
+        found, index = training_rows(fitted).row_effects(fitted)
         return pd.DataFrame({"mode": found[:, 0], "std_error": np.sqrt(found[:, 1])}, index)
 
     def predict(
@@ -84,13 +77,17 @@ class Fit(FitEstimates, Summarised):
         """
         target = means.read_target(self._fitted, kind, scale, row_effect)
         _check_new_rows(data, exposure, offset)
-        source = as_source(data)
-        if source is not None or (data is None and isinstance(self._fitted, StreamedFitted)):
-            from countmix.api.streamed import predict
+        fitted, each = self._fitted, partial(means.predict, target=target)
+        if data is None:
+            return training_rows(fitted).by_row(fitted, each, kind)
+        if (source := as_source(data)) is not None:
+            from countmix.streaming.prediction import for_new_rows  # needs pyarrow
 
-            return predict(self._fitted, source, target, exposure=exposure, offset=offset)
+            return for_new_rows(
+                fitted, source, each, kind, {"exposure": exposure, "offset": offset}
+            )
         rows = self._rows(data, kind, exposure, offset)
-        return rows.placement.series(means.predict(self._fitted, rows, target))
+        return rows.placement.series(each(fitted, rows))
 
     def predict_interval(
         self,

@@ -7,22 +7,17 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-import pandas as pd
-
 from countmix.errors import warn
+from countmix.families import Family
 from countmix.inference.overdispersion.in_batches import measure_prepared
 from countmix.inference.overdispersion.measures import Measures
-from countmix.model.families import Family
 from countmix.model.fitted import Fitted
 from countmix.model.options import Options
 from countmix.output.report import notes
-from countmix.predict.means import Target
-from countmix.streaming.prediction import predict_source, predict_training
 from countmix.streaming.prepared import Prepared, prepare_source
 from countmix.streaming.reader import Reader
-from countmix.streaming.search import fit_prepared
 from countmix.streaming.sources.partitions import Source
-from countmix.streaming.streamed_fit import StreamedFitted
+from countmix.streaming.streamed_fit import fit_prepared
 
 
 @contextmanager
@@ -57,17 +52,7 @@ def source_candidates(
     with opened(formula, source, options, **arguments) as given:
         full = given.without_row_effect()
         return [
-            fit_prepared(prepared, replace(options, family=family))
-            for prepared in ([full.ungrouped(), full] if full.pilot.groupings else [full])
+            fit_prepared(prepared.for_family(family), replace(options, family=family))
+            for prepared in ([full.ungrouped(), full] if full.pilot.has_count_groupings else [full])
             for family in families
         ]
-
-
-def predict(
-    fitted: Fitted, source: Source | None, target: Target, **arguments: Any
-) -> pd.Series[float]:
-    """Without a source, for the one that the model was fitted to."""
-    if source is not None:
-        return predict_source(fitted, source, target, arguments)
-    assert isinstance(fitted, StreamedFitted)
-    return predict_training(fitted, target)

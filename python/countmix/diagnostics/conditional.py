@@ -7,13 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
-from countmix import _core
+from countmix.model.distribution import Linear
 from countmix.model.fitted import Fitted
-from countmix.model.linear import cluster_part
+from countmix.model.linear import with_effects
 from countmix.tables.arrays import Floats, Positions
 
-LARGEST_LOG_MEAN = 150.0
-"""As in the core. A fit that did not converge can pass it, and would overflow."""
 SMALLEST = 1e-300
 """Where probabilities are cut off; a normal score there is 37."""
 
@@ -37,14 +35,13 @@ class Conditional:
     """Independent rows, with their own effects integrated out."""
 
     fitted: Fitted
-    eta: Floats
-    zeta: Floats | None
+    linear: Linear
     effects: tuple[Floats, ...] = ()
     """If drawn: for each grouping, levels by effects, standard normal under the model."""
 
     @classmethod
     def at_modes(cls, fitted: Fitted) -> Conditional:
-        return cls(fitted, fitted.eta(fitted.training), fitted.zeta(fitted.training))
+        return cls(fitted, fitted.linear(fitted.training))
 
     @classmethod
     def drawn(cls, fitted: Fitted, rng: Generator, theta: Floats | None = None) -> Conditional:
@@ -56,26 +53,22 @@ class Conditional:
         if theta is not None:
             moved = replace(fitted, estimates=replace(fitted.estimates, theta=theta))
         sample, theta = fitted.training, moved.estimates.theta
-        eta, effects = moved.eta(sample, clusters=False), []
+        eta, effects = moved.linear(sample, clusters=False).eta, []
+        linear = fitted.linear(sample, clusters=False)._replace(eta=eta)
         if sample.groupings:
             seed, threads = int(rng.integers(2**63)), fitted.options.workers
             draws = fitted.posterior.model_with_modes.draw_effects(theta, seed, threads)
             effects = [draw.T for draw in draws]
-        for grouping, part, u in zip(sample.groupings, fitted.layout.factors, effects, strict=True):
-            eta += cluster_part(grouping, u @ part.factor(theta).T)
-        return cls(fitted, eta, fitted.zeta(sample), tuple(effects))
-
-    def take(self, rows: Positions | slice) -> Conditional:
-        return replace(
-            self, eta=self.eta[rows], zeta=None if self.zeta is None else self.zeta[rows]
-        )
+        pairs = zip(fitted.layout.factors, effects, strict=True)
+        scaled = [u @ part.factor(theta).T for part, u in pairs]
+        return cls(fitted, with_effects(linear, sample, scaled), tuple(effects))
 
     @property
-    def predictors(self) -> tuple[Floats, Floats | None, None]:
-        return self.eta, self.zeta, None
+    def eta(self) -> Floats:
+        return self.linear.eta
 
-    def distribution(self, family: str, phi: float) -> _core.Distribution:
-        return _core.Distribution(family, phi, "none" if self.zeta is None else "inflated")
+    def take(self, rows: Positions | slice) -> Conditional:
+        return replace(self, linear=self.linear.take(rows))
 
     def means(self) -> Floats:
         return self.moments()[0]
@@ -83,8 +76,7 @@ class Conditional:
     def moments(self) -> tuple[Floats, Floats]:
         """Means and variances."""
         fitted = self.fitted
-        distribution = self.distribution(fitted.family.core, fitted.phi)
-        mean, variance = distribution.moments(self.predictors, fitted.options.workers).T
+        mean, variance = fitted.distribution.core().moments(self.linear, fitted.options.workers).T
         return mean, fitted.estimates.scale * variance
 
     def pearson(self) -> Floats:
@@ -93,9 +85,8 @@ class Conditional:
         return (self.fitted.training.counts - mean) / np.sqrt(np.maximum(variance, SMALLEST))
 
     def split(self, y: Floats) -> Split:
-        fitted = self.fitted
-        distribution = self.distribution(*fitted.distribution)
-        return Split(*distribution.split(y, self.predictors, fitted.options.workers).T)
+        distribution, threads = self.fitted.count_distribution, self.fitted.options.workers
+        return Split(*distribution.core().split(y, self.linear, threads).T)
 
 
 def has_whole_counts(fitted: Fitted) -> bool:

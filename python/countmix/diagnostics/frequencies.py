@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from countmix.diagnostics.conditional import Conditional
+from countmix.model.distribution import Linear
 from countmix.tables.arrays import Floats
 
 GRID = 512
@@ -26,10 +27,12 @@ def frequencies(rows: Conditional, starts: Floats) -> Frequencies:
     y, weights = rows.fitted.training.counts, rows.fitted.training.weights
     observed = np.bincount(np.searchsorted(starts, y, side="right") - 1, weights, len(starts))
     mass = np.ones(len(y)) if weights is None else weights
-    rates, shares = _on_grid(rows.eta, mass if rows.zeta is None else mass * expit(-rows.zeta))
-    grid = Conditional(rows.fitted, np.tile(rates, len(starts)), None)
-    split = grid.split(np.repeat(starts, len(rates)))
-    reaching = (split.at + split.above).reshape(len(starts), -1) @ shares
+    zeta, threads = rows.linear.zeta, rows.fitted.options.workers
+    rates, shares = _on_grid(rows.eta, mass if zeta is None else mass * expit(-zeta))
+    count_part = rows.fitted.count_distribution.without_zero_part().core()
+    grid = Linear(np.tile(rates, len(starts)))
+    _, at, above = count_part.split(np.repeat(starts, len(rates)), grid, threads).T
+    reaching = (at + above).reshape(len(starts), -1) @ shares
     reaching[0] = mass.sum()  # with the structural zeros
     expected = np.maximum(-np.diff(reaching, append=0.0), 0)
     return Frequencies(starts, observed.astype(np.float64), expected)

@@ -10,6 +10,7 @@ from scipy.special import ndtri
 from countmix.arguments import check_choice
 from countmix.diagnostics.conditional import SMALLEST, Conditional, has_whole_counts
 from countmix.errors import DataError
+from countmix.formula.parts import Role
 from countmix.model.fitted import Fitted
 from countmix.predict.means import Target, predict
 from countmix.tables.arrays import Floats, Positions
@@ -28,10 +29,10 @@ def residuals(fitted: Fitted, kind: str, rng: Generator) -> Floats:
     rows = Conditional.at_modes(fitted)
     if kind == "pearson":  # quasi-Poisson's scale stays out, as it does of `pearson_chi2`
         return rows.pearson() * math.sqrt(fitted.estimates.scale)
-    distribution = rows.distribution(fitted.family.core, fitted.phi)
-    given = y, rows.predictors, fitted.options.workers
+    distribution, given = fitted.distribution.core(), (y, rows.linear, fitted.options.workers)
     # The sign is that of the way to the row's best mean, which a skewed family moves from y.
-    return np.copysign(np.sqrt(distribution.deviances(*given)), distribution.slopes(*given)[:, 0])
+    slopes = distribution.slopes(*given)[:, Role.COUNT]
+    return np.copysign(np.sqrt(distribution.deviances(*given)), slopes)
 
 
 def quantile_residuals(

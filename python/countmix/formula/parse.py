@@ -17,6 +17,7 @@ from countmix import limits
 from countmix.errors import FormulaError
 from countmix.formula.algebra import NO_COLUMNS, expand
 from countmix.formula.expression import Expression, Quotes
+from countmix.formula.parts import Role
 
 Term = tuple[Expression, ...]
 """The variables that it multiplies; none for the intercept."""
@@ -29,6 +30,8 @@ class RandomTerm:
     effects: tuple[Term, ...]
     group: Term
     correlated: bool
+    role: Role = Role.COUNT
+    """The part whose predictor it adds to."""
 
 
 @dataclass(frozen=True, eq=False)

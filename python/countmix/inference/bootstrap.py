@@ -12,6 +12,7 @@ from numpy.random import Generator
 from countmix.arguments import check_alpha
 from countmix.errors import warn
 from countmix.formula.design import Sample
+from countmix.formula.parts import Role
 from countmix.model.estimates import CONVERGED
 from countmix.model.fitted import Fitted
 from countmix.model.many.refits import RefitPlan, Refits, fit_columns, plan_refits
@@ -61,12 +62,15 @@ def bootstrap(fitted: Fitted, n: int, rng: Generator, progress: bool | None) -> 
         warn(f"{failed:,} of {n:,} bootstrap replicates could not be fitted, and are NaN.")
     layout, encoding, blank = fitted.layout, fitted.encoding, np.where(usable, 0.0, np.nan)
     values = refits.values + blank[:, None]
-    zero = encoding.zero
+    by_part = {
+        role: pd.DataFrame(values[:, place], columns=list(encoding.names(role)))
+        for role, place in layout.places.items()
+    }
     return Bootstrap(
-        pd.DataFrame(values[:, layout.count], columns=list(encoding.fixed.names)),
+        by_part[Role.COUNT],
         pd.DataFrame(refits.sd + blank[:, None], columns=list(layout.sd_names)),
-        pd.Series(refits.dispersion + blank) if fitted.family.symbol else None,
-        pd.DataFrame(values[:, layout.zero], columns=list(zero.names)) if zero else None,
+        None if fitted.dispersion is None else pd.Series(refits.dispersion + blank),
+        by_part.get(Role.ZERO),
         pd.Series(refits.status),
         pd.Series(refits.floored),
     )
@@ -97,7 +101,7 @@ def _tallied(fitted: Fitted, n: int, rng: Generator) -> Iterator[tuple[RefitPlan
     """One response at a time, since each has its own distinct counts and so its own rows."""
     simulator = Simulator(fitted, fitted.training)
     for _ in range(n):
-        sample = draw_tallies(fitted, simulator.log_rates(rng), rng)
+        sample = draw_tallies(fitted, simulator.linear(rng), rng)
         yield _plan(fitted, sample), sample.counts[:, None]
 
 

@@ -30,7 +30,7 @@ class HeldCoefficient:
         if value not in self._known:
             sample, threads = self._fitted.training, self._fitted.options.workers
             offset = value * self._column + (0.0 if sample.offset is None else sample.offset)
-            rows = replace(sample, design=self._others, offset=offset).core_rows(threads)
+            rows = sample.with_count_part(self._others, offset).core_rows(threads)
             settings = replace(self._fitted.integration, floored=False).core()
             self._known[value] = _core.fit(rows, settings, threads)
         return self._known[value]

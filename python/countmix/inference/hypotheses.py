@@ -10,6 +10,7 @@ import pandas as pd
 from scipy.sparse import csr_matrix
 from scipy.special import chdtrc, fdtrc
 
+from countmix.formula.parts import Role
 from countmix.model.coefficients import Coefficients, count_coefficients, count_root
 from countmix.model.fitted import Fitted
 from countmix.model.probes import ALIAS_TOLERANCE, SEPARATION_TOLERANCE
@@ -93,7 +94,7 @@ def contrasts(
 
 def _estimable(fitted: Fitted, weights: Floats) -> Flags:
     estimates = fitted.estimates
-    probes = [(estimates.alias_probe, ALIAS_TOLERANCE)]
+    probes = [(estimates.alias_probes.get(Role.COUNT), ALIAS_TOLERANCE)]
     if estimates.separation is not None:
         probes.append((estimates.separation.probe, SEPARATION_TOLERANCE))
     estimable: Flags = np.abs(weights) @ estimates.runaway[fitted.layout.count] == 0

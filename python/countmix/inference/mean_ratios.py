@@ -1,23 +1,23 @@
 """Ratios of mean counts.
 
-Under a row effect, exp(coefficient) is a ratio of typical rates, and under zero inflation it is the
-count part's. NB2's equations weigh y - mean, so they estimate a ratio of means whatever the counts'
-distribution is, and sandwich errors hold for any distribution too.
+Under a row effect, exp(coefficient) is a ratio of typical rates, and under zero inflation, a hurdle
+or truncation it is the count part's. NB2's equations weigh y - mean, so they estimate a ratio of
+means whatever the counts' distribution is, and sandwich errors hold for any distribution too.
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from countmix.errors import DataError, warn
+from countmix.families import NB2
 from countmix.formula.design import Sample
 from countmix.model.coefficients import Coefficients, count_coefficients
-from countmix.model.families import FAMILIES
 from countmix.model.fitted import Fitted
-from countmix.model.fitting import fit_sample, score_clusters
+from countmix.model.fitting import score_clusters
 from countmix.model.options import Options
-from countmix.streaming.streamed_fit import StreamedFitted
+from countmix.model.training import training_rows
 from countmix.tables.arrays import Codes, Flags, Floats
 
 # A sandwich error is too small if it rests on few independent units, in all or in one level.
@@ -28,7 +28,7 @@ MOST_COEFFICIENTS = 300
 
 def has_ratios_of_means(fitted: Fitted) -> bool:
     """Whether the fit's own rate ratios serve."""
-    return fitted.family.estimates_means and fitted.encoding.zero is None
+    return fitted.family.estimates_means and fitted.encoding.wrapper.is_plain
 
 
 def mean_coefficients(fitted: Fitted) -> Coefficients:
@@ -39,17 +39,10 @@ def mean_coefficients(fitted: Fitted) -> Coefficients:
     if fitted.saved_mean_ratios is not None:
         return Coefficients(own.names, *fitted.saved_mean_ratios)
     unknown = Coefficients(own.names, *np.full((2, len(own.names)), np.nan))
-    if isinstance(fitted, StreamedFitted):
-        try:
-            nb2, sample = _fit_to_source(fitted)
-        except (OSError, DataError) as error:
-            warn(f"The ratios of means are NaN, since the data could not be read again: {error}")
-            return unknown
-    else:
-        sample = fitted.training.for_means()
-        nb2 = fit_sample(sample, _options(fitted, sample))
-    if nb2.estimates.status == "not_converged":
+    refitted = training_rows(fitted).fit_means(fitted, partial(_options, fitted))
+    if refitted is None or refitted[0].estimates.status == "not_converged":
         return unknown
+    nb2, sample = refitted
     found = count_coefficients(nb2)
     return replace(found, errors=_safe_errors(nb2, sample, found.errors))
 
@@ -60,19 +53,7 @@ def _options(fitted: Fitted, sample: Sample) -> Options:
     crossed = len(sample.groupings) > 1 and sample.core_rows(options.workers).outermost() < 0
     robust = options.robust or not (crossed or sample.design.width > MOST_COEFFICIENTS)
     nodes = options.nodes if sample.groupings else None
-    return replace(options, family=FAMILIES["nb2"], robust=robust, nodes=nodes)
-
-
-def _fit_to_source(fitted: StreamedFitted) -> tuple[Fitted, Sample]:
-    """The NB2 fit, and the pilot sample of its rows."""
-    from countmix.streaming.rereading import check_unchanged, reopened
-    from countmix.streaming.search import fit_prepared  # these import pyarrow
-
-    with reopened(fitted) as given:
-        prepared = given.for_means()
-        nb2 = fit_prepared(prepared, _options(fitted, prepared.pilot))
-    check_unchanged(fitted, nb2.checksum)
-    return nb2, prepared.pilot
+    return replace(options, family=NB2, robust=robust, nodes=nodes)
 
 
 def _safe_errors(nb2: Fitted, sample: Sample, sandwich: Floats) -> Floats:

@@ -24,6 +24,7 @@ from countmix.inference.held import HeldCoefficient
 from countmix.inference.one_sided import one_sided_limits
 from countmix.model.coefficients import count_coefficients, critical_value, sd_errors
 from countmix.model.fitted import Fitted
+from countmix.model.theta_layout import ROW_SD
 from countmix.progress import progress_bar
 from countmix.tables.arrays import Floats
 
@@ -81,7 +82,7 @@ def coefficient_intervals(fitted: Fitted, alpha: float) -> Floats:
 
 def sd_intervals(fitted: Fitted, alpha: float) -> Floats:
     """In the order of `fitted.sd`; NaN for one that is unidentified or has no finite estimate."""
-    own = [_family_parameter(fitted)] if fitted.family.has_row_effect else []
+    own = [_family_parameter(fitted)] if fitted.layout.row_variance is not None else []
     known = ~(np.isnan(fitted.sd) | fitted.layout.by_sd(fitted.estimates.runaway))
     quantities = list(compress([*own, *_cluster_sds(fitted)], known))
     limits = np.full((len(known), 2), np.nan)
@@ -100,7 +101,13 @@ def dispersion_interval(fitted: Fitted, alpha: float) -> tuple[float, float]:
     if family.symbol is None:
         hint = " The row effect's interval is in sd_conf_int()." * family.has_row_effect
         raise ValueError(f"family={family.name!r} has no dispersion parameter.{hint}")
-    lower, upper = _intervals(fitted, [_family_parameter(fitted)], critical_value(alpha))[0]
+    if fitted.dispersion is None:
+        raise ValueError(
+            "Under a dispersion formula each row has its own dispersion. tidy() has intervals for "
+            "dispersion_params."
+        )
+    limits = _intervals(fitted, [_family_parameter(fitted)], critical_value(alpha))[0]
+    lower, upper = family.reported(limits if family.power > 0 else limits[::-1])
     return float(lower), float(upper)
 
 
@@ -112,7 +119,7 @@ def _family_parameter(fitted: Fitted) -> Quantity:
     place = fitted.layout.family
     assert place is not None
     error = fitted.estimates.standard_errors[place] if fitted.phi > 0 else fitted.nobs**-0.5
-    name = fitted.family.symbol or "olre"
+    name = fitted.family.symbol or ROW_SD
     return Quantity(name, _picking(fitted, place), fitted.phi, error, floor=0.0)
 
 
@@ -176,7 +183,7 @@ def _limits(
 def _may_have_other_maxima(fitted: Fitted) -> bool:
     if fitted.nobs > MOST_ROWS_CONFIRMED:
         return False
-    if fitted.family.levels_off or fitted.encoding.zero:
+    if fitted.family.levels_off or not fitted.encoding.wrapper.is_plain:
         return True
     if not fitted.family.has_parameter and not fitted.encoding.groupings:
         return False  # a Poisson regression's log-likelihood is concave

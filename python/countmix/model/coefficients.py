@@ -11,6 +11,7 @@ from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 from countmix.arguments import check_alpha
 from countmix.formula.design import Encoding
+from countmix.formula.parts import Role
 from countmix.model.fitted import Fitted
 from countmix.model.theta_layout import ThetaLayout
 from countmix.tables.arrays import Flags, Floats
@@ -58,7 +59,8 @@ class RawEstimates:
     blank: Flags
     """Dropped, confounded, or running away with no sign."""
     runaway: Flags
-    no_extra_zeros: Flags
+    vanished: Flags
+    """By role."""
     unbounded: Flags
     """Over the count part, as is `direction`: see `Separation`."""
     direction: Floats
@@ -68,37 +70,47 @@ class RawEstimates:
         estimates, layout = fitted.estimates, fitted.layout
         blank = estimates.unestimable.copy()
         if estimates.unsigned is not None:
-            blank[layout.zero] |= estimates.unsigned
+            blank |= estimates.unsigned
         apart, none = estimates.separation, np.zeros(layout.count.stop)
         unbounded, direction = (apart.unbounded, apart.direction) if apart else (none > 0, none)
-        absent = np.array(estimates.no_extra_zeros)
-        return cls(estimates.theta, blank, estimates.runaway, absent, unbounded, direction)
+        vanished = np.array([role in estimates.vanished for role in Role])
+        return cls(estimates.theta, blank, estimates.runaway, vanished, unbounded, direction)
 
     def values(self, encoding: Encoding, layout: ThetaLayout) -> Floats:
         """Infinite under separation, and NaN where the data do not even give a sign."""
         values = self.theta.copy()
-        beta, gamma = values[..., layout.count], values[..., layout.zero]
         limit = np.where(self.direction == 0, np.nan, np.copysign(np.inf, self.direction))
-        np.copyto(beta, limit, where=self.unbounded)
-        beta[self.runaway[..., layout.count]] = np.nan
-        if encoding.zero:
-            np.copyto(gamma, np.copysign(np.inf, gamma), where=self.runaway[..., layout.zero])
-            names = encoding.zero.names
+        np.copyto(values[..., layout.count], limit, where=self.unbounded)
+        for role, place in layout.places.items():
+            own, names = values[..., place], encoding.names(role)
+            np.copyto(own, np.copysign(np.inf, own), where=self.runaway[..., place])
             sinking = [name == "Intercept" or "Intercept" not in names for name in names]
-            absent = self.no_extra_zeros[..., None]
-            np.copyto(gamma, np.where(sinking, -np.inf, np.nan), where=absent)
+            np.copyto(own, np.where(sinking, -np.inf, np.nan), where=self.vanished[..., role, None])
         values[self.blank] = np.nan
         return values
 
 
+def part_coefficients(fitted: Fitted, role: Role) -> Coefficients:
+    """Empty if the model has no such predictor."""
+    place = fitted.layout.place(role)
+    values = RawEstimates.of(fitted).values(fitted.encoding, fitted.layout)[place]
+    errors = np.where(np.isfinite(values), fitted.estimates.standard_errors[place], np.nan)
+    return Coefficients(fitted.encoding.names(role), values, errors, fitted.wald_df)
+
+
 def count_coefficients(fitted: Fitted) -> Coefficients:
-    return _labelled(fitted, fitted.encoding.fixed.names, fitted.layout.count)
+    return part_coefficients(fitted, Role.COUNT)
 
 
-def zero_coefficients(fitted: Fitted) -> Coefficients:
-    """Empty without zero inflation."""
-    names = fitted.encoding.zero.names if fitted.encoding.zero else ()
-    return _labelled(fitted, names, fitted.layout.zero)
+def dispersion_coefficients(
+    encoding: Encoding, found: Coefficients, shared: Floats
+) -> tuple[tuple[str, ...], Floats]:
+    """The names and values that were `found`; or for dispersion="1", the log of the `shared`
+    parameter, which the core fits on its own scale."""
+    if found.names or Role.DISPERSION not in encoding.other_formulas:
+        return found.names, found.values
+    with np.errstate(divide="ignore"):
+        return ("Intercept",), np.log(shared[..., None])
 
 
 def count_root(fitted: Fitted) -> csr_matrix[np.float64]:
@@ -113,25 +125,30 @@ def count_covariance(fitted: Fitted) -> Floats:
     return covariance
 
 
+def dispersion_error(fitted: Fitted) -> float:
+    """The standard error of `fitted.dispersion` by the delta method; NaN on a boundary."""
+    dispersion = float(fitted.shared_parameter)
+    if not 0 < dispersion < np.inf:
+        return np.nan
+    slope = abs(fitted.family.power) * (dispersion / fitted.phi)
+    return slope * float(fitted.estimates.standard_errors[fitted.layout.family])
+
+
 def sd_errors(fitted: Fitted) -> Floats:
-    """Standard errors of `fitted.sd` by the delta method; NaN for an sd of 0."""
+    """Standard errors of `fitted.sd` by the delta method; NaN for an sd of 0 or infinity."""
     sd = fitted.sd
-    return variance_errors(fitted) / np.where(sd > 0, 2 * sd, np.nan)
+    return variance_errors(fitted) / np.where((sd > 0) & (sd < np.inf), 2 * sd, np.nan)
 
 
 def variance_errors(fitted: Fitted) -> Floats:
     """Standard errors of the squares of `fitted.sd`."""
     theta, layout = fitted.estimates.theta, fitted.layout
-    errors = [fitted.estimates.standard_errors[layout.family]] * fitted.family.has_row_effect
+    errors = []
+    if layout.row_variance is not None:
+        errors.append(fitted.estimates.standard_errors[layout.row_variance])
     for part in layout.factors:
         rows, columns = part.entries
         gradient = 2 * part.grouping.transform[:, rows] * part.user_factor(theta)[:, columns]
         root = fitted.estimates.root[part.place].toarray()
         errors.extend(np.linalg.norm(gradient @ root, axis=1))
     return np.array(errors)
-
-
-def _labelled(fitted: Fitted, names: tuple[str, ...], place: slice) -> Coefficients:
-    values = RawEstimates.of(fitted).values(fitted.encoding, fitted.layout)[place]
-    errors = np.where(np.isfinite(values), fitted.estimates.standard_errors[place], np.nan)
-    return Coefficients(names, values, errors, fitted.wald_df)

@@ -13,7 +13,6 @@ import numpy as np
 from countmix.formula.design import Sample
 from countmix.formula.design.rows import Grouping
 from countmix.model.estimates import Estimates
-from countmix.model.families import Family
 from countmix.model.theta_layout import FactorLayout, ThetaLayout
 from countmix.tables.arrays import Flags, Floats
 
@@ -30,15 +29,14 @@ class Unidentified:
     """As many of those as there are flat directions. They do not count as parameters."""
 
 
-def find_unidentified(sample: Sample, family: Family) -> Unidentified:
-    layout = ThetaLayout.of(family, sample.encoding)
+def find_unidentified(sample: Sample, layout: ThetaLayout) -> Unidentified:
     entries, redundant = np.zeros((2, layout.size), dtype=bool)
     for part, grouping in zip(layout.factors, sample.groupings, strict=True):
         if len(grouping.effects) == 1:
             continue
         places = np.arange(layout.size)[part.place]
-        if family.has_row_effect and layout.family is not None:
-            places = np.append(places, layout.family)
+        if layout.row_variance is not None:
+            places = np.append(places, layout.row_variance)
         moves = _flat_moves(part, grouping, sample.frequencies, len(places))
         moved = places[np.linalg.norm(moves, axis=1) > INVOLVED]
         entries[moved] = True
@@ -46,9 +44,9 @@ def find_unidentified(sample: Sample, family: Family) -> Unidentified:
     return Unidentified(entries, redundant)
 
 
-def with_unidentified(estimates: Estimates, sample: Sample, family: Family) -> Estimates:
+def with_unidentified(estimates: Estimates, sample: Sample, layout: ThetaLayout) -> Estimates:
     """Marks them as confounded, and the redundant ones as aliased, like collinear columns."""
-    found = find_unidentified(sample, family)
+    found = find_unidentified(sample, layout)
     if not found.entries.any():
         return estimates
     earlier = False if estimates.confounded is None else estimates.confounded

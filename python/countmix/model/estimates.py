@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,16 +11,16 @@ from scipy.sparse import csc_matrix
 
 from countmix import _core
 from countmix.formula.design import Design, Sample
-from countmix.model.identification import all_zero_cells, confounded_columns
+from countmix.formula.parts import Role
+from countmix.model.examination import examine_part
+from countmix.model.identification import all_zero_cells
 from countmix.model.probes import (
-    alias_probe,
     column_sizes,
-    find_null_space,
     probe,
     separated_rows,
     unit_direction,
 )
-from countmix.model.runaway import unsigned_coefficients
+from countmix.model.theta_layout import ThetaLayout
 from countmix.tables.arrays import Flags, Floats
 
 CONVERGED = ("converged", "boundary")
@@ -56,17 +57,16 @@ class Estimates:
     root: csc_matrix[np.float64]
     standard_errors: Floats
     aliased: Flags
-    alias_probe: Floats | None
-    """x @ alias_probe is 0 for an estimable row; None if no count column was dropped."""
+    alias_probes: Mapping[Role, Floats]
+    """For each part that dropped a column: x @ probe is 0 for a row that it can estimate."""
     separation: Separation | None
-    no_extra_zeros: bool
+    vanished: frozenset[Role]
+    """The parts that went to their limit, of no extra zeros or no excess variance."""
     runaway: Flags
     iterations: int
     decrement: float
-    zero_alias_probe: Floats | None = None
-    """As `alias_probe`, for the zero part."""
     unsigned: Flags | None = None
-    """Over the zero part: the runaway coefficients whose sign the data do not give."""
+    """Over theta: the runaway coefficients whose sign the data do not give."""
     confounded: Flags | None = None
     """Over theta: the coefficients whose usual meaning the dropped columns take away, and the
     variances and covariances that the design cannot identify."""
@@ -86,26 +86,29 @@ class Estimates:
         return replace(self, root=root, standard_errors=errors, model_root=None)
 
     @classmethod
-    def of(cls, found: _core.Estimate, sample: Sample, threads: int) -> Estimates:
+    def of(
+        cls, found: _core.Estimate, sample: Sample, layout: ThetaLayout, threads: int
+    ) -> Estimates:
         apart, design, fixed = found.separation, sample.design, sample.encoding.fixed
         theta = np.array(found.theta)
         aliased, runaway = np.array(found.aliased), np.array(found.runaway)
+        vanished = frozenset(role for role in Role if found.vanished[role])
         separation = None if apart is None else Separation.of(apart, design)
         direction = None if separation is None else separation.direction
-        confounded = np.zeros(len(theta), dtype=bool)
         cells: tuple[str, ...] = ()
-        if design.width == len(fixed.names):  # checks refit with columns that the formula lacks
-            count = slice(design.width)
-            confounded[count] = confounded_columns(fixed, found.null_space, aliased[count])
-            if direction is not None:
-                cells = all_zero_cells(fixed, design, separated_rows(design, direction, threads))
-        zero_probe, unsigned = None, None
-        if sample.zero_design is not None and not found.vanished[1]:
-            zero = slice(design.width, design.width + sample.zero_design.width)
-            if aliased[zero].any() or runaway[zero].any():
-                zero_probe, unsigned, confounded[zero] = examine_zero_part(
-                    sample, direction, theta[zero], aliased[zero], runaway[zero], threads
-                )
+        if direction is not None and design.width == len(fixed.names):
+            cells = all_zero_cells(fixed, design, separated_rows(design, direction, threads))
+
+        probes = {}
+        confounded, unsigned = np.zeros((2, len(theta)), dtype=bool)
+        for role, place in layout.places.items():
+            if role in vanished or not (aliased[place].any() or runaway[place].any()):
+                continue
+            flags = aliased[place], runaway[place]
+            examined = examine_part(sample, role, direction, theta[place], *flags, threads)
+            confounded[place], unsigned[place] = examined.confounded, examined.unsigned
+            if examined.alias_probe is not None:
+                probes[role] = examined.alias_probe
         return cls(
             found.status,
             found.loglik,
@@ -113,14 +116,13 @@ class Estimates:
             found.root,
             np.array(found.standard_errors),
             aliased,
-            alias_probe(found.null_space, design),
+            probes,
             separation,
-            found.vanished[1],
+            vanished,
             runaway,
             found.iterations,
             found.decrement,
-            zero_probe,
-            unsigned,
+            unsigned if unsigned.any() else None,
             confounded if confounded.any() else None,
             cells,
             model_root=found.model_root if found.model_root.shape[0] else None,
@@ -130,28 +132,3 @@ class Estimates:
     def unestimable(self) -> Flags:
         """Over theta: the columns that were dropped, and those that are confounded with them."""
         return self.aliased if self.confounded is None else self.aliased | self.confounded
-
-
-def informative_zero_design(sample: Sample, direction: Floats | None) -> Design:
-    """Without the rows that `direction` separates, which are zero whatever the zero part says."""
-    assert sample.zero_design is not None
-    return sample.zero_design.take(np.flatnonzero(~separated_rows(sample.design, direction)))
-
-
-def examine_zero_part(
-    sample: Sample,
-    direction: Floats | None,
-    gamma: Floats,
-    aliased: Flags,
-    runaway: Flags,
-    threads: int,
-) -> tuple[Floats | None, Flags, Flags]:
-    """Its alias probe, its unsigned coefficients and its confounded ones."""
-    assert sample.encoding.zero is not None
-    design = informative_zero_design(sample, direction)
-    unsigned = unsigned_coefficients(design.dense, gamma, aliased, runaway)
-    if not aliased.any():
-        return None, unsigned, aliased
-    null_space = find_null_space(design, threads)
-    confounded = confounded_columns(sample.encoding.zero, null_space, aliased)
-    return alias_probe(null_space, design), unsigned, confounded

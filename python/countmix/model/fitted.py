@@ -1,22 +1,54 @@
 """A fitted model. Inference, checks and reports are plain functions of it."""
 
+from __future__ import annotations
+
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from functools import cached_property
+from typing import Any, Protocol
 
 import numpy as np
+import pandas as pd
 
+from countmix.families import Family, quasi_stand_in
 from countmix.formula.design import Encoding, GroupingEncoding, Predictors, Sample
+from countmix.formula.parts import Role
+from countmix.model.distribution import Distribution, Linear
 from countmix.model.estimates import Estimates
-from countmix.model.families import Family, quasi_stand_in
 from countmix.model.findings import Findings, Modes
 from countmix.model.integration import Integration
-from countmix.model.linear import cluster_sum, fixed_part, log_cluster_means, zero_part
+from countmix.model.linear import fixed_predictors, log_cluster_means, with_effects
 from countmix.model.options import Options
 from countmix.model.posterior import Posterior
 from countmix.model.statistics import Statistics
-from countmix.model.theta_layout import FactorLayout, ThetaLayout, same_term
+from countmix.model.theta_layout import FactorLayout, ThetaLayout, same_term, shared_parameter
 from countmix.tables.arrays import Floats
+
+ByRow = Callable[["Fitted", Predictors], Floats]
+"""A value for each of some encoded rows. It must be picklable, to reach other processes."""
+
+
+class TrainingRows(Protocol):
+    """What can be asked of a fit's rows wherever they are held. `training_rows` finds them."""
+
+    def checksum(self, fitted: Fitted) -> int:
+        """Of the counts, their weights and, if the rows have an order, their positions."""
+
+    def allows_quadrature(self, fitted: Fitted) -> bool: ...
+
+    def refit(self, fitted: Fitted, options: Options, *, floored: bool) -> Fitted: ...
+
+    def fit_means(
+        self, fitted: Fitted, options_for: Callable[[Sample], Options]
+    ) -> tuple[Fitted, Sample] | None:
+        """The fit of `Sample.for_means`, and its rows or their pilot; None if they are gone."""
+
+    def by_row(self, fitted: Fitted, each: ByRow, kind: str) -> pd.Series[float]:
+        """At the input's length. The rows have at least what that `kind` of prediction needs."""
+
+    def row_effects(self, fitted: Fitted) -> tuple[Floats, pd.Index[Any] | None]:
+        """The input's rows by their own effect's mode and variance, and the rows' labels."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +69,8 @@ class Fitted:
     data_notes: tuple[str, ...]
     sample: Sample | None
     gathered: Findings | None = field(default=None, kw_only=True)
+    source: TrainingRows | None = field(default=None, kw_only=True)
+    """Reads the rows again, if they were read in batches."""
     saved_mean_ratios: tuple[Floats, Floats] | None = field(default=None, kw_only=True)
     """In a loaded fit, the logs of the ratios of means and their errors."""
 
@@ -50,7 +84,7 @@ class Fitted:
 
     @property
     def phi(self) -> float:
-        """The core family's own parameter, or 0 if it has none."""
+        """The core family's own parameter, or 0 if it has none that all rows share."""
         place = self.layout.family
         return 0.0 if place is None else float(self.estimates.theta[place])
 
@@ -59,23 +93,35 @@ class Fitted:
         return self.phi if self.family.has_row_effect else 0.0
 
     @property
-    def dispersion(self) -> float | None:
-        if self.family.symbol is None:
-            return None
-        return self.phi if self.family.has_parameter else self.estimates.scale
+    def shared_parameter(self) -> Floats:
+        """`phi` as users see it, without dimensions; NaN if there is none."""
+        theta, runaway = self.estimates.theta, self.estimates.runaway
+        return shared_parameter(self.family, self.encoding.wrapper, self.layout, theta, runaway)
 
     @property
-    def distribution(self) -> tuple[str, float]:
-        """The core's family and parameter that give the counts their probabilities."""
+    def dispersion(self) -> float | None:
+        if self.family.symbol is None or Role.DISPERSION in self.layout.places:
+            return None
+        return float(self.shared_parameter) if self.family.has_parameter else self.estimates.scale
+
+    @property
+    def distribution(self) -> Distribution:
+        """As the core fitted it, which for quasi-Poisson is Poisson. It goes with `linear`."""
+        phi = None if Role.DISPERSION in self.layout.places else self.phi
+        whole = Distribution(self.family, phi, self.encoding.wrapper)
+        return whole.without_zero_part() if Role.ZERO in self.estimates.vanished else whole
+
+    @property
+    def count_distribution(self) -> Distribution:
+        """The one that gives the counts their probabilities, also under quasi-Poisson."""
         if not self.family.has_likelihood:
-            return quasi_stand_in(self.estimates.scale)
-        return (self.family.core, self.phi) if self.phi else ("poisson", 0.0)
+            return Distribution(*quasi_stand_in(self.estimates.scale))
+        return self.distribution.simplest()
 
     @property
     def sd(self) -> Floats:
         """In the order of `layout.sd_names`; NaN where the design cannot identify one."""
-        own = [math.sqrt(self.phi)] if self.family.has_row_effect else []
-        sd = np.concatenate([own, *(f.sd(self.estimates.theta) for f in self.layout.factors)])
+        sd = self.layout.sd(self.estimates.theta, self.shared_parameter)
         return np.where(self.layout.by_sd(self.estimates.unestimable), np.nan, sd)
 
     def corr(self, part: FactorLayout) -> Floats:
@@ -118,6 +164,11 @@ class Fitted:
 
     @property
     def training(self) -> Sample:
+        if self.source is not None:
+            raise ValueError(
+                "This needs the training rows in memory, and this model read them in batches. Fit "
+                "a sample of the rows (of whole clusters, if there are any) as an ordinary frame."
+            )
         if self.sample is None:
             raise ValueError(
                 "This needs the training rows, which a saved fit does not hold. Fit the model "
@@ -127,7 +178,8 @@ class Fitted:
 
     @cached_property
     def posterior(self) -> Posterior:
-        return Posterior(self.training, self.estimates, self.layout, self.integration, self.options)
+        model = self.estimates, self.layout, self.integration, self.options, self.distribution
+        return Posterior(self.training, *model)
 
     @property
     def findings(self) -> Findings | Posterior:
@@ -169,12 +221,9 @@ class Fitted:
     def log_cluster_means(self, rows: Predictors) -> Floats | float:
         return log_cluster_means(rows, self.findings.cluster_means, self.options.workers)
 
-    def eta(self, rows: Predictors, *, clusters: bool = True) -> Floats:
-        """The log rate, with known clusters at their modes and every other effect at zero."""
-        eta = fixed_part(self.estimates, self.layout, rows, self.options.workers)
+    def linear(self, rows: Predictors, *, clusters: bool = True) -> Linear:
+        """The predictors, with known clusters at their modes and every other effect at zero."""
+        linear = fixed_predictors(self.estimates, self.layout, rows, self.options.workers)
         if clusters and rows.groupings:
-            eta += cluster_sum(rows, [own.modes for own in self.modes])
-        return eta
-
-    def zeta(self, rows: Predictors) -> Floats | None:
-        return zero_part(self.estimates, self.layout, rows, self.options.workers)
+            return with_effects(linear, rows, [own.modes for own in self.modes])
+        return linear

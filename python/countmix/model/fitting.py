@@ -2,31 +2,47 @@
 
 import math
 from dataclasses import replace
-from typing import TypeVar
 
 from countmix import _core
 from countmix.errors import DataError, FormulaError
+from countmix.families import OLRE
 from countmix.formula.design import Sample
+from countmix.formula.parts import Role
 from countmix.model.covariance_identification import with_unidentified
 from countmix.model.estimates import Estimates
-from countmix.model.families import FAMILIES
 from countmix.model.fitted import Fitted
 from countmix.model.integration import choose_integration, refusing_large_models
 from countmix.model.options import Options
+from countmix.model.theta_layout import ThetaLayout
 from countmix.progress import progress_bar
 from countmix.tables.arrays import Codes
 
-AnyFitted = TypeVar("AnyFitted", bound=Fitted)
-
 
 def settle_family(options: Options, sample: Sample) -> Options:
-    """A random intercept for each row makes the family "olre"."""
-    if not options.family.has_likelihood and (sample.groupings or sample.zero_design):
+    """A random intercept for each row makes the family "olre". Refuses what it cannot take."""
+    family = OLRE if sample.encoding.row_grouping else options.family
+    encoding = sample.encoding
+    has_dispersion_formula = Role.DISPERSION in encoding.other_formulas
+    is_plain = encoding.wrapper.is_plain and not (sample.groupings or has_dispersion_formula)
+    if not (family.has_likelihood or is_plain):
         raise FormulaError(
-            f'family="{options.family.name}" has no likelihood, so it cannot have random terms '
-            'or zero inflation. Use family="nb1", whose variance is likewise linear.'
+            f'family="{family.name}" has no likelihood, so it cannot have random terms, zero '
+            'inflation, a hurdle, truncation or a dispersion formula. Use family="nb1", whose '
+            "variance is likewise linear."
         )
-    return replace(options, family=FAMILIES["olre"]) if sample.encoding.row_grouping else options
+    if has_dispersion_formula and not family.has_parameter:
+        raise FormulaError(
+            f'dispersion would be ignored: family="{family.name}" has no dispersion parameter. '
+            'Use a family that has one, such as "nb2" or "olre".'
+        )
+    return replace(options, family=family)
+
+
+def read_estimates(found: _core.Estimate, sample: Sample, options: Options) -> Estimates:
+    """`sample` has the rows that were fitted, or a pilot with their span."""
+    layout = ThetaLayout.of_rows(options.family, sample)
+    estimates = Estimates.of(found, sample, layout, options.workers)
+    return with_unidentified(estimates, sample, layout)
 
 
 def fit_sample(sample: Sample, options: Options, *, floored: bool = False) -> Fitted:
@@ -34,12 +50,12 @@ def fit_sample(sample: Sample, options: Options, *, floored: bool = False) -> Fi
     threads = options.workers
     with refusing_large_models():
         rows = sample.core_rows(threads)
-        integration = choose_integration(options, rows, grouped=bool(sample.groupings))
+        integration = choose_integration(options, sample, rows)
         settings = replace(integration, floored=floored).core()
         clusters, count = score_clusters(sample, rows) if options.robust else (None, None)
         with progress_bar(options.progress, "Fitting", "steps") as bar:
             found = _core.fit(rows, settings, threads, options.robust, clusters, bar.under_way)
-    estimates = with_unidentified(Estimates.of(found, sample, threads), sample, options.family)
+    estimates = read_estimates(found, sample, options)
     integration = replace(integration, floored=found.floored)
     fitted = Fitted(
         options, sample.encoding, integration, estimates, sample.nobs, count, sample.notes, sample
@@ -62,7 +78,7 @@ def score_clusters(sample: Sample, rows: _core.Rows) -> tuple[Codes | None, int 
             return grouping.codes, grouping.levels
         units = _core.Grouping(codes, int(codes.max()) + 1, [(None, 0)])
         if not _core.is_nested(grouping.core(), units):
-            raise split_by_cluster(sample.encoding.groupings[outermost].name)
+            raise split_by_cluster(sample.encoding.groupings[outermost].factor)
     return codes, None if codes is None else int(codes.max()) + 1
 
 
@@ -73,7 +89,7 @@ def split_by_cluster(name: str) -> DataError:
     )
 
 
-def as_quasi_poisson(poisson: AnyFitted) -> AnyFitted:
+def as_quasi_poisson(poisson: Fitted) -> Fitted:
     if poisson.df_resid < 1:
         raise DataError("Quasi-Poisson needs more rows than coefficients to estimate dispersion.")
     scale, found = poisson.pearson_ratio, poisson.estimates

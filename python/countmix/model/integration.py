@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from countmix import _core
 from countmix.errors import DataError
+from countmix.formula.design import Sample
 from countmix.model.options import Options
 
 EXACT, LAPLACE = 0, 1
@@ -16,22 +17,22 @@ class Integration:
     """Numbers of quadrature nodes, or `EXACT` or `LAPLACE`."""
 
     family: str
+    wrapper: str
     row_nodes: int
     group_nodes: int
     name: str
     """What the result calls its method."""
     floored: bool = False
     """Negative curvature is left out of the Laplace approximation's determinant."""
-    wrapper: str = "none"
 
     def core(self) -> _core.Settings:
-        return _core.Settings(
-            self.family, self.row_nodes, self.group_nodes, self.floored, self.wrapper
-        )
+        nodes = self.row_nodes, self.group_nodes
+        return _core.Settings(self.family, *nodes, self.floored, self.wrapper)
 
 
-def choose_integration(options: Options, rows: _core.Rows, grouped: bool) -> Integration:
-    row_effect = options.family.has_row_effect
+def choose_integration(options: Options, sample: Sample, rows: _core.Rows) -> Integration:
+    """`rows` are the sample's."""
+    row_effect, grouped = options.family.has_row_effect, bool(sample.groupings)
     if options.nodes is not None and not (row_effect or grouped):
         raise ValueError(
             f"nodes={options.nodes} would be ignored: this model has no random effect to integrate."
@@ -51,9 +52,8 @@ def choose_integration(options: Options, rows: _core.Rows, grouped: bool) -> Int
 
     used = [row_nodes] * row_effect + [group_nodes] * grouped
     rules = dict.fromkeys("laplace" if nodes == LAPLACE else "quadrature" for nodes in used)
-    wrapper = "inflated" if rows.has_zero_part() else "none"
-    name = "+".join(rules) or "none"
-    return Integration(options.family.core, row_nodes, group_nodes, name, wrapper=wrapper)
+    family, wrapper = options.family.core, sample.encoding.wrapper.name
+    return Integration(family, wrapper, row_nodes, group_nodes, "+".join(rules) or "none")
 
 
 @contextmanager

@@ -6,6 +6,8 @@ import numpy as np
 
 from countmix import _core
 from countmix.formula.design import Grouping, Predictors, Sample
+from countmix.formula.parts import Role
+from countmix.model.distribution import Linear
 from countmix.model.estimates import Estimates
 from countmix.model.findings import ClusterMeans
 from countmix.model.probes import ALIAS_TOLERANCE, SEPARATION_TOLERANCE, separated_rows
@@ -13,32 +15,36 @@ from countmix.model.theta_layout import ThetaLayout
 from countmix.tables.arrays import Floats
 
 
-def fixed_part(estimates: Estimates, layout: ThetaLayout, rows: Predictors, threads: int) -> Floats:
-    """x beta + offset: -inf for a separated row, and NaN for a new one that cannot be estimated."""
-    design, new = rows.design.core(), not isinstance(rows, Sample)
-    eta = design.times(estimates.theta[layout.count], threads)
-    if rows.offset is not None:
-        eta += rows.offset
-    if (separation := estimates.separation) is not None:
-        if new:
-            eta[np.abs(design.times(separation.probe, threads)) > SEPARATION_TOLERANCE] = np.nan
-        eta[separated_rows(rows.design, separation.direction, threads)] = -np.inf
-    if new and estimates.alias_probe is not None:
-        eta[np.abs(design.times(estimates.alias_probe, threads)) > ALIAS_TOLERANCE] = np.nan
-    return eta
-
-
-def zero_part(
+def fixed_predictors(
     estimates: Estimates, layout: ThetaLayout, rows: Predictors, threads: int
-) -> Floats | None:
-    """The logit of a structural zero, or None; NaN for a new row that cannot be estimated."""
-    if rows.zero_design is None or estimates.no_extra_zeros:
-        return None
-    design = rows.zero_design.core()
-    zeta = design.times(estimates.theta[layout.zero], threads)
-    if estimates.zero_alias_probe is not None and not isinstance(rows, Sample):
-        zeta[np.abs(design.times(estimates.zero_alias_probe, threads)) > ALIAS_TOLERANCE] = np.nan
-    return zeta
+) -> Linear:
+    """With every random effect at zero.
+
+    The log rate is -inf for a separated row. A new row has NaN in a part that cannot estimate it.
+    """
+    is_new, values = not isinstance(rows, Sample), {}
+    for role, part in rows.parts.items():
+        if role is Role.ZERO and role in estimates.vanished:
+            continue
+        values[role] = part.at(estimates.theta[layout.places[role]], threads)
+        if role is Role.COUNT and (separation := estimates.separation) is not None:
+            if is_new:
+                reach = part.design.core().times(separation.probe, threads)
+                values[role][np.abs(reach) > SEPARATION_TOLERANCE] = np.nan
+            values[role][separated_rows(part.design, separation.direction, threads)] = -np.inf
+        if is_new and role in estimates.alias_probes:
+            reach = part.design.core().times(estimates.alias_probes[role], threads)
+            values[role][np.abs(reach) > ALIAS_TOLERANCE] = np.nan
+    return Linear(values[Role.COUNT], values.get(Role.ZERO), values.get(Role.DISPERSION))
+
+
+def with_effects(linear: Linear, rows: Predictors, effects: Sequence[Floats]) -> Linear:
+    """Adds each grouping's effects, which are levels by effects, to its own part's predictor."""
+    if not rows.groupings:
+        return linear
+    eta = linear.eta + cluster_sum(rows, effects, Role.COUNT)
+    zeta = None if linear.zeta is None else linear.zeta + cluster_sum(rows, effects, Role.ZERO)
+    return Linear(eta, zeta, linear.omega)
 
 
 def cluster_part(grouping: Grouping, modes: Floats) -> Floats:
@@ -50,9 +56,12 @@ def cluster_part(grouping: Grouping, modes: Floats) -> Floats:
     return total
 
 
-def cluster_sum(rows: Predictors, effects: Sequence[Floats]) -> Floats | float:
-    """The sum of `cluster_part` over the groupings."""
-    return sum(cluster_part(*pair) for pair in zip(rows.groupings, effects, strict=True))
+def cluster_sum(
+    rows: Predictors, effects: Sequence[Floats], role: Role = Role.COUNT
+) -> Floats | float:
+    """The sum of `cluster_part` over one part's groupings. `effects` has those of every part."""
+    pairs = zip(rows.groupings, effects, strict=True)
+    return sum(cluster_part(grouping, own) for grouping, own in pairs if grouping.role is role)
 
 
 def log_cluster_means(

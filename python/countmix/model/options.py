@@ -7,8 +7,8 @@ from functools import lru_cache
 
 from countmix import _core
 from countmix.arguments import check_choice, whole_number
+from countmix.families import FAMILIES, Family
 from countmix.limits import MAX_THREADS
-from countmix.model.families import FAMILIES, Family
 
 METHODS = ("auto", "laplace", "quadrature")
 

@@ -12,16 +12,17 @@ from scipy.special import expit
 from countmix import _core
 from countmix.errors import DataError
 from countmix.formula.design import Predictors, Sample
+from countmix.formula.parts import Role
 from countmix.model import smearing
+from countmix.model.distribution import Distribution, Linear
 from countmix.model.estimates import Estimates
 from countmix.model.findings import ClusterMeans, Modes, NamedRows
 from countmix.model.integration import Integration, refusing_large_models
 from countmix.model.linear import (
     cluster_part,
-    cluster_sum,
-    fixed_part,
+    fixed_predictors,
     log_cluster_means,
-    zero_part,
+    with_effects,
 )
 from countmix.model.options import Options
 from countmix.model.statistics import Statistics
@@ -38,6 +39,7 @@ class Posterior:
     layout: ThetaLayout
     integration: Integration
     options: Options
+    distribution: Distribution
 
     def __getstate__(self) -> dict[str, Any]:
         """The core's model cannot be pickled, and is built again when it is wanted."""
@@ -106,7 +108,7 @@ class Posterior:
 
     @cached_property
     def named_rows(self) -> NamedRows | None:
-        if self.sample.row_codes is None or self.layout.row_variance is None:
+        if self.sample.row_codes is None or not self.options.family.has_row_effect:
             return None
         return self.find_named_rows(self.log_smearing)
 
@@ -124,24 +126,25 @@ class Posterior:
     def row_effects_given_clusters(self, rows: Sample) -> tuple[Floats, Floats, Floats]:
         """Their modes and variances with the clusters held, and the share of any change in the
         rest of a row's log rate that its mode takes back."""
-        if self._row_variance == 0:
+        if self.distribution.phi == 0:
             zeros = np.zeros(rows.placement.count)
             return zeros, zeros, zeros
-        eta = fixed_part(self.estimates, self.layout, rows, self._threads)
-        eta += cluster_sum(rows, [own.modes for own in self.modes])
-        zeta = zero_part(self.estimates, self.layout, rows, self._threads)
-        found = self._distribution(zeta).row_effects(rows.counts, (eta, zeta, None), self._threads)
+        linear = self._at_modes(rows)
+        found = self.distribution.core().row_effects(rows.counts, linear, self._threads)
         modes, variances = found.T
-        return modes, variances, 1 - variances / self._row_variance
+        prior = self._row_variance if linear.omega is None else np.exp(2 * linear.omega)
+        return modes, variances, 1 - variances / prior
 
     def effect_variances(self, rows: Predictors) -> Floats:
-        """The variance of the sum of each row's known cluster effects."""
+        """The variance of the sum of the known cluster effects in each row's log rate."""
         if len(rows.groupings) > 1:  # their effects are then correlated
             clusters = [grouping.by_row() for grouping in rows.groupings]
             with refusing_large_models():
                 return self.model.effect_variances(clusters, self._threads)
         variance = np.zeros(rows.placement.count)
         for grouping, own in zip(rows.groupings, self.modes, strict=True):
+            if grouping.role is not Role.COUNT:
+                continue
             for place, (z, _) in enumerate(grouping.effects):
                 covariance = cluster_part(grouping, own.covariances[:, place])
                 variance += covariance if z is None else z * covariance
@@ -160,25 +163,23 @@ class Posterior:
         If it is one, or has no rate, its effect is as unknown as a new row's.
         """
         sample, threads = self.sample, self._threads
-        log_rates = fixed_part(self.estimates, self.layout, sample, threads)
+        log_rates = fixed_predictors(self.estimates, self.layout, sample, threads).eta
         log_rates += log_cluster_means(sample, self.cluster_means, threads)
         counted = sample.counts - self.model.expected_slopes(threads) / sample.frequencies
         structural: Floats | float = 0.0
-        if (zeta := zero_part(self.estimates, self.layout, sample, threads)) is not None:
-            slopes = self._distribution(zeta).slopes(
-                sample.counts, (log_rates, zeta, None), threads
-            )
+        linear = self._at_modes(sample)._replace(eta=log_rates)
+        if linear.zeta is not None:
+            slopes = self.distribution.core().slopes(sample.counts, linear, threads)
             # The score in the logit is the posterior chance of a structural zero, less the prior.
-            structural = (slopes[:, 1] + expit(zeta)) * (sample.counts == 0)
+            structural = (slopes[:, Role.ZERO] + expit(linear.zeta)) * (sample.counts == 0)
         with np.errstate(all="ignore"):
             factors = counted * np.exp(-log_rates) + structural * np.exp(log_smearing)
             is_known = np.isfinite(factors) & (factors > 0) & (self._row_variance > 0)
             return np.where(is_known, np.log(factors), log_smearing)
 
-    def _distribution(self, zeta: Floats | None) -> _core.Distribution:
-        return _core.Distribution(
-            "olre", self._row_variance, "none" if zeta is None else "inflated"
-        )
+    def _at_modes(self, rows: Sample) -> Linear:
+        linear = fixed_predictors(self.estimates, self.layout, rows, self._threads)
+        return with_effects(linear, rows, [own.modes for own in self.modes])
 
     @property
     def _row_variance(self) -> float:

@@ -6,7 +6,8 @@ import numpy as np
 from scipy.sparse import csc_matrix
 
 from countmix import _core
-from countmix.formula.design import Design
+from countmix.formula.design import Design, Part, Sample
+from countmix.formula.parts import PLAIN, Role, by_role
 from countmix.tables.arrays import Flags, Floats
 
 # For products with a probe, which are of order one when they are not rounding error. A dropped
@@ -25,8 +26,26 @@ def separated_rows(design: Design, direction: Floats | None, threads: int = 1) -
 def find_null_space(design: Design, threads: int) -> csc_matrix[np.float64]:
     """Coefficients by the columns that a fit would drop, so that rank has a single definition."""
     ones = np.ones(design.dense.shape[1])
-    rows = _core.Rows(ones, ((design.core(), None), None, None), None, [], threads)
-    return _core.find_span(rows, "none", threads)[0]
+    rows = _core.Rows(ones, by_role({Role.COUNT: (design.core(), None)}), None, [], threads)
+    return _core.find_span(rows, PLAIN.name, threads)[0]
+
+
+def informative_rows(sample: Sample, role: Role, direction: Floats | None) -> Flags | None:
+    """The rows over which a part's rank is taken; None for all.
+
+    Under truncation, a zero informs the zero part alone. Otherwise the rows that `direction`
+    separates are zero whatever the other parts say.
+    """
+    if sample.encoding.wrapper.truncates:
+        return None if role is Role.ZERO else sample.counts > 0
+    if role is Role.COUNT or direction is None:
+        return None
+    return ~separated_rows(sample.design, direction)
+
+
+def informative_part(sample: Sample, role: Role, direction: Floats | None) -> Part:
+    rows, part = informative_rows(sample, role, direction), sample.parts[role]
+    return part if rows is None or rows.all() else part.take(np.flatnonzero(rows))
 
 
 def unit_direction(direction: Floats, design: Design) -> Floats:

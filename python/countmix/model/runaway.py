@@ -1,37 +1,43 @@
-"""Which way the zero part's coefficients run when some probabilities go to 0 or 1."""
+"""Which way a part's coefficients run when some rows' predictors go to infinity."""
 
 import numpy as np
 
+from countmix.formula.design import Part
+from countmix.formula.parts import Role
 from countmix.tables.arrays import Flags, Floats
 
-SATURATED = 8.0  # a logit past which a row may be on its way to infinity
+SATURATED = 8.0  # a predictor's size past which a row may be on its way to infinity
 TOLERANCE = 1e-7
+MOST_CELLS = 2**25  # of the dense columns that are examined; past this no sign is claimed
 
 
-def unsigned_coefficients(columns: Floats, gamma: Floats, aliased: Flags, runaway: Flags) -> Flags:
+def unsigned_coefficients(part: Part, role: Role, coefficients: Floats, runaway: Flags) -> Flags:
     """The runaway coefficients that could as well stay finite or have the other sign.
 
-    `columns` is the zero design at the rows that inform it. The likelihood rises along every
-    direction that pushes the saturated rows outwards and moves no other. By Farkas's lemma, all of
-    those move a coefficient the same way only if it is a positive combination of the pushes.
+    `part` has the rows that inform it. The likelihood rises along every direction that pushes the
+    saturated rows outwards and moves no other. By Farkas's lemma, all of those move a coefficient
+    the same way only if it is a positive combination of the pushes.
     """
-    if not runaway.any():
+    running = np.flatnonzero(runaway).tolist()
+    if not 0 < len(running) * part.design.dense.shape[1] <= MOST_CELLS:
         return runaway
     from scipy.linalg import null_space  # slow to import, and seldom needed
     from scipy.optimize import nnls
 
-    zeta, kept = gamma @ columns, np.flatnonzero(~aliased)
-    rows, triangle = np.linalg.qr(columns[kept].T)  # orthonormal, whatever the predictors' units
-    saturated = np.abs(zeta) > SATURATED
+    predicted, design = part.at(coefficients, 1), part.design.core()
+    columns = np.column_stack([design.times(np.eye(1, len(runaway), j)[0], 1) for j in running])
+    rows, triangle = np.linalg.qr(columns)  # orthonormal, whatever the predictors' units
+    # A large log rate only means a large count.
+    saturated = (-predicted if role is Role.COUNT else np.abs(predicted)) > SATURATED
     free = null_space(np.linalg.qr(rows[~saturated], mode="r"), TOLERANCE)
-    pushes = np.sign(zeta[saturated, None]) * rows[saturated] @ free
+    pushes = np.sign(predicted[saturated, None]) * rows[saturated] @ free
     pushes = pushes[
         np.linalg.norm(pushes, axis=1) > TOLERANCE * np.linalg.norm(rows[saturated], axis=1)
     ]
     unsigned = runaway.copy()
-    for j, coefficient in zip(kept, np.linalg.pinv(triangle, rtol=0), strict=True):
-        move = np.sign(gamma[j]) * coefficient @ free
+    for j, coefficient in zip(running, np.linalg.pinv(triangle, rtol=0), strict=True):
+        move = np.sign(coefficients[j]) * coefficient @ free
         size = np.linalg.norm(move)
-        if runaway[j] and len(pushes) and size > TOLERANCE * np.linalg.norm(coefficient):
+        if len(pushes) and size > TOLERANCE * np.linalg.norm(coefficient):
             unsigned[j] = nnls(pushes.T, move / size)[1] > 1e-4
     return unsigned

@@ -6,44 +6,51 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from countmix.formula.design import Design, Sample
-from countmix.model.families import Family
-from countmix.model.probes import find_null_space
+from countmix.families import Family
+from countmix.formula.design import Sample
+from countmix.formula.parts import Role
+from countmix.model.probes import find_null_space, informative_part
 from countmix.model.theta_layout import FactorLayout, ThetaLayout, same_term
 from countmix.tables.arrays import Floats
 
-LOGIT_OF_ZERO = -700.0  # its probability is 1e-304
+ARGUMENTS = {Role.COUNT: "params", Role.ZERO: "zero_params", Role.DISPERSION: "dispersion_params"}
+# What stands for a coefficient of -inf. It gives a probability of 1e-304, or a dispersion of 1e-26.
+FAR_OUT = {Role.ZERO: -700.0, Role.DISPERSION: -60.0}
 
 
 def pack_theta(
     family: Family,
     sample: Sample,
-    params: Any,
+    coefficients: Mapping[Role, Any],
     sd: Any,
     dispersion: float | None,
     corr: Mapping[str, Any] | None,
-    zero_params: Any,
 ) -> Floats:
     """A coefficient of NaN, which is how a result shows a dropped column, counts as 0."""
     encoding = sample.encoding
     layout = ThetaLayout.of(family, encoding)
     theta = np.zeros(layout.size)
-    beta = _vector("params", params, encoding.fixed.names)
-    gamma = _vector("zero_params", zero_params, encoding.zero.names if encoding.zero else ())
-    if np.isinf(beta).any() or np.isposinf(gamma).any():
-        raise ValueError("The likelihood cannot be evaluated at infinite coefficients.")
-    _refuse_unknown("params", beta, sample.design)
-    if sample.zero_design is not None and not np.isneginf(gamma).any():
-        _refuse_unknown("zero_params", gamma, sample.zero_design)
-    theta[layout.count] = np.nan_to_num(beta)
-    theta[layout.zero] = np.nan_to_num(gamma, neginf=LOGIT_OF_ZERO)
+    shared = None
+    for role, argument in ARGUMENTS.items():
+        given = coefficients.get(role)
+        if role in sample.parts:
+            values = _vector(argument, given, encoding.names(role))
+            theta[layout.places[role]] = _coefficients(values, role, sample)
+        elif given is not None and role in encoding.other_formulas:  # dispersion="1"
+            shared = np.exp(_vector(argument, given, ["Intercept"]))
+        else:
+            _vector(argument, given, [])
 
-    sds = _spreads("sd", sd, layout.sd_names)
-    own = _spreads("dispersion", dispersion, [family.symbol] if family.symbol else [])
-    if family.has_row_effect:
-        own, sds = sds[:1] ** 2, sds[1:]
+    if shared is not None and family.has_row_effect:
+        sds = _with_row_sd(shared, sd, layout.sd_names)
+    else:
+        sds = _spreads("sd", sd, layout.sd_names)
+    symbols = [family.symbol] if family.symbol and layout.family is not None else []
+    own = _dispersion(dispersion, shared if symbols else None, symbols, family)
+    if layout.row_variance is not None:
+        own, sds = sds[:1], sds[1:]
     if layout.family is not None:
-        theta[layout.family] = own[0]
+        theta[layout.family] = own[0] ** (1 / family.power)
 
     corr = corr or {}
     if unknown := set(corr) - {grouping.name for grouping in encoding.groupings}:
@@ -54,13 +61,48 @@ def pack_theta(
     return theta
 
 
-def _refuse_unknown(argument: str, values: Floats, design: Design) -> None:
+def _coefficients(values: Floats, role: Role, sample: Sample) -> Floats:
+    """An intercept of -inf is how a result shows a part that has vanished."""
+    sinking = np.isneginf(values) & (role in FAR_OUT)
+    if (np.isinf(values) & ~sinking).any():
+        raise ValueError("The likelihood cannot be evaluated at infinite coefficients.")
     unknown = np.count_nonzero(np.isnan(values))
-    if unknown and unknown > find_null_space(design, 1).shape[1]:
-        raise ValueError(
-            f"{argument} has NaN for columns that are not collinear, as after separation. The "
-            "likelihood cannot be evaluated there."
-        )
+    if unknown and not sinking.any():
+        null_space = find_null_space(informative_part(sample, role, None).design, 1)
+        if unknown > null_space.shape[1]:
+            raise ValueError(
+                f"{ARGUMENTS[role]} has NaN for columns that are not collinear, as after "
+                "separation. The likelihood cannot be evaluated there."
+            )
+    return np.nan_to_num(values, neginf=FAR_OUT.get(role))
+
+
+def _with_row_sd(row_sd: Floats, given: Any, names: Sequence[str]) -> Floats:
+    """The sds, where dispersion_params has given the first, which `given` may repeat."""
+    if given is None or np.size(list(given) if np.iterable(given) else given) < len(names):
+        return np.append(row_sd, _spreads("sd", given, names[1:]))
+    sds = _spreads("sd", given, names)
+    _check_agree("sd", sds[:1], row_sd)
+    return sds
+
+
+def _dispersion(given: Any, shared: Floats | None, symbols: list[str], family: Family) -> Floats:
+    """`shared` is what dispersion_params has given, if anything."""
+    given = shared if given is None else given
+    if family.is_poisson_at_zero or not symbols:
+        own = _spreads("dispersion", given, symbols)
+    else:  # whose boundary is at infinity
+        own = _vector("dispersion", given, symbols)
+        if not own[0] > 0:
+            raise ValueError(f"dispersion must be positive, not {own[0]}.")
+    if shared is not None:
+        _check_agree("dispersion", own, shared)
+    return own
+
+
+def _check_agree(argument: str, values: Floats, shared: Floats) -> None:
+    if not np.allclose(values, shared, atol=0):
+        raise ValueError(f"{argument} and dispersion_params disagree. Give only one of them.")
 
 
 def _vector(argument: str, given: Any, names: Sequence[str]) -> Floats:

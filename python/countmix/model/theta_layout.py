@@ -1,12 +1,19 @@
 """Where each parameter stands in the core's vector `theta`."""
 
+from __future__ import annotations
+
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from countmix.formula.design import Encoding, GroupingEncoding
-from countmix.model.families import Family
+from countmix import _core
+from countmix.families import Family
+from countmix.formula.design import Encoding, GroupingEncoding, Sample
+from countmix.formula.parts import Role, Wrapper, by_role
 from countmix.tables.arrays import Flags, Floats, Positions
+
+ROW_SD = "olre"  # the row effect's name among the sds
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +55,12 @@ class FactorLayout:
 
 @dataclass(frozen=True, eq=False)
 class ThetaLayout:
-    count: slice
-    zero: slice
+    """The core's table of theta's blocks, with our names."""
+
+    places: Mapping[Role, slice]
+    """The coefficients of each linear predictor."""
     family: int | None
+    """The family's parameter, if all rows share it."""
     row_variance: int | None
     """The same as `family` if that parameter is a row effect's variance, and otherwise None."""
     factors: tuple[FactorLayout, ...]
@@ -58,25 +68,69 @@ class ThetaLayout:
     sd_names: tuple[str, ...]
 
     @classmethod
-    def of(cls, family: Family, encoding: Encoding) -> "ThetaLayout":
-        count = slice(0, len(encoding.fixed.names))
-        zero = slice(count.stop, count.stop + (len(encoding.zero.names) if encoding.zero else 0))
-        size = zero.stop + family.has_parameter
-        factors, sd_names = [], ["olre"] if family.has_row_effect else []
-        for grouping in encoding.groupings:
-            rows, columns = np.nonzero(np.tril(same_term(grouping)))
+    def of(cls, family: Family, encoding: Encoding) -> ThetaLayout:
+        widths = {role: len(part.names) for role, part in encoding.parts.items()}
+        return cls._from_core(family, widths, encoding.groupings)
+
+    @classmethod
+    def of_rows(cls, family: Family, sample: Sample) -> ThetaLayout:
+        """By the rows' own designs, to which a check may have added columns."""
+        widths = {role: part.design.width for role, part in sample.parts.items()}
+        return cls._from_core(family, widths, sample.encoding.groupings)
+
+    @classmethod
+    def _from_core(
+        cls, family: Family, widths: Mapping[Role, int], groupings: tuple[GroupingEncoding, ...]
+    ) -> ThetaLayout:
+        terms = [grouping.terms for grouping in groupings]
+        spans, loadings = _core.theta_layout(family.core, by_role(widths), terms)
+        blocks = {role: slice(*span) for role, span in zip(Role, spans, strict=True) if span}
+        size = max(block.stop for block in blocks.values())
+        is_shared = Role.DISPERSION in blocks and Role.DISPERSION not in widths
+        shared = blocks.pop(Role.DISPERSION).start if is_shared else None
+        row_variance = shared if family.has_row_effect else None
+
+        factors, sd_names = [], [] if row_variance is None else [ROW_SD]
+        for number, grouping in enumerate(groupings):
+            _, rows, columns = np.transpose([entry for entry in loadings if entry[0] == number])
             factors.append(FactorLayout(grouping, slice(size, size + len(rows)), (rows, columns)))
             sd_names += grouping.sd_names
             size += len(rows)
-        own = zero.stop if family.has_parameter else None
-        row_variance = own if family.has_row_effect else None
-        return cls(count, zero, own, row_variance, tuple(factors), size, tuple(sd_names))
+        return cls(blocks, shared, row_variance, tuple(factors), size, tuple(sd_names))
+
+    @property
+    def count(self) -> slice:
+        return self.places[Role.COUNT]
+
+    def place(self, role: Role) -> slice:
+        """Empty if the model has no such predictor."""
+        return self.places.get(role, slice(0, 0))
+
+    def sd(self, theta: Floats, parameter: Floats) -> Floats:
+        """In the order of `sd_names`, along the last axis. `parameter` is `shared_parameter`."""
+        own = theta[..., :0] if self.row_variance is None else parameter[..., None]
+        return np.concatenate([own, *(factor.sd(theta) for factor in self.factors)], axis=-1)
 
     def by_sd(self, flags: Flags) -> Flags:
         """Flags over theta, for each of `sd_names`."""
-        own = [flags[self.family]] if self.sd_names[:1] == ("olre",) else []
+        own = [] if self.row_variance is None else [flags[self.row_variance]]
         clusters = (flag for part in self.factors for flag in part.pairs(flags).diagonal())
         return np.array([*own, *clusters], dtype=bool)
+
+
+def shared_parameter(
+    family: Family, wrapper: Wrapper, layout: ThetaLayout, theta: Floats, runaway: Flags
+) -> Floats:
+    """The sd, alpha or phi that all rows share, as users see it; NaN if there is none.
+
+    It has a limit at infinity under truncation, and in a family that can be underdispersed.
+    """
+    if layout.family is None:
+        return np.full(theta.shape[:-1], np.nan)
+    own = theta[..., layout.family]
+    if wrapper.truncates or not family.is_poisson_at_zero:
+        own = np.where(runaway[..., layout.family], np.inf, own)
+    return np.asarray(family.reported(own))
 
 
 def same_term(grouping: GroupingEncoding) -> Flags:

@@ -7,8 +7,10 @@ distribution is the model's, so it has a normal row effect and no smearing facto
 import numpy as np
 from scipy.special import expit
 
+from countmix.families import POISSON
 from countmix.formula.design import Predictors
 from countmix.model.coefficients import critical_value
+from countmix.model.distribution import Distribution
 from countmix.model.fitted import Fitted
 from countmix.predict.known_effects import KnownEffects
 from countmix.predict.mean_intervals import log_rate_variance
@@ -28,7 +30,7 @@ def count_interval(
     variance = widen**2 * log_rate_variance(fitted, rows, known)
     if target.kind != "typical":
         variance += unknown_variance(fitted, rows, target.kind)
-    eta, zeta = fitted.eta(rows, clusters=False), fitted.zeta(rows)
+    eta, zeta, _ = fitted.linear(rows, clusters=False)
     named = np.zeros(len(eta), dtype=bool)
     if known is not None:  # the normal whose exponential has the known effects' mean
         eta += fitted.log_cluster_means(rows) - known.variances / 2
@@ -40,8 +42,9 @@ def count_interval(
     usable = np.isfinite(eta) & np.isfinite(sd) & np.isfinite(zero)
     lower, upper = (np.where(usable | (eta == -np.inf), 0.0, np.nan) for _ in range(2))
     # A named row's effect is part of its log rate, which leaves it the Poisson variation.
-    for chosen, family in ((~named, fitted.distribution), (named, ("poisson", 0.0))):
-        counts = MixedCounts(*family, critical_value(alpha), fitted.options.workers)
+    count_part = fitted.count_distribution.without_zero_part()
+    for chosen, distribution in ((~named, count_part), (named, Distribution(POISSON))):
+        counts = MixedCounts(distribution.core(), critical_value(alpha), fitted.options.workers)
         for limit, level in ((lower, alpha / 2), (upper, 1 - alpha / 2)):
             at = chosen & usable & (zero < level)  # elsewhere the structural zeros reach the level
             if at.any():

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from countmix import _core
+from countmix.families import OLRE
+from countmix.model.distribution import Distribution, Linear
 from countmix.model.options import usable_cores
 from countmix.predict.quantiles import first_reaching
 from countmix.tables.arrays import Floats, Positions
@@ -17,17 +19,15 @@ Kernel = Callable[[float, Floats, Floats], Floats]
 
 
 def _log_pmf(variance: float, y: Floats, eta: Floats) -> Floats:
-    return _core.Distribution("olre", variance).log_probabilities(
-        y, (eta, None, None), usable_cores()
-    )
+    return Distribution(OLRE, variance).core().log_probabilities(y, Linear(eta), usable_cores())
 
 
 def _lower_tail(variance: float, y: Floats, eta: Floats) -> Floats:
-    return _core.tails("olre", variance, y, eta, usable_cores())[0]
+    return _core.tails(OLRE.core, variance, y, eta, usable_cores())[0]
 
 
 def _upper_tail(variance: float, y: Floats, eta: Floats) -> Floats:
-    return _core.tails("olre", variance, y, eta, usable_cores())[1]
+    return _core.tails(OLRE.core, variance, y, eta, usable_cores())[1]
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,7 @@ from scipy.sparse import csc_matrix
 from scipy.special import expit
 
 from countmix.formula.design import Predictors
+from countmix.formula.parts import Role
 from countmix.model.coefficients import critical_value
 from countmix.model.fitted import Fitted
 from countmix.model.roots import dense_columns, split_lone_columns
@@ -38,7 +39,7 @@ def mean_interval(
     # The mean of exp(effect) lies above the middle of the effect's range, by half its variance.
     skew = 0 if known is None else np.minimum(known.variances / 2, margin)
     lower, upper = link - (margin + skew), link + (margin - skew)
-    if target.kind != "zero" or fitted.encoding.zero:
+    if target.kind != "zero" or fitted.encoding.wrapper.has_zero_part:
         exposed = True if rows.offset is None or target.kind == "zero" else rows.offset > -np.inf
         upper[np.isneginf(link) & exposed] = np.inf
     inverse = expit if target.kind == "zero" else np.exp
@@ -86,7 +87,7 @@ def _link_variance(
     factor = _row_factor_error(fitted, target)
     smeared = 1.0 if known is None or known.named is None else 1.0 - known.named
     by_variances = _variance_slopes(fitted, rows, target.kind)
-    zeta = fitted.zeta(rows)
+    zeta = None if by_zeros is None else fitted.linear(rows, clusters=False).zeta
     structural = 0.0 if zeta is None else expit(zeta)
 
     def further(direction: Floats) -> Floats:
@@ -129,10 +130,10 @@ def _lone_level_variance(
 
 
 def _zero_logit_slope(fitted: Fitted, rows: Predictors) -> Slope | None:
-    if rows.zero_design is None or fitted.estimates.no_extra_zeros:
+    if not fitted.distribution.wrapper.has_zero_part:
         return None
-    design, threads = rows.zero_design.core(), fitted.options.workers
-    return lambda direction: design.times(direction[fitted.layout.zero], threads)
+    design, threads = rows.parts[Role.ZERO].design.core(), fitted.options.workers
+    return lambda direction: design.times(direction[fitted.layout.places[Role.ZERO]], threads)
 
 
 def _variance_slopes(fitted: Fitted, rows: Predictors, kind: str) -> dict[int, Floats]:
@@ -142,7 +143,8 @@ def _variance_slopes(fitted: Fitted, rows: Predictors, kind: str) -> dict[int, F
         return slopes
     for grouping, part in zip(rows.groupings, fitted.layout.factors, strict=True):
         averaged = (grouping.codes < 0) | (kind == "marginal")
-        if averaged.any():  # the slope of |z L|^2 / 2 in L[i, j] is z[i] (z L)[j]
+        if grouping.role is Role.COUNT and averaged.any():
+            # The slope of |z L|^2 / 2 in L[i, j] is z[i] (z L)[j].
             z = np.array([averaged * (1.0 if z is None else z) for z, _ in grouping.effects])
             loaded = part.factor(fitted.estimates.theta).T @ z
             for place, (i, j) in enumerate(zip(*part.entries, strict=True), part.place.start):

@@ -14,6 +14,7 @@ from scipy.special import expit, log_expit
 
 from countmix.arguments import check_choice
 from countmix.formula.design import Predictors
+from countmix.formula.parts import Role
 from countmix.model.fitted import Fitted
 from countmix.model.linear import cluster_variance
 from countmix.tables.arrays import Flags, Floats
@@ -52,12 +53,11 @@ def encode_for(fitted: Fitted, kind: str, data: Any, exposure: Any, offset: Any)
 
 
 def predict(fitted: Fitted, rows: Predictors, target: Target) -> Floats:
-    zeta = fitted.zeta(rows)
+    log_mean, zeta, _ = fitted.linear(rows, clusters=False)
     if target.kind == "zero":
         logit = np.full(rows.placement.count, -np.inf) if zeta is None else zeta
         return logit if target.scale == "link" else expit(logit)
 
-    log_mean = fitted.eta(rows, clusters=False)
     if target.kind == "conditional":
         log_mean += fitted.log_cluster_means(rows)
     if target.kind != "typical":
@@ -76,7 +76,7 @@ def unknown_variance(fitted: Fitted, rows: Predictors, kind: str) -> Floats | fl
     total: Floats | float = 0.0
     for grouping, part in zip(rows.groupings, fitted.layout.factors, strict=True):
         averaged = np.True_ if kind == "marginal" else grouping.codes < 0
-        if averaged.any():
+        if grouping.role is Role.COUNT and averaged.any():
             total += averaged * cluster_variance(grouping, part.factor(fitted.estimates.theta))
     return total
 

@@ -13,6 +13,7 @@ from scipy.special import ndtr, ndtri, softmax
 
 from countmix import _core
 from countmix.limits import MAX_COUNT
+from countmix.model.distribution import Linear
 from countmix.predict.quantiles import first_reaching
 from countmix.tables.arrays import Flags, Floats, Positions
 
@@ -29,8 +30,7 @@ Rule = Callable[[Floats, Floats, Floats, Floats], Floats]
 
 @dataclass(frozen=True)
 class MixedCounts:
-    family: str
-    phi: float
+    distribution: _core.Distribution
     furthest: float
     """The normal score of the most extreme level that will be asked for."""
     threads: int
@@ -89,15 +89,12 @@ class MixedCounts:
     def _given(self, k: Floats, rates: Floats) -> Floats:
         """P(Y <= k) and P(Y = k), each as rows by their log rates."""
         y, eta = np.repeat(k, rates.shape[1]), np.minimum(rates.ravel(), LARGEST_ETA + 1)
-        below, at, _ = (
-            _core.Distribution(self.family, self.phi).split(y, (eta, None, None), self.threads).T
-        )
+        below, at, _ = self.distribution.split(y, Linear(eta), self.threads).T
         return np.reshape([below + at, at], (2, *rates.shape))
 
     def _spread(self, mean: Floats) -> Floats:
         """The sd of log Y at this mean, were Y lognormal."""
-        distribution = _core.Distribution(self.family, self.phi)
-        return np.sqrt(np.log1p(distribution.unwrapped_variances(mean, None) / mean**2))
+        return np.sqrt(np.log1p(self.distribution.unwrapped_variances(mean, None) / mean**2))
 
 
 def _blocks(rows: Positions, nodes: int) -> Iterator[Positions]:

@@ -9,9 +9,11 @@ from scipy.special import expit
 from countmix.errors import DataError
 from countmix.formula.design import Placement, Predictors, Sample
 from countmix.limits import MAX_COUNT, MAX_SIMULATED_COUNTS
+from countmix.model.distribution import Distribution, Linear
 from countmix.model.fitted import Fitted
-from countmix.model.linear import cluster_part
-from countmix.tables.arrays import Floats
+from countmix.model.linear import with_effects
+from countmix.predict.quantiles import first_reaching
+from countmix.tables.arrays import Floats, Positions
 
 
 class Simulator:
@@ -21,21 +23,22 @@ class Simulator:
     """
 
     def __init__(self, fitted: Fitted, rows: Predictors, *, keep_clusters: bool = False) -> None:
-        self._fitted = fitted
-        self._eta = fitted.eta(rows, clusters=keep_clusters)
-        self._zero = None if (zeta := fitted.zeta(rows)) is None else expit(zeta)
-        factors = [part.factor(fitted.estimates.theta) for part in fitted.layout.factors]
-        self._redrawn = [] if keep_clusters else list(zip(rows.groupings, factors, strict=True))
+        self._fitted, self._rows, self._keeps_clusters = fitted, rows, keep_clusters
+        self._linear = fitted.linear(rows, clusters=keep_clusters)
+        self._factors = [part.factor(fitted.estimates.theta) for part in fitted.layout.factors]
 
     def draw(self, rng: Generator) -> Floats:
-        return draw_counts(self._fitted, self.log_rates(rng), self._zero, rng)
+        return draw_counts(self._fitted, self.linear(rng), rng)
 
-    def log_rates(self, rng: Generator) -> Floats:
-        eta = self._eta
-        for grouping, factor in self._redrawn:
-            effects = rng.standard_normal((grouping.levels, len(factor))) @ factor.T
-            eta = eta + cluster_part(grouping, effects)
-        return eta
+    def linear(self, rng: Generator) -> Linear:
+        """The predictors, with new effects for the clusters unless they are kept."""
+        if self._keeps_clusters:
+            return self._linear
+        effects = [
+            rng.standard_normal((grouping.levels, len(factor))) @ factor.T
+            for grouping, factor in zip(self._rows.groupings, self._factors, strict=True)
+        ]
+        return with_effects(self._linear, self._rows, effects)
 
 
 def simulate(fitted: Fitted, n: int, rng: Generator, *, keep_clusters: bool = False) -> Floats:
@@ -64,13 +67,32 @@ def expanded(sample: Sample) -> Sample:
     )
 
 
-def draw_counts(fitted: Fitted, eta: Floats, zero: Floats | None, rng: Generator) -> Floats:
-    """Counts of the fitted family at the log rates `eta`; `zero` is P(structural zero)."""
-    rate = np.exp(np.minimum(eta, np.log(MAX_COUNT)))
-    counts = fitted.family.draw(rate, fitted.dispersion or fitted.phi, rng)
-    if zero is not None:
-        counts[rng.random(eta.shape) < zero] = 0
+def draw_counts(fitted: Fitted, linear: Linear, rng: Generator) -> Floats:
+    """A count of the fitted distribution for each row of these predictors."""
+    family, count_part = fitted.family, fitted.distribution.without_zero_part()
+    eta = np.minimum(linear.eta, np.log(MAX_COUNT))
+    if count_part.phi is None or count_part.wrapper.truncates:
+        counts = _by_inversion(count_part, linear._replace(eta=eta), rng, fitted.options.workers)
+    else:
+        parameter = count_part.phi if family.has_likelihood else fitted.estimates.scale
+        counts = family.draw(np.exp(eta), parameter, rng)
+    if linear.zeta is not None:
+        counts[rng.random(eta.shape) < expit(linear.zeta)] = 0
     return counts
+
+
+def _by_inversion(
+    distribution: Distribution, linear: Linear, rng: Generator, threads: int
+) -> Floats:
+    """Slower than a sampler, but it serves any distribution."""
+    core = distribution.core()
+
+    def around(k: Floats, rows: Positions) -> tuple[Floats, Floats]:
+        below, at, _ = core.split(k, linear.take(rows), threads).T
+        return below, below + at
+
+    levels = 1 - rng.random(len(linear.eta))  # above 0, which a truncated zero would reach
+    return np.minimum(first_reaching(around, levels, np.exp(linear.eta)), MAX_COUNT)
 
 
 def _check_size(counts: int) -> None:

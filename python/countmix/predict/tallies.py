@@ -11,10 +11,11 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy.special import betainc, betaincc, expit
 
-from countmix import _core, limits
+from countmix import limits
 from countmix.errors import DataError
+from countmix.families import binomial_trials
 from countmix.formula.design import Placement, Sample
-from countmix.model.families import binomial_trials
+from countmix.model.distribution import Linear
 from countmix.model.fitted import Fitted
 from countmix.tables.arrays import Floats, Positions
 
@@ -41,18 +42,18 @@ def is_heavy(sample: Sample) -> bool:
     return sample.nobs > max(_LEAST_MEAN_WEIGHT * sample.placement.count, _LEAST_TOTAL_WEIGHT)
 
 
-def draw_tallies(fitted: Fitted, eta: Floats, rng: Generator) -> Sample:
+def draw_tallies(fitted: Fitted, linear: Linear, rng: Generator) -> Sample:
     """A sample with a row for each training row and distinct count, weighted by its frequency."""
     sample = fitted.training
     weights = sample.frequencies.astype(np.int64)
-    zeta = fitted.zeta(sample)
+    zeta = linear.zeta
     structural = np.zeros_like(weights) if zeta is None else rng.binomial(weights, expit(zeta))
     ranges = np.zeros(2 * len(weights), dtype=_RANGE)
     ranges["row"] = np.tile(np.arange(len(weights)), 2)
     ranges["draws"] = np.append(structural, weights - structural)
     ranges["stop"] = np.repeat([1, limits.MAX_COUNT], len(weights))
     ranges["at_start"], ranges["at_stop"] = (0, 1), (1, 0)
-    rows, counts, frequencies = _split_to_single_counts(fitted, eta, ranges, rng)
+    rows, counts, frequencies = _split_to_single_counts(fitted, linear, ranges, rng)
     return replace(
         sample.take(rows),
         y=counts,
@@ -64,7 +65,7 @@ def draw_tallies(fitted: Fitted, eta: Floats, rng: Generator) -> Sample:
 
 
 def _split_to_single_counts(
-    fitted: Fitted, eta: Floats, ranges: NDArray[np.void], rng: Generator
+    fitted: Fitted, linear: Linear, ranges: NDArray[np.void], rng: Generator
 ) -> tuple[Positions, Floats, Floats]:
     """Each distinct count's row, value and frequency."""
     done, total = [], 0
@@ -77,18 +78,18 @@ def _split_to_single_counts(
         single = ranges["stop"] - ranges["start"] == 1
         done.append(ranges[single])
         total += len(done[-1])
-        ranges = _halves(fitted, eta, ranges[~single], rng)
+        ranges = _halves(fitted, linear, ranges[~single], rng)
     found = np.concatenate(done)
     return found["row"].copy(), found["start"].copy(), found["draws"].astype(np.float64)
 
 
 def _halves(
-    fitted: Fitted, eta: Floats, ranges: NDArray[np.void], rng: Generator
+    fitted: Fitted, linear: Linear, ranges: NDArray[np.void], rng: Generator
 ) -> NDArray[np.void]:
     start, stop = ranges["start"], ranges["stop"]
     # The last range is vast, and is cut near its start so that the cuts double.
     cut = np.minimum(start + (stop - start) // 2, 2 * start + 1)
-    at_cut = _tails(fitted, cut, eta[ranges["row"]])
+    at_cut = _tails(fitted, cut, linear.take(ranges["row"]))
     below, above = _between(ranges["at_start"], at_cut), _between(at_cut, ranges["at_stop"])
     share = np.divide(below, below + above, out=np.ones(len(cut)), where=below + above > 0)
     lower, upper = ranges.copy(), ranges.copy()
@@ -105,15 +106,14 @@ def _between(first: Floats, second: Floats) -> Floats:
     return np.maximum(np.where(second[:, 0] < first[:, 1], by_lower, by_upper), 0)
 
 
-def _tails(fitted: Fitted, cut: Floats, eta: Floats) -> Floats:
+def _tails(fitted: Fitted, cut: Floats, linear: Linear) -> Floats:
     """Rows by P(Y < cut) and P(Y >= cut)."""
-    eta = np.minimum(eta, np.log(limits.MAX_COUNT))
+    eta = np.minimum(linear.eta, np.log(limits.MAX_COUNT))
     if not fitted.family.has_likelihood and (scale := fitted.estimates.scale) < 1:
         trials = binomial_trials(np.exp(eta), scale)
         beta = cut, np.maximum(trials - cut + 1, 1), np.exp(eta) / trials
         tails = np.column_stack([betaincc(*beta), betainc(*beta)])
         return np.where((cut > trials)[:, None], (1.0, 0.0), tails)
-    split = _core.Distribution(*fitted.distribution).split(
-        cut, (eta, None, None), fitted.options.workers
-    )
+    count_part = fitted.count_distribution.without_zero_part().core()
+    split = count_part.split(cut, linear._replace(eta=eta), fitted.options.workers)
     return np.column_stack([split[:, 0], split[:, 1] + split[:, 2]])

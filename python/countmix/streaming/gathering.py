@@ -13,8 +13,9 @@ from countmix.model import smearing
 from countmix.model.findings import ClusterMeans, Findings, Modes, NamedRows
 from countmix.model.fitted import Fitted
 from countmix.model.statistics import Statistics
+from countmix.model.training import counts_checksum
+from countmix.streaming.portable import on_part, portable
 from countmix.streaming.prepared import Prepared
-from countmix.streaming.streamed_fit import counts_checksum, on_part, portable
 from countmix.tables.arrays import Floats, Positions
 
 

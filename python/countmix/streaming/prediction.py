@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from countmix.model.fitted import Fitted
-from countmix.predict.means import Target, encode_for, predict
+from countmix.model.fitted import ByRow, Fitted
+from countmix.predict.means import encode_for
 from countmix.progress import progress_bar
+from countmix.streaming.portable import portable
 from countmix.streaming.reader import Reader, check_arguments, stored_names
 from countmix.streaming.sources.batch import Batch
 from countmix.streaming.sources.partitions import Source
-from countmix.streaming.streamed_fit import StreamedFitted, portable
 from countmix.tables.arrays import Floats
 
 
-def predict_source(
-    fitted: Fitted, source: Source, target: Target, arguments: Mapping[str, Any]
+def for_new_rows(
+    fitted: Fitted, source: Source, each: ByRow, kind: str, arguments: Mapping[str, Any]
 ) -> pd.Series[float]:
     """`arguments` are the exposure and the offset."""
     header, encoding = source.header(), fitted.encoding
@@ -30,15 +30,16 @@ def predict_source(
     wanted = [*encoding.specification.predictor_columns, *(n for n in named if isinstance(n, str))]
     columns = list(dict.fromkeys(stored_names(header, wanted).values())) or list(source.names[:1])
     return _pass(
-        fitted, source, columns, partial(_predict, _without_rows(fitted), target, arguments)
+        fitted, source, columns, partial(_for_batch, _without_rows(fitted), each, kind, arguments)
     )
 
 
-def predict_training(fitted: StreamedFitted, target: Target) -> pd.Series[float]:
-    reader = fitted.reader
+def for_training_rows(
+    fitted: Fitted, source: Source, reader: Reader, each: ByRow, kind: str
+) -> pd.Series[float]:
     arguments = {name: reader.arguments.get(name) for name in ("exposure", "offset")}
-    each = partial(_predict, _without_rows(fitted), target, arguments)
-    return _pass(fitted, fitted.source, reader.columns, partial(_at_kept_rows, reader, each))
+    by_batch = partial(_for_batch, _without_rows(fitted), each, kind, arguments)
+    return _pass(fitted, source, reader.columns, partial(_at_kept_rows, reader, by_batch))
 
 
 def _pass(
@@ -57,10 +58,12 @@ def _without_rows(fitted: Fitted) -> Fitted:
     return replace(portable(fitted), gathered=fitted.gather())
 
 
-def _predict(fitted: Fitted, target: Target, arguments: Mapping[str, Any], batch: Batch) -> Floats:
+def _for_batch(
+    fitted: Fitted, each: ByRow, kind: str, arguments: Mapping[str, Any], batch: Batch
+) -> Floats:
     with batch.naming_rows():
-        rows = encode_for(fitted, target.kind, batch.arrays(), **arguments)
-        return rows.placement.spread(predict(fitted, rows, target))
+        rows = encode_for(fitted, kind, batch.arrays(), **arguments)
+        return rows.placement.spread(each(fitted, rows))
 
 
 def _at_kept_rows(reader: Reader, each: Callable[[Batch], Floats], batch: Batch) -> Floats:

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 from countmix.errors import DataError
+from countmix.families import Family
 from countmix.formula.design import Sample
 from countmix.model.estimates import Separation
 from countmix.model.integration import refusing_large_models
@@ -42,7 +44,16 @@ class Prepared:
         return replace(self, pilot=self.pilot.without_row_grouping())
 
     def for_means(self) -> Prepared:
-        return replace(self, pilot=self.pilot.for_means(), parts=self.parts.map(Sample.for_means))
+        """Truncation sets no rows aside, so the model of means has a separation of its own."""
+        pilot, separation = self.pilot.for_means(), self.separation
+        if self.pilot.encoding.wrapper.truncates:
+            pilot, separation = spanning_pilot(self.stream, 1, Sample.for_means)
+        parts = self.parts.map(Sample.for_means)
+        return replace(self, pilot=pilot, separation=separation, parts=parts)
+
+    def for_family(self, family: Family) -> Prepared:
+        parts = self.parts.map(partial(Sample.for_family, family=family))
+        return replace(self, pilot=self.pilot.for_family(family), parts=parts)
 
     def ungrouped(self) -> Prepared:
         return replace(self, pilot=self.pilot.ungrouped(), parts=self.parts.map(Sample.ungrouped))

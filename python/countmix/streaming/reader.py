@@ -19,6 +19,7 @@ from countmix.formula.design.specification import Specification
 from countmix.formula.evaluate import Scope
 from countmix.formula.expression import Expression
 from countmix.formula.parse import Term
+from countmix.formula.parts import TypedModel
 from countmix.streaming.sources.batch import Batch
 from countmix.streaming.sources.partitions import Source
 from countmix.tables.columns import is_single
@@ -46,6 +47,9 @@ class Reader:
         *,
         family: str,
         zero_inflation: str | None = None,
+        hurdle: str | None = None,
+        truncated: bool = False,
+        dispersion: str | None = None,
         missing: str = "drop",
         context: Mapping[str, Any] | None = None,
         **arguments: Any,
@@ -53,14 +57,15 @@ class Reader:
         """`arguments` are those among exposure, offset, freq_weights and cluster."""
         header = source.header()
         check_arguments(arguments, header)
-        specification = resolve(formula, zero_inflation, header, arguments, context)
+        typed = TypedModel.read(formula, zero_inflation, hurdle, truncated, dispersion)
+        specification = resolve(typed, header, arguments, context)
         if specification.formula.response is None:
             raise FormulaError('There are no counts to fit: write "y ~ ...".')
         named = [value for value in arguments.values() if isinstance(value, str)]
         stored = stored_names(header, [*specification.columns, *named])
         bare = [stored[e.names[0]] for e in variables(specification) if e.is_column]
         factors = tuple(name for name in bare if name in source.folder_numbers)
-        options = read_data_options(family, missing, arguments)
+        options = read_data_options(specification, family, missing, arguments)
         return cls(specification, arguments, options, stored, factors)
 
     @property
@@ -70,10 +75,8 @@ class Reader:
 
     @property
     def groups(self) -> list[Term]:
-        """The formula's grouping factors."""
-        by_text = {
-            tuple(e.text for e in t.group): t.group for t in self.specification.formula.random
-        }
+        """The grouping factors of every part."""
+        by_text = {tuple(e.text for e in t.group): t.group for t in self.specification.random}
         return list(by_text.values())
 
     @property
@@ -86,8 +89,8 @@ class Reader:
         return Inputs.read(frame, self.specification.columns, self.arguments)
 
     def select(self, inputs: Inputs) -> Selection:
-        family, missing = self.options.family, self.options.missing
-        return select_rows(self.specification, inputs, family, missing, self.state, partial=True)
+        support, missing = self.options.support, self.options.missing
+        return select_rows(self.specification, inputs, support, missing, self.state, partial=True)
 
     @staticmethod
     def clusters(inputs: Inputs, scope: Scope) -> Labels | None:
@@ -117,9 +120,7 @@ class Reader:
             clusters = self.clusters(inputs, scope)
             return Sample(
                 # The pilot has each variable's extremes.
-                design=encoding.fixed.build(scope, coded=True, vetted=True),
-                zero_design=encoding.zero.build(scope, coded=False) if encoding.zero else None,
-                offset=selection.offset,
+                parts=encoding.build_parts(scope, selection.offset, vetted=True),
                 groupings=tuple(groupings),
                 placement=Placement(length, batch.positions(scope.kept), None),
                 y=selection.y,
@@ -136,8 +137,8 @@ class Reader:
 
 def variables(specification: Specification) -> list[Expression]:
     """What the columns of the designs are made from, without offsets and groupings."""
-    terms = [*specification.formula.fixed, *specification.zero_terms]
-    terms += [term for random in specification.formula.random for term in random.effects]
+    terms = [term for formula in specification.formulas.values() for term in formula.fixed]
+    terms += [term for random in specification.random for term in random.effects]
     return list({e.text: e for term in terms for e in term}.values())
 
 

@@ -11,45 +11,27 @@ import numpy as np
 
 from countmix import _core
 from countmix.formula.design import Sample
-from countmix.model.covariance_identification import with_unidentified
-from countmix.model.estimates import Estimates, Separation
+from countmix.model.estimates import Separation
 from countmix.model.fitted import Fitted
 from countmix.model.fitting import (
-    as_quasi_poisson,
-    fit_sample,
+    read_estimates,
     score_clusters,
-    settle_family,
 )
 from countmix.model.integration import Integration, choose_integration
 from countmix.model.options import Options
-from countmix.streaming.gathering import gather
-from countmix.streaming.prepared import Prepared, prepare_source
-from countmix.streaming.reader import Reader
-from countmix.streaming.sources.partitions import Source
+from countmix.streaming.prepared import Prepared
 from countmix.streaming.span import separated
-from countmix.streaming.streamed_fit import StreamedFitted, record_of
 from countmix.tables.arrays import Codes, Floats
 
 
-def fit_prepared(prepared: Prepared, options: Options, *, floored: bool = False) -> StreamedFitted:
-    """Raises no warnings."""
-    options = settle_family(options, prepared.pilot)
-    if prepared.is_in_memory:  # where the search also tries other starts on few rows
-        fitted = fit_sample(prepared.pilot, replace(options, progress=False), floored=floored)
-        fitted = replace(fitted, options=options, data_notes=prepared.notes, sample=None)
-        return _with_rows_gathered(fitted, prepared)
-    streamed = _with_rows_gathered(_fit_in_passes(prepared, options, floored), prepared)
-    return streamed if options.family.has_likelihood else as_quasi_poisson(streamed)
-
-
-def _fit_in_passes(prepared: Prepared, options: Options, floored: bool) -> Fitted:
+def fit_in_passes(prepared: Prepared, options: Options, floored: bool) -> Fitted:
     stream, pilot, threads = prepared.stream, prepared.pilot, options.workers
     rows = pilot.core_rows(threads)
-    integration = choose_integration(options, rows, grouped=bool(pilot.groupings))
+    integration = choose_integration(options, pilot, rows)
     clusters = None
     if options.robust and score_clusters(pilot, rows)[0] is not None:
         groupings = pilot.encoding.groupings
-        clusters = stream.clusters or min(len(stream.levels[g.name]) for g in groupings)
+        clusters = stream.clusters or min(len(stream.levels[g.factor]) for g in groupings)
     parts = prepared.parts
     if prepared.separation is not None:
         parts = parts.map(partial(_unseparated, prepared.separation))
@@ -68,16 +50,10 @@ def _fit_in_passes(prepared: Prepared, options: Options, floored: bool) -> Fitte
         rows, settings, threads, options.robust, stream.rows, sums, score_products
     )
     integration = replace(integration, floored=found.floored)
-    estimates = replace(Estimates.of(found, pilot, threads), separation=prepared.separation)
-    estimates = with_unidentified(estimates, pilot, options.family)
+    estimates = replace(read_estimates(found, pilot, options), separation=prepared.separation)
     return Fitted(
         options, pilot.encoding, integration, estimates, stream.nobs, clusters, prepared.notes, None
     )
-
-
-def _refit(source: Source, reader: Reader, options: Options, floored: bool) -> Fitted:
-    with prepare_source(source, reader, options) as prepared:
-        return fit_prepared(prepared, options, floored=floored)
 
 
 def _unseparated(separation: Separation, part: Sample) -> Sample | None:
@@ -101,17 +77,3 @@ def _products(integration: Integration, outermost: int, query: Any, part: Sample
     if units is None and part.groupings:
         units = part.groupings[outermost].codes
     return _core.part_score_products(part.core_rows(1), integration.core(), query, units, 1)
-
-
-def _with_rows_gathered(fitted: Fitted, prepared: Prepared) -> StreamedFitted:
-    complete, checksum = gather(fitted, prepared)
-    reader = prepared.stream.reader
-    grouped = bool(fitted.encoding.groupings)
-    return StreamedFitted(
-        **record_of(complete),
-        source=prepared.source,
-        reader=reader,
-        checksum=checksum,
-        allows_quadrature=grouped and prepared.pilot.core_rows(1).allows_quadrature(),
-        refit=partial(_refit, prepared.source, reader),
-    )

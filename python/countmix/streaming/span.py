@@ -7,6 +7,7 @@ pilot of full rank with no separation, which is the usual one, needs no pass at 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,12 +15,15 @@ import numpy as np
 
 from countmix import _core
 from countmix.errors import DataError
-from countmix.formula.design import Design, Sample
-from countmix.model.estimates import Separation, informative_zero_design
+from countmix.formula.design import Sample
+from countmix.formula.parts import Role
+from countmix.model.estimates import Separation
 from countmix.model.probes import (
     SEPARATION_TOLERANCE,
     alias_probe,
     find_null_space,
+    informative_part,
+    informative_rows,
     separated_rows,
 )
 from countmix.streaming.sources.batch import Batch
@@ -31,33 +35,35 @@ _MAX_ROUNDS = 50
 
 @dataclass(frozen=True, eq=False)
 class _Span:
-    aliases: Floats | None
+    aliases: dict[Role, Floats]
+    """The alias probe of each part that lacks full rank."""
     separation: Separation | None
-    zero_aliases: Floats | None
-    nullity: tuple[int, int, int]
+    nullity: tuple[int, ...]
 
     @classmethod
     def of(cls, pilot: Sample, threads: int) -> _Span:
-        null_space, apart = _core.find_span(
-            pilot.core_rows(threads), "inflated" if pilot.zero_design else "none", threads
-        )
+        wrapper = pilot.encoding.wrapper.name
+        count_space, apart = _core.find_span(pilot.core_rows(threads), wrapper, threads)
         separation = None if apart is None else Separation.of(apart, pilot.design)
-        zero_aliases, zero_nullity = None, 0
-        if pilot.zero_design is not None:
-            zero = informative_zero_design(
-                pilot, None if separation is None else separation.direction
-            )
-            zero_space = find_null_space(zero, threads)
-            zero_aliases, zero_nullity = alias_probe(zero_space, zero), zero_space.shape[1]
-        nullity = null_space.shape[1], apart.null_space.shape[1] if apart else 0, zero_nullity
-        return cls(alias_probe(null_space, pilot.design), separation, zero_aliases, nullity)
+        direction = None if separation is None else separation.direction
+        aliases, nullity = {}, [apart.null_space.shape[1] if apart else 0]
+        for role in pilot.parts:
+            design = informative_part(pilot, role, direction).design
+            null_space = count_space if role is Role.COUNT else find_null_space(design, threads)
+            nullity.append(null_space.shape[1])
+            if (probe := alias_probe(null_space, design)) is not None:
+                aliases[role] = probe
+        return cls(aliases, separation, tuple(nullity))
 
 
-def spanning_pilot(stream: Stream, threads: int) -> tuple[Sample, Separation | None]:
-    """The pilot, and the separation of all the rows."""
+def spanning_pilot(
+    stream: Stream, threads: int, model: Callable[[Sample], Sample] | None = None
+) -> tuple[Sample, Separation | None]:
+    """The pilot, and the separation of all the rows. `model` turns the stream's into another."""
     rows, nullity = stream.pilot, None
     for _ in range(_MAX_ROUNDS):
         pilot = stream.reader.learn(rows)
+        pilot = pilot if model is None else model(pilot)
         span = _Span.of(pilot, threads)
         if not any(span.nullity):
             return pilot, None
@@ -79,10 +85,6 @@ def separated(separation: Separation | None, sample: Sample) -> Flags:
     return separated_rows(sample.design, None if separation is None else separation.direction)
 
 
-def _products(design: Design, probe: Floats | None) -> Floats:
-    return np.zeros(design.dense.shape[1]) if probe is None else design.core().times(probe, 1)
-
-
 def _outsiders(
     encode: Encoder, span: _Span, settled: bool, batch: Batch
 ) -> tuple[Batch, int] | None:
@@ -93,11 +95,14 @@ def _outsiders(
     apart = separated(span.separation, sample) & (sample.counts == 0)
     outside = []
     if span.separation is not None:
-        outside.append(np.where(apart, 0, _products(sample.design, span.separation.probe)))
-    if not settled:
-        outside.append(_products(sample.design, span.aliases))
-    if not settled and sample.zero_design is not None:
-        outside.append(np.where(apart, 0, _products(sample.zero_design, span.zero_aliases)))
+        outside.append(np.where(apart, 0, sample.design.core().times(span.separation.probe, 1)))
+    for role, probe in ({} if settled else span.aliases).items():
+        products = sample.parts[role].design.core().times(probe, 1)
+        if role is not Role.COUNT:
+            products[apart] = 0
+        if (informative := informative_rows(sample, role, None)) is not None:
+            products[~informative] = 0
+        outside.append(products)
     chosen = [np.empty(0, dtype=np.intp)]
     for products in outside:
         # Rows with different products are unlike, so a spread of them adds most to the span.

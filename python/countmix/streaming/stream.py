@@ -67,7 +67,7 @@ class Stream:
 
     def cluster_labels(self, grouping: GroupingEncoding) -> Labels:
         """A grouping's `levels`, as codes into the order that they have in memory."""
-        levels: list[Any] = list(self.levels[grouping.name])
+        levels: list[Any] = list(self.levels[grouping.factor])
         orders = [self._ranks(expression) for expression in grouping.group]
         if not any(orders):
             return make_labels(np.arange(len(levels)), levels, declared=True, sort=True)

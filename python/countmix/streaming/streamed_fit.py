@@ -1,60 +1,114 @@
-"""The record of a fit to rows that were read in batches."""
+"""A fit to rows that were read in batches, and how it reads them again."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from countmix import _core
+from countmix.errors import DataError, warn
 from countmix.formula.design import Sample
-from countmix.model.fitted import Fitted
+from countmix.model.fitted import ByRow, Fitted
+from countmix.model.fitting import as_quasi_poisson, fit_sample, settle_family
 from countmix.model.options import Options
+from countmix.model.training import counts_checksum
+from countmix.streaming.gathering import gather
+from countmix.streaming.portable import on_part, portable
+from countmix.streaming.prediction import for_training_rows
+from countmix.streaming.prepared import Prepared, prepare_source
+from countmix.streaming.reader import Reader
+from countmix.streaming.search import fit_in_passes
+from countmix.streaming.sources.partitions import Source
+from countmix.tables.arrays import Floats, Positions
 
-if TYPE_CHECKING:  # these import pyarrow
-    from countmix.streaming.reader import Reader
-    from countmix.streaming.sources.partitions import Source
+
+def fit_prepared(prepared: Prepared, options: Options, *, floored: bool = False) -> Fitted:
+    """It has no sample: what reports need of the rows is gathered now. Raises no warnings."""
+    options = settle_family(options, prepared.pilot)
+    if prepared.is_in_memory:  # where the search also tries other starts on few rows
+        fitted = fit_sample(prepared.pilot, replace(options, progress=False), floored=floored)
+        fitted = replace(fitted, options=options, data_notes=prepared.notes, sample=None)
+        return _with_rows_gathered(fitted, prepared)
+    streamed = _with_rows_gathered(fit_in_passes(prepared, options, floored), prepared)
+    return streamed if options.family.has_likelihood else as_quasi_poisson(streamed)
+
+
+def _with_rows_gathered(fitted: Fitted, prepared: Prepared) -> Fitted:
+    complete, checksum = gather(fitted, prepared)
+    grouped = bool(fitted.encoding.groupings)
+    integrable = grouped and prepared.pilot.core_rows(1).allows_quadrature()
+    rows = InBatches(prepared.source, prepared.stream.reader, checksum, integrable)
+    return replace(complete, source=rows)
 
 
 @dataclass(frozen=True, eq=False)
-class StreamedFitted(Fitted):
-    """It has no sample. What reports need of the rows was gathered while they were open."""
+class InBatches:
+    """The `TrainingRows` of such a fit."""
 
     source: Source
     reader: Reader
-    checksum: int
+    fitted_checksum: int
     """`counts_checksum` of all the rows, by position if the source keeps their order."""
-    allows_quadrature: bool
-    refit: Callable[[Options, bool], Fitted]
-    """Reads the source again. The flag asks for the floored Laplace approximation."""
+    is_integrable: bool
 
-    @property
-    def training(self) -> Sample:
-        raise ValueError(
-            "This needs the training rows in memory, and this model read them in batches. Fit a "
-            "sample of the rows (of whole clusters, if there are any) as an ordinary frame."
-        )
+    def checksum(self, fitted: Fitted) -> int:
+        return self.fitted_checksum
+
+    def allows_quadrature(self, fitted: Fitted) -> bool:
+        return self.is_integrable
+
+    def refit(self, fitted: Fitted, options: Options, *, floored: bool) -> Fitted:
+        with self._reopened(options) as prepared:
+            return fit_prepared(prepared, options, floored=floored)
+
+    def fit_means(
+        self, fitted: Fitted, options_for: Callable[[Sample], Options]
+    ) -> tuple[Fitted, Sample] | None:
+        try:
+            with self._reopened(fitted.options) as given:
+                prepared = given.for_means()
+                refitted = fit_prepared(prepared, options_for(prepared.pilot))
+            assert refitted.source is not None
+            self._check_unchanged(refitted.source.checksum(refitted))
+        except (OSError, DataError) as error:
+            warn(f"The ratios of means are NaN, since the data could not be read again: {error}")
+            return None
+        return refitted, prepared.pilot
+
+    def by_row(self, fitted: Fitted, each: ByRow, kind: str) -> pd.Series[float]:
+        return for_training_rows(fitted, self.source, self.reader, each, kind)
+
+    def row_effects(self, fitted: Fitted) -> tuple[Floats, pd.Index[Any] | None]:
+        self.source.check_rows_are_known()
+        with self._reopened(fitted.options) as prepared:
+            found, checksum = np.full((prepared.stream.length, 2), np.nan), 0
+            bare = replace(portable(fitted), gathered=None)
+            each = partial(_part_row_effects, bare, self.source.keeps_order())
+            for places, effects, own_checksum in prepared.parts.map(each).collect():
+                found[places] = np.transpose(effects)
+                checksum += own_checksum
+            index = prepared.stream.index()
+        self._check_unchanged(checksum % 2**64)
+        return found, index
+
+    def _reopened(self, options: Options) -> AbstractContextManager[Prepared]:
+        return prepare_source(self.source, self.reader, options)
+
+    def _check_unchanged(self, checksum: int) -> None:
+        if checksum != self.fitted_checksum:
+            raise DataError("The source's counts have changed since the model was fitted.")
 
 
-def counts_checksum(sample: Sample, *, by_position: bool = True) -> int:
-    """Of the counts, their weights and their positions. Parts add up, modulo 2**64."""
-    positions = sample.placement.kept if by_position else np.zeros(len(sample.counts), np.intp)
-    return _core.counts_checksum(sample.counts, sample.weights, positions)
-
-
-def portable(fitted: Fitted) -> Fitted:
-    """For one thread, and without the training rows or their source."""
-    options = replace(fitted.options, threads=1)
-    return replace(Fitted(**record_of(fitted)), options=options, sample=None)
-
-
-def on_part(fitted: Fitted, part: Sample) -> Fitted:
-    """The fit, as if this partition were its sample."""
-    return replace(portable(fitted), encoding=part.encoding, sample=part, gathered=None)
-
-
-def record_of(fitted: Fitted) -> dict[str, Any]:
-    """The fields of a plain `Fitted`."""
-    return {field.name: getattr(fitted, field.name) for field in fields(Fitted)}
+def _part_row_effects(
+    fitted: Fitted, by_position: bool, part: Sample
+) -> tuple[Positions | None, tuple[Floats, Floats], int]:
+    return (
+        part.placement.kept,
+        on_part(fitted, part).posterior.row_effects(part),
+        counts_checksum(part, by_position=by_position),
+    )

@@ -12,9 +12,9 @@ import pandas as pd
 
 from countmix.api.result import Fit
 from countmix.arguments import check_repeats, read_seed
+from countmix.families import FAMILIES
 from countmix.formula.design import Sample
 from countmix.limits import MAX_COUNT
-from countmix.model.families import FAMILIES
 from countmix.model.fitted import Fitted
 from countmix.model.many.refits import fit_columns, plan_refits
 from countmix.model.options import read_options
@@ -113,15 +113,13 @@ def _experiment(
     threads: int | None,
 ) -> Experiment:
     simulator, shift = Simulator(fitted, rows), fitted.row_variance / 2
-    eta = np.array([simulator.log_rates(rng) for _ in range(replicates)]) + shift
+    eta = np.array([simulator.linear(rng).eta for _ in range(replicates)]) + shift
     means = np.exp(np.minimum(eta, math.log(MAX_COUNT)))
     sets = DataSets(means, np.arange(rows.nobs), int(rng.integers(2**63)))
 
     # The row effect's share of the mean joins the offset, so that no true coefficient moves.
     offset = np.full(rows.nobs, shift) + (0 if rows.offset is None else rows.offset)
-    sample = replace(
-        rows, offset=offset, zero_design=None, encoding=replace(rows.encoding, zero=None)
-    )
+    sample = rows.count_part_alone().with_count_part(rows.design, offset)
     method = "laplace" if fitted.options.method == "laplace" else "auto"
     options = read_options(
         method=method, threads=fitted.options.threads if threads is None else threads

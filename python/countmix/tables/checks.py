@@ -1,6 +1,7 @@
 """What counts, weights, exposures and predictors must be. `kept` maps rows back to the input."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
@@ -101,18 +102,33 @@ def whole_numbers(values: Values, name: str, kept: Positions | None, advice: str
     return whole
 
 
-def count_values(values: Values, name: str, kept: Positions | None, family: str) -> Floats:
-    if family == "quasipoisson":
+@dataclass(frozen=True)
+class Support:
+    """What a model allows among its counts, besides positive whole numbers."""
+
+    fractions: bool = False
+    zeros: bool = True
+
+
+def count_values(values: Values, name: str, kept: Positions | None, support: Support) -> Floats:
+    if support.fractions:
         return non_negative(values, name, kept)
     advice = (
         "To model a rate, give the count as the response and its denominator as exposure=; "
         'family="quasipoisson" accepts fractions.'
     )
-    return whole_numbers(values, name, kept, advice)
+    y = whole_numbers(values, name, kept, advice)
+    if not support.zeros:
+        advice = (
+            "truncated=True says that zeros cannot be observed. Leave those rows out, or model "
+            'them with hurdle="1" instead.'
+        )
+        refuse(y == 0, kept, f"{name} is zero", advice)
+    return y
 
 
-def counts(values: Values, name: str, kept: Positions | None, family: str) -> Floats:
-    y = count_values(values, name, kept, family)
+def counts(values: Values, name: str, kept: Positions | None, support: Support) -> Floats:
+    y = count_values(values, name, kept, support)
     if not y.max(initial=0):
         raise DataError(f"{name} is zero in every row, so no rate can be estimated.")
     return y

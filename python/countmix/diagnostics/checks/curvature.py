@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import fdtrc
 
 from countmix.diagnostics.checks.outcome import UNTESTED, Outcome
-from countmix.model.families import FAMILIES
+from countmix.families import FAMILIES
 from countmix.model.fitted import Fitted
 from countmix.model.fitting import fit_sample
 from countmix.tables.arrays import Floats
@@ -51,7 +51,7 @@ def _refit(fitted: Fitted, bends: Sequence[Bend]) -> list[Outcome]:
         return [UNTESTED] * len(bends)
     wider = design.with_columns([column for columns in added for column in columns])
     options = replace(fitted.options, family=FAMILIES[fitted.family.core], progress=False)
-    found = fit_sample(replace(sample, design=wider), options).estimates
+    found = fit_sample(sample.with_count_part(wider, sample.offset), options).estimates
     if found.status == "not_converged":
         return [UNTESTED] * len(bends)
     usable = ~(found.aliased | found.runaway)[: ends[-1]]

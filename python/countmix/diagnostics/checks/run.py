@@ -65,7 +65,7 @@ def run_checks(fitted: Fitted, groups: Mapping[str, Codes], rng: Generator) -> l
 
 def _posterior_rows(fitted: Fitted, rng: Generator) -> Conditional:
     own, _ = split_root(fitted)
-    move = own @ rng.standard_normal(own.shape[1])
+    move = np.asarray(own @ rng.standard_normal(own.shape[1]))
     design, threads = fitted.training.design.core(), fitted.options.workers
     if not np.abs(design.times(move[fitted.layout.count], threads)).max() < WILD_MOVE:
         return Conditional.drawn(fitted, rng)
@@ -114,7 +114,7 @@ def _patterns(fitted: Fitted, spread: Floats, weights: Floats) -> Iterator[Check
     def scaled(values: Floats) -> Floats | None:
         return standardised(values, sample.weights)
 
-    fixed = fitted.eta(sample, clusters=False)
+    fixed = fitted.linear(sample, clusters=False).eta
     finite = np.isfinite(fixed)  # separated rows have no mean
     fixed[~finite] = fixed[finite].min()
     beta = fitted.estimates.theta[fitted.layout.count]

@@ -66,9 +66,7 @@ def _powers(split: Split) -> Floats:
 
 def _slopes(rows: Conditional, y: Floats, zero_columns: Floats | None) -> Floats:
     """A parameter on its boundary was not free to follow the data, and is left out."""
-    family, phi = rows.fitted.distribution
-    e, z, p = (
-        rows.distribution(family, phi).slopes(y, rows.predictors, rows.fitted.options.workers).T
-    )
-    slopes = [e, e * np.maximum(rows.eta, -30), *([p] if phi > 0 else [])]
+    distribution, threads = rows.fitted.count_distribution, rows.fitted.options.workers
+    e, z, p = distribution.core().slopes(y, rows.linear, threads).T
+    slopes = [e, e * np.maximum(rows.eta, -30), *([] if distribution.phi == 0 else [p])]
     return np.array(slopes if zero_columns is None else [*slopes, *(z * zero_columns)])

@@ -9,11 +9,12 @@ import math
 
 import numpy as np
 from numpy.random import Generator
-from scipy.special import chdtrc, expit, gammainc, pdtr
+from scipy.special import chdtrc, gammainc, pdtr
 
 from countmix.diagnostics.checks.outcome import UNTESTED, Outcome
 from countmix.diagnostics.checks.scores import Scores
 from countmix.diagnostics.conditional import Conditional
+from countmix.formula.parts import Role
 from countmix.model.fitted import Fitted
 from countmix.predict.simulation import draw_counts
 from countmix.tables.arrays import Floats, Positions
@@ -43,7 +44,7 @@ class ShapeTests:
         self._simulated_zeros = np.count_nonzero(drawn == 0)
         kept, self._shares = _thin_zeros(drawn)
         chosen, drawn = chosen[kept], drawn[kept]
-        columns = None if rows.zeta is None or not sample.zero_design else sample.zero_design.dense
+        columns = None if rows.linear.zeta is None else sample.parts[Role.ZERO].design.dense
         self.observed = Scores.of(rows, y, columns)
         self._null = Scores.of(
             rows.take(chosen), drawn, None if columns is None else columns[:, chosen]
@@ -90,9 +91,7 @@ def _simulate(rows: Conditional, rng: Generator) -> tuple[Positions, Floats]:
     size = int(np.clip(np.clip(wanted, n / 10, 20 * n), FEWEST_ROWS, MOST_ROWS))
     places = (np.arange(size) + rng.random(size)) * (n / size)
     chosen = np.searchsorted(np.cumsum(weights)[:-1], places)
-    some = rows.take(chosen)
-    zero = None if some.zeta is None else expit(some.zeta)
-    return chosen, draw_counts(fitted, some.eta, zero, rng)
+    return chosen, draw_counts(fitted, rows.linear.take(chosen), rng)
 
 
 def _thin_zeros(drawn: Floats) -> tuple[Positions, Floats]:

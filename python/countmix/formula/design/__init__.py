@@ -4,7 +4,7 @@ from countmix.formula.design.encoding import Encoding
 from countmix.formula.design.layout import Layout
 from countmix.formula.design.preparation import prepare, prepare_arrays
 from countmix.formula.design.random import GroupingEncoding
-from countmix.formula.design.rows import Design, Grouping, Placement, Predictors
+from countmix.formula.design.rows import Design, Grouping, Part, Placement, Predictors
 from countmix.formula.design.sample import Sample
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "Grouping",
     "GroupingEncoding",
     "Layout",
+    "Part",
     "Placement",
     "Predictors",
     "Sample",

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from countmix.errors import DataError, FormulaError
-from countmix.formula.design.inputs import Inputs, union
+from countmix.formula.design.inputs import Inputs, other_offset, union
 from countmix.formula.design.layout import Layout
 from countmix.formula.design.random import GroupingEncoding
-from countmix.formula.design.rows import Placement, Predictors
+from countmix.formula.design.rows import Part, Placement, Predictors
 from countmix.formula.design.specification import Specification
 from countmix.formula.design.variables import Categorical
+from countmix.formula.evaluate import Scope
 from countmix.formula.expression import Expression
+from countmix.formula.parts import Role, Wrapper
 from countmix.formula.pooling import pooled_terms
+from countmix.tables.arrays import Floats
 from countmix.tables.frames import Frame, matrix_frame
 from countmix.tables.labels import Labels
 from countmix.tables.matching import check_zones
@@ -27,10 +30,10 @@ class Encoding:
     """Turns new data into rows as the training data were."""
 
     specification: Specification
-    fixed: Layout
-    zero: Layout | None
+    parts: Mapping[Role, Layout]
+    """The columns of each linear predictor, in the order of their roles."""
     random: tuple[Layout, ...]
-    """The effects of each random term of the formula."""
+    """The effects of each random term, as in `Specification.random`."""
     groupings: tuple[GroupingEncoding, ...]
     state: Mapping[str, dict[str, Any]]
     """What each transform has learnt."""
@@ -48,15 +51,52 @@ class Encoding:
     @property
     def formula(self) -> str:
         """As typed; for a model from arrays, a description."""
-        return self.specification.text
+        return self.specification.typed.texts[Role.COUNT]
 
     @property
-    def zero_formula(self) -> str | None:
-        return self.specification.zero_text
+    def other_formulas(self) -> dict[Role, str]:
+        """Those of the other parts as typed, with "1" for the dispersion if that was typed."""
+        typed = self.specification.typed
+        return {role: typed.texts[role] for role in typed.other_roles}
+
+    @property
+    def wrapper(self) -> Wrapper:
+        return self.specification.typed.wrapper
+
+    @property
+    def fixed(self) -> Layout:
+        """The count part's columns."""
+        return self.parts[Role.COUNT]
 
     @property
     def layouts(self) -> list[Layout]:
-        return [self.fixed, *self.random, *([self.zero] if self.zero else [])]
+        return [*self.parts.values(), *self.random]
+
+    def names(self, role: Role) -> tuple[str, ...]:
+        """Those of a part's coefficients; none if the model has no such predictor."""
+        return self.parts[role].names if role in self.parts else ()
+
+    def keeping(self, roles: Collection[Role]) -> Encoding:
+        """The model with only these parts."""
+        specification = self.specification.keeping(roles)
+        return replace(
+            self,
+            specification=specification,
+            parts={role: layout for role, layout in self.parts.items() if role in roles},
+            random=self.random[: len(specification.random)],
+            groupings=tuple(grouping for grouping in self.groupings if grouping.role in roles),
+        )
+
+    def build_parts(
+        self, scope: Scope, count_offset: Floats | None, *, vetted: bool = False
+    ) -> dict[Role, Part]:
+        """`vetted` is as in `Layout.build`."""
+        parts = {}
+        for role, layout in self.parts.items():
+            is_count, formula = role is Role.COUNT, self.specification.formulas[role]
+            design = layout.build(scope, coded=is_count, vetted=vetted)
+            parts[role] = Part(design, count_offset if is_count else other_offset(formula, scope))
+        return parts
 
     def encode(
         self, data: Any, *, exposure: Any = None, offset: Any = None, groups: bool = True
@@ -86,9 +126,7 @@ class Encoding:
             _refuse_pooled(pooled_terms(self._expressions(groups), scope))
         unknown = np.full(0 if groups else scope.count, -1, dtype=np.int32)
         return Predictors(
-            self.fixed.build(scope, coded=True),
-            self.zero.build(scope, coded=False) if self.zero else None,
-            inputs.offset(specification, scope)[0],
+            self.build_parts(scope, inputs.offset(specification, scope)[0]),
             tuple(
                 grouping.build(self.random, scope, grouping.codes(scope) if groups else unknown)
                 for grouping in self.groupings
@@ -139,7 +177,7 @@ class Encoding:
         """Those that are evaluated for new rows."""
         variables = [e for layout in self.layouts for e in layout.expressions.values()]
         labels = [e for grouping in self.groupings for e in grouping.group] if groups else []
-        return [*variables, *self.specification.formula.offsets, *labels]
+        return [*variables, *self.specification.offsets, *labels]
 
 
 def _refuse_pooled(terms: Sequence[str]) -> None:

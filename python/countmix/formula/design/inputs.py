@@ -13,6 +13,7 @@ import pandas as pd
 from countmix.errors import DataError
 from countmix.formula.design.specification import Specification
 from countmix.formula.evaluate import Scope
+from countmix.formula.parse import Formula
 from countmix.tables import checks
 from countmix.tables.ambiguity import check_compared, check_unambiguous
 from countmix.tables.arrays import Flags, Floats, Positions
@@ -91,6 +92,17 @@ class Inputs:
         if learning:
             checks.check_counted_once(parts)
         return reduce(np.add, (part for _, part in parts)) if parts else None, suspects
+
+
+def other_offset(formula: Formula, scope: Scope) -> Floats | None:
+    """The sum of the offsets of the zero part or the dispersion, which must be finite."""
+    terms = []
+    for expression in formula.offsets:
+        name = expression.text
+        values = np.array(checks.numbers(scope.column(expression), name), dtype=np.float64)
+        checks.refuse(~np.isfinite(values), scope.kept, f"{name} is infinite or undefined")
+        terms.append(values)
+    return reduce(np.add, terms) if terms else None
 
 
 def union(masks: Iterable[Flags | None]) -> Flags | None:

@@ -1,6 +1,6 @@
 """The two ways to a prepared sample: a formula with a table, or arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,10 +8,13 @@ import pandas as pd
 
 from countmix.arguments import check_choice
 from countmix.errors import DataError, FormulaError
+from countmix.families import FAMILIES
 from countmix.formula.design.inputs import Inputs
 from countmix.formula.design.sample import DataOptions, Sample, make_sample
 from countmix.formula.design.specification import Specification
 from countmix.formula.parse import Formula, parse
+from countmix.formula.parts import Role, TypedModel
+from countmix.tables.checks import Support
 from countmix.tables.frames import Frame, matrix_frame, no_column
 from countmix.tables.stored import is_unnamed_index
 
@@ -25,6 +28,9 @@ def prepare(
     offset: Any = None,
     freq_weights: Any = None,
     zero_inflation: str | None = None,
+    hurdle: str | None = None,
+    truncated: bool = False,
+    dispersion: str | None = None,
     cluster: Any = None,
     missing: str = "drop",
     context: Mapping[str, Any] | None = None,
@@ -33,43 +39,51 @@ def prepare(
     frame, arguments = Frame(data), _arguments(exposure, offset, freq_weights, cluster)
     given = context.items() if isinstance(context, Mapping) else ()
     extra = {name: v for name, v in given if name not in frame and _is_column(v, frame)}
-    specification = resolve(formula, zero_inflation, frame, arguments, context, tuple(extra))
+    typed = TypedModel.read(formula, zero_inflation, hurdle, truncated, dispersion)
+    specification = resolve(typed, frame, arguments, context, tuple(extra))
     return _prepare(specification, frame, extra, arguments, family, missing)
 
 
 def resolve(
-    formula: str,
-    zero_inflation: str | None,
+    typed: TypedModel,
     frame: Frame,
     arguments: Mapping[str, Any],
     context: Mapping[str, Any] | None,
     extra: tuple[str, ...] = (),
 ) -> Specification:
     """For the frame's columns, and `extra` ones that "." leaves out."""
-    wanted = _wanted(formula, zero_inflation, arguments)
+    formulas = [parse(text) for text in typed.texts.values()]
+    wanted = _wanted(formulas, arguments)
     names = frame.names_for(wanted)
     extra = (*extra, *(name for name in wanted if name in frame))
-    parsed = parse(formula)
+    parsed = formulas[Role.COUNT]
     if not parsed.has_tilde:
-        raise FormulaError(f'The formula needs a ~, as in "y ~ {formula[:100]}".')
+        raise FormulaError(f'The formula needs a ~, as in "y ~ {typed.texts[Role.COUNT][:100]}".')
     if context is not None and not isinstance(context, Mapping):
         raise FormulaError(f"context must be a dict of names, not {type(context).__name__}.")
-    dot = _other_columns(parsed, names, arguments) if parsed.has_dot else ()
+    dot = _other_columns(formulas, names, arguments) if parsed.has_dot else ()
     available = tuple(dict.fromkeys((*names, *extra)))
-    specification = Specification.resolve(formula, zero_inflation, available, context or {}, dot)
-    for expression in parsed.written:  # a misspelt "- x" would leave x in the model
+    specification = Specification.resolve(typed, available, context or {}, dot)
+    # A misspelt "- x" would leave x in the model.
+    for expression in (each for formula in formulas for each in formula.written):
         if expression.is_column and expression.names[0] not in available:
             raise FormulaError(no_column(expression.names[0], available))
     return specification
 
 
-def read_data_options(family: str, missing: str, arguments: Mapping[str, Any]) -> DataOptions:
+def read_data_options(
+    specification: Specification, family: str, missing: str, arguments: Mapping[str, Any]
+) -> DataOptions:
     check_choice("missing", missing, ("drop", "raise"))
     exposure, offset = (
         value if isinstance(value, str) else value is not None
         for value in (arguments.get("exposure"), arguments.get("offset"))
     )
-    return DataOptions(family, missing, exposure, offset)
+    support = Support(
+        fractions=not FAMILIES[family].has_likelihood,
+        zeros=specification.typed.wrapper.allows_zeros,
+    )
+    return DataOptions(FAMILIES[family], support, missing, exposure, offset)
 
 
 def prepare_arrays(
@@ -82,6 +96,9 @@ def prepare_arrays(
     offset: Any = None,
     freq_weights: Any = None,
     zero_inflation: str | None = None,
+    hurdle: str | None = None,
+    truncated: bool = False,
+    dispersion: str | None = None,
     cluster: Any = None,
     missing: str = "drop",
 ) -> Sample:
@@ -95,8 +112,9 @@ def prepare_arrays(
     if shared := [name for name in extra if name in frame]:
         raise DataError(f"{shared[0]!r} names both a grouping and a column of X. Rename one.")
     text = " + ".join(["y ~ 0", *frame.names, *(f"(1 | {name})" for name in extra)])
+    typed = TypedModel.read(text, zero_inflation, hurdle, truncated, dispersion)
     specification = Specification.resolve(
-        text, zero_inflation, (*frame.names, *extra), {}, arrays=(frame.names, tuple(extra))
+        typed, (*frame.names, *extra), {}, arrays=(frame.names, tuple(extra))
     )
     arguments = {"y": y, **_arguments(exposure, offset, freq_weights, cluster)}
     if isinstance(cluster, str) and cluster in extra:
@@ -122,7 +140,7 @@ def _prepare(
     missing: str,
 ) -> Sample:
     """`extra` has the columns that are not in the frame."""
-    options = read_data_options(family, missing, arguments)
+    options = read_data_options(specification, family, missing, arguments)
     names = specification.columns
     inputs = Inputs.read(frame, (name for name in names if name not in extra), arguments)
     if extra:
@@ -131,11 +149,10 @@ def _prepare(
     return make_sample(specification, inputs, options)
 
 
-def _wanted(formula: str, zero_inflation: Any, arguments: Mapping[str, Any]) -> list[str]:
+def _wanted(formulas: Sequence[Formula], arguments: Mapping[str, Any]) -> list[str]:
     """The names that the user has typed, any of which may be a column's."""
-    parsed = parse(formula)
-    expressions = [*parsed.written, *([parsed.response] if parsed.response else [])]
-    expressions += parse(zero_inflation).written if isinstance(zero_inflation, str) else ()
+    expressions = [each for formula in formulas for each in formula.written]
+    expressions += [formula.response for formula in formulas if formula.response]
     names = [name for expression in expressions for name in expression.names]
     return names + [value for value in arguments.values() if isinstance(value, str)]
 
@@ -146,11 +163,12 @@ def _is_column(value: Any, frame: Frame) -> bool:
 
 
 def _other_columns(
-    formula: Formula, names: tuple[str, ...], arguments: Mapping[str, Any]
+    formulas: Sequence[Formula], names: tuple[str, ...], arguments: Mapping[str, Any]
 ) -> tuple[str, ...]:
     """What "." stands for: the columns that are not the response, a grouping or an argument."""
-    expressions = [*formula.offsets, *(e for term in formula.random for e in term.group)]
-    expressions += [formula.response] if formula.response else []
+    expressions = [formula.response for formula in formulas if formula.response]
+    for formula in formulas:
+        expressions += [*formula.offsets, *(e for term in formula.random for e in term.group)]
     taken = {name for expression in expressions for name in expression.names}
     taken.update(value for value in arguments.values() if isinstance(value, str))
     return tuple(name for name in names if name not in taken and not is_unnamed_index(name))

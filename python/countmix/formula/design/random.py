@@ -11,10 +11,12 @@ import numpy as np
 
 from countmix import limits
 from countmix.errors import DataError, FormulaError
+from countmix.families import Family
 from countmix.formula.design.layout import Layout
 from countmix.formula.design.rows import Grouping
 from countmix.formula.evaluate import Scope
 from countmix.formula.parse import RandomTerm, Term, term_name
+from countmix.formula.parts import Role
 from countmix.tables.arrays import Codes, Floats
 from countmix.tables.labels import Labels, crossed
 from countmix.tables.matching import LevelIndex
@@ -28,7 +30,7 @@ class GroupingEncoding:
     """One grouping factor and its effects, in the order of `Grouping.effects`."""
 
     name: str
-    """Such as "site" or "a:b"."""
+    """Such as "site", "a:b" or, in the zero part, "zero: site"."""
     levels: tuple[Hashable, ...]
     """The clusters' labels by code; tuples for "a:b"."""
     effects: tuple[str, ...]
@@ -42,6 +44,7 @@ class GroupingEncoding:
     an effect vector u is T @ u and a covariance S is T @ S @ T.T."""
     group: Term
     sources: tuple[Effect, ...]
+    role: Role
 
     @classmethod
     def of(
@@ -54,15 +57,19 @@ class GroupingEncoding:
     ) -> GroupingEncoding:
         effects = tuple(layouts[t].names[j] for t, j in sources)
         sd_names = tuple(
-            term_name(random[t].group) + ("" if effect == "Intercept" else f": {effect}")
+            _name(random[t]) + ("" if effect == "Intercept" else f": {effect}")
             for (t, _), effect in zip(sources, effects, strict=True)
         )
         keys = [(t, 0 if random[t].correlated else j) for t, j in sources]
         terms = tuple(list(dict.fromkeys(keys)).index(key) for key in keys)
-        group = random[sources[0][0]].group
-        return cls(
-            term_name(group), levels, effects, sd_names, terms, transform, group, tuple(sources)
-        )
+        first = random[sources[0][0]]
+        names = _name(first), levels, effects, sd_names
+        return cls(*names, terms, transform, first.group, tuple(sources), first.role)
+
+    @property
+    def factor(self) -> str:
+        """Its name in the data, whichever part it is in."""
+        return term_name(self.group)
 
     def codes(self, scope: Scope) -> Codes:
         labels = cluster_labels(self.group, scope)
@@ -73,7 +80,7 @@ class GroupingEncoding:
     @cached_property
     def _index(self) -> LevelIndex:
         """Kept, so that predicting batch after batch does not cost every cluster each time."""
-        return LevelIndex(self.levels, self.name)
+        return LevelIndex(self.levels, self.factor)
 
     def build(self, layouts: Sequence[Layout], scope: Scope, codes: Codes) -> Grouping:
         raw = self.raw_effects(layouts, scope)
@@ -85,7 +92,7 @@ class GroupingEncoding:
                     earlier = raw[i]
                     z += self.transform[i, j] * (1.0 if earlier is None else earlier)
             effects.append((z, term))
-        return Grouping(codes, len(self.levels), tuple(effects))
+        return Grouping(codes, len(self.levels), tuple(effects), self.role)
 
     def raw_effects(self, layouts: Sequence[Layout], scope: Scope) -> list[Floats | None]:
         """In the user's units; None for an intercept."""
@@ -101,7 +108,7 @@ Coded = tuple[GroupingEncoding, Codes]
 
 
 def learn_groupings(
-    random: Sequence[RandomTerm], layouts: Sequence[Layout], scope: Scope, family: str
+    random: Sequence[RandomTerm], layouts: Sequence[Layout], scope: Scope, family: Family
 ) -> tuple[list[Coded], Coded | None]:
     """The groupings, and the intercept with one row a level that is taken as the row effect."""
     _check_size(random, layouts)
@@ -110,14 +117,33 @@ def learn_groupings(
     for labels, members in _partitions(random, scope):
         sources = [(t, j) for t in members for j in range(len(layouts[t].names))]
         _check_distinct(random, layouts, sources)
-        if len(labels.levels) == scope.count and family in ("poisson", "olre"):
+        is_by_row = len(labels.levels) == scope.count
+        if is_by_row and random[members[0]].role is Role.ZERO:
+            raise FormulaError(
+                f"{term_name(random[members[0]].group)} has one level per row, and a single row "
+                "cannot show a variance in its chance of a zero. Remove it from the zero part."
+            )
+        if is_by_row and family.takes_row_grouping:
             intercept = _row_intercept(random, layouts, sources, family)
             sources = [source for source in sources if source != intercept]
             if intercept is not None:
                 row_grouping = _learn_grouping(random, layouts, [intercept], labels, members, scope)
         if sources:
             groupings.append(_learn_grouping(random, layouts, sources, labels, members, scope))
+    _check_names_differ([grouping for grouping, _ in groupings])
     return groupings, row_grouping
+
+
+def _name(term: RandomTerm) -> str:
+    return term.role.qualified(term_name(term.group))
+
+
+def _check_names_differ(groupings: Sequence[GroupingEncoding]) -> None:
+    """A slope of g over a grouping named zero would be named as the zero part's (1 | g) is."""
+    count_names = {name for g in groupings if g.role is Role.COUNT for name in g.sd_names}
+    for grouping in groupings:
+        if grouping.role is not Role.COUNT and grouping.name in count_names:
+            raise FormulaError(f"Two sds would be named {grouping.name!r}. Rename a column.")
 
 
 def _learn_grouping(
@@ -160,7 +186,7 @@ def _check_names(random: Sequence[RandomTerm], layouts: Sequence[Layout]) -> Non
 
 
 def _partitions(random: Sequence[RandomTerm], scope: Scope) -> list[tuple[Labels, list[int]]]:
-    """The distinct ways in which the terms group the rows, each with the terms that do so."""
+    """The distinct ways in which a part's terms group the rows, each with the terms that do so."""
     partitions: list[tuple[Labels, list[int]]] = []
     for t, term in enumerate(random):
         labels = cluster_labels(term.group, scope)
@@ -169,7 +195,8 @@ def _partitions(random: Sequence[RandomTerm], scope: Scope) -> list[tuple[Labels
                 f"The grouping {term_name(term.group)} has the single level {labels.levels[0]!r}, "
                 "so its variance cannot be estimated. Remove the term."
             )
-        same = next((members for other, members in partitions if _same(labels, other)), None)
+        own = (entry for entry in partitions if random[entry[1][0]].role is term.role)
+        same = next((members for other, members in own if _same(labels, other)), None)
         if same is None:
             partitions.append((labels, [t]))
         else:
@@ -201,14 +228,14 @@ def _check_distinct(
 
 
 def _row_intercept(
-    random: Sequence[RandomTerm], layouts: Sequence[Layout], sources: list[Effect], family: str
+    random: Sequence[RandomTerm], layouts: Sequence[Layout], sources: list[Effect], family: Family
 ) -> Effect | None:
     """The intercept of a grouping with one level per row, unless a slope is correlated with it."""
     for t, j in sources:
         if layouts[t].names[j] == "Intercept":
             if len(layouts[t].names) == 1 or not random[t].correlated:
                 return t, j
-            if family == "olre":
+            if family.has_row_effect:
                 raise FormulaError(
                     f"{term_name(random[t].group)} has one level per row, so its intercept is the "
                     'row effect again. Use || in that term, or family="poisson".'

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from countmix import _core
+from countmix.formula.parts import Role
 from countmix.tables.arrays import Codes, Floats, Positions
 
 
@@ -49,6 +50,27 @@ class Design:
 
 
 @dataclass(frozen=True, eq=False)
+class Part:
+    """The rows' side of one linear predictor. Only the count part's design has coded factors."""
+
+    design: Design
+    offset: Floats | None
+
+    def core(self) -> tuple[_core.Design, Floats | None]:
+        return self.design.core(), self.offset
+
+    def take(self, rows: Positions | slice) -> Part:
+        return Part(self.design.take(rows), None if self.offset is None else self.offset[rows])
+
+    def at(self, coefficients: Floats, threads: int) -> Floats:
+        """Each row's product with the coefficients, plus its offset."""
+        values = self.design.core().times(coefficients, threads)
+        if self.offset is not None:
+            values += self.offset
+        return values
+
+
+@dataclass(frozen=True, eq=False)
 class Grouping:
     """The rows' side of one grouping factor; its names are in `Encoding.groupings`."""
 
@@ -57,17 +79,23 @@ class Grouping:
     levels: int
     effects: tuple[tuple[Floats | None, int], ...]
     """Each effect's whitened values (None for an intercept) and the number of its term."""
+    role: Role = Role.COUNT
+    """The part whose predictor its effects add to."""
 
     def core(self) -> _core.Grouping:
-        return _core.Grouping(self.codes, self.levels, self.effects)
+        return _core.Grouping(self.codes, self.levels, self.effects, self.role)
 
     def by_row(self) -> tuple[Codes, list[Floats | None]]:
-        """For the core's questions about rows whose clusters may be unknown."""
-        return self.codes, [z for z, _ in self.effects]
+        """For the core's questions about the log rates of rows whose clusters may be unknown.
+
+        Effects in another part add nothing to a log rate, and so count as unknown.
+        """
+        codes = self.codes if self.role is Role.COUNT else np.full_like(self.codes, -1)
+        return codes, [z for z, _ in self.effects]
 
     def take(self, rows: Positions | slice) -> Grouping:
         effects = tuple((None if z is None else z[rows], term) for z, term in self.effects)
-        return Grouping(self.codes[rows], self.levels, effects)
+        return replace(self, codes=self.codes[rows], effects=effects)
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,11 +131,20 @@ class Placement:
 class Predictors:
     """Everything about the kept rows that the expected counts depend on."""
 
-    design: Design
-    zero_design: Design | None
-    offset: Floats | None
-    """Offsets plus log exposure. In new data it is -inf where the exposure is zero."""
+    parts: Mapping[Role, Part]
+    """In the order of their roles."""
     groupings: tuple[Grouping, ...]
+    """Those of every part, the count part's first."""
     placement: Placement
     row_codes: Codes | None = field(default=None, kw_only=True)
     """Each row's level of `Encoding.row_grouping`, or -1; None if the rows have no such labels."""
+
+    @property
+    def design(self) -> Design:
+        """The count part's."""
+        return self.parts[Role.COUNT].design
+
+    @property
+    def offset(self) -> Floats | None:
+        """The count part's offsets plus log exposure; -inf in a new row whose exposure is zero."""
+        return self.parts[Role.COUNT].offset

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,14 +10,16 @@ import numpy as np
 
 from countmix import _core
 from countmix.errors import DataError, warn
+from countmix.families import Family
 from countmix.formula.design.encoding import Encoding
 from countmix.formula.design.inputs import Inputs, missing_note
 from countmix.formula.design.layout import Layout
 from countmix.formula.design.random import learn_groupings
-from countmix.formula.design.rows import Placement, Predictors
+from countmix.formula.design.rows import Design, Part, Placement, Predictors
 from countmix.formula.design.selection import select_rows
 from countmix.formula.design.specification import Specification
 from countmix.formula.misreadings import check_independent_effects, check_use_of_factors
+from countmix.formula.parts import Role, by_role
 from countmix.formula.pooling import pooled_terms
 from countmix.tables import checks
 from countmix.tables.arrays import Codes, Flags, Floats, Positions
@@ -27,7 +29,8 @@ from countmix.tables.labels import Labels, used_labels
 
 @dataclass(frozen=True, eq=False)
 class DataOptions:
-    family: str
+    family: Family
+    support: checks.Support
     missing: str
     exposure: str | bool
     offset: str | bool
@@ -74,10 +77,9 @@ class Sample(Predictors):
         return self.y
 
     def core_rows(self, threads: int) -> _core.Rows:
-        zero = (self.zero_design.core(), None) if self.zero_design else None
-        predictors = (self.design.core(), self.offset), zero, None
+        parts = by_role({role: part.core() for role, part in self.parts.items()})
         groupings = [grouping.core() for grouping in self.groupings]
-        return _core.Rows(self.counts, predictors, self.weights, groupings, threads)
+        return _core.Rows(self.counts, parts, self.weights, groupings, threads)
 
     def with_counts(self, y: Any) -> Sample:
         """The sample for another response, which has the input's length.
@@ -100,16 +102,14 @@ class Sample(Predictors):
                 sample = self._without(absent, note)
                 warn(note)
         kept = sample.placement.kept
-        return replace(sample, y=checks.counts(column.at(kept), "y", kept, self.options.family))
+        return replace(sample, y=checks.counts(column.at(kept), "y", kept, self.options.support))
 
     def take(self, rows: Positions) -> Sample:
         """Some of the kept rows. Clusters keep their codes, so some codes may go unused."""
         kept = self.placement.kept
         return replace(
             self,
-            design=self.design.take(rows),
-            zero_design=self.zero_design.take(rows) if self.zero_design else None,
-            offset=None if self.offset is None else self.offset[rows],
+            parts={role: part.take(rows) for role, part in self.parts.items()},
             groupings=tuple(grouping.take(rows) for grouping in self.groupings),
             placement=replace(self.placement, kept=rows if kept is None else kept[rows]),
             y=None if self.y is None else self.y[rows],
@@ -118,25 +118,54 @@ class Sample(Predictors):
             row_codes=None if self.row_codes is None else self.row_codes[rows],
         )
 
+    def with_count_part(self, design: Design, offset: Floats | None) -> Sample:
+        """For a refit with other columns or another offset. The encoding stays as it is."""
+        return replace(self, parts={**self.parts, Role.COUNT: Part(design, offset)})
+
+    def keeping(self, roles: Collection[Role]) -> Sample:
+        """For the model with only these parts, and their random terms."""
+        return replace(
+            self,
+            parts={role: part for role, part in self.parts.items() if role in roles},
+            groupings=tuple(grouping for grouping in self.groupings if grouping.role in roles),
+            encoding=self.encoding.keeping(roles),
+        )
+
+    def for_family(self, family: Family) -> Sample:
+        """Without the dispersion's part, if the family has no parameter for it to set."""
+        return self if family.has_parameter else self.keeping((Role.COUNT, Role.ZERO))
+
+    @property
+    def has_count_groupings(self) -> bool:
+        return any(grouping.role is Role.COUNT for grouping in self.groupings)
+
     def ungrouped(self) -> Sample:
-        """For the model without its random terms."""
-        return replace(self, groupings=(), encoding=replace(self.encoding, groupings=()))
+        """For the model without the count part's random terms."""
+        groupings = tuple(g for g in self.groupings if g.role is not Role.COUNT)
+        encodings = tuple(g for g in self.encoding.groupings if g.role is not Role.COUNT)
+        encoding = replace(self.encoding, groupings=encodings)
+        return replace(self, groupings=groupings, encoding=encoding)
 
     def without_row_grouping(self) -> Sample:
         """For the model without a term for each row, which would make the family "olre"."""
         return replace(self, row_codes=None, encoding=replace(self.encoding, row_grouping=None))
 
+    def count_part_alone(self) -> Sample:
+        """For the model with no other predictor, and whose zeros are the family's own."""
+        sample = self.keeping((Role.COUNT,))
+        specification = sample.encoding.specification.unwrapped()
+        return replace(sample, encoding=replace(sample.encoding, specification=specification))
+
     def for_means(self) -> Sample:
-        """For a model of the overall mean, which has neither a zero part nor a row effect."""
-        sample = self.without_row_grouping()
-        return replace(sample, zero_design=None, encoding=replace(sample.encoding, zero=None))
+        """For a model of the overall mean, which has no row effect either."""
+        return self.count_part_alone().without_row_grouping()
 
     def _without(self, absent: Flags, note: str) -> Sample:
         sample = self.take(np.flatnonzero(~absent))
         groupings, encodings = [], []
         for grouping, encoding in zip(sample.groupings, self.encoding.groupings, strict=True):
             labels = used_labels(Labels(grouping.codes, encoding.levels))
-            codes = _cluster_codes(labels, f"The grouping {encoding.name}")
+            codes = _cluster_codes(labels, f"The grouping {encoding.factor}")
             groupings.append(replace(grouping, codes=codes, levels=len(labels.levels)))
             encodings.append(replace(encoding, levels=labels.levels))
         row_grouping, row_codes = self.encoding.row_grouping, sample.row_codes
@@ -155,7 +184,7 @@ class Sample(Predictors):
             encoding=replace(self.encoding, groupings=tuple(encodings), row_grouping=row_grouping),
             row_codes=row_codes,
         )
-        _check_enough_rows(sample.encoding.fixed, sample.encoding.zero, sample.nobs)
+        _check_enough_rows(sample.encoding.parts.values(), sample.nobs)
         return sample
 
 
@@ -173,22 +202,21 @@ def learn_sample(
     state: Mapping[str, dict[str, Any]],
 ) -> Sample:
     """Chooses the rows, learns from them what `state` lacks of the encoding, and encodes them."""
-    selection = select_rows(specification, inputs, options.family, options.missing, state)
-    scope, formula = selection.scope, specification.formula
+    selection = select_rows(specification, inputs, options.support, options.missing, state)
+    scope, terms = selection.scope, specification.random
     check_use_of_factors(specification.predictors, scope)
-    check_independent_effects(formula.random, scope)
-    fixed = Layout.learn(formula.fixed, scope)
-    zero = Layout.learn(specification.zero_terms, scope) if specification.zero_terms else None
-    _check_enough_rows(fixed, zero, scope.count if scope.weights is None else scope.weights.sum())
-    random = tuple(Layout.learn(term.effects, scope) for term in formula.random)
-    groupings, by_row = learn_groupings(formula.random, random, scope, options.family)
+    check_independent_effects(terms, scope)
+    parts = {role: Layout.learn(own.fixed, scope) for role, own in specification.formulas.items()}
+    nobs = scope.count if scope.weights is None else scope.weights.sum()
+    _check_enough_rows(parts.values(), nobs)
+    random = tuple(Layout.learn(term.effects, scope) for term in terms)
+    groupings, by_row = learn_groupings(terms, random, scope, options.family)
     row_grouping, row_codes = by_row or (None, None)
     pooled = tuple(pooled_terms(specification.predictors, scope))
     learnt = tuple(grouping for grouping, _ in groupings)
     encoding = Encoding(
         specification,
-        fixed,
-        zero,
+        parts,
         random,
         learnt,
         scope.state,
@@ -199,9 +227,7 @@ def learn_sample(
     )
     cluster = inputs.arguments.get("cluster")
     return Sample(
-        design=fixed.build(scope, coded=True),
-        zero_design=zero.build(scope, coded=False) if zero else None,
-        offset=selection.offset,
+        parts=encoding.build_parts(scope, selection.offset),
         groupings=tuple(grouping.build(random, scope, codes) for grouping, codes in groupings),
         placement=Placement(inputs.length, scope.kept, inputs.index),
         y=selection.y,
@@ -228,10 +254,11 @@ def _cluster_codes(labels: Labels, name: str) -> Codes:
     return labels.narrow_codes()
 
 
-def _check_enough_rows(fixed: Layout, zero: Layout | None, rows: float) -> None:
-    width = len(fixed.names) + (len(zero.names) if zero else 0)
+def _check_enough_rows(parts: Collection[Layout], rows: float) -> None:
+    width = sum(len(part.names) for part in parts)
     if width > rows:
-        wide = [term for term, span in fixed.terms.items() if 2 * len(span) > max(width, 2)]
+        spans = (entry for part in parts for entry in part.terms.items())
+        wide = [term for term, span in spans if 2 * len(span) > max(width, 2)]
         hint = f"Most of them are for {wide[0]}." if wide else "Remove terms."
         raise DataError(
             f"The model has more parameters than rows: {width:,} coefficients for "

@@ -35,7 +35,7 @@ class Selection:
 def select_rows(
     specification: Specification,
     inputs: Inputs,
-    family: str,
+    support: checks.Support,
     missing: str,
     state: Mapping[str, dict[str, Any]],
     *,
@@ -83,7 +83,7 @@ def select_rows(
     notes += [checks.unlogged_note(name) for name in suspects]
     y, read_counts = None, checks.count_values if partial else checks.counts
     if scope.count and (response := _response(specification, inputs, scope)):
-        y = read_counts(response[1], response[0], scope.kept, family)
+        y = read_counts(response[1], response[0], scope.kept, support)
     unusable = union([weightless, *other_gaps])
     uncounted = _NONE
     if left_out is not None:

@@ -15,7 +15,8 @@ from countmix.errors import FormulaError, correction
 from countmix.formula.expression import Expression
 from countmix.formula.functions import ALTERNATIVES, CONSTANTS, FUNCTIONS
 from countmix.formula.misreadings import check_as_written
-from countmix.formula.parse import Formula, RandomTerm, Term, parse
+from countmix.formula.parse import Formula, RandomTerm, Term, parse, term_name
+from countmix.formula.parts import INFLATED, PLAIN, Role, TypedModel
 from countmix.formula.transforms import TRANSFORMS
 from countmix.tables.frames import no_column
 from countmix.tables.identity import spelling
@@ -28,13 +29,12 @@ Reading = Callable[[str, tuple[str, ...]], Formula]
 
 @dataclass(frozen=True, eq=False)
 class Specification:
-    text: str
-    zero_text: str | None
+    typed: TypedModel
     dot: tuple[str, ...]
     """The columns that "." stands for."""
     arrays: Arrays | None
-    formula: Formula
-    zero_terms: tuple[Term, ...]
+    formulas: Mapping[Role, Formula]
+    """The parts that have a linear predictor. A dispersion that all rows share has none."""
     columns: tuple[str, ...]
     """The names that are read from the data."""
     context: Mapping[str, Any]
@@ -45,8 +45,7 @@ class Specification:
     @classmethod
     def resolve(
         cls,
-        text: str,
-        zero_text: str | None,
+        typed: TypedModel,
         available: Collection[str],
         context: Mapping[str, Any],
         dot: tuple[str, ...] = (),
@@ -55,9 +54,16 @@ class Specification:
     ) -> Specification:
         """Only a formula from format 1 is given another way to `read` it."""
         first_release = read is not parse
+        text = typed.texts[Role.COUNT]
         formula = read(text, dot) if arrays is None else _array_formula(*arrays)
-        zero_terms = () if zero_text is None else _zero_terms(zero_text, dot, read)
-        expressions = [*formula.predictors, *(e for term in zero_terms for e in term)]
+        formulas = {Role.COUNT: formula}
+        for role in typed.other_roles:
+            other = read(typed.texts[role], dot)
+            if role is Role.ZERO and typed.wrapper == INFLATED and _is_bare(other, ()):
+                typed = typed.without(role)  # "0" is glmmTMB's way to ask for none
+            elif not (role is Role.DISPERSION and _is_bare(other, ((),))):
+                formulas[role] = _other_part(other, role, typed.argument(role))
+        expressions = _predictors(formulas)
         expressions += [formula.response] if formula.response else []
         known, used = set(available), {}
         columns: dict[str, None] = {}
@@ -77,14 +83,40 @@ class Specification:
                     used[name] = value if callable(value) else copy.copy(value)
                 elif not _is_constant(name, expression):
                     raise _unknown_name(name, expression, available, context)
-        zero_text = zero_text if zero_terms else None
-        names = tuple(columns)
-        return cls(text, zero_text, dot, arrays, formula, zero_terms, names, used, first_release)
+        return cls(typed, dot, arrays, formulas, tuple(columns), used, first_release)
+
+    @property
+    def formula(self) -> Formula:
+        """The count part's."""
+        return self.formulas[Role.COUNT]
+
+    @property
+    def random(self) -> list[RandomTerm]:
+        """The random terms of every part, the count part's first."""
+        return [term for formula in self.formulas.values() for term in formula.random]
+
+    @property
+    def offsets(self) -> list[Expression]:
+        """The offset terms of every part."""
+        return [offset for formula in self.formulas.values() for offset in formula.offsets]
 
     @property
     def predictors(self) -> list[Expression]:
-        """Every expression of both parts but the response."""
-        return [*self.formula.predictors, *(e for term in self.zero_terms for e in term)]
+        """Every expression of every part but the response."""
+        return _predictors(self.formulas)
+
+    def keeping(self, roles: Collection[Role]) -> Specification:
+        """The model with only these parts. The same columns are read, so the same rows are kept."""
+        typed = self.typed
+        for role in set(typed.texts).difference(roles):
+            typed = typed.without(role)
+        formulas = {role: formula for role, formula in self.formulas.items() if role in roles}
+        return replace(self, typed=typed, formulas=formulas)
+
+    def unwrapped(self) -> Specification:
+        """The model whose zeros are the family's own."""
+        kept = self.keeping((Role.COUNT, Role.DISPERSION))
+        return replace(kept, typed=replace(kept.typed, wrapper=PLAIN))
 
     @cached_property
     def predictor_columns(self) -> list[str]:
@@ -148,16 +180,36 @@ def _unknown_function(name: str, known: list[str]) -> FormulaError:
     )
 
 
-def _zero_terms(text: str, dot: tuple[str, ...], read: Reading) -> tuple[Term, ...]:
-    if not isinstance(text, str):
-        raise FormulaError(f'zero_inflation is a right-hand side such as "1" or "x", not {text!r}.')
-    formula = read(text, dot)
-    if formula.response or formula.random or formula.offsets or formula.has_dot:
+def _predictors(formulas: Mapping[Role, Formula]) -> list[Expression]:
+    return [expression for formula in formulas.values() for expression in formula.predictors]
+
+
+def _is_bare(formula: Formula, fixed: tuple[Term, ...]) -> bool:
+    """Whether it has these fixed terms, and nothing else."""
+    extras = formula.response or formula.random or formula.offsets or formula.has_dot
+    return formula.fixed == fixed and not extras
+
+
+def _other_part(formula: Formula, role: Role, argument: str) -> Formula:
+    """Checks the formula of the zero part or the dispersion, and marks its random terms."""
+    if formula.response or formula.has_dot:
         raise FormulaError(
-            'zero_inflation lists its terms, as in "1" or "x + f": it takes no response, random '
-            'term, offset or ".".'
+            f'{argument} lists its terms, as in "1" or "x + f": it takes no response or ".".'
         )
-    return formula.fixed
+    if not formula.fixed:
+        raise FormulaError(f'{argument} needs an intercept or a predictor, as in "1" or "x + f".')
+    if formula.random and role is Role.DISPERSION:
+        raise FormulaError(
+            "dispersion takes no random terms. For a dispersion at each level of a factor g, "
+            'write dispersion="C(g)".'
+        )
+    for term in formula.random:
+        if term.effects != ((),):
+            group = term_name(term.group)
+            raise FormulaError(
+                f"{argument} takes random intercepts, but no random slopes. Write (1 | {group})."
+            )
+    return replace(formula, random=tuple(replace(term, role=role) for term in formula.random))
 
 
 def _array_formula(columns: tuple[str, ...], groups: tuple[str, ...]) -> Formula:

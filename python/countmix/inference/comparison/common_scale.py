@@ -8,10 +8,9 @@ import numpy as np
 from countmix.errors import DataError
 from countmix.formula.design import Sample
 from countmix.model.fitted import Fitted
-from countmix.model.fitting import fit_sample
 from countmix.model.integration import EXACT, LAPLACE
 from countmix.model.options import Options
-from countmix.streaming.streamed_fit import StreamedFitted, counts_checksum
+from countmix.model.training import training_rows
 
 
 def on_common_scale(fits: Sequence[Fitted]) -> list[Fitted]:
@@ -26,10 +25,10 @@ def on_common_scale(fits: Sequence[Fitted]) -> list[Fitted]:
                 f'family="{fitted.family.name}" has no likelihood to compare. Use family="nb1", '
                 "whose variance is likewise linear."
             )
-        if isinstance(fits[0], StreamedFitted) or isinstance(fitted, StreamedFitted):
+        if fits[0].sample is None or fitted.sample is None:
             _check_same_checksum(fits[0], fitted, number)
         else:
-            _check_same_counts(fits[0].training, fitted.training, number)
+            _check_same_counts(fits[0].sample, fitted.sample, number)
     asked = {(fitted.options.method, fitted.options.nodes) for fitted in fits}
     if len(asked) == 1 and fits[0].options.method != "auto":
         return _floored_alike(fits)
@@ -73,10 +72,7 @@ def _check_same_counts(first: Sample, other: Sample, number: int) -> None:
 
 
 def _check_same_checksum(first: Fitted, other: Fitted, number: int) -> None:
-    checksums = {
-        fit.checksum if isinstance(fit, StreamedFitted) else counts_checksum(fit.training)
-        for fit in (first, other)
-    }
+    checksums = {training_rows(fit).checksum(fit) for fit in (first, other)}
     if len(checksums) > 1:
         raise DataError(
             f"The first fit and fit {number} have different rows, responses, weights or orders of "
@@ -88,9 +84,7 @@ def _check_same_checksum(first: Fitted, other: Fitted, number: int) -> None:
 def _allows_quadrature(fitted: Fitted) -> bool:
     if fitted.integration.group_nodes != LAPLACE:
         return True
-    if isinstance(fitted, StreamedFitted):
-        return fitted.allows_quadrature
-    return fitted.training.core_rows(fitted.options.workers).allows_quadrature()
+    return training_rows(fitted).allows_quadrature(fitted)
 
 
 def _integrated(fitted: Fitted, group_nodes: int) -> Fitted:
@@ -105,6 +99,4 @@ def _integrated(fitted: Fitted, group_nodes: int) -> Fitted:
 
 
 def _refitted(fitted: Fitted, options: Options, *, floored: bool) -> Fitted:
-    if isinstance(fitted, StreamedFitted):
-        return fitted.refit(options, floored)
-    return fit_sample(fitted.training, options, floored=floored)
+    return training_rows(fitted).refit(fitted, options, floored=floored)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from countmix.formula.parts import Role
 from countmix.inference.comparison.common_scale import on_common_scale
 from countmix.inference.comparison.nesting import Boundary, boundaries
 from countmix.inference.mixtures import mixture_tail, mixture_weights
@@ -70,8 +71,8 @@ def _fit_notes(which: str, given: Fitted, used: Fitted) -> Iterator[str]:
 def _mixture_notes(
     smaller: Fitted, larger: Fitted, edges: list[Boundary], corr: float | None
 ) -> Iterator[str]:
-    zero = larger.encoding.zero
-    if zero and not smaller.encoding.zero and len(zero.names) > 1:
+    added = larger.encoding.parts.keys() - smaller.encoding.parts.keys()
+    if Role.ZERO in added and len(larger.encoding.names(Role.ZERO)) > 1:
         yield (
             "Without extra zeros their predictors have no meaning, so the p-value is approximate. "
             'Testing zero_inflation="1" first avoids that.'

@@ -9,10 +9,17 @@ from itertools import groupby
 import numpy as np
 
 from countmix import _core
-from countmix.formula.design import Design, Grouping
+from countmix.formula.design import Design, Grouping, Part
+from countmix.formula.parts import Role
 from countmix.model.fitted import Fitted
 from countmix.model.probes import column_sizes, find_null_space
 from countmix.tables.arrays import Floats
+
+TERMS = {
+    Role.COUNT: "fixed effects",
+    Role.ZERO: "terms of zero inflation or of a hurdle",
+    Role.DISPERSION: "a dispersion",
+}
 
 
 @dataclass(frozen=True)
@@ -35,34 +42,47 @@ class NotNestedError(ValueError):
 
 def boundaries(smaller: Fitted, larger: Fitted) -> list[Boundary]:
     """Raises `NotNestedError` unless `smaller` is a special case of `larger`."""
-    found = [*_zero_part(smaller, larger), *_family(smaller, larger), *_random(smaller, larger)]
-    small, large = smaller.training, larger.training
-    if not _spans(larger, large.design, _generic_column(smaller, small.design)):
-        raise NotNestedError("it has fixed effects that the second cannot reproduce")
-    shift = np.zeros(small.placement.count)
+    found = [*_wrapper(smaller, larger), *_family(smaller, larger), *_random(smaller, larger)]
+    for role, small in smaller.training.parts.items():
+        _check_part(larger, role, small)
+    if smaller.layout.family is not None and Role.DISPERSION in larger.layout.places:
+        constant = Design(np.ones((1, smaller.training.placement.count)), (), (0,))
+        _check_part(larger, Role.DISPERSION, Part(constant, None))
+    return found
+
+
+def _check_part(larger: Fitted, role: Role, small: Part) -> None:
+    large = larger.training.parts.get(role)
+    if large is None or not _spans(larger, large.design, _generic_column(larger, small.design)):
+        raise NotNestedError(f"it has {TERMS[role]} that the second cannot reproduce")
+    shift = np.zeros(larger.training.placement.count)
     for sign, offset in ((1, small.offset), (-1, large.offset)):
         shift += 0 if offset is None else sign * offset
     if np.abs(shift).max() > 1e-12 and not _spans(larger, large.design, shift):
         raise NotNestedError("their exposures or offsets differ")
-    return found
 
 
 def _family(smaller: Fitted, larger: Fitted) -> list[Boundary]:
     if smaller.family == larger.family:
         return []
-    if smaller.family.has_parameter or larger.layout.family is None:
+    if smaller.family.has_parameter or not larger.family.has_parameter:
         names = smaller.family.name, larger.family.name
         raise NotNestedError(f"family {names[0]!r} is no special case of {names[1]!r}")
-    return [Boundary(1, larger.layout.family)]
+    if not larger.family.is_poisson_at_zero:
+        return []
+    shared = larger.layout.family
+    return [Boundary(1, larger.layout.places[Role.DISPERSION].start if shared is None else shared)]
 
 
-def _zero_part(smaller: Fitted, larger: Fitted) -> list[Boundary]:
-    small, large = smaller.training.zero_design, larger.training.zero_design
-    if small is None:
-        return [] if large is None else [Boundary(1, larger.layout.zero.start)]
-    if large is None or not _spans(larger, large, _generic_column(smaller, small)):
+def _wrapper(smaller: Fitted, larger: Fitted) -> list[Boundary]:
+    small, large = smaller.encoding.wrapper, larger.encoding.wrapper
+    if small == large:
+        return []
+    if small.is_plain and large.is_mixture:
+        return [Boundary(1, larger.layout.places[Role.ZERO].start)]
+    if small.is_mixture:
         raise NotNestedError("it has zero inflation that the second cannot reproduce")
-    return []
+    raise NotNestedError("they treat the zeros differently")
 
 
 def _generic_column(fitted: Fitted, design: Design) -> Floats:
@@ -117,7 +137,7 @@ def _terms(grouping: Grouping) -> list[Floats]:
 
 
 def _same_split(a: Grouping, b: Grouping) -> bool:
-    return a.levels == b.levels and _core.is_nested(a.core(), b.core())
+    return a.role is b.role and a.levels == b.levels and _core.is_nested(a.core(), b.core())
 
 
 def _within(inner: Floats, outer: Floats) -> bool:

@@ -18,8 +18,8 @@ from itertools import islice
 import numpy as np
 from scipy.special import ndtr, stdtr
 
+from countmix.families import NB2
 from countmix.formula.design import Sample
-from countmix.model.families import FAMILIES
 from countmix.model.fitted import Fitted
 from countmix.model.fitting import fit_sample
 from countmix.model.integration import EXACT, LAPLACE
@@ -64,7 +64,7 @@ def likelihood_ratio(poisson: Fitted, nb2: Fitted) -> float:
 
 
 def nb2_rival(poisson: Fitted) -> Fitted:
-    options = replace(poisson.options, family=FAMILIES["nb2"], robust=False)
+    options = replace(poisson.options, family=NB2, robust=False)
     return fit_sample(poisson.training, options)
 
 
@@ -124,7 +124,7 @@ def _gain(poisson: Fitted) -> float:
 def loglik_at_aim(poisson: Fitted, score_variance: float) -> float:
     # The information on NB2's dispersion at 0 is sum(mu^2) / 2.
     alpha = AIM / math.sqrt(score_variance / 4)
-    return poisson.posterior.model.loglik_under("nb2", alpha, poisson.options.workers)
+    return poisson.posterior.model.loglik_under(NB2.core, alpha, poisson.options.workers)
 
 
 def _twins(poisson: Fitted) -> Iterator[Fitted]:
@@ -146,7 +146,7 @@ def _affordable(sample: Sample) -> int:
     effects = sum(len(grouping.effects) for grouping in sample.groupings)
     per_row = 0.1 + len(sample.design.dense) ** 2 / 1000
     per_row += effects * (effects + 1) / 2 + 4 * max(len(sample.groupings) - 1, 0)
-    per_row *= 4 if sample.zero_design else 1
+    per_row *= 1 if sample.encoding.wrapper.is_plain else 4
     return max(int(WORK / (500 + sample.design.width + per_row * sample.nobs)), FEWEST_REPLICATES)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from countmix.errors import DataError
+from countmix.families import NB2
 from countmix.formula.design import Sample
 from countmix.inference.overdispersion import headline as test
 from countmix.inference.overdispersion.measures import (
@@ -17,14 +18,13 @@ from countmix.inference.overdispersion.measures import (
     measure,
     measures_from,
 )
-from countmix.model.families import FAMILIES
 from countmix.model.fitted import Fitted
 from countmix.model.fitting import fit_sample
 from countmix.predict.simulation import Simulator, expanded
+from countmix.streaming.portable import on_part, portable
 from countmix.streaming.prepared import Prepared
-from countmix.streaming.search import fit_prepared
 from countmix.streaming.sources.partitions import Keys
-from countmix.streaming.streamed_fit import on_part, portable
+from countmix.streaming.streamed_fit import fit_prepared
 from countmix.tables.arrays import HASH_MULTIPLIER, Floats
 
 MOST_LIKE_SETS = 2**17
@@ -44,7 +44,7 @@ def measure_prepared(prepared: Prepared, poisson: Fitted) -> Measures:
             "exact likelihood, many counts above 1 and many rows for each coefficient. Here the "
             "test must simulate: load the data, or a sample of whole clusters, into memory."
         )
-    nb2 = fit_prepared(prepared, replace(poisson.options, family=FAMILIES["nb2"]))
+    nb2 = fit_prepared(prepared, replace(poisson.options, family=NB2))
     light, parts = portable(poisson), prepared.parts
 
     def gain() -> float:

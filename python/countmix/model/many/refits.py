@@ -12,15 +12,17 @@ from numpy.typing import NDArray
 
 from countmix import _core
 from countmix.formula.design import Sample
+from countmix.formula.parts import Role
 from countmix.model.coefficients import Coefficients, RawEstimates
 from countmix.model.covariance_identification import Unidentified, find_unidentified
-from countmix.model.estimates import CONVERGED, STATUSES, examine_zero_part
+from countmix.model.estimates import CONVERGED, STATUSES
+from countmix.model.examination import examine_part
 from countmix.model.fitting import score_clusters
 from countmix.model.identification import confounded_columns
 from countmix.model.integration import Integration, choose_integration, refusing_large_models
 from countmix.model.options import Options
 from countmix.model.probes import find_null_space, unit_direction
-from countmix.model.theta_layout import ThetaLayout
+from countmix.model.theta_layout import ThetaLayout, shared_parameter
 from countmix.tables.arrays import Codes, Flags, Floats
 from countmix.tables.matrices import dense
 
@@ -65,7 +67,9 @@ class Refits:
     sd: Floats
     """In the order of the layout's `sd_names`."""
     dispersion: Floats
-    """NaN for a family without one."""
+    """NaN for a family without one, and under a dispersion formula."""
+    shared_parameter: Floats
+    """As in `Fitted`."""
     pearson_chi2: Floats
     """This and the rest are NaN unless statistics were asked for."""
     deviance: Floats
@@ -89,10 +93,10 @@ def plan_refits(sample: Sample, options: Options) -> RefitPlan:
     sample = replace(sample, y=np.ones(sample.placement.count), spare=None)
     with refusing_large_models():
         rows = sample.core_rows(options.workers)
-        integration = choose_integration(options, rows, grouped=bool(sample.groupings))
+        integration = choose_integration(options, sample, rows)
         clusters = score_clusters(sample, rows)[0] if options.robust else None
     layout = ThetaLayout.of(options.family, sample.encoding)
-    unidentified = find_unidentified(sample, options.family)
+    unidentified = find_unidentified(sample, layout)
     return RefitPlan(sample, options, integration, clusters, layout, unidentified)
 
 
@@ -135,21 +139,22 @@ def fit_columns(
     return _interpret(plan, found, partial(_own_rows, plan.sample, counts, offsets))
 
 
-def refit_coefficients(plan: RefitPlan, refits: Refits, *, zero: bool = False) -> Coefficients:
-    """Responses by the coefficients of the count part, or of the zero part."""
-    encoding, options = plan.sample.encoding, plan.options
-    part, place = (encoding.zero, plan.layout.zero) if zero else (encoding.fixed, plan.layout.count)
-    df = refits.df_resid[:, None] if options.scales_errors else None
-    names = part.names if part else ()
+def refit_coefficients(plan: RefitPlan, refits: Refits, role: Role = Role.COUNT) -> Coefficients:
+    """Responses by one part's coefficients."""
+    names, place = plan.sample.encoding.names(role), plan.layout.place(role)
+    df = refits.df_resid[:, None] if plan.options.scales_errors else None
     return Coefficients(names, refits.values[:, place], refits.errors[:, place], df)
 
 
 def _own_rows(sample: Sample, counts: Any, offsets: Floats | None, response: int) -> Sample:
-    """The rows that one response's fit used."""
-    used = np.isfinite(dense(counts[:, [response]]).ravel())
+    """The rows that one response's fit used, with its counts and its offset."""
+    own = replace(sample, y=dense(counts[:, [response]]).ravel())
+    used = np.isfinite(own.counts)
     if offsets is not None:
         used &= np.isfinite(offsets[:, response])
-    return sample if used.all() else sample.take(np.flatnonzero(used))
+        shared = 0.0 if sample.offset is None else sample.offset
+        own = own.with_count_part(own.design, offsets[:, response] + shared)
+    return own if used.all() else own.take(np.flatnonzero(used))
 
 
 def _residual_df(plan: RefitPlan, found: Found) -> Floats:
@@ -173,24 +178,23 @@ def _interpret(plan: RefitPlan, found: Found, rows_of: Callable[[int], Sample]) 
     direction, apart = found["direction"], found["unbounded"].any(axis=1)
     if apart.any():
         direction[apart] = unit_direction(direction[apart], plan.sample.design)
-    confounded, unsigned = _examine_zero_parts(plan, found, rows_of)
-    confounded[:, layout.count] = _confounded_columns(plan, found, rows_of)
+    confounded, unsigned = _examine_parts(plan, found, rows_of)
     blank = found["aliased"] | confounded | unsigned
     raw = RawEstimates(
-        theta, blank, found["runaway"], found["vanished"][:, 1], found["unbounded"], direction
+        theta, blank, found["runaway"], found["vanished"], found["unbounded"], direction
     )
     values = raw.values(plan.sample.encoding, layout)
     errors = np.where(np.isfinite(values), found["standard_errors"], np.nan)
     df_resid = _residual_df(plan, found)
     loglik, unknown = found["loglik"], np.full(len(theta), np.nan)
-    phi = unknown if layout.family is None else theta[:, layout.family]
-    dispersion = phi if family.symbol else unknown
+    wrapper = plan.sample.encoding.wrapper
+    parameter = shared_parameter(family, wrapper, layout, theta, found["runaway"])
+    dispersion = parameter if family.symbol else unknown
     if not family.has_likelihood:
         loglik, dispersion = unknown, _per_degree(found["pearson_chi2"], df_resid)
         if plan.options.scales_errors:
             errors *= np.sqrt(dispersion)[:, None]
-    own = np.sqrt(phi)[:, None] if family.has_row_effect else np.empty((len(theta), 0))
-    sd = np.hstack([own, *(factor.sd(theta) for factor in layout.factors)])
+    sd = layout.sd(theta, parameter)
     sd[:, layout.by_sd(plan.unidentified.entries)] = np.nan
     return Refits(
         status=np.array(REFIT_STATUSES)[found["status"]],
@@ -206,6 +210,7 @@ def _interpret(plan: RefitPlan, found: Found, rows_of: Callable[[int], Sample]) 
         clusters=found["clusters"],
         sd=sd,
         dispersion=dispersion,
+        shared_parameter=parameter,
         pearson_chi2=found["pearson_chi2"],
         deviance=found["deviance"],
         score_numerator=found["score_numerator"],
@@ -213,35 +218,30 @@ def _interpret(plan: RefitPlan, found: Found, rows_of: Callable[[int], Sample]) 
     )
 
 
-def _confounded_columns(plan: RefitPlan, found: Found, rows_of: Callable[[int], Sample]) -> Flags:
-    """Responses by the count part's columns."""
-    aliased, fixed = found["aliased"][:, plan.layout.count], plan.sample.encoding.fixed
-    confounded = np.zeros_like(aliased)
-    if not aliased.any():
-        return confounded
-    # Losing rows can only add to the null space, so responses with the shared rank share it.
-    shared = find_null_space(plan.sample.design, plan.options.workers)
-    nullity = np.count_nonzero(aliased, axis=1)
-    if (usual := nullity == shared.shape[1]).any():
-        confounded[usual] = confounded_columns(fixed, shared, aliased[usual.argmax()])
-    for j in np.flatnonzero(~usual & (nullity > 0)).tolist():
-        null_space = find_null_space(rows_of(j).design, plan.options.workers)
-        confounded[j] = confounded_columns(fixed, null_space, aliased[j])
-    return confounded
-
-
-def _examine_zero_parts(
+def _examine_parts(
     plan: RefitPlan, found: Found, rows_of: Callable[[int], Sample]
 ) -> tuple[Flags, Flags]:
-    """Responses by theta: the zero part's confounded coefficients, and its unsigned ones."""
+    """Responses by theta: the confounded coefficients, and the unsigned ones."""
     confounded, unsigned = np.zeros_like(found["aliased"]), np.zeros_like(found["aliased"])
-    zero = plan.layout.zero
-    gamma, aliased, runaway = (found[key][:, zero] for key in ("theta", "aliased", "runaway"))
-    for j in np.flatnonzero((aliased | runaway).any(axis=1) & ~found["vanished"][:, 1]).tolist():
-        direction = found["direction"][j] if found["unbounded"][j].any() else None
-        _, unsigned[j, zero], confounded[j, zero] = examine_zero_part(
-            rows_of(j), direction, gamma[j], aliased[j], runaway[j], plan.options.workers
-        )
+    threads = plan.options.workers
+    for role, place in plan.layout.places.items():
+        theta, aliased, runaway = (found[key][:, place] for key in ("theta", "aliased", "runaway"))
+        doubtful = (aliased | runaway).any(axis=1) & ~found["vanished"][:, role]
+        if aliased.any():
+            # Losing rows can only add to the null space, so responses of the same rank share it.
+            shared = find_null_space(plan.sample.parts[role].design, threads)
+            usual = doubtful & ~runaway.any(axis=1) & (aliased.sum(axis=1) == shared.shape[1])
+            if usual.any():
+                columns = plan.sample.encoding.parts[role]
+                dropped = aliased[usual.argmax()]
+                confounded[usual, place] = confounded_columns(columns, shared, dropped)
+            doubtful &= ~usual
+        for j in np.flatnonzero(doubtful).tolist():
+            direction = found["direction"][j] if found["unbounded"][j].any() else None
+            own = examine_part(
+                rows_of(j), role, direction, theta[j], aliased[j], runaway[j], threads
+            )
+            confounded[j, place], unsigned[j, place] = own.confounded, own.unsigned
     return confounded, unsigned
 
 

@@ -97,7 +97,9 @@ class Responses:
         whole = self.counts.block(span)
         if len(rows := sample.unexposed):
             self._refuse_unexposed(dense(whole[rows]), True, rows, span)
-        check = partial(checks.count_values, family=sample.options.family)
+        if not sample.options.support.zeros:  # a sparse matrix would hide them
+            whole = dense(whole)
+        check = partial(checks.count_values, support=sample.options.support)
         counts, gaps = self._checked(self.counts, whole, span, check)
         parts = {}
         for matrix, convert in ((self.exposure, _log_exposure), (self.offset, _offset)):
@@ -133,7 +135,7 @@ class Responses:
         absent = np.isnan(values)
         try:
             checks.refuse(absent.ravel() & refusing, None, matrix.name)
-            values[absent] = 0
+            values[absent] = 1  # which every check accepts
             clean = check(values, matrix.name, None)
         except DataError:  # find the response to name
             values[absent] = np.nan
@@ -141,7 +143,7 @@ class Responses:
                 name, gap = f"Column {label!r} of {matrix.name}", np.isnan(column)
                 advice = 'Fill them in, or leave those rows out with missing="drop".'
                 checks.refuse(gap & refusing, kept, f"{name} has missing values", advice)
-                check(np.where(gap, 0.0, column), name, kept)
+                check(np.where(gap, 1.0, column), name, kept)
             raise
         values[...] = np.where(absent, np.nan, clean)
         return block, np.isnan(block.sum(axis=0))

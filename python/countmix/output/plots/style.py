@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from itertools import cycle
 from typing import TYPE_CHECKING, Any, Literal
 
-from countmix.model.families import FAMILIES
+from countmix.families import FAMILIES
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -150,7 +150,7 @@ def _of_distribution(fitted: Fitted, check: Check) -> str | None:
                 )
             step = (
                 "Add predictors to zero_inflation"
-                if sample.zero_design
+                if sample.encoding.wrapper.has_zero_part
                 else 'Try zero_inflation="1"'
             )
             return (
@@ -215,7 +215,7 @@ def _of_pattern(check: Check) -> str:
 
 def _small_variance(fitted: Fitted, check: Check) -> str:
     where = "is zero" if check.outcome.statistic == 0 else "is within one standard error of zero"
-    if check.subject in fitted.layout.sd_names[fitted.family.has_row_effect :]:
+    if check.subject in fitted.layout.sd_names[fitted.layout.row_variance is not None :]:
         return (
             f"The variance of {check.subject} {where}. The fit is valid: keep the term if the "
             "design calls for it, or else drop it."

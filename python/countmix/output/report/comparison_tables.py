@@ -7,6 +7,7 @@ from itertools import groupby
 import numpy as np
 import pandas as pd
 
+from countmix.formula.parts import Role
 from countmix.inference.comparison.likelihood_ratio import LikelihoodRatio
 from countmix.model.coefficients import count_coefficients
 from countmix.model.fitted import Fitted
@@ -62,16 +63,23 @@ def _labels(fits: Sequence[Fitted]) -> list[str]:
         label = f"{fitted.family.name}: {fitted.encoding.formula}"
         if alike:
             label = " + ".join([fitted.family.name, *_random_terms(fitted)])
-        if (zero := fitted.encoding.zero_formula) is not None:
-            label += f", zeros ~ {zero}"
+        label = ", ".join([label, *_other_parts(fitted)])
         seen[label] += 1
         labels.append(label if seen[label] == 1 else f"{label} [{seen[label]}]")
     return labels
 
 
+def _other_parts(fitted: Fitted) -> list[str]:
+    """Such as "zeros ~ x" and "dispersion ~ f"."""
+    wrapper = fitted.encoding.wrapper
+    names = {Role.ZERO: "zeros" if wrapper.is_mixture else "hurdle", Role.DISPERSION: "dispersion"}
+    parts = [f"{names[role]} ~ {text}" for role, text in fitted.encoding.other_formulas.items()]
+    return parts if wrapper.allows_zeros else ["truncated", *parts]
+
+
 def _random_terms(fitted: Fitted) -> list[str]:
     terms = []
-    for grouping in fitted.encoding.groupings:
+    for grouping in (g for g in fitted.encoding.groupings if g.role is Role.COUNT):
         for _, members in groupby(range(len(grouping.terms)), key=grouping.terms.__getitem__):
             names = [grouping.effects[j] for j in members]
             slopes = [name for name in names if name != "Intercept"]

@@ -18,6 +18,7 @@ from countmix.output.report.notes import (
     confounded_note,
     unidentified_note,
 )
+from countmix.output.report.summary import model_name, other_formulas
 from countmix.tables.arrays import Floats
 from countmix.tables.checks import listing
 
@@ -31,13 +32,13 @@ _TROUBLES = {
 
 
 def tidy(plan: RefitPlan, refits: Refits, labels: pd.Index[Any], alpha: float) -> pd.DataFrame:
-    count, zero = (refit_coefficients(plan, refits, zero=part) for part in (False, True))
-    both = [
-        (c.values, c.errors, c.statistics, c.pvalues, *c.interval(alpha)) for c in (count, zero)
+    parts = {role: refit_coefficients(plan, refits, role) for role in plan.layout.places}
+    by_part = [
+        (c.values, c.errors, c.statistics, c.pvalues, *c.interval(alpha)) for c in parts.values()
     ]
-    estimate, error, statistic, pvalue, lower, upper = map(np.hstack, zip(*both, strict=True))
-    terms = [*count.names, *zero.names]
-    components = ["count"] * len(count.names) + ["zero"] * len(zero.names)
+    estimate, error, statistic, pvalue, lower, upper = map(np.hstack, zip(*by_part, strict=True))
+    terms = [name for found in parts.values() for name in found.names]
+    components = [role.label for role, found in parts.items() for _ in found.names]
     columns = {
         "response": labels.to_flat_index().repeat(len(terms)),
         "component": components * len(labels),
@@ -62,8 +63,7 @@ def warnings(plan: RefitPlan, refits: Refits, labels: pd.Index[Any]) -> list[str
         if (refits.status == status).any()
     ]
     encoding = plan.sample.encoding
-    names = [*encoding.fixed.names]
-    names += [f"zero: {name}" for name in encoding.zero.names] if encoding.zero else []
+    names = [role.qualified(name) for role, part in encoding.parts.items() for name in part.names]
     if dropped := [names[j] for j in np.flatnonzero(refits.aliased.any(axis=0))]:
         confounded: Any = (refits.confounded & ~refits.aliased).any(axis=0)
         found.append(
@@ -96,6 +96,7 @@ def describe(plan: RefitPlan, refits: Refits, notes: Sequence[str]) -> Document:
     statuses, counts = np.unique(refits.status, return_counts=True)
     facts = [
         ("Formula", plan.sample.encoding.formula),
+        *other_formulas(plan.sample.encoding),
         ("Responses", ", ".join(f"{n:,} {s}" for s, n in zip(statuses, counts, strict=True))),
         ("Rows", f"{plan.sample.nobs:,}"),
         ("Integration", plan.integration.name),
@@ -115,9 +116,10 @@ def describe(plan: RefitPlan, refits: Refits, notes: Sequence[str]) -> Document:
         "Up and down count the responses whose Benjamini-Hochberg adjusted p-value for that "
         f"coefficient is below {DISCOVERY_RATE}."
     )
+    name = model_name(plan.options.family, plan.sample.encoding)
     return Document(
         [
-            Heading(f"{plan.options.family.label}, fitted to {len(refits.status):,} responses"),
+            Heading(f"{name}, fitted to {len(refits.status):,} responses"),
             Table(facts),
             Table(rows, ("", "median estimate", "up", "down")),
             *map(Paragraph, [legend, *notes]),

@@ -8,6 +8,8 @@ import numpy as np
 from scipy.special import chdtr, ndtr
 
 from countmix.errors import warn
+from countmix.formula.parts import Role
+from countmix.model.coefficients import count_coefficients
 from countmix.model.estimates import Separation
 from countmix.model.fitted import Fitted
 from countmix.model.theta_layout import ThetaLayout
@@ -47,20 +49,20 @@ def warn_about(*fits: Fitted) -> None:
 def _warnings(fitted: Fitted) -> Iterator[str]:
     """The notes that are also raised when the model is fitted. They need no pass over the rows."""
     estimates, layout, encoding = fitted.estimates, fitted.layout, fitted.encoding
-    zero_names = encoding.zero.names if encoding.zero else ()
     if estimates.status == "not_converged":
         yield (
             f"The fit did not converge to a clear maximum in {estimates.iterations} steps, so its "
             f"estimates and errors are not reliable. {_way_out(fitted)}"
         )
-    for part, names, place in (
-        ("Columns", encoding.fixed.names, layout.count),
-        ("Columns of the zero part", zero_names, layout.zero),
-    ):
+    for role, place in layout.places.items():
         if estimates.aliased[place].any():
+            names = encoding.names(role)
+            columns = "Columns" if role is Role.COUNT else f"Columns of the {role.label} part"
+            by_positives = encoding.wrapper.truncates and role is not Role.ZERO
+            among = " among the positive counts" if by_positives else ""
             yield (
-                f"{part} that are empty or collinear with earlier ones were dropped, and their "
-                f"estimates are NaN: {_listed(names, estimates.aliased[place])}."
+                f"{columns} that are empty or collinear with earlier ones{among} were dropped, and "
+                f"their estimates are NaN: {_listed(names, estimates.aliased[place])}."
                 + confounded_note(names, (estimates.unestimable & ~estimates.aliased)[place])
             )
     if unidentified := unidentified_note(layout, estimates.unestimable):
@@ -73,23 +75,58 @@ def _warnings(fitted: Fitted) -> Iterator[str]:
             "some means are as good as infinite, so that the estimates ignore those rows. Their "
             f"predictions are of no use: {_instead_of_huge_means(fitted)}."
         )
-    if estimates.runaway[layout.count].any():
-        with_sds = any(estimates.runaway[part.place].any() for part in layout.factors)
-        yield (
-            f"Separation: {_why_means_run_off(fitted)}, and for these counts it is highest where "
-            "some means are as good as infinite. These terms have no finite estimate and no "
-            f"p-value: {_listed(encoding.fixed.names, estimates.runaway[layout.count])}. "
-            + "The cluster sds grow with them, and are shown where the search stopped. " * with_sds
-            + f"Predictions from this fit are of no use: {_instead_of_huge_means(fitted)}."
-        )
-    if estimates.runaway[layout.zero].any() and not estimates.no_extra_zeros:
-        yield (
-            "Separation in the zero part: the probability of a structural zero is 0 or 1 for some "
-            "rows. These terms have no finite estimate and no p-value: "
-            f"{_listed(zero_names, estimates.runaway[layout.zero])}."
-        )
+    yield from _runaways(fitted)
     if fitted.clusters is not None and fitted.clusters < FEW_CLUSTERS:
         yield f"The robust errors rest on only {fitted.clusters} clusters. {TOO_FEW_CLUSTERS}"
+
+
+def _runaways(fitted: Fitted) -> Iterator[str]:
+    """A sentence for each part whose coefficients ran off towards infinity in the search."""
+    estimates, layout = fitted.estimates, fitted.layout
+    for role, place in layout.places.items():
+        if role in estimates.vanished or not estimates.runaway[place].any():
+            continue
+        names = _listed(fitted.encoding.names(role), estimates.runaway[place])
+        terms = f"These terms have no finite estimate and no p-value: {names}."
+        if role is Role.COUNT:
+            yield _count_runaway(fitted, terms)
+        elif role is Role.ZERO:
+            which = "a structural zero" if fitted.encoding.wrapper.is_mixture else "a zero"
+            yield (
+                f"Separation in the zero part: the probability of {which} is 0 or 1 for some "
+                f"rows. {terms}"
+            )
+        elif estimates.status != "boundary":  # that is no trouble, and `_boundaries` reports it
+            yield (
+                f"Separation in the dispersion part: the {fitted.family.parameter_name} is 0 or "
+                f"infinite for some rows. {terms}"
+            )
+
+
+def _count_runaway(fitted: Fitted, terms: str) -> str:
+    estimates = fitted.estimates
+    values = count_coefficients(fitted).values
+    if fitted.encoding.wrapper.truncates and np.isinf(fitted.shared_parameter):
+        return (
+            "Separation: the likelihood is highest where the mean before truncation goes to 0 and "
+            f"the {fitted.family.parameter_name} to infinity, as it is when many counts are 1 and "
+            f"a few are large. {terms} The other estimates, and predictions, are valid."
+        )
+    if fitted.encoding.wrapper.truncates and (
+        np.isinf(values).any() or not fitted.family.levels_off
+    ):
+        return (
+            "Separation: for some rows the mean before truncation goes to 0, as it does where "
+            f"every positive count is 1. {terms} The other estimates are valid. To estimate "
+            "these, merge the level with another."
+        )
+    with_sds = any(estimates.runaway[part.place].any() for part in fitted.layout.factors)
+    sds = "The cluster sds grow with them, and are shown where the search stopped. "
+    return (
+        f"Separation: {_why_means_run_off(fitted)}, and for these counts it is highest where "
+        f"some means are as good as infinite. {terms} {sds if with_sds else ''}"
+        f"Predictions from this fit are of no use: {_instead_of_huge_means(fitted)}."
+    )
 
 
 def confounded_note(names: Sequence[str], confounded: Flags) -> str:
@@ -166,7 +203,7 @@ def _way_out(fitted: Fitted) -> str:
         ways.append(f'Since {LEVELS_OFF}, family="nb2" or "olre" may suit these counts better.')
     if "laplace" in fitted.integration.name:
         other = 'method="auto"' if fitted.options.method == "laplace" else "fewer random terms"
-        if fitted.encoding.zero:
+        if fitted.encoding.wrapper.is_mixture:
             other += ', or "nb2" or "olre" without zero inflation'
         ways.append(f"The Laplace approximation can lack a maximum for such a model: try {other}.")
     elif fitted.encoding.groupings:
@@ -188,19 +225,45 @@ def _floor(fitted: Fitted) -> Iterator[str]:
         yield FLOORED
 
 
-def _boundaries(fitted: Fitted) -> Iterator[str]:
-    family, theta = fitted.family, fitted.estimates.theta
-    is_known = family.has_parameter and not fitted.estimates.unestimable[fitted.layout.family]
-    if is_known and fitted.phi == 0:
-        what = "row effect's sd" if family.has_row_effect else f"dispersion {family.symbol}"
+def _dispersion_boundaries(fitted: Fitted) -> Iterator[str]:
+    family, estimates, layout = fitted.family, fitted.estimates, fitted.layout
+    what, runaway = family.parameter_name, estimates.runaway[layout.place(Role.DISPERSION)]
+    is_known = layout.family is not None and not estimates.unestimable[layout.family]
+    is_zero = is_known and fitted.phi == 0
+    if is_zero and not family.is_poisson_at_zero:
+        yield (
+            f"The {what} is infinite, on its boundary, so this is the geometric fit. The counts "
+            'vary at least as much as this family allows: compare family="nb2".'
+        )
+    elif is_zero or Role.DISPERSION in estimates.vanished:
         reason = "The counts vary no more than Poisson counts would."
         if _is_underdispersed(fitted):
             reason = (
                 f"The counts are underdispersed (Pearson ratio {number(fitted.pearson_ratio, 3)}), "
                 "which this family cannot describe, so its standard errors are likely too large; "
-                'cov="robust" allows for that.'
+                'cov="robust" allows for that, and family="compois" models it.'
             )
         yield f"The {what} is 0, on its boundary, so this is the Poisson fit. {reason}"
+    elif is_known and fitted.shared_parameter == 0:
+        yield (
+            f"The {what} is 0, on its boundary: the counts vary as little as whole numbers with "
+            "these means can, and standard errors are of no use."
+        )
+    elif runaway.any() and estimates.status == "boundary":
+        meaning = (
+            "is 0, on its boundary, for some rows: they vary no more than Poisson counts would"
+        )
+        if not family.is_poisson_at_zero:
+            meaning = "is on its boundary for some rows"
+        yield (
+            f"The {what} {meaning}. The fit is valid, but these terms of the dispersion have no "
+            f"finite estimate: {_listed(fitted.encoding.names(Role.DISPERSION), runaway)}."
+        )
+
+
+def _boundaries(fitted: Fitted) -> Iterator[str]:
+    yield from _dispersion_boundaries(fitted)
+    theta = fitted.estimates.theta
     for part in fitted.layout.factors:
         grouping, sd = part.grouping, part.sd(theta)
         unknown = part.pairs(fitted.estimates.unestimable)
@@ -218,7 +281,7 @@ def _boundaries(fitted: Fitted) -> Iterator[str]:
                 "one effect is perfectly correlated with the others. The fit is valid, but the "
                 "data would support fewer random effects."
             )
-    if fitted.estimates.no_extra_zeros:
+    if Role.ZERO in fitted.estimates.vanished:
         yield (
             "There are no extra zeros: the probability of a structural zero is 0, on its boundary, "
             "so this is the fit without zero inflation."
@@ -229,13 +292,13 @@ def _is_underdispersed(fitted: Fitted) -> bool:
     """Whether residuals are smaller than chance and the fitting of effects can explain.
 
     Pearson's statistic is erratic at low means, and so the score test must agree. Under zero
-    inflation that test does not apply.
+    inflation or truncation that test does not apply.
     """
     sums, separation = fitted.statistics, fitted.estimates.separation
     df = fitted.df_resid - fitted.cluster_df - (separation.rows if separation else 0)
     if df < 1 or chdtr(df, sums.pearson_chi2) > 0.05:
         return False
-    if fitted.encoding.zero and not fitted.estimates.no_extra_zeros:
+    if not fitted.distribution.wrapper.is_plain:
         return True
     absorbed = sums.fitted_total * (1 - df / fitted.nobs)
     return bool(ndtr((sums.score_numerator + absorbed) / math.sqrt(sums.score_variance)) < 0.05)

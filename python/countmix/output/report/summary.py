@@ -5,7 +5,10 @@ from itertools import compress
 
 import numpy as np
 
-from countmix.model.coefficients import Coefficients, count_coefficients, zero_coefficients
+from countmix.families import Family
+from countmix.formula.design import Encoding
+from countmix.formula.parts import Role
+from countmix.model.coefficients import Coefficients, count_coefficients, part_coefficients
 from countmix.model.fitted import Fitted
 from countmix.model.integration import EXACT, LAPLACE
 from countmix.output.report.document import (
@@ -37,17 +40,20 @@ def summarise(
     count = count_coefficients(fitted)
     blocks += _coefficients("Coefficients (log rate)", count, alpha)
     blocks += _rate_ratios(fitted, count, of_means, alpha)
-    blocks += _coefficients("Zero part (logit)", zero_coefficients(fitted), alpha)
+    for role, heading in _other_headings(fitted).items():
+        blocks += _coefficients(heading, part_coefficients(fitted, role), alpha)
     spreads = [
         (f"{component} {term}", number(estimate), number(error))
         for component, term, estimate, error in spread_rows(fitted)
     ]
-    if fitted.family.name == "nb2" and fitted.phi > 0:  # as R gives the dispersion
+    family, is_finite = fitted.family, 0 < fitted.shared_parameter < np.inf
+    if family.reciprocal and is_finite:  # as R gives the dispersion
         error = fitted.estimates.standard_errors[fitted.layout.family] / fitted.phi**2
-        spreads.append(("theta = 1 / alpha", number(1 / fitted.phi), number(float(error))))
+        name = f"{family.reciprocal} = 1 / {family.symbol}"
+        spreads.append((name, number(1 / fitted.phi), number(float(error))))
     if spreads:
         blocks += [Heading("Variation"), Table(spreads, ("", "estimate", "std. error"))]
-    if fitted.row_variance > 0:
+    if family.has_row_effect and is_finite:
         mean = fitted.statistics.observed_total / fitted.nobs
         blocks.append(Paragraph(explain_row_effect(fitted.row_variance, mean)))
     if any(part.sd(fitted.estimates.theta).any() for part in fitted.layout.factors):
@@ -58,7 +64,25 @@ def summarise(
 
 
 def title(fitted: Fitted) -> str:
-    return fitted.family.label + (", zero-inflated" if fitted.encoding.zero else "")
+    return model_name(fitted.family, fitted.encoding)
+
+
+def model_name(family: Family, encoding: Encoding) -> str:
+    return ", ".join(filter(None, (family.label, encoding.wrapper.label)))
+
+
+def other_formulas(encoding: Encoding) -> list[tuple[str, str]]:
+    """Each under its argument's name, such as "Zero inflation"."""
+    typed = encoding.specification.typed
+    return [
+        (typed.argument(role).replace("_", " ").capitalize(), text)
+        for role, text in encoding.other_formulas.items()
+    ]
+
+
+def _other_headings(fitted: Fitted) -> dict[Role, str]:
+    parameter = "row sd" if fitted.family.has_row_effect else fitted.family.symbol
+    return {Role.ZERO: "Zero part (logit)", Role.DISPERSION: f"Dispersion (log {parameter})"}
 
 
 def explain_row_effect(variance: float, mean: float) -> str:
@@ -74,13 +98,14 @@ def explain_row_effect(variance: float, mean: float) -> str:
 def _facts(fitted: Fitted) -> Iterator[tuple[str, str]]:
     encoding, estimates = fitted.encoding, fitted.estimates
     yield "Formula", encoding.formula
-    if encoding.zero_formula is not None:
-        yield "Zero inflation", encoding.zero_formula
+    yield from other_formulas(encoding)
     for label, source in (("Exposure", encoding.exposure), ("Offset", encoding.offset)):
         if source:
             yield label, source if isinstance(source, str) else "given as an array"
     given = ", given the clusters" if encoding.groupings else ""
-    which = "the count part's mean" if encoding.zero else "mean"
+    which = "mean" if encoding.wrapper.is_plain else "the count part's mean"
+    if encoding.wrapper.truncates:
+        given += ", before truncation"
     yield "Variance", f"{fitted.family.variance}, at {which} m{given}"
     yield "Rows", f"{fitted.nobs:,}"
     if encoding.groupings:
@@ -149,6 +174,8 @@ def _rate_ratios(
 
 def _what_ratios_compare(fitted: Fitted) -> str:
     rates = "typical rates" if fitted.family.has_row_effect else "means"
-    if fitted.encoding.zero is None:
+    if fitted.encoding.wrapper.is_plain:
         return f"of {rates}"
+    if not fitted.encoding.wrapper.has_zero_part:
+        return f"of {rates} before truncation"
     return "of the count part" + (f"'s {rates}" if fitted.family.has_row_effect else "")

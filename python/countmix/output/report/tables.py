@@ -11,9 +11,9 @@ import pandas as pd
 from countmix.formula.design import GroupingEncoding
 from countmix.model.coefficients import (
     Coefficients,
-    count_coefficients,
+    dispersion_error,
+    part_coefficients,
     sd_errors,
-    zero_coefficients,
 )
 from countmix.model.fitted import Fitted
 from countmix.tables.arrays import Floats
@@ -31,11 +31,10 @@ TIDY_COLUMNS = (
 
 
 def tidy(fitted: Fitted, alpha: float) -> pd.DataFrame:
-    rows = [
-        *_tested("count", count_coefficients(fitted), alpha),
-        *_tested("zero", zero_coefficients(fitted), alpha),
-        *((*row, *[np.nan] * 4) for row in spread_rows(fitted)),
-    ]
+    rows: list[tuple[object, ...]] = []
+    for role in fitted.encoding.parts:
+        rows += _tested(role.label, part_coefficients(fitted, role), alpha)
+    rows += [(*row, *[np.nan] * 4) for row in spread_rows(fitted)]
     return pd.DataFrame(rows, columns=list(TIDY_COLUMNS))
 
 
@@ -46,7 +45,7 @@ def _tested(component: str, found: Coefficients, alpha: float) -> Iterator[tuple
 
 def spread_rows(fitted: Fitted) -> Iterator[tuple[str, str, float, float]]:
     """Component, term, estimate and standard error of each sd, correlation and dispersion."""
-    layout, estimates = fitted.layout, fitted.estimates
+    layout = fitted.layout
     for name, sd, error in zip(layout.sd_names, fitted.sd, sd_errors(fitted), strict=True):
         yield "sd", name, sd, error
     for part in layout.factors:
@@ -55,8 +54,7 @@ def spread_rows(fitted: Fitted) -> Iterator[tuple[str, str, float, float]]:
             if i != j:
                 yield "corr", f"{name}: {effects[j]}, {effects[i]}", corr[i, j], np.nan
     if fitted.family.symbol is not None and fitted.dispersion is not None:
-        error = estimates.standard_errors[layout.family] if fitted.phi > 0 else np.nan
-        yield "dispersion", fitted.family.symbol, fitted.dispersion, float(error)
+        yield "dispersion", fitted.family.symbol, fitted.dispersion, dispersion_error(fitted)
 
 
 def rate_ratios(found: Coefficients, alpha: float) -> pd.DataFrame:
@@ -107,6 +105,6 @@ def random_effects(fitted: Fitted) -> dict[str, pd.DataFrame]:
 def _effects(grouping: GroupingEncoding, modes: Floats, variances: Floats) -> pd.DataFrame:
     return pd.DataFrame(
         np.hstack([modes, np.sqrt(np.maximum(variances, 0))]),
-        index=level_index(grouping.levels, grouping.name),
+        index=level_index(grouping.levels, grouping.factor),
         columns=[*grouping.effects, *(f"se({effect})" for effect in grouping.effects)],
     )

@@ -8,6 +8,7 @@ from countmix import limits
 from countmix.formula.design.specification import Reading
 from countmix.formula.expression import Expression
 from countmix.formula.parse import Formula
+from countmix.formula.parts import INFLATED, PLAIN, Role
 from countmix.output.saving.format1_formulas import FirstParser
 
 # The release made one level of a whole factor inside ifelse, and labelled it by the object's repr.
@@ -17,9 +18,9 @@ _MAKE_FACTORS = ("C", "factor", "as.factor", "as.character", "relevel")
 
 def upgrade_encoding(record: Mapping[str, Any], context: Mapping[str, Any]) -> dict[str, Any]:
     """The record as format 2 has it, where transforms are found by their rewritten calls."""
-    context = {**context, **record["context"]}
+    context, record = {**context, **record["context"]}, _by_part(record)
     formulas = [] if record["arrays"] else [record["formula"]]
-    formulas += [record["zero_formula"]] if record["zero_formula"] else []
+    formulas += record["other_formulas"].values()
     state: dict[str, Any] = {}
     for text in formulas:
         for expression in _expressions(_parse(text, tuple(record["dot"]))):
@@ -28,6 +29,15 @@ def upgrade_encoding(record: Mapping[str, Any], context: Mapping[str, Any]) -> d
             _FirstMeaning(expression, record, context).visit(expression.tree)
             state |= {ast.unparse(call): _own_keys(old) for call, old in learnt.items() if old}
     return {**record, "state": state, "first_release": True}
+
+
+def _by_part(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Format 1 had keys of their own for the only other part, which was zero inflation."""
+    parts, others = {Role.COUNT.label: record["fixed"]}, {}
+    if record["zero_formula"]:
+        parts[Role.ZERO.label], others[Role.ZERO.label] = record["zero"], record["zero_formula"]
+    wrapper = INFLATED if others else PLAIN
+    return {**record, "parts": parts, "other_formulas": others, "wrapper": wrapper.name}
 
 
 def first_reading(record: Mapping[str, Any], context: Mapping[str, Any]) -> Reading:
@@ -134,7 +144,7 @@ class _FirstMeaning(ast.NodeTransformer):
     def _labels(self) -> Iterator[str]:
         """The saved levels of this variable, and then those of the groupings."""
         record = self._record
-        layouts = [record["fixed"], record["zero"] or {}, *record["random"]]
+        layouts = [*record["parts"].values(), *record["random"]]
         holders = [layout.get(self._expression.text, {}) for layout in layouts]
         for holder in [*holders, *record["groupings"]]:
             for level in holder.get("levels", ()):

@@ -15,10 +15,11 @@ from scipy.sparse import csc_matrix
 
 from countmix import _core, limits
 from countmix.errors import DataError, FormulaError
+from countmix.families import FAMILIES
 from countmix.formula.design import Encoding
+from countmix.formula.parts import Role
 from countmix.model.coefficients import Coefficients
 from countmix.model.estimates import STATUSES, Estimates, Separation
-from countmix.model.families import FAMILIES
 from countmix.model.fitted import Fitted
 from countmix.model.integration import Integration
 from countmix.model.options import METHODS, Options
@@ -32,7 +33,7 @@ from countmix.output.saving.fields import (
 )
 from countmix.output.saving.saved_encoding import read_encoding, write_encoding
 from countmix.output.saving.saved_findings import read_findings, write_findings
-from countmix.tables.arrays import Floats
+from countmix.tables.arrays import Flags, Floats
 
 METHODS_USED = ("none", "quadrature", "laplace", "quadrature+laplace", "laplace+quadrature")
 
@@ -69,6 +70,8 @@ def read_fit(record: Any, context: Mapping[str, Any], version: int) -> Fitted:
     fit = Fields(record, "fit")
     family, method = FAMILIES[fit.choice("family", FAMILIES)], fit.part("method")
     encoding = _read_encoding(fit, context, version)
+    fits_family = family.has_parameter or Role.DISPERSION not in encoding.other_formulas
+    fit.require("family", fits_family, "one with a dispersion, since that has a formula")
     options = Options(
         family,
         method.choice("asked", METHODS),
@@ -79,17 +82,17 @@ def read_fit(record: Any, context: Mapping[str, Any], version: int) -> Fitted:
     )
     integration = Integration(
         family.core,
+        encoding.wrapper.name,
         method.whole("row_nodes", 0, _core.MAX_NODES),
         method.whole("group_nodes", 0, _core.MAX_NODES),
         method.choice("used", METHODS_USED),
         method.value("floored", bool),
-        "inflated" if encoding.zero else "none",
     )
     fitted = Fitted(
         options,
         encoding,
         integration,
-        _read_estimates(fit.part("estimates"), ThetaLayout.of(family, encoding)),
+        _read_estimates(fit.part("estimates"), ThetaLayout.of(family, encoding), version),
         fit.whole("nobs", 1),
         fit.whole("robust_clusters", 1) if fit.has("robust_clusters") else None,
         fit.texts("data_notes"),
@@ -133,8 +136,7 @@ def _read_encoding(fit: Fields, context: Mapping[str, Any], version: int) -> Enc
 
 
 def _write_estimates(estimates: Estimates) -> dict[str, Any]:
-    root, separation, probe = estimates.root.tocoo(), estimates.separation, estimates.alias_probe
-    unsigned, zero_probe = estimates.unsigned, estimates.zero_alias_probe
+    root, separation, unsigned = estimates.root.tocoo(), estimates.separation, estimates.unsigned
     return {
         "status": estimates.status,
         "loglik": write_number(estimates.loglik),
@@ -148,7 +150,9 @@ def _write_estimates(estimates: Estimates) -> dict[str, Any]:
         },
         "scale": write_number(estimates.scale),
         "aliased": write_flags(estimates.aliased),
-        "alias_probe": None if probe is None else write_numbers(probe),
+        "alias_probes": {
+            role.label: write_numbers(probe) for role, probe in estimates.alias_probes.items()
+        },
         "separation": separation
         and {
             "rows": separation.rows,
@@ -156,19 +160,20 @@ def _write_estimates(estimates: Estimates) -> dict[str, Any]:
             "direction": write_numbers(separation.direction),
             "probe": write_numbers(separation.probe),
         },
-        "no_extra_zeros": estimates.no_extra_zeros,
+        "vanished": [role.label for role in sorted(estimates.vanished)],
         "runaway": write_flags(estimates.runaway),
         "unsigned": None if unsigned is None else write_flags(unsigned),
         "confounded": None if estimates.confounded is None else write_flags(estimates.confounded),
         "zero_cells": list(estimates.zero_cells),
-        "zero_alias_probe": None if zero_probe is None else write_numbers(zero_probe),
         "iterations": estimates.iterations,
         "decrement": write_number(estimates.decrement),
     }
 
 
-def _read_estimates(found: Fields, layout: ThetaLayout) -> Estimates:
-    size, width, zeros = layout.size, layout.count.stop, layout.zero.stop - layout.zero.start
+def _read_estimates(found: Fields, layout: ThetaLayout, version: int) -> Estimates:
+    size, width = layout.size, layout.count.stop
+    read_parts = _read_parts_of_format_1 if version == 1 else _read_parts
+    alias_probes, vanished, unsigned = read_parts(found, layout)
     theta = found.numbers("theta", size)
     own = layout.family
     found.require("theta", own is None or theta[own] >= 0, "without a negative dispersion")
@@ -179,22 +184,49 @@ def _read_estimates(found: Fields, layout: ThetaLayout) -> Estimates:
         root=_read_root(found.part("root"), size),
         standard_errors=found.numbers("standard_errors", size, finite=False),
         aliased=found.flags("aliased", size),
-        alias_probe=found.numbers("alias_probe", width) if found.has("alias_probe") else None,
+        alias_probes=alias_probes,
         separation=_read_separation(found.part("separation"), width)
         if found.has("separation")
         else None,
-        no_extra_zeros=found.value("no_extra_zeros", bool),
+        vanished=vanished,
         runaway=found.flags("runaway", size),
         iterations=found.whole("iterations"),
         decrement=found.number("decrement"),
-        zero_alias_probe=found.numbers("zero_alias_probe", zeros)
-        if found.has("zero_alias_probe")
-        else None,
-        unsigned=found.flags("unsigned", zeros) if found.has("unsigned") else None,
+        unsigned=unsigned,
         confounded=found.flags("confounded", size) if found.has("confounded") else None,
         zero_cells=found.texts("zero_cells") if found.has("zero_cells") else (),
         scale=found.number("scale"),
     )
+
+
+ByPart = tuple[dict[Role, Floats], frozenset[Role], Flags | None]
+"""The `alias_probes`, `vanished` and `unsigned` of `Estimates`."""
+
+
+def _read_parts(found: Fields, layout: ThetaLayout) -> ByPart:
+    saved, labels = found.part("alias_probes"), found.texts("vanished")
+    probes = {
+        role: saved.numbers(role.label, place.stop - place.start)
+        for role, place in layout.places.items()
+        if saved.has(role.label)
+    }
+    vanished = frozenset(role for role in layout.places if role.label in labels)
+    unsigned = found.flags("unsigned", layout.size) if found.has("unsigned") else None
+    return probes, vanished, unsigned
+
+
+def _read_parts_of_format_1(found: Fields, layout: ThetaLayout) -> ByPart:
+    """It had keys of their own for the zero part, and gave no runaway count coefficient a sign."""
+    zero, probes = layout.place(Role.ZERO), {}
+    for role, key in ((Role.COUNT, "alias_probe"), (Role.ZERO, "zero_alias_probe")):
+        if found.has(key):
+            probes[role] = found.numbers(key, layout.place(role).stop - layout.place(role).start)
+    is_absent = found.value("no_extra_zeros", bool) and Role.ZERO in layout.places
+    unsigned = np.zeros(layout.size, dtype=bool)
+    unsigned[layout.count] = found.flags("runaway", layout.size)[layout.count]
+    if found.has("unsigned"):
+        unsigned[zero] = found.flags("unsigned", zero.stop - zero.start)
+    return probes, frozenset([Role.ZERO] if is_absent else []), unsigned
 
 
 def _read_root(root: Fields, size: int) -> csc_matrix[Any]:

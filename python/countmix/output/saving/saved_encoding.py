@@ -15,6 +15,7 @@ from countmix.formula.design.random import GroupingEncoding
 from countmix.formula.design.specification import Specification
 from countmix.formula.design.variables import Categorical, Logical, Numeric, Variable
 from countmix.formula.parse import RandomTerm, Term, parse
+from countmix.formula.parts import WRAPPERS, Role, TypedModel
 from countmix.formula.transforms import TRANSFORMS
 from countmix.output.saving.context import read_context, write_context
 from countmix.output.saving.format1_encoding import first_reading, upgrade_encoding
@@ -26,15 +27,15 @@ def write_encoding(encoding: Encoding) -> dict[str, Any]:
     """Plain JSON. Functions of the context are not saved, and must be given again."""
     specification = encoding.specification
     return {
-        "formula": specification.text,
-        "zero_formula": specification.zero_text,
+        "formula": encoding.formula,
+        "other_formulas": {role.label: text for role, text in encoding.other_formulas.items()},
+        "wrapper": encoding.wrapper.name,
         "first_release": specification.first_release,
         "dot": list(specification.dot),
         "arrays": specification.arrays and [list(names) for names in specification.arrays],
         "columns": list(specification.columns),
         "context": write_context(specification.context),
-        "fixed": _write_layout(encoding.fixed),
-        "zero": encoding.zero and _write_layout(encoding.zero),
+        "parts": {role.label: _write_layout(layout) for role, layout in encoding.parts.items()},
         "random": [_write_layout(layout) for layout in encoding.random],
         "groupings": [_write_grouping(grouping) for grouping in encoding.groupings],
         "row_grouping": encoding.row_grouping and _write_grouping(encoding.row_grouping),
@@ -54,37 +55,49 @@ def read_encoding(record: Any, context: Mapping[str, Any], version: int) -> Enco
         arrays = record["arrays"]
         context = {**context, **read_context(record["context"])}
         specification = Specification.resolve(
-            record["formula"],
-            record["zero_formula"],
+            _read_typed(record),
             record["columns"],
             context,
             tuple(record["dot"]),
             arrays and (tuple(arrays[0]), tuple(arrays[1])),
             first_reading(record, context) if record["first_release"] else parse,
         )
-        formula, zero_terms = specification.formula, specification.zero_terms
+        parts = {
+            role: _read_layout(record["parts"][role.label], formula.fixed)
+            for role, formula in specification.formulas.items()
+        }
+        terms = specification.random
         random = tuple(
             _read_layout(layout, term.effects)
-            for layout, term in zip(record["random"], formula.random, strict=True)
+            for layout, term in zip(record["random"], terms, strict=True)
         )
         by_row = record.get("row_grouping")
         return Encoding(
             specification,
-            _read_layout(record["fixed"], formula.fixed),
-            _read_layout(record["zero"], zero_terms) if zero_terms else None,
+            parts,
             random,
-            tuple(_read_grouping(g, formula.random, random) for g in record["groupings"]),
+            tuple(_read_grouping(g, terms, random) for g in record["groupings"]),
             _read_state(record["state"], specification),
             record["exposure"],
             record["offset"],
             tuple(record["pooled"]),
             assumes_utc=version == 1 or bool(record["assumes_utc"]),
-            row_grouping=_read_grouping(by_row, formula.random, random) if by_row else None,
+            row_grouping=_read_grouping(by_row, terms, random) if by_row else None,
         )
     except FormulaError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise DataError(f"The saved model's encoding is damaged ({error!r}).") from error
+
+
+def _read_typed(record: Mapping[str, Any]) -> TypedModel:
+    wrapper, others = WRAPPERS[record["wrapper"]], record["other_formulas"]
+    texts = {Role.COUNT: record["formula"]}
+    if wrapper.has_zero_part:
+        texts[Role.ZERO] = others[Role.ZERO.label]
+    if Role.DISPERSION.label in others:
+        texts[Role.DISPERSION] = others[Role.DISPERSION.label]
+    return TypedModel(texts, wrapper)
 
 
 def _write_level(level: Any) -> Any:

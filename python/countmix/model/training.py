@@ -1,0 +1,53 @@
+"""A fit's training rows, for code that should not ask whether they are in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from countmix import _core
+from countmix.formula.design import Sample
+from countmix.model.fitted import ByRow, Fitted, TrainingRows
+from countmix.model.fitting import fit_sample
+from countmix.model.options import Options
+from countmix.tables.arrays import Floats
+
+
+def training_rows(fitted: Fitted) -> TrainingRows:
+    return fitted.source or InMemory()
+
+
+class InMemory:
+    """The `TrainingRows` of a fit that holds its sample. A saved fit says that it has none."""
+
+    def checksum(self, fitted: Fitted) -> int:
+        return counts_checksum(fitted.training)
+
+    def allows_quadrature(self, fitted: Fitted) -> bool:
+        return fitted.training.core_rows(fitted.options.workers).allows_quadrature()
+
+    def refit(self, fitted: Fitted, options: Options, *, floored: bool) -> Fitted:
+        return fit_sample(fitted.training, options, floored=floored)
+
+    def fit_means(
+        self, fitted: Fitted, options_for: Callable[[Sample], Options]
+    ) -> tuple[Fitted, Sample]:
+        sample = fitted.training.for_means()
+        return fit_sample(sample, options_for(sample)), sample
+
+    def by_row(self, fitted: Fitted, each: ByRow, kind: str) -> pd.Series[float]:
+        return fitted.training.placement.series(each(fitted, fitted.training))
+
+    def row_effects(self, fitted: Fitted) -> tuple[Floats, pd.Index[Any] | None]:
+        sample = fitted.training
+        effects = np.column_stack(fitted.posterior.row_effects(sample))
+        return sample.placement.spread(effects), sample.placement.index
+
+
+def counts_checksum(sample: Sample, *, by_position: bool = True) -> int:
+    """Of the counts, their weights and their positions. Parts add up, modulo 2**64."""
+    positions = sample.placement.kept if by_position else np.zeros(len(sample.counts), np.intp)
+    return _core.counts_checksum(sample.counts, sample.weights, positions)
