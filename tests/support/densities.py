@@ -51,12 +51,16 @@ def log_pmf(family, phi, y, eta):
     return ways + y * np.log(odds) - (y + size) * np.log1p(odds)
 
 
-def row_loglik(problem, rows, shift):
-    """For the chosen rows, with `shift` (whose last axis is over them) added to the log rate."""
-    y = problem.y[rows]
-    counts = log_pmf(problem.family, problem.phi, y, problem.eta[rows] + shift)
+def row_loglik(problem, rows, shift, zero_shift=0):
+    """For the chosen rows, with `shift` (whose last axis is over them) added to the log rate, and
+    `zero_shift` to the logit of a zero."""
+    y, phi, eta = problem.y[rows], problem.parameter[rows], problem.eta[rows] + shift
+    counts = log_pmf(problem.family, phi, y, eta)
+    if problem.wrapper in ("truncated", "hurdle"):
+        positive = -np.expm1(log_pmf(problem.family, phi, 0 * y, eta))
+        counts = np.where(y == 0, -np.inf, counts - np.log(positive))
     if problem.gamma is None:
         return counts
-    zero_share = expit(problem.zeta[rows])
+    zero_share = expit(problem.zeta[rows] + zero_shift)
     counts = counts + np.log1p(-zero_share)
     return np.where(y == 0, np.logaddexp(np.log(zero_share), counts), counts)
