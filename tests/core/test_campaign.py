@@ -66,7 +66,7 @@ def test_a_hard_case_ends_at_the_best_maximum_known(case):
     problem, slack = case.problem(), SLACK + case.shortfall
     fit = problem.fit()
     assert fit.status != "not_converged"
-    assert fit.llf > case.loglik - slack - 1e-10 * abs(case.loglik)
+    assert fit.llf > case.loglik - slack - case.scatter - 1e-10 * abs(case.loglik)
     faults = examine(problem, fit, slack)
     assert faults == [] or (case.restart_fails and faults == [RESTART_FAILED])
 

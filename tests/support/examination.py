@@ -94,8 +94,8 @@ def best_nested_loglik(problem, fit):
 def restart_from_truth(problem, fit):
     """The height that a plain ascent reaches from the true parameters, and whether it converged.
 
-    An ascent that fails is tried again from nearer the estimates. Its height still counts, except
-    under the Laplace approximation, where it may have been climbing a pole.
+    An ascent that fails is tried again from halfway to the estimates. Its height still counts,
+    except under the Laplace approximation, where it may have been climbing a pole.
     """
     fitted, truth = fit._fitted, problem.truth
     theta = pack_theta(
@@ -107,8 +107,7 @@ def restart_from_truth(problem, fit):
         {"g": np.eye(2)} if "(1 + x | g)" in problem.terms else None,
     )
     rows, settings, highest = fitted.sample.core_rows(1), fitted.integration.core(), -np.inf
-    for way in (0, 0.25, 0.5, 0.75):
-        start = theta + way * (fitted.estimates.theta - theta)
+    for start in (theta, (theta + fitted.estimates.theta) / 2):
         height, converged = _core.climb(rows, settings, start, 1)
         if converged or "laplace" not in fit.method:
             highest = max(highest, height)

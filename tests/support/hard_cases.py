@@ -27,6 +27,9 @@ class HardCase:
     """The problem, less its data."""
     shortfall: float = 0.0
     """How far below that maximum the search is known to end."""
+    scatter: float = 0.0
+    """How much further below it rounding can put the end, from one build to another. That is so
+    for generalized Poisson fits that run off, or whose floored Laplace approximation has jumps."""
     restart_fails: bool = False
     """Whether a plain ascent from the truth is known to find no maximum."""
     slow: bool = False
