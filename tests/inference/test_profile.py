@@ -7,6 +7,7 @@ import pytest
 from scipy import optimize, stats
 
 import countmix as cm
+from support import hard_cases
 from support.simulate import simulate
 
 DROP = stats.chi2.ppf(0.95, 1) / 2
@@ -195,6 +196,15 @@ def test_held_refits_reject_the_limits_when_the_zero_part_is_separated(seed):
         assert lost_at(limit) > DROP - 0.01
         assert lost_at((limit + fit.params["moon"]) / 2) < DROP
     assert fit.sd_conf_int().notna().all(axis=None)
+
+
+def test_a_profile_that_levels_off_has_an_infinite_limit():
+    """The ascent's own branch is rejected at a slope of -2.9, but a second maximum never is."""
+    problem = hard_cases.CASES["30030"].problem()
+    fit = problem.fit()
+    assert fit.conf_int(method="profile").lower["x"] == -np.inf
+    for slope in (-3, -10, -50):
+        assert fit.llf - problem.with_slope_held(slope).fit().llf < DROP
 
 
 def test_what_has_no_profile_says_so(salmonella):

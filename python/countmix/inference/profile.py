@@ -33,6 +33,9 @@ REFIT_STIFFNESS = 1e5  # likewise, for a refit, which has only one chance to lan
 # Up to this many rows, any likelihood can have a second maximum; see cpp/fitting/other_starts.cpp.
 FEW_ROWS = 100
 MOST_ROWS_CONFIRMED = 5000  # past this, a likelihood is taken to have one maximum
+# A coefficient that is not rejected when it has moved both this far never will be. Further out,
+# the likelihood falls only because the core caps every mean at e^150.
+HORIZON_LOG_RATE, HORIZON_ERRORS = 60, 30
 
 Refit = Callable[[float], tuple[float, bool]]
 """From a distance to the log-likelihood lost there, and whether that refit converged."""
@@ -172,8 +175,12 @@ def _limits(
         if room > 0 and critical > 0:
             distance = _by_ascents(profile, quantity, side, room, critical, fitted.options.workers)
         if math.isnan(distance) or (0 < distance < room and _may_have_other_maxima(fitted)):
-            refit = _refits(fitted, profile, quantity, side)
-            distance = _by_refits(refit, distance, quantity.error, room, critical)
+            if quantity.coefficient is None:
+                refit = _penalised_refits(profile, quantity, side, fitted.options.workers)
+                distance = _by_refits(refit, distance, quantity.error, room, critical)
+            else:
+                held = HeldCoefficient(fitted, quantity.coefficient)
+                distance = _by_held_refits(held, profile.loglik, quantity, side, distance, critical)
         limits.append(
             quantity.floor if distance == room < math.inf else quantity.estimate + side * distance
         )
@@ -191,18 +198,27 @@ def _may_have_other_maxima(fitted: Fitted) -> bool:
     return irregular or fitted.nobs <= FEW_ROWS
 
 
-def _refits(fitted: Fitted, profile: _core.Profile, quantity: Quantity, side: int) -> Refit:
-    held = None if quantity.coefficient is None else HeldCoefficient(fitted, quantity.coefficient)
+def _by_held_refits(
+    held: HeldCoefficient, best: float, quantity: Quantity, side: int, guess: float, critical: float
+) -> float:
+    def refit(distance: float) -> tuple[float, bool]:
+        found = held.refit(quantity.estimate + side * distance)
+        return best - found.loglik, found.status != "not_converged"
 
+    horizon = max(HORIZON_LOG_RATE * held.step, HORIZON_ERRORS * quantity.error)
+    if guess >= horizon:
+        return math.inf
+    distance = _by_refits(refit, guess, quantity.error, horizon, critical)
+    return math.inf if distance >= horizon else distance
+
+
+def _penalised_refits(profile: _core.Profile, quantity: Quantity, side: int, threads: int) -> Refit:
     @cache
     def refit(distance: float) -> tuple[float, bool]:
         target = max(quantity.estimate + side * distance, quantity.floor)
-        if held is not None:
-            found = held.refit(target)
-            return profile.loglik - found.loglik, found.status != "not_converged"
         # Near the floor a profile is steep, in proportion to the value itself.
         scale = min(distance, target - quantity.floor + distance / 100)
-        stiffness, threads = REFIT_STIFFNESS / scale**2, fitted.options.workers
+        stiffness = REFIT_STIFFNESS / scale**2
         _, loss, _, converged = profile.refit(
             quantity.map, quantity.is_length, target, stiffness, threads
         )
