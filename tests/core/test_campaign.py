@@ -8,7 +8,7 @@ import pytest
 
 import countmix as cm
 from support.examination import RESTART_FAILED, SLACK, examine
-from support.follow_ups import FOLLOW_UPS, checks, follow_up, predictions
+from support.follow_ups import FOLLOW_UPS, checks, follow_up, predictions, profiles
 from support.hard_cases import CASES
 from support.random_problems import draw_problem
 
@@ -45,6 +45,7 @@ def test_what_follows_a_small_random_fit_ends_well(step):
         ("18233", checks),  # a draw from a flat likelihood had no modes
         ("30254", checks),  # a row sd of 11 gave tail probabilities of 1e299
         ("30254", predictions),
+        ("50383", profiles),  # an ascent ended on the wrong side of the estimate
     ],
 )
 def test_what_follows_a_hard_case_ends_well(name, step):

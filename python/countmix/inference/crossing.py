@@ -32,7 +32,7 @@ def crossing_by_ascents(
     goal, slope, firmness = min(critical * error, room), 1 / error, 1 / error
     for _ in range(MAX_POINTS):
         distance, root, slope = visit(goal, max(slope, 0), firmness)
-        if math.isnan(root):
+        if math.isnan(root) or distance <= 0:  # it failed, or fell to the other side
             if (failures := failures + 1) > MAX_FAILURES:
                 break
             goal = (inside + goal) / 2
