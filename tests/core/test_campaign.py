@@ -46,6 +46,7 @@ def test_what_follows_a_small_random_fit_ends_well(step):
         ("30254", checks),  # a row sd of 11 gave tail probabilities of 1e299
         ("30254", predictions),
         ("50383", profiles),  # an ascent ended on the wrong side of the estimate
+        ("50208", profiles),  # a level one-sided profile was followed until refits failed
     ],
 )
 def test_what_follows_a_hard_case_ends_well(name, step):

@@ -9,6 +9,8 @@ from countmix.formula.design import Design
 from countmix.model.fitted import Fitted
 from countmix.tables.arrays import Flags
 
+HORIZON_LOG_RATE = 60
+
 
 class HeldCoefficient:
     def __init__(self, fitted: Fitted, place: int) -> None:
@@ -24,6 +26,11 @@ class HeldCoefficient:
     def step(self) -> float:
         """The change in the coefficient that moves no log rate by more than 1."""
         return float(1 / np.abs(self._column).max())
+
+    @property
+    def horizon(self) -> float:
+        """A change past which a profile may fall only because the core caps means at e^150."""
+        return HORIZON_LOG_RATE * self.step
 
     def refit(self, value: float) -> _core.Estimate:
         """As a user's own fit would, it floors the Laplace approximation only where it must."""

@@ -38,5 +38,5 @@ def one_sided_limits(
     if inside is not None:
         limit = start + side * crossing_by_refits(excess, inside, held.step, math.inf)
     if math.isfinite(limit) and held.refit(limit).status == "not_converged":
-        limit = math.nan
+        limit = side * math.inf if side * (limit - start) > held.horizon else math.nan
     return (-math.inf, limit) if side > 0 else (limit, math.inf)

@@ -33,9 +33,9 @@ REFIT_STIFFNESS = 1e5  # likewise, for a refit, which has only one chance to lan
 # Up to this many rows, any likelihood can have a second maximum; see cpp/fitting/other_starts.cpp.
 FEW_ROWS = 100
 MOST_ROWS_CONFIRMED = 5000  # past this, a likelihood is taken to have one maximum
-# A coefficient that is not rejected when it has moved both this far never will be. Further out,
-# the likelihood falls only because the core caps every mean at e^150.
-HORIZON_LOG_RATE, HORIZON_ERRORS = 60, 30
+HORIZON_ERRORS = (
+    30  # a horizon is no nearer than this, as other coefficients may follow the held one
+)
 
 Refit = Callable[[float], tuple[float, bool]]
 """From a distance to the log-likelihood lost there, and whether that refit converged."""
@@ -205,7 +205,7 @@ def _by_held_refits(
         found = held.refit(quantity.estimate + side * distance)
         return best - found.loglik, found.status != "not_converged"
 
-    horizon = max(HORIZON_LOG_RATE * held.step, HORIZON_ERRORS * quantity.error)
+    horizon = max(held.horizon, HORIZON_ERRORS * quantity.error)
     if guess >= horizon:
         return math.inf
     distance = _by_refits(refit, guess, quantity.error, horizon, critical)
