@@ -1,7 +1,7 @@
 #pragma once
 
 #include "bindings/bindings.hpp"
-#include "fitting/prepare.hpp"
+#include "conditioning/prepare.hpp"
 
 namespace countmix {
 

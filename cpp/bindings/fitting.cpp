@@ -1,5 +1,5 @@
 #include "bindings/core_order.hpp"
-#include "fitting/fit.hpp"
+#include "fit/fit.hpp"
 #include "numeric/rules.hpp"
 #include "optimiser/curvature.hpp"
 

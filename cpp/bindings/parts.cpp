@@ -1,5 +1,5 @@
 #include "bindings/bindings.hpp"
-#include "fitting/fit.hpp"
+#include "fit/fit.hpp"
 
 namespace countmix {
 namespace {

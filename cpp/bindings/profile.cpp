@@ -1,4 +1,4 @@
-#include "fitting/profile.hpp"
+#include "fit/profile.hpp"
 
 #include "bindings/bindings.hpp"
 

@@ -1,6 +1,6 @@
 // An ascent from a given theta, by which the convergence campaign checks the search.
 #include "bindings/bindings.hpp"
-#include "fitting/prepare.hpp"
+#include "conditioning/prepare.hpp"
 #include "optimiser/maximise.hpp"
 
 namespace countmix {

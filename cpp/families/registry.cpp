@@ -7,8 +7,6 @@
 #include "families/nb2.hpp"
 #include "families/olre.hpp"
 #include "families/poisson.hpp"
-#include "families/truncation.hpp"
-#include "families/zero_inflation.hpp"
 
 namespace countmix {
 
@@ -25,19 +23,6 @@ const Family& find_family(std::string_view name) {
     if (family.name == name) return family;
   }
   throw std::invalid_argument("unknown family: " + std::string(name));
-}
-
-const Wrapper& find_wrapper(std::string_view name) {
-  static constexpr Wrapper kWrappers[] = {
-      {"none", false, false, [](std::unique_ptr<Density> counts, bool) { return counts; }},
-      {"inflated", true, false, zero_inflated},
-      {"truncated", false, true, truncated},
-      {"hurdle", true, true, hurdle},
-  };
-  for (const Wrapper& wrapper : kWrappers) {
-    if (wrapper.name == name) return wrapper;
-  }
-  throw std::invalid_argument("unknown wrapper: " + std::string(name));
 }
 
 }  // namespace countmix

@@ -1,9 +1,9 @@
 // What all likelihoods share: the rows, the terms in the count alone, and the sums over a tile.
 #pragma once
 
-#include "families/row_model.hpp"
 #include "likelihoods/layout.hpp"
 #include "optimiser/objective.hpp"
+#include "wrappers/row_model.hpp"
 
 namespace countmix {
 

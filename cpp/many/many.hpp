@@ -1,7 +1,7 @@
 // One design fitted to many responses, each on a single thread.
 #pragma once
 
-#include "fitting/fit.hpp"
+#include "fit/fit.hpp"
 #include "statistics/row_statistics.hpp"
 
 namespace countmix {

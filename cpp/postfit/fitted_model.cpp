@@ -1,6 +1,6 @@
 #include "postfit/fitted_model.hpp"
 
-#include "fitting/prepare.hpp"
+#include "conditioning/prepare.hpp"
 
 namespace countmix {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "families/row_model.hpp"
 #include "likelihoods/layout.hpp"
+#include "wrappers/row_model.hpp"
 
 namespace countmix {
 

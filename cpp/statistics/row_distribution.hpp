@@ -5,8 +5,8 @@
 // zero by k too, and the moments and the distribution function of any wrapped family follow.
 #pragma once
 
-#include "families/row_model.hpp"
 #include "parallel/blocks.hpp"
+#include "wrappers/row_model.hpp"
 
 namespace countmix {
 

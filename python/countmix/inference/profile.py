@@ -30,7 +30,7 @@ from countmix.tables.arrays import Floats
 
 STIFFNESS = 100  # the penalty's curvature, over the profile's own
 REFIT_STIFFNESS = 1e5  # likewise, for a refit, which has only one chance to land on its target
-# Up to this many rows, any likelihood can have a second maximum; see cpp/fitting/other_starts.cpp.
+# Up to this many rows, any likelihood can have a second maximum; see cpp/search/other_starts.cpp.
 FEW_ROWS = 100
 MOST_ROWS_CONFIRMED = 5000  # past this, a likelihood is taken to have one maximum
 HORIZON_ERRORS = (

@@ -1,0 +1,66 @@
+#include "conditioning/penalty.hpp"
+
+namespace countmix {
+namespace {
+
+class Penalised final : public ForwardingObjective {
+ public:
+  Penalised(std::unique_ptr<Objective> likelihood, Penalty penalty)
+      : ForwardingObjective(*likelihood),
+        likelihood_(std::move(likelihood)),
+        penalty_(std::move(penalty)) {}
+
+  Sums evaluate(const Vector& theta) override {
+    const auto& [quantity, target, stiffness] = penalty_;
+    Sums sums = inner_.evaluate(theta);
+    sums.value -= penalty_.at(theta);
+    sums.gradient -= stiffness * (quantity.at(theta) - target) * quantity.slope(theta);
+    return sums;
+  }
+
+  // With A the map and u the slope of g, the penalty's Hessian is k (c A'A + (1 - c) u u'), where
+  // c is 1 - target / g for a length and 0 otherwise.
+  void add_hessian(const Vector& theta, Sums& sums) override {
+    const auto& [quantity, target, stiffness] = penalty_;
+    inner_.add_hessian(theta, sums);
+    const Matrix& map = quantity.map;
+    const double g = quantity.at(theta), c = !quantity.is_length ? 0 : g > 0 ? 1 - target / g : 1;
+    const Vector u = quantity.slope(theta);
+    std::vector<Index> involved;
+    for (Index i = 0; i < theta.size(); ++i) {
+      if (map.col(i).isZero(0)) continue;
+      involved.push_back(i);
+      for (const Index j : involved) {
+        (i == j ? sums.hessian.on_diagonal(i) : sums.hessian.lower(i, j)) -=
+            stiffness * (c * map.col(i).dot(map.col(j)) + (1 - c) * u[i] * u[j]);
+      }
+    }
+  }
+
+ private:
+  const std::unique_ptr<Objective> likelihood_;
+  const Penalty penalty_;
+};
+
+}  // namespace
+
+double Quantity::at(const Vector& theta) const {
+  const Vector image = map * theta;
+  return is_length ? image.norm() : image[0];
+}
+
+Vector Quantity::slope(const Vector& theta) const {
+  if (!is_length) return map.row(0);
+  const Vector direction = (map * theta).normalized();
+  return map.transpose() * direction;
+}
+
+double Penalty::at(const Vector& theta) const {
+  return 0.5 * stiffness * std::pow(quantity.at(theta) - target, 2);
+}
+
+std::unique_ptr<Objective> penalised(std::unique_ptr<Objective> likelihood, Penalty penalty) {
+  return std::make_unique<Penalised>(std::move(likelihood), std::move(penalty));
+}
+
+}  // namespace countmix

@@ -1,0 +1,86 @@
+#include "conditioning/whole.hpp"
+
+#include <bit>
+
+#include "statistics/sandwich.hpp"
+
+namespace countmix {
+namespace {
+
+class WholeObjective final : public Objective {
+ public:
+  WholeObjective(const Problem& problem, Workers& workers)
+      : problem_(problem), pilot_(make_likelihood(problem.rows, problem.settings, workers)) {}
+
+  Sums evaluate(const Vector& theta) override {
+    NoisySums total = problem_.whole->sums(problem_.whole->query(problem_, theta));
+    if (std::isfinite(total.sums.value)) noise_ = total.noise;
+    return std::move(total.sums);
+  }
+  bool exact_hessian() const override { return pilot_->exact_hessian(); }
+  double noise(double) const override { return noise_; }
+  double reach(const Vector& theta, const Vector& step) const override {
+    return pilot_->reach(theta, step);
+  }
+
+ private:
+  const Problem problem_;
+  const std::unique_ptr<Likelihood> pilot_;
+  double noise_ = 0;
+};
+
+Problem part_problem(const Rows& given, Settings settings, const Query& query, Workers& workers) {
+  Rows rows = given.in_cluster_order(workers);
+  Index columns = 0;
+  for (std::size_t k = 0; k < rows.predictors.size(); ++k) {
+    Design& design = rows.predictors[k].design;
+    if (query.mixes.at(k).size() > 0) design = design.mixed(query.mixes[k], workers);
+    columns += design.width();
+  }
+  settings.rough = query.rough;
+  settings.floored = query.floored;
+  const Flags held = Flags::Zero(columns);
+  const Problem full(std::move(rows), settings, held, workers);
+  return query.dropped ? full.without(query.dropped, workers) : full;
+}
+
+}  // namespace
+
+std::unique_ptr<Objective> whole_objective(const Problem& problem, Workers& workers) {
+  return std::make_unique<WholeObjective>(problem, workers);
+}
+
+NoisySums part_sums(const Rows& rows, const Settings& settings, const Query& query,
+                    Workers& workers) {
+  const Problem part = part_problem(rows, settings, query, workers);
+  const auto likelihood = make_likelihood(part.rows, part.settings, workers);
+  Sums sums = likelihood->evaluate(query.theta);
+  // Now or never: coming back for the Hessian would cost another reading of the rows.
+  if (std::isfinite(sums.value)) likelihood->add_hessian(query.theta, sums);
+  const double noise = likelihood->noise(sums.value);
+  return {std::move(sums), noise};
+}
+
+Matrix part_score_products(const Rows& rows, const Settings& settings, const Query& query,
+                           Workers& workers) {
+  const Problem part = part_problem(rows, settings, query, workers);
+  const RowScores scores =
+      make_likelihood(part.rows, part.settings, workers)->row_scores(query.theta);
+  return score_products(part.rows, part.layout(), scores, workers);
+}
+
+std::uint64_t counts_checksum(Index rows, const Column<double>& y, const Column<double>& weights,
+                              const Column<Index>& positions) {
+  const auto mixed = [](std::uint64_t hash, double value) {
+    hash += std::bit_cast<std::uint64_t>(value + 0.0);  // -0 is 0
+    return (hash ^ (hash >> 32)) * 0x9E3779B97F4A7C15;
+  };
+  std::uint64_t total = 0;
+  for (Index i = 0; i < rows; ++i) {
+    const auto position = static_cast<std::uint64_t>(positions ? positions[i] : i);
+    total += mixed(mixed(position, weights ? weights[i] : 1), y[i]);
+  }
+  return total;
+}
+
+}  // namespace countmix

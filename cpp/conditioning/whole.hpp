@@ -1,0 +1,50 @@
+// Rows that are not in memory. A problem then holds only a pilot: a sample that spans what all the
+// rows span, and has the same ones separated. The pilot settles the basis and the starting values,
+// and every sum that the estimate depends on is asked of the whole, a part at a time.
+#pragma once
+
+#include <functional>
+
+#include "conditioning/problem.hpp"
+
+namespace countmix {
+
+// What turns a part's rows into those of a problem, and where to evaluate it.
+struct Query {
+  std::vector<Matrix> mixes;  // for each predictor, as in Basis
+  Parts dropped;
+  bool rough, floored;
+  Vector theta;
+};
+
+struct NoisySums {
+  Sums sums;
+  double noise = 0;
+};
+
+struct Whole {
+  Index rows;
+  std::function<NoisySums(const Query&)> sums;
+  std::function<Matrix(const Query&)> score_products;  // scaled by G / (G - 1)
+  std::vector<Matrix> mixes = {};
+
+  Query query(const Problem& problem, const Vector& theta) const {
+    return {mixes, problem.dropped, problem.settings.rough, problem.settings.floored, theta};
+  }
+};
+
+// The log-likelihood of the whole of a problem.
+std::unique_ptr<Objective> whole_objective(const Problem& problem, Workers& workers);
+
+// One part's share. It must hold whole clusters, and no separated row.
+NoisySums part_sums(const Rows& rows, const Settings& settings, const Query& query,
+                    Workers& workers);
+Matrix part_score_products(const Rows& rows, const Settings& settings, const Query& query,
+                           Workers& workers);
+
+// A hash of each row's count, weight and position, summed modulo 2^64 so that parts add up.
+// Weights are 1 where there are none, and positions count from 0.
+std::uint64_t counts_checksum(Index rows, const Column<double>& y, const Column<double>& weights,
+                              const Column<Index>& positions);
+
+}  // namespace countmix

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "conditioning/prepare.hpp"
+#include "conditioning/whole.hpp"
+
+namespace countmix {
+
+enum class Status { kConverged, kBoundary, kSeparation, kNotConverged };
+
+// In the user's parameters; python/countmix/_core.pyi says what each member means.
+struct Estimate {
+  Status status;
+  double loglik;
+  Vector theta;
+  Sparse root, model_root;
+  Vector standard_errors;
+  Flags aliased;
+  Sparse null_space;
+  std::optional<Separation> separation;
+  ByRole<bool> vanished;
+  Flags runaway;
+  bool floored;
+  int iterations;
+  double decrement;
+};
+
+// With `whole`, the rows are its pilot.
+Estimate fit(const Rows& rows, const Settings& settings, bool robust, Workers& workers,
+             std::optional<Whole> whole = {});
+
+}  // namespace countmix

@@ -1,0 +1,82 @@
+#include "search/climb.hpp"
+
+#include "optimiser/maximise.hpp"
+
+namespace countmix {
+namespace {
+
+// Each further pass over many rows costs more, and each standard error is steadier.
+Goal goal_for(const Problem& problem) {
+  const auto rows = static_cast<double>(problem.size());
+  return {std::clamp(1e-12 * rows, 1e-11, 1e-6), true, std::clamp(2e-9 * rows, 2e-5, 2e-4)};
+}
+
+// In a correlated term, a diagonal loading that has all but reached zero is set to it. Its column
+// is held, since the columns after it can then be rotated into it with no effect.
+bool snap_singular_terms(const Problem& problem, const Maximum& at, Vector& theta, Flags& held) {
+  const Layout layout = problem.layout();
+  bool snapped = false;
+  for (Index j = layout.first_loading; j < layout.size && std::isfinite(at.sums.value); ++j) {
+    const Loading& loading = layout.loadings[j - layout.first_loading];
+    const bool correlated = j > 0 && problem.parts[j - 1] == problem.parts[j];
+    const double loss = theta[j] * theta[j] * std::abs(at.sums.hessian.on_diagonal(j));
+    if (loading.row != loading.column || !correlated || loss > 1e-7 || std::abs(theta[j]) > 1e-2)
+      continue;
+    theta[j] = 0;
+    snapped = true;
+    for (Index k = j; k < layout.size; ++k) {
+      const Loading& other = layout.loadings[k - layout.first_loading];
+      held[k] = held[k] || (other.grouping == loading.grouping && other.column == loading.column);
+    }
+  }
+  return snapped;
+}
+
+// Each search for modes starts from the last, so where effects have two modes the Laplace
+// approximation can depend on the path. A maximum counts only if a fresh evaluation agrees.
+bool is_reproducible(const Problem& problem, const Maximum& at, Workers& workers) {
+  const bool two_modes = problem.row_model().levels_off();
+  if (!at.converged || !two_modes || problem.settings.group_nodes != 1 ||
+      problem.rows.groupings.empty() || problem.whole)
+    return true;
+  const auto fresh = problem.objective(workers);
+  return std::abs(fresh->evaluate(at.theta).value - at.sums.value) <
+         1e-4 + fresh->noise(at.sums.value);
+}
+
+Solution ascend(const Problem& problem, const Vector& start, Workers& workers) {
+  const auto likelihood = problem.objective(workers);
+  Constraints constraints = problem.constraints();
+  Maximum found = maximise(*likelihood, start, constraints, goal_for(problem));
+  if (Vector theta = found.theta; snap_singular_terms(problem, found, theta, constraints.held)) {
+    Maximum snapped = maximise(*likelihood, theta, constraints, goal_for(problem));
+    if (snapped.sums.value >= found.sums.value - 1e-7 - likelihood->noise(found.sums.value)) {
+      found = std::move(snapped);
+    } else {
+      constraints.held = problem.held;
+    }
+  }
+  if (!is_reproducible(problem, found, workers)) found.converged = false;
+  if (const Index phi = constraints.bounded; phi >= 0)
+    constraints.held[phi] = found.theta[phi] == 0;
+  return {problem, std::move(found), constraints.held, likelihood->noise(0)};
+}
+
+}  // namespace
+
+// Without poles, what stops a Laplace ascent is a jump, where an effect changes its mode. There may
+// be a maximum beyond it.
+Solution climb(const Problem& problem, const Vector& start, Workers& workers) {
+  const Solution first = ascend(problem, start, workers);
+  Solution last = first;
+  for (int leap = 0; problem.settings.floored && leap < 3; ++leap) {
+    const Maximum& at = last.maximum;
+    if (at.converged || !std::isfinite(at.sums.value)) break;
+    Vector beyond = at.theta + BorderedFactor(-at.sums.hessian, last.held).solve(at.sums.gradient);
+    if (const Index phi = problem.layout().phi; phi >= 0) beyond[phi] = std::max(beyond[phi], 0.0);
+    last = ascend(problem, beyond, workers);
+  }
+  return last.maximum.converged ? last : first;
+}
+
+}  // namespace countmix

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "search/solution.hpp"
+
+namespace countmix {
+
+// The maximum that an ascent from `start` reaches, with parameters that ended at zero held there.
+Solution climb(const Problem& problem, const Vector& start, Workers& workers);
+
+}  // namespace countmix

@@ -1,0 +1,110 @@
+#include "search/other_starts.hpp"
+
+#include "conditioning/constant.hpp"
+#include "search/start.hpp"
+
+namespace countmix {
+namespace {
+
+constexpr double kFewRows = 40, kFewRowsForMixture = 200, kFewEvents = 40;
+
+// Most exact likelihoods have second maxima only on very few rows; Laplace's, on sparse counts too.
+bool may_have_other_maxima(const Solution& solution) {
+  const Problem& problem = solution.problem;
+  const bool converged = solution.maximum.converged;
+  if (problem.whole) return false;
+  if (problem.is_costly()) return converged && problem.observations() <= kFewRows;
+  const bool rugged = !converged || problem.is_approximate() || is_near_level(solution);
+  const double few = problem.rows.predictors.size() > 1 ? kFewRowsForMixture : kFewRows;
+  return problem.observations() <= (rugged ? kMostRowsExplored : few);
+}
+
+// Very different ways to share out the variance.
+std::vector<Spread> other_spreads(const Problem& problem) {
+  const Family& family = *problem.settings.family;
+  const double mean = problem.rows.counts.mean(), narrow = 0.3 / (3 + mean);
+  std::vector<Spread> spreads;
+  if (family.has_parameter) spreads.push_back({family.has_row_effect ? 9.0 : 2.0, narrow, 0});
+  // On sparse counts, the Laplace approximation of a row effect has a maximum at a huge variance.
+  if (family.has_row_effect && problem.settings.row_nodes == 1 && !problem.is_mixture() &&
+      mean < 0.5)
+    spreads.push_back({50, narrow, -6});
+  if (!problem.rows.groupings.empty()) {
+    spreads.push_back({narrow, 4, 0});
+    spreads.push_back({0.2, 0.2, 0});
+  }
+  return spreads;
+}
+
+// Starts that put some rows far out on the level part: by their clusters' effects if there are any,
+// and otherwise by steep coefficients.
+void add_far_starts(const Solution& solution, std::vector<Vector>& starts) {
+  constexpr Index kMostAxes = 6;
+  constexpr double kFar = 6;  // on the log scale
+  const Problem& problem = solution.problem;
+  const Design& design = problem.rows.design();
+  const Layout layout = problem.layout();
+  const Index width = design.width();
+  const ConstantFit constant = fit_constant(design, problem.rows.weights, problem.held.head(width));
+  Vector centre = solution.maximum.theta;
+  if (problem.settings.family->levels_off && layout.phi >= 0 && centre[layout.phi] == 0)
+    centre[layout.phi] = 1;
+  if (problem.rows.counts.total < kFewEvents) centre = problem.with_size(centre, kZero, 1);
+  const auto add = [&](const Vector& change) {
+    starts.push_back(centre);
+    starts.back().head(width) += kFar * change;
+  };
+  if (!layout.loadings.empty()) {
+    for (const double scale : {1.0, 2.5}) {
+      centre.tail(std::ssize(layout.loadings)).setConstant(scale * kFar);
+      add(scale * constant.coefficients);
+    }
+    return;
+  }
+  // Each of these moves the log rates by 1, in root mean square.
+  const Sparse axes = constant.gram.inverse_root() * std::sqrt(problem.observations());
+  for (Index k = std::max<Index>(0, width - kMostAxes); k < width; ++k) {
+    if (problem.held[k]) continue;
+    for (const double level : {-1.0, 1.0}) {
+      for (const double slope : {-1.0, 1.0})
+        add(level * constant.coefficients + slope * Vector(axes.col(k)));
+    }
+  }
+}
+
+}  // namespace
+
+bool is_near_level(const Solution& solution) {
+  const Problem& problem = solution.problem;
+  const Counts& counts = problem.rows.counts;
+  const bool levels_off = problem.settings.family->levels_off;
+  if (problem.observations() > kMostRowsExplored) return false;
+  if (counts.total < kFewEvents) return levels_off || problem.is_mixture();
+  // An infinite mean costs a row about 1 / (2 phi^2 mean) in log-likelihood.
+  if (problem.row_model().varies) return levels_off;
+  const double phi = problem.layout().phi_of(solution.maximum.theta);
+  return levels_off && phi * counts.mean() > 1 && phi * phi * counts.mean() > 0.7;
+}
+
+std::vector<Vector> other_starts(const Solution& solution, Workers& workers) {
+  if (!may_have_other_maxima(solution)) return {};
+  const Problem& problem = solution.problem;
+  std::vector<Vector> starts;
+  for (const Spread& spread : other_spreads(problem))
+    starts.push_back(from_poisson(problem, workers, spread));
+  const bool grouped = !problem.rows.groupings.empty();
+  const bool by_clusters = problem.settings.family->levels_off && !problem.is_costly();
+  // Under Laplace, far starts lead only to its poles.
+  if (is_near_level(solution) && !problem.is_approximate() && (!grouped || by_clusters))
+    add_far_starts(solution, starts);
+  // A singular covariance, if the last loading ends a correlated term.
+  const Index last = std::ssize(problem.parts) - 1;
+  if (grouped && last > 0 && problem.parts[last - 1] == problem.parts[last] &&
+      solution.maximum.theta[last] != 0) {
+    starts.push_back(solution.maximum.theta);
+    starts.back()[last] = 0;
+  }
+  return starts;
+}
+
+}  // namespace countmix

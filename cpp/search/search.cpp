@@ -1,0 +1,147 @@
+#include "search/search.hpp"
+
+#include <bit>
+
+#include "search/climb.hpp"
+#include "search/other_starts.hpp"
+#include "search/runaway.hpp"
+#include "search/start.hpp"
+
+namespace countmix {
+namespace {
+
+// A part is clearly present when it is this many standard errors from zero.
+constexpr double kClear = 3, kVanished = 0.05;
+// With more optional parts than this, only those that vanished are tried without.
+constexpr int kMostPartsExplored = 4;
+
+// How many standard errors a part is from vanishing. For a predictor that is 1 / se(its mean).
+double strength(const Problem& problem, const Maximum& at, const BorderedFactor& information,
+                Parts part) {
+  Vector slope = Vector::Zero(at.theta.size());
+  const Layout layout = problem.layout();
+  for (const auto& [role, first, width, predictor] : layout.blocks) {
+    if (kPartOf[role] != part || !predictor) continue;
+    const Index rows = problem.rows.size();
+    for (Index j = 0; j < width; ++j)
+      slope[first + j] = sum(predictor->design.column(j), rows) / static_cast<double>(rows);
+    return 1 / std::sqrt(slope.dot(information.solve(slope)));
+  }
+  double size = 0;
+  for (Index j = 0; j < slope.size(); ++j) {
+    if (problem.parts[j] != part) continue;
+    slope[j] = part == kPhi ? 1 : 2 * at.theta[j];
+    size += part == kPhi ? at.theta[j] : at.theta[j] * at.theta[j];
+  }
+  return size > 0 ? size / std::sqrt(slope.dot(information.solve(slope))) : 0;
+}
+
+// Whether a maximum is as good as that of the model without a part. On few rows it is cheap, and
+// worth while, to find that one afresh.
+bool lacks(const Solution& solution, Parts part) {
+  if (!solution.maximum.converged || solution.problem.observations() <= kMostRowsExplored)
+    return false;
+  const BorderedFactor information(-solution.maximum.sums.hessian, solution.held);
+  return strength(solution.problem, solution.maximum, information, part) < kVanished;
+}
+
+// The smallest difference between two solutions' log-likelihoods that means anything.
+double margin_between(const Solution& a, const Solution& b) {
+  const double size = std::min(std::abs(a.maximum.sums.value), std::abs(b.maximum.sums.value));
+  return 1e-9 + std::max(a.noise, b.noise) + (std::isfinite(size) ? 1e-12 * size : 0);
+}
+
+void keep_better(Solution& best, Solution other) {
+  const double margin = margin_between(best, other);
+  // An ascent that failed beside a pole of the Laplace approximation owes some height to the pole.
+  const double penalty = other.problem.is_approximate() ? 3 : 2 * margin;
+  const auto merit = [&](const Maximum& at) {
+    return at.sums.value - (at.converged ? 0 : penalty);
+  };
+  if (merit(other.maximum) > merit(best.maximum) + margin) best = std::move(other);
+}
+
+class Search {
+ public:
+  Search(const Problem& full, Workers& workers) : full_(full), workers_(workers) {}
+
+  // A `parent` is a larger model's maximum at which the dropped parts have vanished.
+  const Solution& best_without(Parts dropped, const Solution* parent = nullptr) {
+    if (const auto known = solutions_.find(dropped); known != solutions_.end())
+      return known->second;
+    const Problem problem = dropped ? full_.without(dropped, workers_) : full_;
+    const Vector from =
+        parent ? full_.embed(parent->problem, parent->maximum.theta)(problem.places).eval()
+               : starting_values(problem, workers_);
+    const Solution first = climb(problem, from, workers_);
+    Solution best = first;
+    Parts doubtful = doubtful_parts(best);
+    if (doubtful && std::popcount(problem.optional_parts()) <= kMostPartsExplored) {
+      for (const Vector& start : other_starts(best, workers_))
+        keep_better(best, climb(problem, start, workers_));
+      doubtful = doubtful_parts(best);
+    }
+    for (Parts left = doubtful; left; left &= left - 1) {
+      const Parts part = Parts{1} << std::countr_zero(left);
+      contest(best, problem, best_without(dropped | part, lacks(first, part) ? &first : nullptr));
+    }
+    return solutions_.emplace(dropped, std::move(best)).first->second;
+  }
+
+ private:
+  Parts doubtful_parts(const Solution& solution) const {
+    const Problem& problem = solution.problem;
+    const Parts all = problem.optional_parts();
+    const bool few_parts = std::popcount(all) <= kMostPartsExplored;
+    if (!solution.maximum.converged) return few_parts ? all : std::bit_floor(all);
+    // A mixture's likelihood often has several maxima, and few rows are quick to try again.
+    const bool small_mixture = problem.is_mixture() && problem.observations() < 2000;
+    if (few_parts && (small_mixture || is_near_level(solution))) return all;
+    if (all == 0) return 0;
+    const BorderedFactor information(-solution.maximum.sums.hessian, solution.held);
+    const double least = few_parts ? kClear : kVanished;
+    Parts doubtful = 0;
+    for (Parts part = 1; part <= all; part *= 2) {
+      if ((all & part) && !(strength(problem, solution.maximum, information, part) > least))
+        doubtful |= part;
+    }
+    return few_parts ? doubtful : std::bit_floor(doubtful);
+  }
+
+  // Keeps the better of `best` and a nested model's solution, or what a climb from that leads to.
+  void contest(Solution& best, const Problem& problem, const Solution& nested) {
+    // A Laplace ascent that failed has climbed a pole or a jump, and found no maximum to beat.
+    if (best.maximum.converged && !nested.maximum.converged && nested.problem.is_approximate())
+      return;
+    const double rival = nested.maximum.sums.value, margin = margin_between(best, nested);
+    const double lead = best.maximum.sums.value - rival;
+    if (lead > margin && best.maximum.converged) return;
+    if (!(std::abs(lead) <= margin && best.maximum.converged)) {
+      const Vector start = problem.embed(nested.problem, nested.maximum.theta, kFaintSize);
+      keep_better(best, climb(problem, start, workers_));
+      if (best.maximum.sums.value > rival + margin) return;
+    }
+    // A tie goes to the model with fewer free parameters.
+    const bool tied = best.maximum.sums.value > rival - margin && best.maximum.converged;
+    if (!tied || (nested.maximum.converged && (!nested.held).count() <= (!best.held).count()))
+      best = nested;
+  }
+
+  const Problem& full_;
+  Workers& workers_;
+  std::map<Parts, Solution> solutions_;
+};
+
+}  // namespace
+
+Solution search(const Problem& problem, Workers& workers) {
+  const Solution plain = Search(problem, workers).best_without(0);
+  if (plain.maximum.converged || !problem.is_approximate() || problem.settings.floored)
+    return plain;
+  Problem floored = problem;
+  floored.settings.floored = true;
+  const Solution second = Search(floored, workers).best_without(0);
+  return second.maximum.converged || effects_ran_off(second) ? second : plain;
+}
+
+}  // namespace countmix

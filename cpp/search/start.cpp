@@ -1,0 +1,160 @@
+#include "search/start.hpp"
+
+#include "conditioning/constant.hpp"
+#include "likelihoods/independent.hpp"
+#include "optimiser/maximise.hpp"
+
+namespace countmix {
+namespace {
+
+Maximum rough_maximum(Problem problem, const Vector& start, Workers& workers) {
+  problem.settings.rough = true;
+  const auto likelihood = problem.objective(workers);
+  return maximise(*likelihood, start, problem.constraints(), {1e-2, false, 2e-2});
+}
+
+// One IRLS step from means halfway between each count and the mean count.
+Vector first_step(const Problem& poisson, Workers& workers) {
+  const Rows& rows = poisson.rows;
+  const Index width = rows.design().width();
+  const Vector zero = Vector::Zero(width);
+  const Sums sums = sum_blocks(workers, row_blocks(rows.size(), 4 * kBlockRows), [&](Range block) {
+    Sums part{0, zero, Bordered(width, rows.design().diagonal_width())};
+    RowBatch batch(kTile);
+    for_tiles(block, [&](Range tile) {
+      load_tile(rows, tile, zero, batch);
+      for (Index i = 0; i < tile.size(); i += kLanes) {
+        const Pack y = load(batch.y + i), mean = 0.5 * (y + std::min(rows.counts.mean(), 10.0));
+        store(batch.ee + i, mean);
+        store(batch.e + i, mean * (log(mean) - load(batch.eta + i)) + y - mean);
+      }
+      for (double* values : {batch.e, batch.ee}) weigh(rows, tile, values);
+      rows.design().add_gram(tile, batch.ee, part.hessian);
+      rows.design().add_transposed(tile, batch.e, part.gradient.data());
+    });
+    return part;
+  });
+  return BorderedFactor(sums.hessian, poisson.held).solve(sums.gradient);
+}
+
+// The c of a variance mu + c mu^2, by moments. Dividing by 1 + mu keeps any one row from deciding
+// it.
+double excess_variance(const Rows& rows, const Vector& beta, Workers& workers) {
+  const Eigen::Array2d sums = sum_blocks(workers, row_blocks(rows.size()), [&](Range block) {
+    Eigen::Array2d part = Eigen::Array2d::Zero();
+    RowBatch batch(kTile);
+    for_tiles(block, [&](Range tile) {
+      load_tile(rows, tile, beta, batch);
+      for (Index i = 0; i < tile.size(); i += kLanes) {
+        const Pack y = load(batch.y + i), mu = bounded_mean(load(batch.eta + i)),
+                   r = 1.0 / (1.0 + mu);
+        store(batch.e + i, ((y - mu) * (y - mu) - y) * r);
+        store(batch.ee + i, mu * mu * r);
+      }
+      for (double* values : {batch.e, batch.ee}) weigh(rows, tile, values);
+      part += Eigen::Array2d(sum(batch.e, tile.size()), sum(batch.ee, tile.size()));
+    });
+    return part;
+  });
+  const double least = 0.1 / (1 + rows.counts.mean());
+  return sums[0] / sums[1] > least ? std::min(sums[0] / sums[1], 5.0) : least;
+}
+
+Vector first_guess(const Problem& problem, Workers& workers);
+
+// A sample's estimate, moved off the flat places where it may have ended and all the rows would
+// not.
+std::optional<Vector> from_sample(const Problem& problem, Workers& workers) {
+  const std::optional<Problem> sample = problem.sample(workers);
+  if (!sample) return std::nullopt;
+  Maximum found = rough_maximum(*sample, first_guess(*sample, workers), workers);
+  if (!found.converged) return std::nullopt;
+  const Layout layout = problem.layout();
+  constexpr double kFar = 8, kSmall = -4;  // sizes, as in `Problem::with_size`
+  for (const ParameterBlock& block : layout.blocks) {
+    if (block.role == kCount || block.is_shared()) continue;
+    const Vector values = block.predictor->design.times(block.of(found.theta), workers);
+    const double power = block.role == kDispersion ? problem.settings.family->link_power : 1;
+    const Vector sizes = power * (values.array() - problem.value_at_size(block.role, 0));
+    if (sizes.cwiseAbs().maxCoeff() <= kFar) continue;
+    if (problem.constants[block.role].size() == 0 || sizes.maxCoeff() > kSmall) return std::nullopt;
+    found.theta = problem.with_size(found.theta, block.role, kSmall);
+  }
+  for (Index k = 0; k < std::ssize(layout.loadings); ++k) {
+    double& loading = found.theta[layout.first_loading + k];
+    if (layout.loadings[k].row != layout.loadings[k].column) continue;
+    loading = std::copysign(
+        std::max(std::abs(loading), 0.1 / std::sqrt(1 + problem.rows.counts.mean())), loading);
+  }
+  return found.theta;
+}
+
+// The maximum with one dispersion for all rows, so that the fit cannot end below that model. If
+// that dispersion vanishes, the likelihood there is flat, and the start is a small one.
+Vector with_shared_dispersion(const Problem& problem, const Vector& guess, Workers& workers) {
+  const Vector& constant = problem.constants[kDispersion];
+  const Eigen::Array<bool, Eigen::Dynamic, 1> idle = constant.array().abs() < 1e-9;
+  if ((!idle).count() != 1) return guess;
+  const ParameterBlock block = *problem.layout().find(kDispersion);
+  Problem shared = problem;
+  shared.held.segment(block.first, block.size) = idle;
+  const Maximum found = rough_maximum(shared, guess, workers);
+  if (!std::isfinite(found.sums.value)) return guess;
+  const double value = block.of(found.theta).dot(constant) / constant.squaredNorm();
+  const double power = problem.settings.family->link_power;
+  const bool vanished = !problem.settings.family->nested.empty() &&
+                        power * (value - problem.value_at_size(kDispersion, kRevivedSize)) < 0;
+  return vanished ? guess : found.theta;
+}
+
+Vector first_guess(const Problem& problem, Workers& workers) {
+  if (std::optional<Vector> theta = from_sample(problem, workers)) return *theta;
+  const Vector guess = from_poisson(problem, workers);
+  return problem.row_model().varies ? with_shared_dispersion(problem, guess, workers) : guess;
+}
+
+}  // namespace
+
+Vector from_poisson(const Problem& problem, Workers& workers, std::optional<Spread> given) {
+  const Problem poisson = problem.without(~Parts{0}, workers);
+  const Vector first = first_step(poisson, workers);
+  if (problem.held.size() == first.size()) return first;
+  IndependentRows likelihood(poisson.rows, poisson.settings.row_model(poisson.rows), workers);
+  const Vector beta = maximise(likelihood, first, poisson.constraints(), {1, false}).theta;
+
+  const Layout layout = problem.layout();
+  const Rows& rows = problem.rows;
+  const Family& family = *problem.settings.family;
+  const double sharers = static_cast<double>(rows.groupings.size()) + family.has_parameter +
+                         problem.settings.wrapper->has_zero_part;
+  const double share = std::log1p(excess_variance(poisson.rows, beta, workers)) / sharers;
+  const Spread spread = given.value_or(Spread{share, share, 0});
+  constexpr double kSomeZeros = -1.5;
+  Vector theta = problem.with_size(problem.embed(poisson, beta), kZero, kSomeZeros);
+  const double phi = family.parameter_for(std::expm1(spread.rows), rows.counts.mean());
+  if (layout.phi >= 0) theta[layout.phi] = phi;
+  theta = problem.with_value(theta, kDispersion, std::log(phi) / family.link_power);
+  double raised = family.log_mean_shift(splat(phi))[0];
+  for (Index k = 0; k < std::ssize(layout.loadings); ++k) {
+    const auto [grouping, row, column] = layout.loadings[k];
+    const bool slope = bool(rows.groupings[grouping].effects[row].values);
+    if (row != column) continue;
+    const double loading = std::sqrt(spread.clusters) * (slope ? 0.5 : 1);
+    theta[layout.first_loading + k] = loading;
+    if (rows.groupings[grouping].role == kCount) raised += loading * loading / 2;
+  }
+  // Normal effects raise the mean, which the Poisson fit has matched already.
+  if (const double shift = given ? given->shift : -raised; shift != 0)
+    theta.head(beta.size()) +=
+        shift * fit_constant(rows.design(), rows.weights, poisson.held).coefficients;
+  return theta;
+}
+
+Vector starting_values(const Problem& problem, Workers& workers) {
+  const Vector guess = first_guess(problem, workers);
+  if (!problem.is_costly()) return guess;
+  const Maximum rough = rough_maximum(problem, guess, workers);
+  return std::isfinite(rough.sums.value) ? rough.theta : guess;
+}
+
+}  // namespace countmix
