@@ -9,8 +9,8 @@ namespace {
 
 using HeldModel = Borrowing<std::unique_ptr<FittedModel>>;
 using OptionalCodes = std::optional<Array<Code>>;
-// Each grouping's codes, which may be -1, and its effects' values.
-using Clusters = std::vector<std::pair<Array<Code>, std::vector<std::optional<Floats>>>>;
+// Each grouping's codes, which may be -1, its effects' values, and its role.
+using Clusters = std::vector<std::tuple<Array<Code>, std::vector<std::optional<Floats>>, Index>>;
 using MeansArrays = std::tuple<Floats, Floats, Floats>;
 
 // Runs work(model) with the GIL released, once no other thread is using the model.
@@ -52,14 +52,14 @@ Borrowing<std::vector<Grouping>> groupings_of(const Clusters& clusters,
   if (clusters.empty() || clusters.size() != shapes.size())
     throw py::value_error("the number of groupings is wrong");
   Borrowing<std::vector<Grouping>> held;
-  const Index count = clusters[0].first.size();
-  for (const auto& [codes, effects] : clusters) {
+  const Index count = std::get<0>(clusters[0]).size();
+  for (const auto& [codes, effects, role] : clusters) {
     const auto [width, levels] = shapes[held.value.size()];
     const auto in_range = [&](Code code) { return code >= -1 && code < levels; };
-    if (std::ssize(effects) != width ||
+    if (std::ssize(effects) != width || role < 0 || role >= kRolesWithEffects ||
         !std::all_of(codes.data(), codes.data() + codes.size(), in_range))
       throw py::value_error("a grouping does not match the model");
-    Grouping grouping{held.borrow<Code>(codes, count), levels, {}};
+    Grouping grouping{held.borrow<Code>(codes, count), levels, {}, static_cast<Role>(role)};
     for (const auto& values : effects) grouping.effects.push_back({held.borrow(values, count), 0});
     held.value.push_back(std::move(grouping));
   }
@@ -88,7 +88,8 @@ std::vector<MeansArrays> means_of(HeldModel& held, int threads) {
   return all;
 }
 
-Vector log_means_of(const Clusters& clusters, const std::vector<MeansArrays>& arrays, int threads) {
+Matrix cluster_terms_of(const Clusters& clusters, const std::vector<MeansArrays>& arrays,
+                        int threads) {
   std::vector<std::pair<Index, Index>> shapes;
   Index effects = 0;
   for (const auto& [constant, linear, quadratic] : arrays) {
@@ -103,23 +104,26 @@ Vector log_means_of(const Clusters& clusters, const std::vector<MeansArrays>& ar
     means.push_back({constant.data(), linear.data(), quadratic.data()});
   }
   const auto groupings = groupings_of(clusters, shapes);
-  Vector out = Vector::Zero(clusters[0].first.size());
+  Matrix out = Matrix::Zero(std::get<0>(clusters[0]).size(), 2 * kRolesWithEffects);
   released(threads, [&](Workers& workers) {
-    for_blocks(workers, row_blocks(out.size()), [&](Range block) {
-      add_log_means(groupings.value, means, block, out.data() + block.begin);
+    for_blocks(workers, row_blocks(out.rows()), [&](Range block) {
+      const auto column = [&](Index k) { return out.col(k).data() + block.begin; };
+      add_cluster_terms(groupings.value, means, block,
+                        {{column(0), column(1)}, {column(2), column(3)}});
     });
   });
   return out;
 }
 
-Vector variances_of(HeldModel& held, const Clusters& clusters, int threads) {
+Vector variances_of(HeldModel& held, const Clusters& clusters, Index role, int threads) {
   std::vector<std::pair<Index, Index>> shapes;
   for (const Grouping& grouping : held.value->rows().groupings)
     shapes.emplace_back(grouping.width(), grouping.levels);
   const auto groupings = groupings_of(clusters, shapes);
-  const Index count = clusters[0].first.size();
-  return ask(held, threads,
-             [&](FittedModel& model) { return effect_variances(model, groupings.value, count); });
+  const Index count = std::get<0>(clusters[0]).size();
+  return ask(held, threads, [&](FittedModel& model) {
+    return effect_variances(model, groupings.value, count, static_cast<Role>(role));
+  });
 }
 
 std::vector<Matrix> mode_slopes_of(HeldModel& held, const Vector& direction, int threads) {
@@ -127,13 +131,23 @@ std::vector<Matrix> mode_slopes_of(HeldModel& held, const Vector& direction, int
   return ask(held, threads, [&](FittedModel& model) { return mode_slopes(model, own); });
 }
 
-Totals totals_of(HeldModel& held, const OptionalCodes& clusters, int threads) {
-  const Column<Code> codes = units_of(held, clusters).first;
-  return ask(held, threads, [&](FittedModel& model) { return totals(model, codes); });
+Strata strata_of(const HeldModel& held, const OptionalCodes& codes, Index count) {
+  const auto [column, used] = units_of(held, codes);
+  if (count < std::max<Index>(used, 1)) throw py::value_error("a code is out of range");
+  return {column, count};
 }
 
-Vector gradient_of(HeldModel& held, int threads) {
-  return held.value->from_user().transpose() * ask(held, threads, rates_gradient);
+std::vector<Totals> totals_of(HeldModel& held, const OptionalCodes& codes, Index count,
+                              const OptionalCodes& clusters, int threads) {
+  const Strata strata = strata_of(held, codes, count);
+  const Column<Code> units = units_of(held, clusters).first;
+  return ask(held, threads, [&](FittedModel& model) { return totals(model, strata, units); });
+}
+
+Matrix gradient_of(HeldModel& held, const OptionalCodes& codes, Index count, int threads) {
+  const Strata strata = strata_of(held, codes, count);
+  const auto find = [&](FittedModel& model) { return totals_gradient(model, strata); };
+  return held.value->from_user().transpose() * ask(held, threads, find);
 }
 
 Vector slopes_of(HeldModel& held, int threads) {
@@ -181,23 +195,27 @@ void bind_fitted_model(py::module_& module) {
       .def_readonly("worst_row", &RowStatistics::worst_row)
       .def_readonly("worst_chi2", &RowStatistics::worst_chi2);
   py::class_<Totals>(module, "Totals", py::module_local())
-      .def_readonly("rates", &Totals::rates)
+      .def_readonly("floors", &Totals::floors)
+      .def_readonly("counts", &Totals::counts)
+      .def_readonly("means", &Totals::means)
+      .def_readonly("mean_squares", &Totals::mean_squares)
+      .def_readonly("mean_cubes", &Totals::mean_cubes)
       .def_readonly("moments", &Totals::moments, py::return_value_policy::copy);
   py::class_<HeldModel>(module, "FittedModel", py::module_local())
       .def(py::init(&make_model), "rows"_a, "settings"_a, "theta"_a, "separation"_a, "threads"_a)
       .def("random_effects", &effects_of, "threads"_a)
       .def("cluster_means", &means_of, "threads"_a)
-      .def("effect_variances", &variances_of, "clusters"_a, "threads"_a)
+      .def("effect_variances", &variances_of, "clusters"_a, "role"_a, "threads"_a)
       .def("mode_slopes", &mode_slopes_of, "direction"_a, "threads"_a)
-      .def("totals", &totals_of, "clusters"_a, "threads"_a)
-      .def("rates_gradient", &gradient_of, "threads"_a)
+      .def("totals", &totals_of, "strata"_a, "count"_a, "clusters"_a, "threads"_a)
+      .def("totals_gradient", &gradient_of, "strata"_a, "count"_a, "threads"_a)
       .def("expected_slopes", &slopes_of, "threads"_a)
       .def("row_statistics", &statistics_of, "threads"_a)
       .def("draw_effects", &draw_of, "theta"_a, "seed"_a, "threads"_a)
       .def("influence", &influence_of, "directions"_a, "signs"_a, "count_only"_a, "units"_a,
            "threads"_a)
       .def("loglik_under", &loglik_of, "family"_a, "phi"_a, "threads"_a);
-  module.def("log_cluster_means", &log_means_of, "clusters"_a, "means"_a, "threads"_a);
+  module.def("cluster_terms", &cluster_terms_of, "clusters"_a, "means"_a, "threads"_a);
 }
 
 }  // namespace countmix

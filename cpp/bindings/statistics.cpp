@@ -4,6 +4,7 @@
 #include "statistics/cumulative.hpp"
 #include "statistics/distribution.hpp"
 #include "statistics/genpoisson_draws.hpp"
+#include "statistics/row_means.hpp"
 #include "statistics/row_terms.hpp"
 
 namespace countmix {
@@ -44,6 +45,20 @@ Matrix moments_of(const RowDistribution& distribution, const Predictors& predict
   const Predicted rows = predicted(distribution.model(), {}, predictors);
   return released(threads,
                   [&](Workers& workers) { return row_moments(distribution, rows, workers); });
+}
+
+Matrix row_means_of(const RowDistribution& distribution, const Predictors& predictors,
+                    const std::array<std::optional<Floats>, kRolesWithEffects>& variances,
+                    bool with_slopes, int threads) {
+  const Predicted rows = predicted(distribution.model(), {}, predictors);
+  for (const auto& own : variances) {
+    if (own && own->size() != rows.count) throw py::value_error("the arrays differ in length");
+  }
+  const EffectVariances spread{variances[kCount] ? variances[kCount]->data() : nullptr,
+                               variances[kZero] ? variances[kZero]->data() : nullptr};
+  return released(threads, [&](Workers& workers) {
+    return row_means(distribution, rows, spread, with_slopes, workers);
+  });
 }
 
 Vector unwrapped_variances_of(const RowDistribution& distribution, const Floats& means,
@@ -94,6 +109,8 @@ void bind_statistics(py::module_& module) {
   distribution.def(py::init(&make_distribution), "family"_a, "phi"_a, "wrapper"_a = "none");
   distribution.def("moments", &moments_of, "predictors"_a, "threads"_a);
   distribution.def("unwrapped_variances", &unwrapped_variances_of, "means"_a, "omega"_a);
+  distribution.def("means", &row_means_of, "predictors"_a, "variances"_a, "with_slopes"_a,
+                   "threads"_a);
   const auto define = [&](const char* name, auto function) {
     distribution.def(name, function, "y"_a, "predictors"_a, "threads"_a);
   };

@@ -1,6 +1,7 @@
 // Quadrature rules for expectations under the standard normal.
 #pragma once
 
+#include <cmath>
 #include <vector>
 
 #include "numeric/pack.hpp"
@@ -16,6 +17,9 @@ struct Rule {
   // The two fastest oscillations that the rule resolves, at the nodes. Their means under an
   // integrand's normalised weights, squared, estimate the rule's relative error.
   std::vector<double> last, next_to_last;
+
+  // For a plain expectation under the standard normal.
+  double weight(Index k) const { return std::exp(log_weights[k] - nodes[k] * nodes[k] / 2); }
 };
 
 inline constexpr Index kMaxNodes = 448;

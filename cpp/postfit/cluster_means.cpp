@@ -58,56 +58,45 @@ Vector expected_slopes(const Rows& rows, const Settings& settings, const Vector&
   Modes modes(rows, settings.row_model(rows), workers);
   if (!modes.search(theta, *density, Modes::Accuracy::kRough))
     return Vector::Constant(rows.size(), NAN);
-  move_to_nearest_normal(rows, modes, *density, workers);
-  return modes.slopes[kCount];
+  return move_to_nearest_normal(rows, modes, *density, workers);
 }
 
-void add_log_means(const std::vector<Grouping>& groupings,
-                   const std::vector<ClusterMeansView>& means, Range tile, double* out) {
-  for (Index row = tile.begin; row < tile.end; ++row) {
-    double z[kMaxEffects];
-    Index effects = 0;
+// With the zero part's z at 0, the quadratic is log E exp(z'b). Its slope and curvature along that
+// part's z are the mean and variance of that part's effects.
+void add_cluster_terms(const std::vector<Grouping>& groupings,
+                       const std::vector<ClusterMeansView>& means, Range tile, ClusterTerms out) {
+  Role roles[kMaxEffects];
+  Index effects = 0;
+  for (const Grouping& grouping : groupings)
+    effects = std::fill_n(roles + effects, grouping.width(), grouping.role) - roles;
+  for (Index i = 0, row = tile.begin; row < tile.end; ++i, ++row) {
+    double z[kMaxEffects], *next = z;
     for (const Grouping& grouping : groupings) {
       for (const Effect& effect : grouping.effects)
-        z[effects++] = grouping.codes[row] < 0 ? 0 : effect.at(row);
+        *next++ = grouping.codes[row] < 0 ? 0 : effect.at(row);
     }
+    // The quadratic terms by the sum of their two roles: both count, one of each, and both zero.
+    double first_order[kRolesWithEffects] = {}, second_order[3] = {};
     const double* own_z = z;
     for (Index g = 0; g < std::ssize(means); own_z += groupings[g++].width()) {
       const Code level = groupings[g].codes[row];
       if (level < 0) continue;
-      double total = means[g].constant[level];
+      const Role role = groupings[g].role;
       const Index q = groupings[g].width();
+      first_order[kCount] += means[g].constant[level];
       for (Index a = 0; a < q; ++a) {
         const Index place = q * level + a;
-        double slope = means[g].linear[place];
-        for (Index b = 0; b < effects; ++b) slope += means[g].quadratic[place * effects + b] * z[b];
-        total += own_z[a] * slope;
+        first_order[role] += own_z[a] * means[g].linear[place];
+        for (Index b = 0; b < effects; ++b)
+          second_order[role + roles[b]] +=
+              own_z[a] * means[g].quadratic[place * effects + b] * z[b];
       }
-      out[row - tile.begin] += total;
+    }
+    for (const Role role : {kCount, kZero}) {
+      out.shifts[role][i] += first_order[role] + second_order[role];
+      out.variances[role][i] = 2 * second_order[2 * role];
     }
   }
-}
-
-Vector weighted_rates(const Rows& rows, const Vector& theta, const std::vector<ClusterMeans>& means,
-                      Workers& workers) {
-  std::vector<ClusterMeansView> views;
-  for (const ClusterMeans& own : means) views.push_back(own.view());
-  Vector rates(rows.size());
-  for_blocks(workers, row_blocks(rows.size()), [&](Range block) {
-    RowBatch batch(kTile);
-    for_tiles(block, [&](Range tile) {
-      load_tile(rows, tile, theta, batch);
-      if (!means.empty()) add_log_means(rows.groupings, views, tile, batch.eta);
-      for (Index i = 0; i < tile.size(); i += kLanes) {
-        Pack rate = bounded_mean(load(batch.eta + i));
-        if (rows.find(kZero)) rate *= logistic(load(batch.zeta + i)).q;
-        store(batch.value + i, rate);
-      }
-      weigh(rows, tile, batch.value);
-      std::copy_n(batch.value, tile.size(), &rates[tile.begin]);
-    });
-  });
-  return rates;
 }
 
 }  // namespace countmix

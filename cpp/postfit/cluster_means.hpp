@@ -5,7 +5,9 @@
 //     log E exp(z'b) = sum over groupings of  constant + z_own' (linear + quadratic z)
 //
 // The quadratic term reaches across groupings, since their effects are correlated given the counts.
-// The finer grouping of a pair holds their covariance.
+// The finer grouping of a pair holds their covariance. The same function, whose derivatives are the
+// effects' cumulants, also gives what a mean needs of effects in the zero part and under
+// truncation.
 #pragma once
 
 #include "likelihoods/choice.hpp"
@@ -38,13 +40,16 @@ std::vector<ClusterMeans> find_cluster_means(const Rows& rows, const Settings& s
 Vector expected_slopes(const Rows& rows, const Settings& settings, const Vector& theta,
                        Workers& workers);
 
-// out += log E exp(z'b) for a tile's rows. A code of -1 leaves that grouping's effects out.
-void add_log_means(const std::vector<Grouping>& groupings,
-                   const std::vector<ClusterMeansView>& means, Range tile, double* out);
+// What a tile's rows get from their known clusters, by role. Effects are weighted by the count
+// part's exp(z'b), as they are within a mean.
+struct ClusterTerms {
+  // These are added to: log E exp(z'b) for the count part, and the zero part's mean effect.
+  std::array<double*, kRolesWithEffects> shifts;
+  std::array<double*, kRolesWithEffects> variances;  // these are overwritten
+};
 
-// Each row's weight times (1 - pi) exp(x'beta + offset), and times its clusters' `means` if those
-// are given. The rows may be in any order.
-Vector weighted_rates(const Rows& rows, const Vector& theta, const std::vector<ClusterMeans>& means,
-                      Workers& workers);
+// A code of -1 leaves that grouping's effects out.
+void add_cluster_terms(const std::vector<Grouping>& groupings,
+                       const std::vector<ClusterMeansView>& means, Range tile, ClusterTerms out);
 
 }  // namespace countmix

@@ -13,16 +13,48 @@ RowStatistics row_statistics(FittedModel& model) {
   return sums;
 }
 
+namespace {
+
+// The model with the zero part's effects held at their modes, as part of its offset. `kept` takes
+// the model's theta to this one's.
+Rows with_zero_effects_held(FittedModel& model, Sparse& kept) {
+  Rows rows = model.sorted_rows();
+  const Layout layout = model.layout();
+  Entries entries;
+  for (Index j = 0; j < layout.size; ++j) {
+    const Index k = j - layout.first_loading;
+    if (k < 0 || rows.groupings[layout.loadings[k].grouping].role == kCount)
+      entries.emplace_back(std::ssize(entries), j, 1);
+  }
+  kept = sparse_from(std::ssize(entries), layout.size, entries);
+  if (kept.rows() == layout.size) return rows;
+  const Modes& modes = model.joint_mode().modes;
+  Column<double>& given = rows.predictors[kZero].offset;
+  auto offset = Column<double>::allocate(rows.size());
+  for (Index i = 0; i < rows.size(); ++i) offset.writable()[i] = given ? given[i] : 0;
+  modes.design.add_product({0, rows.size()}, kZero, modes.u, offset.writable());
+  given = offset;
+  std::erase_if(rows.groupings, [](const Grouping& grouping) { return grouping.role == kZero; });
+  return rows;
+}
+
+}  // namespace
+
 Influence influence(FittedModel& model, Directions directions, const Column<Code>& units,
                     Index count) {
-  Rows rows = model.sorted_rows();
+  Sparse kept;
+  Rows rows = with_zero_effects_held(model, kept);
   rows.clusters = model.for_sorted_rows(units);
-  directions.vectors = product(model.from_user(), directions.vectors);
-  Influence found = influence(rows, model.settings(), model.theta(), directions, model.workers());
+  const Order order = rows.cluster_order();  // the count part's groupings may need another
+  if (!order.empty()) rows = rows.take(order, model.workers());
+  directions.vectors = product(kept, product(model.from_user(), directions.vectors));
+  Influence found =
+      influence(rows, model.settings(), kept * model.theta(), directions, model.workers());
   for (Vector* values : {&found.leverage, &found.distance}) {
     if (units) {
       values->conservativeResizeLike(Vector::Zero(count));
     } else {
+      if (!order.empty()) (*values)(order) = Vector(*values);
       *values = model.in_given_order(*values);
     }
   }

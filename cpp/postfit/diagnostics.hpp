@@ -11,7 +11,7 @@ namespace countmix {
 RowStatistics row_statistics(FittedModel& model);
 
 // By row, or by `units`, a code for each row below `count`. The directions are over the user's
-// theta. Separated rows have no influence.
+// theta. Separated rows have no influence, and the zero part's effects are held at their modes.
 Influence influence(FittedModel& model, Directions directions, const Column<Code>& units,
                     Index count);
 

@@ -56,7 +56,8 @@ std::vector<RandomEffects> random_effects(FittedModel& model) {
 
 // H^-1 is known only where H has entries, and other rows can pair clusters that no fitted row does.
 // So H is factored with an entry for each of their pairs, to which they add no curvature.
-Vector effect_variances(FittedModel& model, const std::vector<Grouping>& groupings, Index count) {
+Vector effect_variances(FittedModel& model, const std::vector<Grouping>& groupings, Index count,
+                        Role role) {
   const JointMode& mode = model.joint_mode();
   if (!mode.found) return Vector::Constant(count, NAN);
   Workers& workers = model.workers();
@@ -80,8 +81,11 @@ Vector effect_variances(FittedModel& model, const std::vector<Grouping>& groupin
   if (!precision.factor(weights) && !precision.factor(weights.concave()))
     return Vector::Constant(count, NAN);
   precision.invert();
-  Vector variances(both.size());
-  variances(order) = precision.variances().rowwise().sum();
+  const Matrix by_slot = precision.variances();
+  Vector variances = Vector::Zero(both.size());
+  for (Index s = 0; s < design.width(); ++s) {
+    if (design.slots[s].role == role) variances(order) += by_slot.col(s);
+  }
   return variances.tail(count);
 }
 

@@ -16,8 +16,9 @@ std::vector<RandomEffects> random_effects(FittedModel& model);
 // The modes alone.
 std::vector<Matrix> cluster_modes(FittedModel& model);
 
-// The variance of z'b given the counts, for `count` rows that may combine the clusters in any way.
-// A code of -1 leaves that grouping's effects out.
-Vector effect_variances(FittedModel& model, const std::vector<Grouping>& groupings, Index count);
+// The variance of z'b in one predictor, given the counts, for `count` rows that may combine the
+// clusters in any way. A code of -1 leaves that grouping's effects out.
+Vector effect_variances(FittedModel& model, const std::vector<Grouping>& groupings, Index count,
+                        Role role);
 
 }  // namespace countmix

@@ -42,15 +42,20 @@ class Nodes {
 
   // The first two derivatives of `log_mean` at its last z: the tilted mean and covariance of b.
   std::pair<Pair, Eigen::Matrix2d> tilted_moments() const {
-    const auto weights = values_.col(kTilted).head(count_);
-    const double total = weights.sum();
-    Pair mean = Pair::Zero();
-    for (Index a = 0; a < 2; ++a) mean[a] = weights.dot(values_.col(a).head(count_)) / total;
-    Eigen::Matrix2d covariance = Eigen::Matrix2d::Zero();
-    for (Index k = 0; k < count_; ++k) {
-      const Pair away = Pair(values_(k, 0), values_(k, 1)) - mean;
-      covariance += weights[k] / total * away * away.transpose();
+    const double* weights = values_.col(kTilted).data();
+    const double total = sum(weights, count_);
+    const Pair mean = Pair(dot_packs(weights, values_.col(0).data(), count_),
+                           dot_packs(weights, values_.col(1).data(), count_)) /
+                      total;
+    Pack first{}, cross{}, second{};
+    for (Index k = 0; k < count_; k += kLanes) {
+      const Pack a = load(&values_(k, 0)) - mean[0], b = load(&values_(k, 1)) - mean[1];
+      first += load(weights + k) * a * a;
+      cross += load(weights + k) * a * b;
+      second += load(weights + k) * b * b;
     }
+    const Eigen::Matrix2d covariance =
+        Eigen::Matrix2d{{sum(first), sum(cross)}, {sum(cross), sum(second)}} / total;
     return {mean, covariance};
   }
 
@@ -124,19 +129,42 @@ void fill_with_slopes(const Rows& rows, Range cluster, Nodes& nodes, ClusterMean
   means.quadratic_of(level) = series.a.topLeftCorner(q, q);
 }
 
-void fill_intercept(Index level, double log_mean, ClusterMeans& means) {
-  means.constant[level] = log_mean;
-  means.quadratic.col(level).setZero();
+// Where a mean uses an intercept's function: exp(b) for the count part, and b itself for the other.
+double point_of_use(const Grouping& grouping) { return grouping.role == kCount ? 1 : 0; }
+
+// The Taylor series about that point, for grouping g, whose effect is the nodes' effect a.
+void fill_intercept(const Rows& rows, Index row, Index g, Index a, Nodes& nodes,
+                    ClusterMeans& means) {
+  const double point = point_of_use(rows.groupings[g]),
+               value = nodes.log_mean(point * Pair::Unit(a));
+  const auto [mean, covariance] = nodes.tilted_moments();
+  const Index level = rows.groupings[g].codes[row];
+  means.constant[level] = point * (value - mean[a] + 0.5 * covariance(a, a));
+  means.linear(0, level) = mean[a] - point * covariance(a, a);
+  means.quadratic(g, level) = 0.5 * covariance(a, a);
 }
 
 // The first of the nodes' effects is the inner grouping's, and the second is the outer one's.
 void fill_nested(const Rows& rows, Index row, Nodes& nodes, std::vector<ClusterMeans>& means) {
   const Index inner = rows.leading(), outer = 1 - inner;
-  const double inner_alone = nodes.log_mean({1, 0}), outer_alone = nodes.log_mean({0, 1});
-  const Index level = rows.groupings[inner].codes[row];
-  fill_intercept(rows.groupings[outer].codes[row], outer_alone, means[outer]);
-  fill_intercept(level, inner_alone, means[inner]);
-  means[inner].quadratic(outer, level) = nodes.log_mean({1, 1}) - inner_alone - outer_alone;
+  fill_intercept(rows, row, inner, 0, nodes, means[inner]);
+  fill_intercept(rows, row, outer, 1, nodes, means[outer]);
+  const Pair point(point_of_use(rows.groupings[inner]), point_of_use(rows.groupings[outer]));
+  const auto series_at = [&](Index g, bool slope) {
+    const Index level = rows.groupings[g].codes[row];
+    const double linear = means[g].linear(0, level);
+    return slope ? linear : means[g].constant[level] + linear + means[g].quadratic(g, level);
+  };
+  const double joint = nodes.log_mean(point);
+  double& link = means[inner].quadratic(outer, rows.groupings[inner].codes[row]);
+  if (point.sum() == 2) {  // it makes the mean of the two count effects together exact
+    link = joint - series_at(inner, false) - series_at(outer, false);
+  } else if (point.sum() == 1) {  // it is how far the count effect's tilt moves the zero effect
+    link = point[0] == 0 ? nodes.tilted_moments().first[0] - series_at(inner, true)
+                         : nodes.tilted_moments().first[1] - series_at(outer, true);
+  } else {
+    link = nodes.tilted_moments().second(0, 1);
+  }
 }
 
 Eigen::Matrix2d loadings_by_axis(const Rows& rows, const std::vector<Matrix>& lambdas, Axes axes) {
@@ -172,7 +200,7 @@ void fill_exact_means(const Rows& rows, const Modes& modes, const Density& densi
         if (rows.groupings.size() == 2) {
           fill_nested(rows, cluster.begin, nodes, means);
         } else if (first.is_intercept()) {
-          fill_intercept(first.codes[cluster.begin], nodes.log_mean({1, 0}), means[0]);
+          fill_intercept(rows, cluster.begin, 0, 0, nodes, means[0]);
         } else {
           fill_with_slopes(rows, cluster, nodes, means[0]);
         }

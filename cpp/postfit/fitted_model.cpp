@@ -9,7 +9,16 @@ namespace {
 RowsAt cluster_totals(const Rows& rows, const Vector& theta, Workers& workers) {
   const Grouping& grouping = rows.groupings[0];
   const Index levels = grouping.levels;
-  const Vector rates = weighted_rates(rows, theta, {}, workers);
+  Vector rates(rows.size());
+  for_blocks(workers, row_blocks(rows.size()), [&](Range block) {
+    RowBatch batch(kTile);
+    for_tiles(block, [&](Range tile) {
+      load_tile(rows, tile, theta, batch);
+      for (Index i = 0; i < tile.size(); i += kLanes)
+        store(batch.value + i, bounded_mean(load(batch.eta + i)));
+      std::copy_n(batch.value, tile.size(), &rates[tile.begin]);
+    });
+  });
   auto counts = Column<double>::allocate(levels), offset = Column<double>::allocate(levels);
   auto codes = Column<Code>::allocate(levels);
   double *count = counts.writable(), *rate = offset.writable();
@@ -17,7 +26,7 @@ RowsAt cluster_totals(const Rows& rows, const Vector& theta, Workers& workers) {
   std::fill_n(rate, levels, std::numeric_limits<double>::min());  // a level may have no rows
   for (Index i = 0; i < rows.size(); ++i) {
     count[grouping.codes[i]] += rows.weight(i) * rows.counts.y[i];
-    rate[grouping.codes[i]] += rates[i];
+    rate[grouping.codes[i]] += rows.weight(i) * rates[i];
   }
   for (Code level = 0; level < levels; ++level) {
     rate[level] = std::log(rate[level]);

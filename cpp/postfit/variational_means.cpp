@@ -5,68 +5,85 @@
 namespace countmix {
 namespace {
 
-// Sets the modes' slopes and weights to their averages over a normal log rate for each row.
+using ByEffectRole = Eigen::Array<double, Eigen::Dynamic, kRolesWithEffects>;
+using Tile = Eigen::Map<Eigen::ArrayXd>;
+
+// Each rule averages exp(eta) to about six digits up to its sd; the last does so up to 2.5.
+const Rule& rule_up_to(double sd) {
+  return hermite_rule(sd == 0 ? 1 : sd < 0.45 ? 4 : sd < 1.3 ? 8 : 16);
+}
+
+// Sets the modes' slopes and weights to their averages over independent normal predictors for each
+// row, and `by_eta` to the average of the weighted slope in eta.
 void average_derivatives(const Rows& rows, Modes& modes, const Density& density,
-                         const Vector& variances, Workers& workers) {
+                         const ByEffectRole& variances, Vector& by_eta, Workers& workers) {
+  const bool has_zero_effects = modes.design.has_effects(kZero);
   for_blocks(workers, row_blocks(rows.size()), [&](Range block) {
-    RowBatch batch(kTile);
+    RowBatch batch(kTile), averages(kTile);
+    std::vector<std::pair<double*, double*>> averaged{{averages.e, batch.e},
+                                                      {averages.ee, batch.ee}};
+    if (has_zero_effects)
+      averaged.insert(averaged.end(),
+                      {{averages.z, batch.z}, {averages.ez, batch.ez}, {averages.zz, batch.zz}});
     for_tiles(block, [&](Range tile) {
-      using Tile = Eigen::Map<Eigen::ArrayXd>;
       const Index count = tile.size();
       modes.load(tile, batch);
-      const Eigen::ArrayXd centre = Tile(batch.eta, count);
-      const Eigen::ArrayXd sd = variances.segment(tile.begin, count).array().sqrt();
-      // Each rule averages exp(eta) to about six digits up to its sd; the last does so up to 2.5.
-      const double widest = sd.maxCoeff();
-      const Rule& rule = hermite_rule(widest < 0.45 ? 4 : widest < 1.3 ? 8 : 16);
-      Tile slopes(&modes.slopes[kCount][tile.begin], count),
-          weights(&modes.weights.of(kCount, kCount)[tile.begin], count);
-      slopes.setZero();
-      weights.setZero();
-      for (Index k = 0; k < rule.size; ++k) {
-        const double node = rule.nodes[k], share = std::exp(rule.log_weights[k] - node * node / 2);
-        Tile(batch.eta, count) = centre + node * sd;
+      const Eigen::ArrayXd eta = Tile(batch.eta, count),
+                           zeta = Tile(batch.zeta, has_zero_effects ? count : 0);
+      const ByEffectRole sds = variances.middleRows(tile.begin, count).sqrt();
+      const Rule& of_eta = rule_up_to(sds.col(kCount).maxCoeff());
+      const Rule& of_zeta = rule_up_to(sds.col(kZero).maxCoeff());
+      for (const auto& [sum, term] : averaged) std::fill_n(sum, count, 0.0);
+      for (Index k = 0; k < of_eta.size * of_zeta.size; ++k) {
+        const Index a = k % of_eta.size, b = k / of_eta.size;
+        Tile(batch.eta, count) = eta + of_eta.nodes[a] * sds.col(kCount);
+        if (has_zero_effects) Tile(batch.zeta, count) = zeta + of_zeta.nodes[b] * sds.col(kZero);
         density.evaluate(batch, count, Depth::kMode);
-        slopes += share * Tile(batch.e, count);
-        weights -= share * Tile(batch.ee, count);
+        const double share = of_eta.weight(a) * of_zeta.weight(b);
+        for (const auto& [sum, term] : averaged) Tile(sum, count) += share * Tile(term, count);
       }
-      weigh(rows, tile, slopes.data());
-      weigh(rows, tile, weights.data());
+      modes.store_derivatives(tile, averages);
+      weigh(rows, tile, averages.e);
+      std::copy_n(averages.e, count, &by_eta[tile.begin]);
     });
   });
 }
 
-Vector row_variances(Precision& precision) {
-  precision.invert();
-  return precision.variances().rowwise().sum().cwiseMax(0);
+ByEffectRole row_variances(Modes& modes) {
+  modes.precision.invert();
+  const Matrix by_slot = modes.precision.variances();
+  ByEffectRole sums = ByEffectRole::Zero(by_slot.rows(), kRolesWithEffects);
+  for (Index s = 0; s < by_slot.cols(); ++s)
+    sums.col(modes.design.slots[s].role) += by_slot.col(s).array();
+  return sums.max(0.0);
 }
 
 }  // namespace
 
-void move_to_nearest_normal(const Rows& rows, Modes& modes, const Density& density,
-                            Workers& workers) {
+Vector move_to_nearest_normal(const Rows& rows, Modes& modes, const Density& density,
+                              Workers& workers) {
   // The changes shrink several times over in a round, and these are the largest of any row.
   constexpr double kTolerance = 1e-3;
   constexpr int kMostRounds = 40;
-  constexpr double kLongestStep = 2;  // in a log rate
-  Vector variances = Vector::Zero(rows.size());
-  Vector wanted = row_variances(modes.precision);
+  constexpr double kLongestStep = 2;  // in a predictor
+  ByEffectRole wanted = row_variances(modes), variances = 0 * wanted;
+  Vector by_eta(rows.size());
   for (int round = 0; round < kMostRounds; ++round) {
     // A larger variance h raises the curvature, which lowers h by up to h / 2 times as much. The
     // damping keeps that from swinging.
-    const Eigen::ArrayXd damping = 1 + variances.cwiseMax(wanted).array() / 4;
-    variances.array() += (wanted - variances).array() / damping;
-    average_derivatives(rows, modes, density, variances, workers);
+    variances += (wanted - variances) / (1 + variances.max(wanted) / 4);
+    average_derivatives(rows, modes, density, variances, by_eta, workers);
     if (!modes.refactor()) {
       modes.u.setConstant(NAN);
-      return;
+      break;
     }
     const Vector step = modes.precision.solve(modes.design.transposed(modes.slopes) - modes.u);
     modes.u += modes.design.capped(step, kLongestStep / modes.design.largest_loading);
-    wanted = row_variances(modes.precision);
+    wanted = row_variances(modes);
     const double moved = step.lpNorm<Eigen::Infinity>() * modes.design.largest_loading;
-    if (std::max(moved, (wanted - variances).lpNorm<Eigen::Infinity>()) < kTolerance) return;
+    if (std::max(moved, (wanted - variances).abs().maxCoeff()) < kTolerance) break;
   }
+  return by_eta;
 }
 
 void fill_normal_means(const Rows& rows, const Modes& modes, const std::vector<Matrix>& lambdas,

@@ -13,9 +13,11 @@
 
 namespace countmix {
 
-// Starts from the mode, and leaves m in `modes.u`, with the averaged slopes and the inverted H.
-void move_to_nearest_normal(const Rows& rows, Modes& modes, const Density& density,
-                            Workers& workers);
+// Starts from the mode, and leaves m in `modes.u`, with H inverted. Returns the rows' averaged and
+// weighted slopes in eta. It stops after a few dozen rounds, which only effects that ran off use
+// up.
+Vector move_to_nearest_normal(const Rows& rows, Modes& modes, const Density& density,
+                              Workers& workers);
 
 // log E exp(z'b) = z'm + z' H^-1 z / 2, for clusters that have rows. A cluster's covariance with
 // another grouping is the average over its rows, which is exact if that grouping contains it.

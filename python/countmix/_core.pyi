@@ -263,15 +263,20 @@ class RowStatistics:
     worst_chi2: float
 
 class Totals:
-    """A row's rate is its predicted mean without the row effect."""
+    """Weighted sums over a stratum's rows. Counts and means are taken less their floors, and the
+    means are those under a normal row effect."""
 
-    rates: float
+    floors: float
+    counts: float
+    means: float
+    mean_squares: float
+    mean_cubes: float
     moments: _Floats
     """The sum of m m' over independent units, for m = (1, T^2, T D, D^2), where T and D are a
-    unit's total count and total rate."""
+    unit's total count and total mean."""
 
-_Clusters = Sequence[tuple[_Codes, Sequence[_Floats | None]]]
-"""For each grouping: some rows' codes, with -1 for an unknown cluster, and its effects' values."""
+_Clusters = Sequence[tuple[_Codes, Sequence[_Floats | None], int]]
+"""For each grouping: some rows' codes (-1 for an unknown cluster), its effects and its role."""
 _ClusterMeans = tuple[_Floats, _Floats, _Floats]
 
 class FittedModel:
@@ -293,14 +298,16 @@ class FittedModel:
         """For each grouping: modes (levels, effects) and covariances (levels, effects, effects)."""
     def cluster_means(self, threads: int) -> list[_ClusterMeans]:
         """For each grouping, the constant, linear and quadratic terms of log E exp(z'b)."""
-    def effect_variances(self, clusters: _Clusters, threads: int) -> _Floats:
-        """For any rows, the variance of the sum of their known effects, given the counts."""
+    def effect_variances(self, clusters: _Clusters, role: int, threads: int) -> _Floats:
+        """For any rows, the variance of the sum of a part's known effects, given the counts."""
     def mode_slopes(self, direction: _Floats, threads: int) -> list[_Floats]:
         """For each grouping, the modes' change along a direction of theta: effects by levels."""
-    def totals(self, clusters: _Codes | None, threads: int) -> Totals:
+    def totals(
+        self, strata: _Codes | None, count: int, clusters: _Codes | None, threads: int
+    ) -> list[Totals]:
         """The units are `clusters`, or else the outermost or largest grouping, or else the rows."""
-    def rates_gradient(self, threads: int) -> _Floats:
-        """The gradient of `Totals.rates` in theta."""
+    def totals_gradient(self, strata: _Codes | None, count: int, threads: int) -> _Floats:
+        """Theta by strata: the gradient of `Totals.floors` and `Totals.means` together."""
     def expected_slopes(self, threads: int) -> _Floats:
         """The posterior mean of each row's slope in its log rate, times its weight."""
     def row_statistics(self, threads: int) -> RowStatistics:
@@ -319,8 +326,8 @@ class FittedModel:
     def loglik_under(self, family: str, phi: float, threads: int) -> float:
         """The log-likelihood with another family and its parameter, and all else as estimated."""
 
-def log_cluster_means(clusters: _Clusters, means: Sequence[_ClusterMeans], threads: int) -> _Floats:
-    """Each row's log E exp(z'b), over its known clusters."""
+def cluster_terms(clusters: _Clusters, means: Sequence[_ClusterMeans], threads: int) -> _Floats:
+    """Rows by the fields of `model.linear.ClusterTerms`."""
 
 def draw_genpoisson(means: _Floats, phi: float | _Floats, seed: int) -> _Floats:
     """A count for each mean, in a flat array. `phi` is one number, or one for each mean."""
@@ -337,6 +344,14 @@ class Distribution:
     def __init__(self, family: str, phi: float | None, wrapper: str = "none") -> None: ...
     def moments(self, predictors: _ByRole[_Floats], threads: int) -> _Floats:
         """Rows by the mean and the variance."""
+    def means(
+        self,
+        predictors: _ByRole[_Floats],
+        variances: Sequence[_Floats | None],
+        with_slopes: bool,
+        threads: int,
+    ) -> _Floats:
+        """Rows by the columns that `model.distribution.Means` names."""
     def unwrapped_variances(self, means: _Floats, omega: _Floats | None) -> _Floats:
         """The family's own variance function; `omega` is the dispersion's predictor."""
     def log_probabilities(

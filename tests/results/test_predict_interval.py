@@ -9,6 +9,8 @@ from scipy import stats
 
 import countmix as cm
 from countmix import _core
+from countmix.formula.parts import Role
+from countmix.model.distribution import Linear
 from countmix.predict.mixed_counts import MixedCounts
 from support import densities
 from support.modes import means_at_modes, moved
@@ -95,7 +97,7 @@ def test_every_rule_of_the_mixture_matches_the_poisson_lognormal(sd, alpha):
         exact = cm.poisson_lognormal(np.exp(eta), np.sqrt(sd**2 + variance))
         for level in (alpha / 2, 1 - alpha / 2):
             mixed = MixedCounts(_core.Distribution(family, variance), furthest, 1)
-            k = mixed.quantiles(eta, sds, np.full(len(eta), level))
+            k = mixed.quantiles(Linear(eta), sds, np.full(len(eta), level))
             assert np.all(exact.cdf(k - 1) < level + 5e-4 * alpha)
             assert np.all(exact.cdf(k) > level - 5e-4 * alpha)
 
@@ -110,7 +112,7 @@ def test_mixtures_of_other_families_match_a_fine_grid(family, phi):
         pmf = np.exp(densities.log_pmf(family, phi, np.arange(k + 1)[:, None], eta + sd * z))
         cdf = np.cumsum(np.append(0, pmf @ stats.norm.pdf(z) / 100))
         found = MixedCounts(_core.Distribution(family, phi), Z, 1).around(
-            *np.array([[k], [eta], [sd]])
+            np.array([k], float), Linear(np.array([eta], float)), np.array([sd], float)
         )
         np.testing.assert_allclose(np.ravel(found), cdf[-2:], atol=1e-4)
 
@@ -119,8 +121,8 @@ def test_a_known_cluster_with_slopes_matches_the_joint_calculation():
     data = simulate(300, g_sd=0.6, slope_sd=0.4, mean=5)
     fitted = cm.fit("y ~ x1 + (1 + x1 | g)", data, "nb2")._fitted
     rows = fitted.encoding.encode(data[:9].assign(g=[-1, *data.g[20:28]]))
-    alone = fitted.posterior.effect_variances(rows)
-    joint = fitted.posterior.model.effect_variances([rows.groupings[0].by_row()], 1)
+    alone = fitted.posterior.effect_variances(rows, Role.COUNT)
+    joint = fitted.posterior.model.effect_variances([rows.groupings[0].by_row()], Role.COUNT, 1)
     np.testing.assert_allclose(alone, joint, rtol=1e-6)
 
 

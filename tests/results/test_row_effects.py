@@ -74,12 +74,14 @@ def test_the_total_rate_has_the_gradient_of_its_differences(random, tolerance):
     """With clusters, the slopes in the coefficients take posterior means to move as modes do."""
     data = simulate(1000, row_sd=0.5, g_sd=0.6, h_sd=0.4, h_size=50, zero_share=0.2, mean=4)
     fitted = cm.fit(f"y ~ x1 + f {random}", data, zero_inflation="x2")._fitted
-    total, steps = fitted.posterior.rate_total, 1e-3 * np.eye(fitted.layout.size)
-    after, before = (
-        [moved(fitted, s).posterior.rate_total for s in way * steps] for way in (1, -1)
-    )
+    total, steps = fitted.model_total, 1e-3 * np.eye(fitted.layout.size)
+    after, before = ([moved(fitted, s).model_total for s in way * steps] for way in (1, -1))
     expected = np.subtract(after, before) / 2e-3 / total
-    assert_allclose(fitted.posterior.model.rates_gradient(1) / total, expected, atol=tolerance)
+    assert_allclose(
+        fitted.posterior.totals_gradients(fitted.posterior.strata)[0] / total,
+        expected,
+        atol=tolerance,
+    )
 
 
 @pytest.mark.parametrize("noise", ["lognormal", "gamma"])
@@ -101,8 +103,10 @@ def test_the_interval_of_an_overall_mean_follows_the_counts_own_spread():
     by_row = data.y - data.y.mean()
     for cluster, residuals in ((None, by_row), ("g", by_row.groupby(data.g).sum())):
         variance = len(residuals) * residuals.var() + np.sqrt(np.sum(residuals**4))
-        margin = 1.959964 * np.sqrt(variance) / data.y.sum()
-        found = cm.fit("y ~ 1", data, cluster=cluster).predict_interval().iloc[0]
+        fit = cm.fit("y ~ 1", data, cluster=cluster)
+        by_leverage = (fit.sd["olre"] / len(data)) ** 2
+        margin = 1.959964 * np.sqrt(variance / data.y.sum() ** 2 + by_leverage)
+        found = fit.predict_interval().iloc[0]
         assert_allclose(found, data.y.mean() * np.exp([0, -margin, margin]), 1e-6)
 
 

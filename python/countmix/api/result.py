@@ -68,12 +68,13 @@ class Fit(FitEstimates, Summarised):
             data: New rows, as any table or source that `fit` takes.
             kind: "conditional" uses what the counts say of known clusters, and averages over
                 other effects. "marginal" averages over them all, and "typical" sets them all to
-                zero. "zero" gives the probability of a structural zero.
-            scale: "link" gives the log of the mean, or the logit of that probability.
+                zero. "zero" gives the probability of a structural zero, or under a hurdle of any
+                zero. "dispersion" gives alpha, phi or the row effect's sd.
+            scale: "link" gives the log of the prediction, or the logit of that probability.
             exposure: For the new rows, if they have no column of the model's name for it.
             offset: Likewise.
-            row_effect: How a row effect is averaged over. "estimated" uses the factor that
-                makes the means add up to the counts. "normal" uses exp(sd**2 / 2).
+            row_effect: How a row effect is averaged over. "estimated" uses the smearing
+                factor, which is estimated from the rows. "normal" uses exp(sd**2 / 2).
         """
         target = means.read_target(self._fitted, kind, scale, row_effect)
         _check_new_rows(data, exposure, offset)

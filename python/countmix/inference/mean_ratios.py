@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from countmix.errors import warn
 from countmix.families import NB2
 from countmix.formula.design import Sample
 from countmix.model.coefficients import Coefficients, count_coefficients
@@ -40,9 +41,12 @@ def mean_coefficients(fitted: Fitted) -> Coefficients:
         return Coefficients(own.names, *fitted.saved_mean_ratios)
     unknown = Coefficients(own.names, *np.full((2, len(own.names)), np.nan))
     refitted = training_rows(fitted).fit_means(fitted, partial(_options, fitted))
-    if refitted is None or refitted[0].estimates.status == "not_converged":
+    if refitted is None:
         return unknown
     nb2, sample = refitted
+    if nb2.estimates.status == "not_converged":
+        warn("The ratios of means are NaN, since the NB2 fit that gives them did not converge.")
+        return unknown
     found = count_coefficients(nb2)
     return replace(found, errors=_safe_errors(nb2, sample, found.errors))
 
@@ -75,8 +79,8 @@ def _well_informed(sample: Sample, units: Codes | None) -> Flags:
         pairs = pd.unique(units.astype(np.int64) * levels + codes)
         return np.bincount(pairs % levels, minlength=levels).astype(np.float64)
 
-    design, places = sample.design, np.array(sample.design.positions)
-    support: list[float] = []
+    design, places = sample.design, np.array(sample.design.positions, dtype=np.intp)
+    support: list[float] = []  # for every level, and then every dense column
     for codes, levels in design.coded:
         counted = units_by_level(codes, levels)
         is_reference = places[len(support) :][:levels] < 0

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from countmix import _core
 from countmix.families import POISSON, Family
-from countmix.formula.parts import PLAIN, TRUNCATED, Wrapper
+from countmix.formula.parts import PLAIN, TRUNCATED, Role, Wrapper
 from countmix.tables.arrays import Floats, Positions
 
 
@@ -26,6 +29,38 @@ class Linear(NamedTuple):
         return Linear(self.eta[rows], zeta, omega)
 
 
+@dataclass(frozen=True, eq=False)
+class Means:
+    """Some rows' means, each a floor plus an excess: see cpp/statistics/row_means.hpp."""
+
+    columns: Floats
+    """As `_core.Distribution.means` gives them."""
+    has_floor: bool
+
+    @property
+    def log_excess(self) -> Floats:
+        return self.columns[:, 0]
+
+    @property
+    def log_share(self) -> Floats:
+        """The log of the probability that the zero part gives no zero."""
+        return self.columns[:, 1]
+
+    def log_means(self) -> Floats:
+        if not self.has_floor:
+            return self.log_excess
+        with np.errstate(invalid="ignore"):
+            return np.logaddexp(self.log_share, self.log_excess)
+
+    def slope(self, role: Role) -> Floats:
+        """That of `log_excess` in a predictor, or in the parameter that all rows share."""
+        return self.columns[:, 2 + role]
+
+    def variance_slope(self, role: Role) -> Floats:
+        """That of `log_excess` in the variance of a predictor's effects."""
+        return self.columns[:, 2 + len(Role) + role]
+
+
 @dataclass(frozen=True)
 class Distribution:
     """A wrapped family. The core has its moments, probabilities, deviances and slopes."""
@@ -37,6 +72,22 @@ class Distribution:
 
     def core(self) -> _core.Distribution:
         return _core.Distribution(self.family.core, self.phi, self.wrapper.name)
+
+    def means(
+        self, linear: Linear, variances: Sequence[Floats | None], with_slopes: bool, threads: int
+    ) -> Means:
+        """Averaged over normal effects with these variances, in the log rate and in the logit.
+
+        A mean is NaN if a predictor that bears on it is, unless its rate is 0.
+        """
+        columns = self.core().means(linear, variances, with_slopes, threads)
+        means = Means(columns, self.wrapper.truncates)
+        if linear.zeta is not None:
+            columns[np.isnan(linear.zeta), :2] = np.nan
+        if linear.omega is not None and (self.wrapper.truncates or self.family.has_row_effect):
+            means.log_excess[np.isnan(linear.omega)] = np.nan
+        np.copyto(means.log_excess, linear.eta, where=~np.isfinite(linear.eta))
+        return means
 
     def without_zero_part(self) -> Distribution:
         """That of the count part, which a hurdle leaves truncated."""

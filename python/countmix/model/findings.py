@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from countmix.model.smearing import SmearingError
+from countmix.model.smearing import Smearing, SmearingError
 from countmix.model.statistics import Statistics
 from countmix.tables.arrays import Floats
 
@@ -45,8 +45,5 @@ class Findings:
     cluster_means: list[ClusterMeans]
     named_rows: NamedRows | None
     statistics: Statistics
-    rate_total: float
-    """The sum of the training rows' predicted means, without the row effect's factor."""
-    log_smearing: float
-    """The log of the factor by which an unknown row effect multiplies a mean."""
+    smearing: Smearing
     smearing_error: SmearingError

@@ -18,9 +18,9 @@ from countmix.model.distribution import Distribution, Linear
 from countmix.model.estimates import Estimates
 from countmix.model.findings import Findings, Modes
 from countmix.model.integration import Integration
-from countmix.model.linear import fixed_predictors, log_cluster_means, with_effects
+from countmix.model.linear import fixed_predictors, with_effects
 from countmix.model.options import Options
-from countmix.model.posterior import Posterior
+from countmix.model.posterior import Posterior, has_row_variance
 from countmix.model.statistics import Statistics
 from countmix.model.theta_layout import FactorLayout, ThetaLayout, same_term, shared_parameter
 from countmix.tables.arrays import Floats
@@ -90,7 +90,13 @@ class Fitted:
 
     @property
     def row_variance(self) -> float:
+        """That of a row effect, if all rows share it; otherwise 0."""
         return self.phi if self.family.has_row_effect else 0.0
+
+    @property
+    def has_row_variance(self) -> bool:
+        """Whether there is a row effect that has not vanished."""
+        return has_row_variance(self.distribution, self.estimates)
 
     @property
     def shared_parameter(self) -> Floats:
@@ -210,16 +216,12 @@ class Fitted:
     @property
     def model_total(self) -> float:
         """The sum of the training rows' means if the row effect, if there is one, is normal."""
-        with np.errstate(over="ignore"):
-            return float(self.findings.rate_total * np.exp(self.row_variance / 2))
+        return self.findings.smearing.normal_total
 
     @property
     def row_grouping(self) -> GroupingEncoding | None:
         """The grouping whose labels name the row effects."""
         return self.encoding.row_grouping if self.family.has_row_effect else None
-
-    def log_cluster_means(self, rows: Predictors) -> Floats | float:
-        return log_cluster_means(rows, self.findings.cluster_means, self.options.workers)
 
     def linear(self, rows: Predictors, *, clusters: bool = True) -> Linear:
         """The predictors, with known clusters at their modes and every other effect at zero."""

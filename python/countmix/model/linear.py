@@ -1,6 +1,7 @@
 """The linear predictors of encoded rows."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -64,13 +65,23 @@ def cluster_sum(
     return sum(cluster_part(grouping, own) for grouping, own in pairs if grouping.role is role)
 
 
-def log_cluster_means(
-    rows: Predictors, means: Sequence[ClusterMeans], threads: int
-) -> Floats | float:
-    """The log of the factor by which each row's known clusters multiply its mean."""
-    if not rows.groupings:
-        return 0.0
-    return _core.log_cluster_means([g.by_row() for g in rows.groupings], means, threads)
+class ClusterTerms(NamedTuple):
+    """What each row gets from its known clusters, given the counts."""
+
+    log_mean: Floats
+    """log E exp(the count part's effects)."""
+    zero_shift: Floats
+    """The mean of the zero part's effects, weighted by that exponential as they are in a mean."""
+    count_variance: Floats
+    zero_variance: Floats
+
+
+def cluster_terms(
+    rows: Predictors, means: Sequence[ClusterMeans], roles: Collection[Role], threads: int
+) -> ClusterTerms:
+    """For rows with groupings. The effects of parts outside `roles` are left out."""
+    clusters = [grouping.by_row(is_used=grouping.role in roles) for grouping in rows.groupings]
+    return ClusterTerms(*_core.cluster_terms(clusters, means, threads).T)
 
 
 def cluster_variance(grouping: Grouping, factor: Floats) -> Floats | float:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,22 +12,28 @@ from scipy.special import expit
 from countmix import _core
 from countmix.errors import DataError
 from countmix.formula.design import Predictors, Sample
-from countmix.formula.parts import Role
-from countmix.model import smearing
+from countmix.formula.parts import PLAIN, Role
 from countmix.model.distribution import Distribution, Linear
 from countmix.model.estimates import Estimates
 from countmix.model.findings import ClusterMeans, Modes, NamedRows
 from countmix.model.integration import Integration, refusing_large_models
 from countmix.model.linear import (
     cluster_part,
+    cluster_terms,
     fixed_predictors,
-    log_cluster_means,
     with_effects,
 )
 from countmix.model.options import Options
+from countmix.model.smearing import Smearing, SmearingError, Totals
 from countmix.model.statistics import Statistics
+from countmix.model.strata import ONE_STRATUM, Strata
 from countmix.model.theta_layout import ThetaLayout
 from countmix.tables.arrays import Floats
+
+
+def has_row_variance(distribution: Distribution, estimates: Estimates) -> bool:
+    has_vanished = distribution.phi == 0 or Role.DISPERSION in estimates.vanished
+    return distribution.family.has_row_effect and not has_vanished
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,67 +89,102 @@ class Posterior:
         return Statistics.of(self.model.row_statistics(self._threads), self.sample)
 
     @cached_property
-    def totals(self) -> smearing.Totals:
-        counts = self.sample.total
-        if self._row_variance > 0 and "Intercept" not in self.sample.encoding.fixed.names:
-            counts -= float(self.model.expected_slopes(self._threads).sum())
-        sums = self.model.totals(self.sample.clusters, self._threads)
-        return smearing.Totals(counts, sums.rates, sums.moments)
-
-    @property
-    def rate_total(self) -> float:
-        return self.totals.rates
-
-    @property
-    def log_smearing(self) -> float:
-        return self.totals.log_factor if self._row_variance > 0 else 0.0
+    def strata(self) -> Strata:
+        return Strata.of(self.sample) if self._is_smeared else ONE_STRATUM
 
     @cached_property
-    def smearing_error(self) -> smearing.SmearingError:
-        if self._row_variance == 0:
-            return smearing.normal_error(self.layout)
+    def totals(self) -> list[Totals]:
+        return self.find_totals(self.strata)
+
+    def find_totals(self, strata: Strata) -> list[Totals]:
+        """By stratum. A partition is told the strata, so that its totals add to the others'."""
+        sample, codes = self.sample, strata.codes(self.sample)
+
+        def by_stratum(values: Floats) -> Floats:
+            if codes is None:
+                return np.array([values.sum()])
+            return np.bincount(codes, values, strata.count).astype(np.float64)
+
+        rows = np.array([sample.nobs]) if codes is None else by_stratum(sample.frequencies)
+        scores, row_variances = np.zeros((2, strata.count))
+        if self._is_smeared:
+            shared = self.distribution.phi
+            if shared is None:
+                row_variances = by_stratum(sample.frequencies * self._prior_variances(sample))
+            else:
+                row_variances = shared * rows
+            scores_cancel = codes is None and "Intercept" in sample.encoding.fixed.names
+            if not (scores_cancel or self.distribution.wrapper.truncates):
+                scores = by_stratum(self.model.expected_slopes(self._threads))
+        found = self.model.totals(codes, strata.count, sample.clusters, self._threads)
+        return [
+            Totals(
+                floors=sums.floors,
+                counts=sums.counts - float(scores[stratum]),
+                means=sums.means,
+                mean_squares=sums.mean_squares,
+                mean_cubes=sums.mean_cubes,
+                moments=sums.moments,
+                rows=float(rows[stratum]),
+                row_variances=float(row_variances[stratum]),
+            )
+            for stratum, sums in enumerate(found)
+        ]
+
+    def totals_gradients(self, strata: Strata) -> Floats:
+        """Strata by theta. Only smearing needs them."""
+        if not self._is_smeared:
+            return np.zeros((strata.count, self.layout.size))
+        codes = strata.codes(self.sample)
+        return self.model.totals_gradient(codes, strata.count, self._threads).T
+
+    @cached_property
+    def smearing(self) -> Smearing:
+        return Smearing.of(self.strata, self.totals)
+
+    @cached_property
+    def smearing_error(self) -> SmearingError:
         by_cluster = self.sample.clusters is not None or bool(self.sample.groupings)
-        gradient = self.model.rates_gradient(self._threads)
-        return smearing.error(self.totals, gradient, self.estimates, self.layout, by_cluster)
+        gradients = self.totals_gradients(self.strata)
+        return SmearingError.of(self.totals, gradients, self.estimates, self.layout, by_cluster)
 
     @cached_property
     def named_rows(self) -> NamedRows | None:
         if self.sample.row_codes is None or not self.options.family.has_row_effect:
             return None
-        return self.find_named_rows(self.log_smearing)
+        return self.find_named_rows(self.smearing)
 
-    def find_named_rows(self, log_smearing: float) -> NamedRows:
+    def find_named_rows(self, smearing: Smearing) -> NamedRows:
         assert self.sample.row_codes is not None
         by_level = np.argsort(self.sample.row_codes)
-        columns = *self.row_effects(self.sample), self._log_row_factors(log_smearing)
+        columns = *self.row_effects(self.sample), self._log_row_factors(smearing)
         return NamedRows(*(values[by_level] for values in columns))
 
     def row_effects(self, rows: Sample) -> tuple[Floats, Floats]:
         """The modes and variances of some training rows' own effects."""
         modes, variances, absorbed = self.row_effects_given_clusters(rows)
-        return modes, variances + absorbed**2 * self.effect_variances(rows)
+        return modes, variances + absorbed**2 * self.effect_variances(rows, Role.COUNT)
 
     def row_effects_given_clusters(self, rows: Sample) -> tuple[Floats, Floats, Floats]:
         """Their modes and variances with the clusters held, and the share of any change in the
         rest of a row's log rate that its mode takes back."""
-        if self.distribution.phi == 0:
+        if not self._is_smeared:
             zeros = np.zeros(rows.placement.count)
             return zeros, zeros, zeros
         linear = self._at_modes(rows)
         found = self.distribution.core().row_effects(rows.counts, linear, self._threads)
         modes, variances = found.T
-        prior = self._row_variance if linear.omega is None else np.exp(2 * linear.omega)
-        return modes, variances, 1 - variances / prior
+        return modes, variances, 1 - variances / self._prior_variances(rows)
 
-    def effect_variances(self, rows: Predictors) -> Floats:
-        """The variance of the sum of the known cluster effects in each row's log rate."""
+    def effect_variances(self, rows: Predictors, role: Role) -> Floats:
+        """The variance of the sum of the known cluster effects in one of each row's predictors."""
         if len(rows.groupings) > 1:  # their effects are then correlated
             clusters = [grouping.by_row() for grouping in rows.groupings]
             with refusing_large_models():
-                return self.model.effect_variances(clusters, self._threads)
+                return self.model.effect_variances(clusters, role, self._threads)
         variance = np.zeros(rows.placement.count)
         for grouping, own in zip(rows.groupings, self.modes, strict=True):
-            if grouping.role is not Role.COUNT:
+            if grouping.role is not role:
                 continue
             for place, (z, _) in enumerate(grouping.effects):
                 covariance = cluster_part(grouping, own.covariances[:, place])
@@ -156,35 +197,54 @@ class Posterior:
             return []
         return [change.T for change in self.model.mode_slopes(direction, self._threads)]
 
-    def _log_row_factors(self, log_smearing: float) -> Floats:
+    def _log_row_factors(self, smearing: Smearing) -> Floats:
         """The log of each row's posterior mean count, over its rate without the row effect.
 
-        That mean is y - e, for the row's expected score e, as far as the row is no structural zero.
-        If it is one, or has no rate, its effect is as unknown as a new row's.
+        That mean is y - e, for the row's expected score e before any truncation. If the row is a
+        zero of the zero part, or has no rate, its effect is as unknown as a new row's.
         """
-        sample, threads = self.sample, self._threads
+        sample, threads, wrapper = self.sample, self._threads, self.distribution.wrapper
         log_rates = fixed_predictors(self.estimates, self.layout, sample, threads).eta
-        log_rates += log_cluster_means(sample, self.cluster_means, threads)
+        if sample.groupings:
+            log_rates += cluster_terms(sample, self.cluster_means, [Role.COUNT], threads).log_mean
+        at_modes = self._at_modes(sample)
         counted = sample.counts - self.model.expected_slopes(threads) / sample.frequencies
-        structural: Floats | float = 0.0
-        linear = self._at_modes(sample)._replace(eta=log_rates)
-        if linear.zeta is not None:
-            slopes = self.distribution.core().slopes(sample.counts, linear, threads)
+        unknown: Floats | float = 0.0
+        if wrapper.truncates:
+            before_truncation = replace(self.distribution, wrapper=PLAIN)
+            counted += self._slopes(self.distribution, at_modes)[:, Role.COUNT]
+            counted -= self._slopes(before_truncation, at_modes._replace(zeta=None))[:, Role.COUNT]
+            counted *= sample.counts > 0
+            unknown = 1.0 * (sample.counts == 0)
+        elif at_modes.zeta is not None:
             # The score in the logit is the posterior chance of a structural zero, less the prior.
-            structural = (slopes[:, Role.ZERO] + expit(linear.zeta)) * (sample.counts == 0)
+            scores = self._slopes(self.distribution, at_modes._replace(eta=log_rates))
+            unknown = (scores[:, Role.ZERO] + expit(at_modes.zeta)) * (sample.counts == 0)
+
+        log_averaged = self._prior_variances(sample) / 2
+        log_averaged += smearing.strata.by_row(smearing.log_corrections, sample)
         with np.errstate(all="ignore"):
-            factors = counted * np.exp(-log_rates) + structural * np.exp(log_smearing)
-            is_known = np.isfinite(factors) & (factors > 0) & (self._row_variance > 0)
-            return np.where(is_known, np.log(factors), log_smearing)
+            factors = counted * np.exp(-log_rates) + unknown * np.exp(log_averaged)
+            is_known = np.isfinite(factors) & (factors > 0) & self._is_smeared
+            return np.where(is_known, np.log(factors), log_averaged)
+
+    def _slopes(self, distribution: Distribution, linear: Linear) -> Floats:
+        return distribution.core().slopes(self.sample.counts, linear, self._threads)
+
+    def _prior_variances(self, rows: Sample) -> Floats | float:
+        """Those of the rows' own effects."""
+        if self.distribution.phi is not None:
+            return self.distribution.phi
+        coefficients = self.estimates.theta[self.layout.places[Role.DISPERSION]]
+        return np.exp(2 * rows.parts[Role.DISPERSION].at(coefficients, self._threads))
 
     def _at_modes(self, rows: Sample) -> Linear:
         linear = fixed_predictors(self.estimates, self.layout, rows, self._threads)
         return with_effects(linear, rows, [own.modes for own in self.modes])
 
     @property
-    def _row_variance(self) -> float:
-        place = self.layout.row_variance
-        return 0.0 if place is None else float(self.estimates.theta[place])
+    def _is_smeared(self) -> bool:
+        return has_row_variance(self.distribution, self.estimates)
 
     @property
     def _threads(self) -> int:

@@ -5,16 +5,16 @@ distribution is the model's, so it has a normal row effect and no smearing facto
 """
 
 import numpy as np
-from scipy.special import expit
 
 from countmix.families import POISSON
 from countmix.formula.design import Predictors
+from countmix.formula.parts import Role
 from countmix.model.coefficients import critical_value
-from countmix.model.distribution import Distribution
+from countmix.model.distribution import Distribution, Linear
 from countmix.model.fitted import Fitted
 from countmix.predict.known_effects import KnownEffects
-from countmix.predict.mean_intervals import log_rate_variance
-from countmix.predict.means import Target, log_row_factors, unknown_variance
+from countmix.predict.mean_intervals import LOG_RATE, link_variance
+from countmix.predict.means import Target, averaged, own_effects, unknown_variance
 from countmix.predict.mixed_counts import MixedCounts
 from countmix.tables.arrays import Floats
 
@@ -23,30 +23,48 @@ def count_interval(
     fitted: Fitted, rows: Predictors, target: Target, alpha: float
 ) -> tuple[Floats, Floats]:
     """At most alpha / 2 of new counts fall beyond either limit."""
-    if target.kind == "zero":
-        raise ValueError('kind="zero" is a probability, which has no new count. Use of="mean".')
-    known = KnownEffects.of(fitted, rows, target.kind)
+    if target.kind in ("zero", "dispersion"):
+        what = "probability" if target.kind == "zero" else "parameter"
+        raise ValueError(
+            f'kind="{target.kind}" is a {what}, which has no new count. Use of="mean".'
+        )
+    known, threads = KnownEffects.of(fitted, rows, target.kind), fitted.options.workers
+    predictors = averaged(fitted, rows, target.kind)
+    shares = predictors.means(fitted.distribution, False, threads).log_share
+    zero = -np.expm1(shares)
+
+    # The log rate is the normal whose exponential has the effects' mean.
+    eta, _, omega = predictors.linear
     widen = critical_value(alpha, fitted.wald_df) / critical_value(alpha)
-    variance = widen**2 * log_rate_variance(fitted, rows, known)
+    variance = widen**2 * link_variance(fitted, rows, LOG_RATE, known)
     if target.kind != "typical":
-        variance += unknown_variance(fitted, rows, target.kind)
-    eta, zeta, _ = fitted.linear(rows, clusters=False)
+        of_new_clusters = unknown_variance(fitted, rows, target.kind, Role.COUNT)
+        variance += of_new_clusters
+        eta -= of_new_clusters / 2
     named = np.zeros(len(eta), dtype=bool)
-    if known is not None:  # the normal whose exponential has the known effects' mean
-        eta += fitted.log_cluster_means(rows) - known.variances / 2
+    if known is not None:
+        eta -= known.variances[Role.COUNT] / 2
         if known.named is not None:
             named = known.named
-            eta += named * log_row_factors(fitted, rows, target)
+            eta += named * own_effects(fitted, rows)[0]
 
-    sd, zero = np.sqrt(np.maximum(variance, 0)), 0 * variance if zeta is None else expit(zeta)
+    count_part = fitted.count_distribution.without_zero_part()
+    sd = np.sqrt(np.maximum(variance, 0))
     usable = np.isfinite(eta) & np.isfinite(sd) & np.isfinite(zero)
+    if omega is not None:
+        usable &= np.isfinite(omega)
     lower, upper = (np.where(usable | (eta == -np.inf), 0.0, np.nan) for _ in range(2))
     # A named row's effect is part of its log rate, which leaves it the Poisson variation.
-    count_part = fitted.count_distribution.without_zero_part()
-    for chosen, distribution in ((~named, count_part), (named, Distribution(POISSON))):
-        counts = MixedCounts(distribution.core(), critical_value(alpha), fitted.options.workers)
+    given_effect = Distribution(POISSON, 0.0, count_part.wrapper)
+    for chosen, distribution, linear in (
+        (~named, count_part, Linear(eta, None, omega)),
+        (named, given_effect, Linear(eta)),
+    ):
+        counts = MixedCounts(distribution.core(), critical_value(alpha), threads)
         for limit, level in ((lower, alpha / 2), (upper, 1 - alpha / 2)):
-            at = chosen & usable & (zero < level)  # elsewhere the structural zeros reach the level
-            if at.any():
-                limit[at] = counts.quantiles(eta[at], sd[at], (level - zero[at]) / (1 - zero[at]))
+            # Elsewhere the zero part's zeros reach the level.
+            at = np.flatnonzero(chosen & usable & (zero < level))
+            if len(at):
+                levels = (level - zero[at]) / (1 - zero[at])
+                limit[at] = counts.quantiles(linear.take(at), sd[at], levels)
     return lower, upper

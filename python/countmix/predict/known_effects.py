@@ -5,66 +5,83 @@ from __future__ import annotations
 import numpy as np
 
 from countmix.formula.design import Predictors
+from countmix.formula.parts import Role
 from countmix.model.fitted import Fitted
 from countmix.model.linear import cluster_sum
 from countmix.predict.means import has_own_effect
 from countmix.tables.arrays import Floats
 
+# The parts whose known effects each kind of prediction uses.
+KNOWN_IN = {"conditional": (Role.COUNT, Role.ZERO), "zero": (Role.ZERO,)}
+
 
 class KnownEffects:
-    """The sum of each row's known effects, given the counts and the estimates.
+    """The sum of each row's known effects in each part, given the counts and the estimates.
 
     A row that is `named` has the row effect of a training row, its source. That effect's mode takes
     back a share of any change in the rest of the source's log rate.
     """
 
-    def __init__(self, fitted: Fitted, rows: Predictors) -> None:
+    def __init__(self, fitted: Fitted, rows: Predictors, kind: str) -> None:
         if fitted.sample is None:
+            other = 'Use kind="marginal" or "typical".' if kind == "conditional" else ""
             raise ValueError(
                 "An interval for a known cluster needs the training rows, which a fit does not "
-                'hold if it was saved or read in batches. Use kind="marginal" or "typical".'
+                f"hold if it was saved or read in batches. {other}".strip()
             )
         self._fitted, self._rows = fitted, rows
-        self.variances = fitted.posterior.effect_variances(rows)
-        self.named = has_own_effect(fitted, rows, "conditional")
+        roles = [role for role in KNOWN_IN[kind] if role in rows.parts]
+        self.variances = {role: fitted.posterior.effect_variances(rows, role) for role in roles}
+        self.named = has_own_effect(fitted, rows, kind)
         if self.named is not None:
             self._add_row_effects()
 
     @classmethod
     def of(cls, fitted: Fitted, rows: Predictors, kind: str) -> KnownEffects | None:
         """None if no effect is known. Those of a grouping without variance are exactly 0."""
-        in_known_cluster = kind == "conditional" and any(
-            fitted.estimates.theta[part.place].any() and (grouping.codes >= 0).any()
+        in_known_cluster = any(
+            grouping.role in KNOWN_IN.get(kind, ())
+            and fitted.estimates.theta[part.place].any()
+            and (grouping.codes >= 0).any()
             for grouping, part in zip(rows.groupings, fitted.layout.factors, strict=True)
         )
         if in_known_cluster or has_own_effect(fitted, rows, kind) is not None:
-            return cls(fitted, rows)
+            return cls(fitted, rows, kind)
         return None
 
-    def slope(self, direction: Floats) -> Floats:
-        """The change of the sum's mode along a direction of theta."""
-        fitted = self._fitted
-        changes = fitted.posterior.mode_slopes(direction)
-        slope = np.zeros(self._rows.placement.count) + cluster_sum(self._rows, changes)
+    def changes(self, direction: Floats) -> dict[Role, Floats]:
+        """The change of each sum's mode along a direction of theta."""
+        of_modes = self._fitted.posterior.mode_slopes(direction)
+        none = np.zeros(self._rows.placement.count)
+        changes = {role: none + cluster_sum(self._rows, of_modes, role) for role in self.variances}
         if self.named is not None:
-            coefficients = direction[fitted.layout.count]
-            source = self._sources.design.core().times(coefficients, fitted.options.workers)
-            source += cluster_sum(self._sources, changes)
-            by_variance = self._by_variance * direction[fitted.layout.family]
-            slope[self.named] += by_variance - self._absorbed * source
-        return slope
+            source = self._source_change(Role.COUNT, direction)
+            source += cluster_sum(self._sources, of_modes)
+            by_variance = self._by_log_variance * self._log_variance_change(direction)
+            changes[Role.COUNT][self.named] += by_variance - self._absorbed * source
+        return changes
+
+    def _source_change(self, role: Role, direction: Floats) -> Floats:
+        coefficients = direction[self._fitted.layout.places[role]]
+        design = self._sources.parts[role].design.core()
+        return design.times(coefficients, self._fitted.options.workers)
+
+    def _log_variance_change(self, direction: Floats) -> Floats | float:
+        place = self._fitted.layout.row_variance
+        if place is None:  # the dispersion's predictor is the log of the sd
+            return 2 * self._source_change(Role.DISPERSION, direction)
+        return float(direction[place]) / self._fitted.row_variance
 
     def _add_row_effects(self) -> None:
-        fitted, training = self._fitted, self._fitted.training
+        posterior, training = self._fitted.posterior, self._fitted.training
         assert training.row_codes is not None
         assert self._rows.row_codes is not None
         row_of_level = np.argsort(training.row_codes)
         self._sources = training.take(row_of_level[self._rows.row_codes[self.named]])
-        modes, variances, self._absorbed = fitted.posterior.row_effects_given_clusters(
-            self._sources
-        )
-        self._by_variance = modes * variances / fitted.row_variance**2
+        modes, variances, self._absorbed = posterior.row_effects_given_clusters(self._sources)
+        self._by_log_variance = modes * (1 - self._absorbed)
         # A label stays in its own clusters, so a row and its source share those effects' errors.
-        shared = np.sqrt(self.variances[self.named])
-        shared -= self._absorbed * np.sqrt(fitted.posterior.effect_variances(self._sources))
-        self.variances[self.named] = variances + shared**2
+        in_log_rate = self.variances[Role.COUNT]
+        shared = np.sqrt(in_log_rate[self.named])
+        shared -= self._absorbed * np.sqrt(posterior.effect_variances(self._sources, Role.COUNT))
+        in_log_rate[self.named] = variances + shared**2

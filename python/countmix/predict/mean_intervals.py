@@ -1,4 +1,4 @@
-"""Intervals for expected counts, by the delta method on the log scale.
+"""Intervals for predictions, by the delta method on the log or logit scale.
 
 A variance is always |J R|^2, for a gradient J and the covariance's root R: the quadratic form
 J C J' would cancel to nothing on an ill-conditioned design.
@@ -7,146 +7,230 @@ J C J' would cancel to nothing on an ill-conditioned design.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csc_matrix
-from scipy.special import expit
 
 from countmix.formula.design import Predictors
 from countmix.formula.parts import Role
-from countmix.model.coefficients import critical_value
+from countmix.model.coefficients import critical_value, dispersion_error
 from countmix.model.fitted import Fitted
 from countmix.model.roots import dense_columns, split_lone_columns
-from countmix.model.smearing import SmearingError, normal_error
 from countmix.predict.known_effects import KnownEffects
-from countmix.predict.means import Target, predict
-from countmix.tables.arrays import Floats
+from countmix.predict.means import (
+    Target,
+    log_dispersions,
+    smeared_means,
+    to_response,
+    zero_logits,
+)
+from countmix.tables.arrays import Codes, Flags, Floats
 
-Slope = Callable[[Floats], Floats]
-"""For a direction d of theta, each row's J d."""
+Values = Floats | float
+"""One for each row, or one for all."""
 
 
 def mean_interval(
     fitted: Fitted, rows: Predictors, target: Target, alpha: float
 ) -> tuple[Floats, Floats]:
     """An estimate of 0 has an infinite error on the link scale, and so no upper limit."""
-    critical = critical_value(alpha, fitted.wald_df)
-    link = predict(fitted, rows, replace(target, scale="link"))
     known = KnownEffects.of(fitted, rows, target.kind)
-    margin = critical * np.sqrt(_link_variance(fitted, rows, target, known))
-    margin[np.isneginf(link)] = 0
-    # The mean of exp(effect) lies above the middle of the effect's range, by half its variance.
-    skew = 0 if known is None else np.minimum(known.variances / 2, margin)
-    lower, upper = link - (margin + skew), link + (margin - skew)
-    if target.kind != "zero" or fitted.encoding.wrapper.has_zero_part:
-        exposed = True if rows.offset is None or target.kind == "zero" else rows.offset > -np.inf
-        upper[np.isneginf(link) & exposed] = np.inf
-    inverse = expit if target.kind == "zero" else np.exp
-    with np.errstate(over="ignore"):
-        return inverse(lower), inverse(upper)
-
-
-def log_rate_variance(
-    fitted: Fitted,
-    rows: Predictors,
-    known: KnownEffects | None,
-    further: Slope | None = None,
-    common: Floats | None = None,
-) -> Floats:
-    """The variance of x'beta plus the known effects, and plus terms with the `further` slope.
-
-    That slope involves the count coefficients only by `common`, a gradient that all rows share.
-    """
-    layout, threads, design = fitted.layout, fitted.options.workers, rows.design.core()
-    if known is None:
-        variance, directions = _lone_level_variance(fitted, rows, common)
-    else:  # the effects' variance at the estimates; those add theirs, and move the modes
-        variance, directions = known.variances.copy(), fitted.estimates.root
-    for direction in dense_columns(directions):
-        change = design.times(direction[layout.count], threads)
+    floor, skew = 0.0, np.zeros(1)
+    could_be_positive: Flags | bool = True
+    if target.kind == "dispersion":
+        link, variance = log_dispersions(fitted, rows), _log_dispersion_variance(fitted, rows)
+    elif target.kind == "zero":
+        link, variance = _zero_logit_and_variance(fitted, rows, known)
+        could_be_positive = fitted.encoding.wrapper.has_zero_part
+    else:
+        floor = 0.0 if fitted.distribution.wrapper.allows_zeros else 1.0
+        link, slopes = _log_mean_and_slopes(fitted, rows, target, known)
+        variance = link_variance(fitted, rows, slopes, known)
+        could_be_positive = rows.offset is None or rows.offset > -np.inf
         if known is not None:
-            change += known.slope(direction)
-        if further is not None:
-            change += further(direction)
+            # The mean of exp(effect) lies above the middle of the effect's range.
+            skew = slopes.by_predictor[Role.COUNT] * known.variances[Role.COUNT] / 2
+
+    margin = critical_value(alpha, fitted.wald_df) * np.sqrt(variance)
+    margin[np.isneginf(link)] = 0
+    skew = np.minimum(skew, margin)
+    lower, upper = link - (margin + skew), link + (margin - skew)
+    upper[np.isneginf(link) & could_be_positive] = np.inf
+    return floor + to_response(lower, target.kind), floor + to_response(upper, target.kind)
+
+
+@dataclass(frozen=True, eq=False)
+class Correction:
+    """The smearing correction's part in a log mean."""
+
+    slope: Values
+    strata: Codes | int
+    """Each row's stratum, or 0 for all."""
+    gradients: Floats
+    noise_variances: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Slopes:
+    """Those of a prediction on its link scale."""
+
+    by_predictor: dict[Role, Values]
+    by_entry: dict[int, Values]
+    """In the other entries of theta, by their place."""
+    correction: Correction | None = None
+
+
+LOG_RATE = Slopes({Role.COUNT: 1.0}, {})
+
+
+def link_variance(
+    fitted: Fitted, rows: Predictors, slopes: Slopes, known: KnownEffects | None
+) -> Floats:
+    """The variance from the estimates, from the known effects and from the smearing correction."""
+    variance, directions = np.zeros(rows.placement.count), fitted.estimates.root
+    if known is not None:  # the effects' variance at the estimates; those add theirs below
+        for role in slopes.by_predictor.keys() & known.variances.keys():
+            variance += np.square(slopes.by_predictor[role]) * known.variances[role]
+    elif Role.COUNT in slopes.by_predictor:
+        variance, directions = _lone_level_variance(fitted, rows, slopes)
+    if (correction := slopes.correction) is not None:
+        variance += np.square(correction.slope) * correction.noise_variances[correction.strata]
+
+    along = _change_along(fitted, rows, slopes, known)
+    for direction in dense_columns(directions):
+        change = along(direction)
         variance += np.square(change, out=change)
     return variance
 
 
-def _link_variance(
-    fitted: Fitted, rows: Predictors, target: Target, known: KnownEffects | None
-) -> Floats:
-    by_zeros = _zero_logit_slope(fitted, rows)
-    if target.kind == "zero":
-        variance = np.zeros(rows.placement.count)
-        if by_zeros is not None:
-            for direction in dense_columns(fitted.estimates.root):
-                variance += by_zeros(direction) ** 2
-        return variance
+def _change_along(
+    fitted: Fitted, rows: Predictors, slopes: Slopes, known: KnownEffects | None
+) -> Callable[[Floats], Floats]:
+    """For a direction d of theta, each row's J d."""
+    designs = {role: rows.parts[role].design.core() for role in slopes.by_predictor}
+    places, threads, correction = fitted.layout.places, fitted.options.workers, slopes.correction
 
-    factor = _row_factor_error(fitted, target)
-    smeared = 1.0 if known is None or known.named is None else 1.0 - known.named
-    by_variances = _variance_slopes(fitted, rows, target.kind)
-    zeta = None if by_zeros is None else fitted.linear(rows, clusters=False).zeta
-    structural = 0.0 if zeta is None else expit(zeta)
-
-    def further(direction: Floats) -> Floats:
-        change = smeared * (factor.gradient @ direction)
-        if by_zeros is not None:
-            change = change - structural * by_zeros(direction)
-        for place, values in by_variances.items():
+    def along(direction: Floats) -> Floats:
+        of_effects = {} if known is None else known.changes(direction)
+        total = np.zeros(rows.placement.count)
+        for role, design in designs.items():
+            change = design.times(direction[places[role]], threads)
+            if role in of_effects:
+                change += of_effects[role]
+            change *= slopes.by_predictor[role]
+            total += change
+        for place, values in slopes.by_entry.items():
             if direction[place]:
-                change = change + direction[place] * values
-        return np.asarray(change)
+                total += direction[place] * values
+        if correction is not None and correction.gradients.any():
+            total += correction.slope * (correction.gradients @ direction)[correction.strata]
+        return total
 
-    variance = log_rate_variance(fitted, rows, known, further, factor.gradient)
-    return variance + smeared * factor.noise_variance
-
-
-def _row_factor_error(fitted: Fitted, target: Target) -> SmearingError:
-    if target.kind == "typical":
-        return SmearingError(np.zeros(fitted.layout.size), 0.0)
-    if target.row_effect == "normal":
-        return normal_error(fitted.layout)
-    return fitted.findings.smearing_error
+    return along
 
 
 def _lone_level_variance(
-    fitted: Fitted, rows: Predictors, common: Floats | None
+    fitted: Fitted, rows: Predictors, slopes: Slopes
 ) -> tuple[Floats, csc_matrix[np.float64]]:
     """The variance along the root's columns that each move one level, and the other columns.
 
-    An indicator i is its own square, so (i + g)^2 = i (1 + 2 g) + g^2, and a single product with
-    the design serves all those levels.
+    Such a column changes a row by s i + t g: the slope s in the log rate times the level's
+    indicator i, plus the smearing correction's part. An indicator is its own square, so the square
+    is i (s^2 + 2 s t g) + (t g)^2, and a product with the design serves all those levels at once.
     """
     design, is_level = rows.design, np.zeros(fitted.layout.size, dtype=bool)
     places = np.array(design.positions[: design.coded_width], np.intp)
     is_level[places[places >= 0]] = True
     lone, others = split_lone_columns(fitted.estimates.root, is_level)
-    shared = np.zeros(len(lone)) if common is None else common
-    by_level = (lone * (1 + 2 * shared))[fitted.layout.count]
-    variance = design.core().times(by_level, fitted.options.workers) + lone @ shared**2
+    if not lone.any():
+        return np.zeros(rows.placement.count), others
+
+    def at_own_levels(values: Floats) -> Floats:
+        return design.core().times(values[fitted.layout.count], fitted.options.workers)
+
+    by_rate = slopes.by_predictor[Role.COUNT]
+    variance = np.square(by_rate) * at_own_levels(lone)
+    if (correction := slopes.correction) is not None:
+        for stratum in np.flatnonzero(correction.gradients.any(axis=1)):
+            gradient = correction.gradients[stratum]
+            by_correction = correction.slope * (correction.strata == stratum)
+            variance += 2 * by_rate * by_correction * at_own_levels(lone * gradient)
+            variance += np.square(by_correction) * (lone @ gradient**2)
     return np.maximum(variance, 0), others
 
 
-def _zero_logit_slope(fitted: Fitted, rows: Predictors) -> Slope | None:
+def _log_mean_and_slopes(
+    fitted: Fitted, rows: Predictors, target: Target, known: KnownEffects | None
+) -> tuple[Floats, Slopes]:
+    """A truncated mean is at least 1, and so is taken less 1, which keeps its limits above that."""
+    means = smeared_means(fitted, rows, target, with_slopes=True)
+    wrapper, layout = fitted.distribution.wrapper, fitted.layout
+    link = means.log_means() if wrapper.allows_zeros else means.log_excess
+    # A hurdle's mean also has a floor, which only the zero part moves.
+    is_hurdle = wrapper.truncates and wrapper.has_zero_part
+    excess_share: Values = np.exp(means.log_excess - link) if is_hurdle else 1.0
+
+    by_rate = excess_share * means.slope(Role.COUNT) if wrapper.truncates else 1.0
+    by_predictor: dict[Role, Values] = {Role.COUNT: by_rate}
+    by_entry: dict[int, Values] = {}
+    if Role.DISPERSION in layout.places:
+        by_predictor[Role.DISPERSION] = excess_share * means.slope(Role.DISPERSION)
+    elif layout.family is not None:
+        by_entry[layout.family] = excess_share * means.slope(Role.DISPERSION)
+    if wrapper.has_zero_part:
+        by_predictor[Role.ZERO] = means.slope(Role.ZERO)
+    if target.kind != "typical" and rows.groupings:
+        # The log rate holds half the variance of the count part's unknown effects.
+        by_variance = by_rate / 2 + excess_share * means.variance_slope(Role.COUNT)
+        by_entry |= _through_variance(fitted, rows, target.kind, Role.COUNT, by_variance)
+        by_variance = means.variance_slope(Role.ZERO)
+        by_entry |= _through_variance(fitted, rows, target.kind, Role.ZERO, by_variance)
+    if not (target.is_smeared and fitted.has_row_variance):
+        return link, Slopes(by_predictor, by_entry)
+
+    error, strata = fitted.findings.smearing_error, fitted.findings.smearing.strata.codes(rows)
+    if known is not None and known.named is not None:  # whose own effects replace the correction
+        excess_share = np.where(known.named, 0.0, excess_share)
+    correction = Correction(
+        excess_share,
+        0 if strata is None else strata,
+        error.gradients,
+        error.noise_variances,
+    )
+    return link, Slopes(by_predictor, by_entry, correction)
+
+
+def _zero_logit_and_variance(
+    fitted: Fitted, rows: Predictors, known: KnownEffects | None
+) -> tuple[Floats, Floats]:
+    logits = zero_logits(fitted, rows)
     if not fitted.distribution.wrapper.has_zero_part:
-        return None
-    design, threads = rows.parts[Role.ZERO].design.core(), fitted.options.workers
-    return lambda direction: design.times(direction[fitted.layout.places[Role.ZERO]], threads)
+        return logits.values, np.zeros(rows.placement.count)
+    by_entry = _through_variance(fitted, rows, "zero", Role.ZERO, logits.by_variance)
+    slopes = Slopes({Role.ZERO: logits.by_zeta}, by_entry)
+    return logits.values, link_variance(fitted, rows, slopes, known)
 
 
-def _variance_slopes(fitted: Fitted, rows: Predictors, kind: str) -> dict[int, Floats]:
-    """Those of half the clusters' variance that a mean averages over, by place in theta."""
-    slopes: dict[int, Floats] = {}
-    if kind == "typical":
-        return slopes
+def _log_dispersion_variance(fitted: Fitted, rows: Predictors) -> Floats:
+    """NaN for quasi-Poisson, whose dispersion has no standard error."""
+    if Role.DISPERSION in fitted.layout.places:
+        return link_variance(fitted, rows, Slopes({Role.DISPERSION: 1.0}, {}), None)
+    relative_error = dispersion_error(fitted) / fitted.shared_parameter
+    return np.full(rows.placement.count, relative_error**2)
+
+
+def _through_variance(
+    fitted: Fitted, rows: Predictors, kind: str, role: Role, by_variance: Values
+) -> dict[int, Values]:
+    """The slopes in theta, given that in the variance of one part's unknown effects."""
+    slopes: dict[int, Values] = {}
     for grouping, part in zip(rows.groupings, fitted.layout.factors, strict=True):
-        averaged = (grouping.codes < 0) | (kind == "marginal")
-        if grouping.role is Role.COUNT and averaged.any():
-            # The slope of |z L|^2 / 2 in L[i, j] is z[i] (z L)[j].
-            z = np.array([averaged * (1.0 if z is None else z) for z, _ in grouping.effects])
+        unknown = (grouping.codes < 0) | (kind == "marginal")
+        if grouping.role is role and unknown.any():
+            # The slope of the variance |z L|^2 in L[i, j] is 2 z[i] (z L)[j].
+            z = np.array([unknown * (1.0 if z is None else z) for z, _ in grouping.effects])
             loaded = part.factor(fitted.estimates.theta).T @ z
             for place, (i, j) in enumerate(zip(*part.entries, strict=True), part.place.start):
-                slopes[place] = z[i] * loaded[j]
+                slopes[place] = 2 * by_variance * z[i] * loaded[j]
     return slopes

@@ -4,22 +4,29 @@ effect                       factor
 of a known cluster or row    the mean of exp(effect), given the counts
 of another cluster           exp(v/2), for its variance v
 of another row               the smearing factor, which tends to exp(v/2) if the effect is normal
+
+A zero part or truncation makes the mean no simple product, and the core then averages it over a
+normal distribution of the effects: see cpp/statistics/row_means.hpp.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit, log_expit
+from scipy.special import expit
 
 from countmix.arguments import check_choice
+from countmix.families import POISSON
 from countmix.formula.design import Predictors
-from countmix.formula.parts import Role
+from countmix.formula.parts import INFLATED, Role
+from countmix.model.distribution import Distribution, Linear, Means
 from countmix.model.fitted import Fitted
-from countmix.model.linear import cluster_variance
+from countmix.model.linear import cluster_terms, cluster_variance
 from countmix.tables.arrays import Flags, Floats
 
-KINDS = ("conditional", "marginal", "typical", "zero")
+KINDS = ("conditional", "marginal", "typical", "zero", "dispersion")
 SCALES = ("response", "link")
 ROW_EFFECTS = ("estimated", "normal")
 
@@ -32,69 +39,166 @@ class Target:
     scale: str
     row_effect: str
 
+    @property
+    def is_smeared(self) -> bool:
+        return self.kind != "typical" and self.row_effect == "estimated"
+
 
 def read_target(fitted: Fitted, kind: str, scale: str, row_effect: str) -> Target:
     check_choice("kind", kind, KINDS)
     check_choice("scale", scale, SCALES)
     check_choice("row_effect", row_effect, ROW_EFFECTS)
-    if row_effect == "normal" and not fitted.family.has_row_effect:
+    family = fitted.family
+    if row_effect == "normal" and not family.has_row_effect:
         raise ValueError(
-            f'row_effect="normal" would be ignored: "{fitted.family.name}" has no row effect.'
+            f'row_effect="normal" would be ignored: "{family.name}" has no row effect.'
         )
+    if kind == "dispersion" and not family.has_parameter and family.symbol is None:
+        raise ValueError(f'kind="dispersion" needs a family that has one, not "{family.name}".')
     return Target(kind, scale, row_effect)
 
 
 def encode_for(fitted: Fitted, kind: str, data: Any, exposure: Any, offset: Any) -> Predictors:
     """New rows, of which only what this kind of prediction needs is required."""
     encoding = fitted.encoding
-    if kind == "zero":  # which depends on neither
+    if kind in ("zero", "dispersion"):  # which depend on neither
         encoding = replace(encoding, exposure=exposure is not None, offset=offset is not None)
-    return encoding.encode(data, exposure=exposure, offset=offset, groups=kind == "conditional")
+    has_zero_effects = any(grouping.role is Role.ZERO for grouping in encoding.groupings)
+    groups = kind == "conditional" or (kind == "zero" and has_zero_effects)
+    return encoding.encode(data, exposure=exposure, offset=offset, groups=groups)
 
 
 def predict(fitted: Fitted, rows: Predictors, target: Target) -> Floats:
-    log_mean, zeta, _ = fitted.linear(rows, clusters=False)
-    if target.kind == "zero":
-        logit = np.full(rows.placement.count, -np.inf) if zeta is None else zeta
-        return logit if target.scale == "link" else expit(logit)
-
-    if target.kind == "conditional":
-        log_mean += fitted.log_cluster_means(rows)
-    if target.kind != "typical":
-        log_mean += unknown_variance(fitted, rows, target.kind) / 2
-        log_mean += log_row_factors(fitted, rows, target)
-    if zeta is not None:  # a mean of 0 stays 0, even if the zero part cannot be estimated
-        np.add(log_mean, log_expit(-zeta), out=log_mean, where=log_mean > -np.inf)
-    if target.scale == "response":
-        with np.errstate(over="ignore"):
-            np.exp(log_mean, out=log_mean)
-    return log_mean
+    if target.kind == "dispersion":
+        link = log_dispersions(fitted, rows)
+    elif target.kind == "zero":
+        link = zero_logits(fitted, rows).values
+    else:
+        link = smeared_means(fitted, rows, target).log_means()
+    return link if target.scale == "link" else to_response(link, target.kind)
 
 
-def unknown_variance(fitted: Fitted, rows: Predictors, kind: str) -> Floats | float:
-    """Each row's variance from the clusters that a "marginal" or "conditional" mean averages."""
+def to_response(link: Floats, kind: str) -> Floats:
+    with np.errstate(over="ignore"):
+        return expit(link) if kind == "zero" else np.exp(link)
+
+
+def log_dispersions(fitted: Fitted, rows: Predictors) -> Floats:
+    omega = fitted.linear(rows, clusters=False).omega
+    if omega is not None:
+        return omega
+    shared = fitted.shared_parameter if fitted.family.has_parameter else fitted.estimates.scale
+    with np.errstate(divide="ignore"):
+        return np.full(rows.placement.count, np.log(shared))
+
+
+class Averaged(NamedTuple):
+    """Some rows' predictors, with the cluster effects that a prediction averages over."""
+
+    linear: Linear
+    """The log rate includes log E exp(effects), and the logit the mean of its effects."""
+    count_variance: Floats | None = None
+    zero_variance: Floats | None = None
+
+    def means(self, distribution: Distribution, with_slopes: bool, threads: int) -> Means:
+        return distribution.means(self.linear, self[1:], with_slopes, threads)
+
+
+def averaged(fitted: Fitted, rows: Predictors, kind: str) -> Averaged:
+    linear = fitted.linear(rows, clusters=False)
+    if kind == "typical" or not rows.groupings:
+        return Averaged(linear)
+    count_variance = unknown_variance(fitted, rows, kind, Role.COUNT)
+    zero_variance = unknown_variance(fitted, rows, kind, Role.ZERO)
+    eta, zeta, omega = linear
+    eta += count_variance / 2
+    if kind != "marginal":
+        roles = (Role.ZERO,) if kind == "zero" else (Role.COUNT, Role.ZERO)
+        known = cluster_terms(rows, fitted.findings.cluster_means, roles, fitted.options.workers)
+        eta += known.log_mean
+        count_variance = count_variance + known.count_variance
+        zero_variance = zero_variance + known.zero_variance
+        zeta = None if zeta is None else zeta + known.zero_shift
+    # Without truncation a mean is proportional to the rate, and needs no more than its mean.
+    return Averaged(
+        Linear(eta, zeta, omega),
+        np.full(len(eta), count_variance) if fitted.encoding.wrapper.truncates else None,
+        None if zeta is None else np.full(len(eta), zero_variance),
+    )
+
+
+def unknown_variance(fitted: Fitted, rows: Predictors, kind: str, role: Role) -> Floats | float:
+    """The variance in a predictor from new clusters, or from all of them for a "marginal" mean."""
     total: Floats | float = 0.0
     for grouping, part in zip(rows.groupings, fitted.layout.factors, strict=True):
-        averaged = np.True_ if kind == "marginal" else grouping.codes < 0
-        if grouping.role is Role.COUNT and averaged.any():
-            total += averaged * cluster_variance(grouping, part.factor(fitted.estimates.theta))
+        unknown = np.True_ if kind == "marginal" else grouping.codes < 0
+        if grouping.role is role and unknown.any():
+            total += unknown * cluster_variance(grouping, part.factor(fitted.estimates.theta))
     return total
+
+
+class ZeroLogits(NamedTuple):
+    """The logit of the mean probability of a zero, with its slopes."""
+
+    values: Floats
+    by_zeta: Floats | float = 1.0
+    by_variance: Floats | float = 0.0
+
+
+def zero_logits(fitted: Fitted, rows: Predictors) -> ZeroLogits:
+    (eta, zeta, _), _, variance = averaged(fitted, rows, "zero")
+    if zeta is None:
+        return ZeroLogits(np.full(rows.placement.count, -np.inf))
+    if variance is None or not variance.any():
+        return ZeroLogits(zeta)
+    # The effects are symmetric, so the share of zeros is that of other rows at the opposite logit.
+    inflated, threads = Distribution(POISSON, 0.0, INFLATED), fitted.options.workers
+    zeros, others = (
+        Averaged(Linear(np.zeros_like(eta), logit), None, variance).means(inflated, True, threads)
+        for logit in (-zeta, zeta)
+    )
+    return ZeroLogits(
+        zeros.log_excess - others.log_excess,
+        -(zeros.slope(Role.ZERO) + others.slope(Role.ZERO)),
+        zeros.variance_slope(Role.ZERO) - others.variance_slope(Role.ZERO),
+    )
+
+
+def smeared_means(
+    fitted: Fitted, rows: Predictors, target: Target, *, with_slopes: bool = False
+) -> Means:
+    predictors, threads = averaged(fitted, rows, target.kind), fitted.options.workers
+    if not fitted.has_row_variance:
+        return predictors.means(fitted.distribution, with_slopes, threads)
+
+    # Given its own effect, a row's count is Poisson.
+    given_effect = Distribution(POISSON, 0.0, fitted.distribution.wrapper)
+    eta, zeta, _ = predictors.linear
+    if target.kind == "typical":
+        return Averaged(Linear(eta, zeta)).means(given_effect, with_slopes, threads)
+    means = predictors.means(fitted.distribution, with_slopes, threads)
+    if target.is_smeared:
+        smearing = fitted.findings.smearing
+        means.log_excess[:] += smearing.strata.by_row(smearing.log_corrections, rows)
+    if (named := has_own_effect(fitted, rows, target.kind)) is not None:
+        log_factors, variances = own_effects(fitted, rows)
+        if predictors.count_variance is not None:
+            variances += predictors.count_variance
+        own = Averaged(Linear(eta + log_factors, zeta), variances, predictors.zero_variance)
+        means.columns[named] = own.means(given_effect, with_slopes, threads).columns[named]
+    return means
 
 
 def has_own_effect(fitted: Fitted, rows: Predictors, kind: str) -> Flags | None:
     """The rows whose label names a training row, and so its row effect. None if none does."""
-    if kind != "conditional" or rows.row_codes is None or fitted.row_variance == 0:
+    if kind != "conditional" or rows.row_codes is None or not fitted.has_row_variance:
         return None
     named = rows.row_codes >= 0
     return named if named.any() else None
 
 
-def log_row_factors(fitted: Fitted, rows: Predictors, target: Target) -> Floats | float:
-    averaged = (
-        fitted.row_variance / 2 if target.row_effect == "normal" else fitted.findings.log_smearing
-    )
-    if (named := has_own_effect(fitted, rows, target.kind)) is None:
-        return averaged
-    own = fitted.findings.named_rows
-    assert own is not None
-    return np.where(named, own.log_factors[rows.row_codes], averaged)
+def own_effects(fitted: Fitted, rows: Predictors) -> tuple[Floats, Floats]:
+    """For the rows that have one, the log of the mean of exp(effect), and the effect's variance."""
+    by_level = fitted.findings.named_rows
+    assert by_level is not None
+    return by_level.log_factors[rows.row_codes], by_level.variances[rows.row_codes]

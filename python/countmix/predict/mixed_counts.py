@@ -24,8 +24,8 @@ FINEST = 5  # nodes are at least 2^-5 sds apart, which resolves any sd up to 6
 BLOCK_ENTRIES = 2**18
 LARGEST_ETA = np.log(MAX_COUNT)
 
-Rule = Callable[[Floats, Floats, Floats, Floats], Floats]
-"""For k, eta, sd and the spread: P(Y <= k) and P(Y = k), by rows."""
+Rule = Callable[[Floats, Linear, Floats, Floats], Floats]
+"""For k, the predictors, the sd and the spread: P(Y <= k) and P(Y = k), by rows."""
 
 
 @dataclass(frozen=True)
@@ -35,17 +35,18 @@ class MixedCounts:
     """The normal score of the most extreme level that will be asked for."""
     threads: int
 
-    def quantiles(self, eta: Floats, sd: Floats, levels: Floats) -> Floats:
-        total_sd = np.hypot(sd, self._spread(np.exp(eta.clip(-30, LARGEST_ETA))))
-        guess = np.exp(np.minimum(eta + ndtri(levels) * total_sd, LARGEST_ETA))
-        return first_reaching(lambda k, at: self.around(k, eta[at], sd[at]), levels, guess)
+    def quantiles(self, linear: Linear, sd: Floats, levels: Floats) -> Floats:
+        rates = np.exp(linear.eta.clip(-30, LARGEST_ETA))
+        total_sd = np.hypot(sd, self._spread(rates, linear))
+        guess = np.exp(np.minimum(linear.eta + ndtri(levels) * total_sd, LARGEST_ETA))
+        return first_reaching(lambda k, at: self.around(k, linear.take(at), sd[at]), levels, guess)
 
-    def around(self, k: Floats, eta: Floats, sd: Floats) -> tuple[Floats, Floats]:
+    def around(self, k: Floats, linear: Linear, sd: Floats) -> tuple[Floats, Floats]:
         """P(Y < k) and P(Y <= k)."""
-        spread, found = np.minimum(self._spread(k + 0.5), 1), np.empty((2, len(k)))
+        spread, found = np.minimum(self._spread(k + 0.5, linear), 1), np.empty((2, len(k)))
         for chosen, nodes, rule in self._rules(sd / spread, spread):
             for at in _blocks(np.flatnonzero(chosen), nodes):
-                found[:, at] = rule(k[at], eta[at], sd[at], spread[at])
+                found[:, at] = rule(k[at], linear.take(at), sd[at], spread[at])
         return found[0] - found[1], found[0]
 
     def _rules(self, ratio: Floats, spread: Floats) -> Iterator[tuple[Flags, int, Rule]]:
@@ -67,34 +68,36 @@ class MixedCounts:
         return np.asarray(np.arange(-half, half + 1) / per_unit)
 
     def _about_the_mean(
-        self, nodes: Floats, weights: Floats, k: Floats, eta: Floats, sd: Floats, _: Floats
+        self, nodes: Floats, weights: Floats, k: Floats, linear: Linear, sd: Floats, _: Floats
     ) -> Floats:
-        return self._given(k, eta[:, None] + sd[:, None] * nodes) @ weights
+        return self._given(k, linear.eta[:, None] + sd[:, None] * nodes, linear) @ weights
 
     def _about_the_count(
-        self, nodes: Floats, k: Floats, eta: Floats, sd: Floats, spread: Floats
+        self, nodes: Floats, k: Floats, linear: Linear, sd: Floats, spread: Floats
     ) -> Floats:
         """P(Y <= k | t) falls from 1 to 0 near t = log k. A normal step there integrates exactly,
         and what differs from it vanishes within a few spreads, however wide the sd is."""
-        centre = np.log(k + 0.5)
+        centre, eta = np.log(k + 0.5), linear.eta
         rates = centre[:, None] + spread[:, None] * nodes
         z = (rates - eta[:, None]) / sd[:, None]
-        given = self._given(k, rates)
+        given = self._given(k, rates, linear)
         given[0] -= ndtr(-nodes)
         found: Floats = np.sum(given * np.exp(-z * z / 2), axis=2)
         found *= spread / (sd * np.sqrt(2 * np.pi))
         found[0] += ndtr((centre - eta) / np.hypot(sd, spread))
         return found
 
-    def _given(self, k: Floats, rates: Floats) -> Floats:
+    def _given(self, k: Floats, rates: Floats, linear: Linear) -> Floats:
         """P(Y <= k) and P(Y = k), each as rows by their log rates."""
         y, eta = np.repeat(k, rates.shape[1]), np.minimum(rates.ravel(), LARGEST_ETA + 1)
-        below, at, _ = self.distribution.split(y, Linear(eta), self.threads).T
+        omega = None if linear.omega is None else np.repeat(linear.omega, rates.shape[1])
+        below, at, _ = self.distribution.split(y, Linear(eta, None, omega), self.threads).T
         return np.reshape([below + at, at], (2, *rates.shape))
 
-    def _spread(self, mean: Floats) -> Floats:
+    def _spread(self, mean: Floats, linear: Linear) -> Floats:
         """The sd of log Y at this mean, were Y lognormal."""
-        return np.sqrt(np.log1p(self.distribution.unwrapped_variances(mean, None) / mean**2))
+        variances = self.distribution.unwrapped_variances(mean, linear.omega)
+        return np.sqrt(np.log1p(variances / mean**2))
 
 
 def _blocks(rows: Positions, nodes: int) -> Iterator[Positions]:

@@ -9,10 +9,11 @@ from functools import partial
 import numpy as np
 
 from countmix.formula.design import GroupingEncoding, Sample
-from countmix.model import smearing
 from countmix.model.findings import ClusterMeans, Findings, Modes, NamedRows
 from countmix.model.fitted import Fitted
+from countmix.model.smearing import Smearing, SmearingError, Totals
 from countmix.model.statistics import Statistics
+from countmix.model.strata import Strata
 from countmix.model.training import counts_checksum
 from countmix.streaming.portable import on_part, portable
 from countmix.streaming.prepared import Prepared
@@ -21,13 +22,14 @@ from countmix.tables.arrays import Floats, Positions
 
 @dataclass(frozen=True, eq=False)
 class Pieces:
-    """What some partitions say. The lists have an entry for each of them."""
+    """What some partitions say. The first two lists have an entry for each of them."""
 
     modes: list[list[Modes]]
     cluster_means: list[list[ClusterMeans]]
     statistics: Statistics
-    totals: smearing.Totals
-    rates_gradient: Floats
+    totals: list[Totals]
+    """By stratum."""
+    totals_gradients: Floats
     checksum: int
 
     def __add__(self, other: Pieces) -> Pieces:
@@ -35,8 +37,8 @@ class Pieces:
             self.modes + other.modes,
             self.cluster_means + other.cluster_means,
             self.statistics + other.statistics,
-            self.totals + other.totals,
-            self.rates_gradient + other.rates_gradient,
+            [a + b for a, b in zip(self.totals, other.totals, strict=True)],
+            self.totals_gradients + other.totals_gradients,
             (self.checksum + other.checksum) % 2**64,
         )
 
@@ -44,9 +46,9 @@ class Pieces:
 def gather(fitted: Fitted, prepared: Prepared) -> tuple[Fitted, int]:
     """The fit with its findings and with all the clusters in order of label; and the checksum."""
     bare = portable(fitted)
-    pieces = prepared.parts.map(partial(_pieces, bare, prepared.source.keeps_order())).reduce(
-        Pieces.__add__
-    )
+    strata = on_part(bare, prepared.pilot).posterior.strata
+    each = partial(_pieces, bare, strata, prepared.source.keeps_order())
+    pieces = prepared.parts.map(each).reduce(Pieces.__add__)
     assert pieces is not None
     groupings, modes, cluster_means = [], [], []
     for place, pilot_grouping in enumerate(fitted.encoding.groupings):
@@ -56,48 +58,36 @@ def gather(fitted: Fitted, prepared: Prepared) -> tuple[Fitted, int]:
         means = (part[place] for part in pieces.cluster_means)
         cluster_means.append(ClusterMeans(*_joined(means, order)))
 
-    log_smearing, error = 0.0, smearing.normal_error(fitted.layout)
-    if fitted.row_variance > 0:
-        log_smearing = pieces.totals.log_factor
-        by_cluster = fitted.clusters is not None or bool(groupings)
-        error = smearing.error(
-            pieces.totals, pieces.rates_gradient, fitted.estimates, fitted.layout, by_cluster
-        )
+    smearing = Smearing.of(strata, pieces.totals)
+    by_cluster = fitted.clusters is not None or bool(groupings)
+    error = SmearingError.of(
+        pieces.totals, pieces.totals_gradients, fitted.estimates, fitted.layout, by_cluster
+    )
     row_grouping, named_rows = None, None
     if fitted.row_grouping is not None:  # in a pass of its own, since it needs the smearing factor
         row_grouping, order = _with_all_levels(fitted.row_grouping, prepared)
-        parts = prepared.parts.map(partial(_named_rows, bare, log_smearing)).collect()
+        parts = prepared.parts.map(partial(_named_rows, bare, smearing)).collect()
         named_rows = NamedRows(*_joined(parts, order))
 
-    findings = Findings(
-        modes,
-        cluster_means,
-        named_rows,
-        pieces.statistics,
-        pieces.totals.rates,
-        log_smearing,
-        error,
-    )
+    findings = Findings(modes, cluster_means, named_rows, pieces.statistics, smearing, error)
     encoding = replace(fitted.encoding, groupings=tuple(groupings), row_grouping=row_grouping)
     return replace(fitted, encoding=encoding, gathered=findings), pieces.checksum
 
 
-def _pieces(fitted: Fitted, by_position: bool, part: Sample) -> Pieces:
+def _pieces(fitted: Fitted, strata: Strata, by_position: bool, part: Sample) -> Pieces:
     own = on_part(fitted, part).posterior
-    smears = fitted.row_variance > 0
-    gradient = own.model.rates_gradient(1) if smears else np.zeros(fitted.layout.size)
     return Pieces(
         [own.modes],
         [own.cluster_means],
         own.statistics,
-        own.totals,
-        gradient,
+        own.find_totals(strata),
+        own.totals_gradients(strata),
         counts_checksum(part, by_position=by_position),
     )
 
 
-def _named_rows(fitted: Fitted, log_smearing: float, part: Sample) -> NamedRows:
-    return on_part(fitted, part).posterior.find_named_rows(log_smearing)
+def _named_rows(fitted: Fitted, smearing: Smearing, part: Sample) -> NamedRows:
+    return on_part(fitted, part).posterior.find_named_rows(smearing)
 
 
 def _with_all_levels(

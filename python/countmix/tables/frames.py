@@ -75,6 +75,11 @@ class Frame:
     def __contains__(self, name: str) -> bool:
         return self._find(name) is not None or self._in_index(name)
 
+    def check_not_misspelt(self, name: str) -> None:
+        """For an optional column that is absent, but may be there in other capitals."""
+        if any(str(own).casefold() == name.casefold() for own in self._keys):
+            raise DataError(no_column(name, self._keys))
+
     def source(self, name: str) -> Any:
         """The column as the caller holds it. A named level of a pandas index counts as one."""
         own = self._find(name)

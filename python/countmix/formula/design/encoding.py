@@ -140,7 +140,10 @@ class Encoding:
         if self.row_grouping is None:
             return None
         columns = self.specification.columns_of(self.row_grouping.group)
-        return self.row_grouping if all(name in frame for name in columns) else None
+        absent = [name for name in columns if name not in frame]
+        for name in absent:
+            frame.check_not_misspelt(name)
+        return None if absent else self.row_grouping
 
     def _known_labels(self, column: str) -> set[Hashable]:
         """Those of a column that the formula names, or that the model has as levels."""

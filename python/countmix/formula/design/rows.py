@@ -85,13 +85,10 @@ class Grouping:
     def core(self) -> _core.Grouping:
         return _core.Grouping(self.codes, self.levels, self.effects, self.role)
 
-    def by_row(self) -> tuple[Codes, list[Floats | None]]:
-        """For the core's questions about the log rates of rows whose clusters may be unknown.
-
-        Effects in another part add nothing to a log rate, and so count as unknown.
-        """
-        codes = self.codes if self.role is Role.COUNT else np.full_like(self.codes, -1)
-        return codes, [z for z, _ in self.effects]
+    def by_row(self, *, is_used: bool = True) -> tuple[Codes, list[Floats | None], Role]:
+        """For the core's questions about rows whose clusters may be unknown, as unused ones are."""
+        codes = self.codes if is_used else np.full_like(self.codes, -1)
+        return codes, [z for z, _ in self.effects], self.role
 
     def take(self, rows: Positions | slice) -> Grouping:
         effects = tuple((None if z is None else z[rows], term) for z, term in self.effects)

@@ -20,6 +20,8 @@ FEW_CLUSTERS = 30
 MATERIAL_GAP = 0.1
 # With fewer rows or events than this, one row often holds half of a sum by chance.
 ENOUGH_TO_DOMINATE = 15
+# A total rests on few rows if it has the precision of fewer than this, and of a tenth of them all.
+FEW_ROWS = 10
 NAMES_SHOWN = 10
 LEVELS_OFF = "this family's likelihood levels off as a mean grows"
 TOO_FEW_CLUSTERS = f"With fewer than about {FEW_CLUSTERS} they tend to be too small."
@@ -321,20 +323,27 @@ def _misfit(fitted: Fitted) -> Iterator[str]:
 
 
 def _totals(fitted: Fitted) -> Iterator[str]:
-    observed, by_model = fitted.statistics.observed_total, fitted.model_total
-    with np.errstate(over="ignore"):
-        predicted = float(fitted.findings.rate_total * np.exp(fitted.findings.log_smearing))
+    smearing, observed = fitted.findings.smearing, fitted.statistics.observed_total
+    predicted, by_model = smearing.predicted_total, smearing.normal_total
     if abs(predicted / observed - 1) > MATERIAL_GAP:
         cause = "The mean model or the family may not suit the largest counts"
-        if fitted.family.levels_off and predicted > 10 * observed:
+        if fitted.row_variance > 0 and predicted == by_model:  # a saved fit with no smearing factor
+            cause = 'A lognormal mean is sensitive to a misfitted tail (compare family="nb2")'
+        elif fitted.family.levels_off and predicted > 10 * observed:
             cause = f'The means are far too high, because {LEVELS_OFF} (compare family="nb2")'
         yield (
             f"The fitted total is {number(predicted)}, against an observed total of "
             f"{observed:,.0f}. {cause}, so treat predicted counts with care."
         )
     elif abs(by_model / predicted - 1) > MATERIAL_GAP:
+        cause = 'That can be chance, or a tail that is not normal: compare family="nb2".'
+        if smearing.effective_rows < min(FEW_ROWS, fitted.nobs / FEW_ROWS):
+            cause = (
+                "A few rows with high rates make up most of that total, so the scaling of every "
+                'mean rests on them. For other rows, predict(row_effect="normal") may be nearer.'
+            )
         yield (
             f"Normal row effects would give a total of {number(by_model)}, against an observed "
-            f"total of {observed:,.0f}. Predicted means allow for that. Simulations and intervals "
-            'for counts follow the normal, whose tail may not suit the data: compare family="nb2".'
+            f"total of {observed:,.0f}. Predicted means are scaled to the counts, and simulations "
+            f"and intervals for counts follow the normal. {cause}"
         )

@@ -23,9 +23,10 @@ from countmix.output.report.document import (
 from countmix.output.report.tables import mean_ratios, rate_ratios, spread_rows
 
 RATIOS_DIFFER = (
-    "Where a ratio of means is shown, it is over a standard error from the rate ratio: the term "
-    "changes the spread of the counts or the share of zeros, and not only their level. Report the "
-    "ratio of means if totals are what matter. It comes from the same terms fitted as NB2."
+    "Where a ratio of means is shown, it is over a standard error from the rate ratio. That can be "
+    "chance, or the term may change the spread of the counts or the share of zeros, and not only "
+    "their level. Report the ratio of means if totals are what matter. It comes from the same "
+    "terms fitted as NB2."
 )
 RATIO_WITH_CLUSTERS = (
     "The Pearson ratio is taken about the fitted cluster effects, which follow the counts, so it "
@@ -168,7 +169,8 @@ def _rate_ratios(
         for row, values, wanted in zip(rows, beside, differs, strict=True):
             row.extend(map(number, values) if wanted else [""] * len(values))
     table = Table([tuple(row) for row in compress(rows, shown)], tuple(header))
-    blocks: list[Block] = [Heading(f"Rate ratios ({_what_ratios_compare(fitted)})"), table]
+    within = ", within a cluster" if fitted.encoding.groupings else ""
+    blocks: list[Block] = [Heading(f"Rate ratios ({_what_ratios_compare(fitted)}{within})"), table]
     return [*blocks, Paragraph(RATIOS_DIFFER)] if differs.any() else blocks
 
 

@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from countmix.formula.parts import Role
 from countmix.model.findings import ClusterMeans, Findings, Modes, NamedRows
 from countmix.model.fitted import Fitted
-from countmix.model.smearing import SmearingError, normal_error
+from countmix.model.smearing import Smearing, SmearingError
 from countmix.model.statistics import Statistics
+from countmix.model.strata import MOST_STRATA, Strata
 from countmix.output.saving.fields import Fields, write_number, write_numbers, write_packed
 
 SUMS = (
@@ -20,11 +22,12 @@ SUMS = (
     "worst_chi2",
     "largest_count",
 )
+SMEARING_SUMS = ("normal_total", "predicted_total", "effective_rows")
 ROW_NAMES = ("worst_row", "largest_row")
 
 
 def write_findings(findings: Findings) -> dict[str, Any]:
-    named = findings.named_rows
+    named, smearing = findings.named_rows, findings.smearing
     return {
         "clusters": [
             {
@@ -43,10 +46,13 @@ def write_findings(findings: Findings) -> dict[str, Any]:
             "log_factors": write_packed(named.log_factors),
         },
         "smearing": {
-            "rate_total": write_number(findings.rate_total),
-            "log_factor": write_number(findings.log_smearing),
-            "gradient": write_numbers(findings.smearing_error.gradient),
-            "noise_variance": write_number(findings.smearing_error.noise_variance),
+            "strata": smearing.strata.count,
+            "probe": write_numbers(smearing.strata.probe),
+            "keys": write_numbers(smearing.strata.keys),
+            "log_corrections": write_numbers(smearing.log_corrections),
+            **{key: write_number(getattr(smearing, key)) for key in SMEARING_SUMS},
+            "gradients": write_numbers(findings.smearing_error.gradients),
+            "noise_variances": write_numbers(findings.smearing_error.noise_variances),
         },
         "statistics": {
             **{key: write_number(getattr(findings.statistics, key)) for key in SUMS},
@@ -76,22 +82,25 @@ def read_findings(fit: Fields, fitted: Fitted, version: int) -> Findings:
         )
         for part, (levels, q) in clusters
     ]
-    smearing = fit.part("smearing")
+    smearing = _read_smearing(fit.part("smearing"), fitted)
+    return Findings(modes, cluster_means, _read_named_rows(fit, fitted), statistics, *smearing)
+
+
+def _read_smearing(saved: Fields, fitted: Fitted) -> tuple[Smearing, SmearingError]:
+    columns = len(fitted.encoding.names(Role.DISPERSION))
+    count = saved.whole("strata", 1, MOST_STRATA + 1 if columns else 1)
+    probe = saved.numbers("probe", columns if count > 1 else 0)
+    strata = Strata(probe, saved.numbers("keys", count - 1))
+    saved.require("keys", np.all(np.diff(strata.keys) > 0), "in increasing order")
+    sums = [saved.number(key) for key in SMEARING_SUMS]
+    for key, value in zip(SMEARING_SUMS, sums, strict=True):
+        saved.require(key, not value <= 0, "positive")
     error = SmearingError(
-        smearing.numbers("gradient", fitted.layout.size, finite=False),
-        smearing.number("noise_variance"),
+        saved.numbers("gradients", count, fitted.layout.size, finite=False),
+        saved.numbers("noise_variances", count, finite=False),
     )
-    smearing.require("noise_variance", not error.noise_variance < 0, "a variance")
-    smearing.require("rate_total", not smearing.number("rate_total") <= 0, "positive")
-    return Findings(
-        modes,
-        cluster_means,
-        _read_named_rows(fit, fitted),
-        statistics,
-        smearing.number("rate_total"),
-        smearing.number("log_factor"),
-        error,
-    )
+    saved.require("noise_variances", not np.any(error.noise_variances < 0), "variances")
+    return Smearing(strata, saved.numbers("log_corrections", count), *sums), error
 
 
 def _as_in_format_1(fitted: Fitted, modes: list[Modes], statistics: Statistics) -> Findings:
@@ -101,11 +110,9 @@ def _as_in_format_1(fitted: Fitted, modes: list[Modes], statistics: Statistics) 
         ClusterMeans(np.zeros(len(own.modes)), own.modes, np.zeros((*own.modes.shape, effects)))
         for own in modes
     ]
-    log_factor = fitted.row_variance / 2
-    rate_total = statistics.fitted_total * float(np.exp(-log_factor))
-    return Findings(
-        modes, cluster_means, None, statistics, rate_total, log_factor, normal_error(fitted.layout)
-    )
+    smearing = Smearing.normal(statistics.fitted_total)
+    error = SmearingError.none(fitted.layout)
+    return Findings(modes, cluster_means, None, statistics, smearing, error)
 
 
 def _read_named_rows(fit: Fields, fitted: Fitted) -> NamedRows | None:
