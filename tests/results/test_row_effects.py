@@ -234,3 +234,34 @@ def test_a_fit_can_be_pickled_after_it_has_predicted(areas):
     fit = cm.fit("y ~ x1 + (1 | area) + (1 | g)", areas)
     expected = fit.predict_interval()
     assert_frame_equal(pickle.loads(pickle.dumps(fit)).predict_interval(), expected)
+
+
+def test_intervals_cover_when_one_row_holds_most_of_the_exposure():
+    rng, covered = np.random.default_rng(0), []
+    years = np.append(1e5, np.full(199, 3.0))
+    for _ in range(200):
+        data = {"y": rng.poisson(years * rng.lognormal(-0.125, 0.5, 200)), "years": years}
+        fit = cm.fit("y ~ 1", data, exposure="years")
+        limits = fit.predict_interval({"years": [1.0]}).iloc[0]
+        covered.append(limits.lower < 1 < limits.upper)
+    assert np.mean(covered) > 0.9
+
+
+def test_a_note_says_when_few_rows_set_the_factor():
+    years = np.append(1e5, np.full(199, 3.0))
+    rates = np.append(3, np.random.default_rng(0).lognormal(0, 0.5, 199))
+    fit = cm.fit("y ~ 1", {"y": np.round(years * rates), "years": years}, exposure="years")
+    assert any("A few rows with high rates" in note for note in fit.notes)
+
+
+def test_labels_under_a_name_in_other_capitals_are_not_passed_over():
+    areas = pd.DataFrame({"area": list("ABCDEF"), "y": [12, 48, 95, 30, 210, 64]})
+    with pytest.raises(cm.DataError, match="Did you mean 'Area'"):
+        cm.fit("y ~ (1 | area)", areas).predict(areas.rename(columns={"area": "Area"}))
+
+
+def test_a_model_without_coefficients_is_summarised_and_saved(tmp_path):
+    fit = cm.fit("y ~ 0 + (1 | g)", simulate(200, row_sd=0.5, g_sd=0.5, mean=1))
+    assert fit.rate_ratios().empty
+    fit.save(tmp_path / "fit.json")
+    assert str(cm.load(tmp_path / "fit.json").summary()) == str(fit.summary())
