@@ -37,27 +37,35 @@ Vector first_step(const Problem& poisson, Workers& workers) {
   return BorderedFactor(sums.hessian, poisson.held).solve(sums.gradient);
 }
 
-// The c of a variance mu + c mu^2, by moments. Dividing by 1 + mu keeps any one row from deciding
-// it.
+// The c of a variance mu + c mu^2, by moments, with each row weighted by 1 / (1 + mu). A row with a
+// huge mean still decides that estimate, and the Poisson fit follows it, so that c = 0 is a local
+// maximum. Weights of 1 / (1 + mu)^2 leave it no more say than other rows, and give a lower limit.
 double excess_variance(const Rows& rows, const Vector& beta, Workers& workers) {
-  const Eigen::Array2d sums = sum_blocks(workers, row_blocks(rows.size()), [&](Range block) {
-    Eigen::Array2d part = Eigen::Array2d::Zero();
+  const Eigen::Array4d sums = sum_blocks(workers, row_blocks(rows.size()), [&](Range block) {
+    Eigen::Array4d part = Eigen::Array4d::Zero();
     RowBatch batch(kTile);
+    double terms[4][kTile];  // the excess and mu^2, with each of the weights
     for_tiles(block, [&](Range tile) {
       load_tile(rows, tile, beta, batch);
       for (Index i = 0; i < tile.size(); i += kLanes) {
-        const Pack y = load(batch.y + i), mu = bounded_mean(load(batch.eta + i)),
-                   r = 1.0 / (1.0 + mu);
-        store(batch.e + i, ((y - mu) * (y - mu) - y) * r);
-        store(batch.ee + i, mu * mu * r);
+        const Pack y = load(batch.y + i), mu = bounded_mean(load(batch.eta + i));
+        const Pack excess = (y - mu) * (y - mu) - y, weight = 1.0 / (1.0 + mu);
+        store(terms[0] + i, excess * weight);
+        store(terms[1] + i, mu * mu * weight);
+        store(terms[2] + i, excess * weight * weight);
+        store(terms[3] + i, mu * mu * weight * weight);
       }
-      for (double* values : {batch.e, batch.ee}) weigh(rows, tile, values);
-      part += Eigen::Array2d(sum(batch.e, tile.size()), sum(batch.ee, tile.size()));
+      for (Index k = 0; k < part.size(); ++k) {
+        weigh(rows, tile, terms[k]);
+        part[k] += sum(terms[k], tile.size());
+      }
     });
     return part;
   });
+  constexpr double kShareOfEvenEstimate = 0.25;  // since it is the noisier one
+  const double estimate = std::max(sums[0] / sums[1], kShareOfEvenEstimate * sums[2] / sums[3]);
   const double least = 0.1 / (1 + rows.counts.mean());
-  return sums[0] / sums[1] > least ? std::min(sums[0] / sums[1], 5.0) : least;
+  return estimate > least ? std::min(estimate, 5.0) : least;
 }
 
 Vector first_guess(const Problem& problem, Workers& workers);

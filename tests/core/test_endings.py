@@ -117,3 +117,22 @@ def test_a_mean_that_is_as_good_as_infinite_is_separation(count, options, cause)
         fit = cm.fit("y ~ x", {"y": [*y, count], "x": [*x, 50]}, **options)
     assert fit.status == "separation"
     assert_allclose(fit.params, sound.params, rtol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("terms", "family", "spread"),
+    [
+        ("1", "olre", {"sd": 0.5}),
+        ("1", "nb2", {"dispersion": 0.28}),
+        ("1", "genpoisson", {"dispersion": 0.1}),
+        ("(1 | g)", "poisson", {"sd": 0.5}),
+    ],
+)
+def test_one_huge_exposure_does_not_hold_the_fit_at_poisson(terms, family, spread):
+    """The Poisson fit passes through that row, which makes no variance a local maximum."""
+    rng, years = np.random.default_rng(0), np.append(1e5, np.full(200, 3.0))
+    g = (np.arange(201) + 1) // 2 if "|" in terms else np.arange(201)
+    for _ in range(50):
+        data = {"y": rng.poisson(years * rng.lognormal(0, 0.5, 201)[g]), "years": years, "g": g}
+        model = cm.Model(f"y ~ {terms}", data, family, exposure="years")
+        assert model.fit().llf >= model.loglike([0.0], **spread)
