@@ -1,9 +1,10 @@
 """Whether predicted means match the counts, and what a rate ratio's test compares.
 
-Run `python validation/means.py [totals] [coverage] [ratios]` for the tables in docs/means.md.
+Run `python validation/means.py [totals] [coverage] [parts] [ratios]` for the tables in docs/means.md.
 """
 
 import argparse
+import json
 import re
 import warnings
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from real_data import HERE, load
+from scipy.special import expit
 
 import countmix as cm
 
@@ -42,6 +44,18 @@ DESIGNS = {
     "500 clusters of 3, mean 1": Design(1500, 1, "(1 | g)", 500),
     "200 × 40 crossed, mean 3": Design(800, 3, "(1 | g) + (1 | h)", 200),
 }
+ZERO_PART, ZERO_SD = "x + (1 | g)", 1.0
+WITH_PARTS = [
+    ("olre", {"dispersion": "treated"}, "lognormal"),
+    ("olre", {"dispersion": "treated"}, "gamma"),
+    ("olre", {"truncated": True}, "lognormal"),
+    ("olre", {"truncated": True}, "gamma"),
+    ("nb2", {"truncated": True, "dispersion": "treated"}, "gamma"),
+    ("nb2", {"hurdle": ZERO_PART}, "gamma"),
+    ("olre", {"hurdle": ZERO_PART}, "lognormal"),
+    ("nb2", {"zero_inflation": ZERO_PART}, "gamma"),
+]
+COVERAGE_COLUMNS = "new rows: bias", "cover", "fitted rows: bias", "cover"
 
 
 def print_row(*cells):
@@ -69,7 +83,6 @@ def totals(_):
 
 
 def one_data_set(design, noise, rng):
-    """For new rows, and for rows of known clusters: prediction / truth, and the share covered."""
     n, second_levels = design.rows, max(design.clusters // 5, 1)
     data = pd.DataFrame({"x": rng.normal(size=n), "treated": rng.integers(2, size=n)})
     data = data.assign(g=np.arange(n) % design.clusters, h=rng.integers(second_levels, size=n))
@@ -83,26 +96,97 @@ def one_data_set(design, noise, rng):
             conditional = conditional * rng.lognormal(-(sd**2) / 2, sd, n)[data[name]]
     data["y"] = rng.poisson(conditional * noise(rng, n))
     fit = cm.fit(f"y ~ x + treated + {design.random or 1}", data, threads=1)
+    return judge(fit, marginal(NEW_ROWS), conditional)
+
+
+def judge(fit, marginal, conditional):
+    """For new rows, and for rows of known clusters: prediction / truth, and the share covered."""
 
     def judged(found, truth):
         covered = (found.lower <= truth) & (truth <= found.upper)
         return found["mean"].to_numpy(), truth, covered.to_numpy()
 
-    new = judged(fit.predict_interval(NEW_ROWS, "marginal"), marginal(NEW_ROWS))
+    new = judged(fit.predict_interval(NEW_ROWS, "marginal"), marginal)
     known = judged(fit.predict_interval(), conditional)
     return [*new[0] / new[1], *new[2], known[0].sum(), known[1].sum(), known[2].mean()]
 
 
+def print_coverage(labels, judgements):
+    ratios, covered, (predicted, true, known) = np.split(np.mean(judgements, axis=0), [4, 8])
+    bias = f"{ratios.min() - 1:+.1%} to {ratios.max() - 1:+.1%}"
+    cover = f"{covered.min():.1%} to {covered.max():.1%}"
+    print_row(*labels, bias, cover, f"{predicted / true - 1:+.1%}", f"{known:.1%}")
+
+
 def coverage(replicates):
-    print_header("data", "noise", "new rows: bias", "cover", "fitted rows: bias", "cover")
+    print_header("data", "noise", *COVERAGE_COLUMNS)
     for name, design in DESIGNS.items():
         for label, noise in NOISES.items():
             rng = np.random.default_rng(0)
-            found = np.mean([one_data_set(design, noise, rng) for _ in range(replicates)], axis=0)
-            ratios, covered, (predicted, true, known) = np.split(found, [4, 8])
-            bias = f"{ratios.min() - 1:+.1%} to {ratios.max() - 1:+.1%}"
-            cover = f"{covered.min():.1%} to {covered.max():.1%}"
-            print_row(name, label, bias, cover, f"{predicted / true - 1:+.1%}", f"{known:.1%}")
+            found = [one_data_set(design, noise, rng) for _ in range(replicates)]
+            print_coverage((name, label), found)
+
+
+def one_with_parts(family, options, noise, rng):
+    """600 rows, in 60 clusters if the zero part has them. The counts are drawn by hand."""
+    n, is_grouped = 600, ZERO_PART in options.values()
+    truncates = "hurdle" in options or "truncated" in options
+    data = pd.DataFrame({"x": rng.normal(size=n), "treated": rng.integers(2, size=n)})
+    data["g"] = np.arange(n) % 60
+    sds = (CLUSTER_SD, ZERO_SD) if is_grouped else (0, 0)
+    count_effect, zero_effect = (rng.normal(0, sd, 60)[data.g] for sd in sds)
+
+    def spread(rows):
+        return (
+            np.where(rows.treated, 1.0, 0.4) if "dispersion" in options else np.full(len(rows), 0.8)
+        )
+
+    def rate(rows, effect):
+        return 2.5 * np.exp(
+            SLOPE * rows.x.to_numpy() + TREATMENT * rows.treated.to_numpy() + effect
+        )
+
+    def count_mean(rows, effect):
+        mean, sd = rate(rows, effect), spread(rows)
+        if not truncates:
+            return mean
+        if noise == "gamma":
+            return mean / (1 - (1 + sd**2 * mean) ** (-1 / sd**2))
+        return mean / (1 - averaged(lambda z: np.exp(-mean * np.exp(sd * z - sd**2 / 2))))
+
+    def seen(rows, effect):
+        return 1 - is_grouped * expit(-1 + 0.5 * rows.x.to_numpy() + effect)
+
+    y, sd = np.zeros(n), spread(data)
+    pending = np.ones(n, dtype=bool)
+    while pending.any():
+        gamma, lognormal = rng.gamma(1 / sd**2, sd**2), rng.lognormal(-(sd**2) / 2, sd)
+        drawn = rng.poisson(rate(data, count_effect) * (gamma if noise == "gamma" else lognormal))
+        y = np.where(pending, drawn, y)
+        pending = (y == 0) & truncates
+    data["y"] = y * (rng.random(n) < seen(data, zero_effect))
+
+    formula = "y ~ x + treated" + " + (1 | g)" * is_grouped
+    fit = cm.fit(formula, data, family, threads=1, **options)
+    marginal = averaged(lambda z: count_mean(NEW_ROWS, sds[0] * z))
+    marginal *= averaged(lambda z: seen(NEW_ROWS, sds[1] * z))
+    return judge(fit, marginal, count_mean(data, count_effect) * seen(data, zero_effect))
+
+
+def averaged(function):
+    """Over a standard normal."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(21)
+    return np.average([function(z) for z in nodes], axis=0, weights=weights)
+
+
+def parts(replicates):
+    print_header("model", "noise", *COVERAGE_COLUMNS)
+    for family, options, noise in WITH_PARTS:
+        rng = np.random.default_rng(0)
+        typed = ", ".join(f"{name}={json.dumps(value)}" for name, value in options.items())
+        typed = typed.replace("true", "True").replace("|", r"\|")
+        found = [one_with_parts(family, options, noise, rng) for _ in range(replicates)]
+        print_coverage((f'`"{family}", {typed}`', noise), found)
 
 
 def ratios(replicates):
@@ -133,7 +217,7 @@ def ratios(replicates):
 
 
 def main():
-    tables = {table.__name__: table for table in (totals, coverage, ratios)}
+    tables = {table.__name__: table for table in (totals, coverage, parts, ratios)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=list(tables), help=", ".join(tables))
     parser.add_argument("--replicates", type=int, default=1000)
