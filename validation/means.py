@@ -1,6 +1,6 @@
 """Whether predicted means match the counts, and what a rate ratio's test compares.
 
-Run `python validation/means.py [totals] [coverage] [parts] [ratios]` for the tables in docs/means.md.
+Run `python validation/means.py [totals] [coverage] [parts] [ratios]` for the manual's tables.
 """
 
 import argparse

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from countmix.formula.design import Predictors
@@ -13,6 +15,7 @@ from countmix.tables.arrays import Floats
 
 # The parts whose known effects each kind of prediction uses.
 KNOWN_IN = {"conditional": (Role.COUNT, Role.ZERO), "zero": (Role.ZERO,)}
+STEP = 0.05  # of a difference, in standard errors
 
 
 class KnownEffects:
@@ -29,7 +32,7 @@ class KnownEffects:
                 "An interval for a known cluster needs the training rows, which a fit does not "
                 f"hold if it was saved or read in batches. {other}".strip()
             )
-        self._fitted, self._rows = fitted, rows
+        self._fitted, self._rows, self._kind = fitted, rows, kind
         roles = [role for role in KNOWN_IN[kind] if role in rows.parts]
         self.variances = {role: fitted.posterior.effect_variances(rows, role) for role in roles}
         self.named = has_own_effect(fitted, rows, kind)
@@ -60,6 +63,26 @@ class KnownEffects:
             by_variance = self._by_log_variance * self._log_variance_change(direction)
             changes[Role.COUNT][self.named] += by_variance - self._absorbed * source
         return changes
+
+    def variance_errors(self) -> dict[Role, Floats]:
+        """The standard errors of `variances`, from those of the sds and of the dispersion.
+
+        Their slopes are differences along each of the few directions in which those vary.
+        """
+        fitted, layout, estimates = self._fitted, self._fitted.layout, self._fitted.estimates
+        first = layout.place(Role.ZERO).stop or layout.count.stop  # in theta, they come after these
+        squares = {role: np.zeros_like(values) for role, values in self.variances.items()}
+        for direction in np.linalg.qr(estimates.root[first:].toarray().T, mode="r"):
+            if not direction.any():
+                continue
+            theta = estimates.theta.copy()
+            theta[first:] += (
+                np.copysign(STEP, direction[0]) * direction
+            )  # no dispersion goes below 0
+            moved = replace(fitted, estimates=replace(estimates, theta=theta))
+            for role, values in KnownEffects(moved, self._rows, self._kind).variances.items():
+                squares[role] += ((values - self.variances[role]) / STEP) ** 2
+        return {role: np.sqrt(total) for role, total in squares.items()}
 
     def _source_change(self, role: Role, direction: Floats) -> Floats:
         coefficients = direction[self._fitted.layout.places[role]]

@@ -14,7 +14,7 @@ from scipy.sparse import csc_matrix
 
 from countmix.formula.design import Predictors
 from countmix.formula.parts import Role
-from countmix.model.coefficients import critical_value, dispersion_error
+from countmix.model.coefficients import critical_value
 from countmix.model.fitted import Fitted
 from countmix.model.roots import dense_columns, split_lone_columns
 from countmix.predict.known_effects import KnownEffects
@@ -29,6 +29,9 @@ from countmix.tables.arrays import Codes, Flags, Floats
 
 Values = Floats | float
 """One for each row, or one for all."""
+LEAST_DF = (
+    2  # a variance near 0 would give fewer, and limits far wider than its own interval allows
+)
 
 
 def mean_interval(
@@ -39,20 +42,25 @@ def mean_interval(
     floor, skew = 0.0, np.zeros(1)
     could_be_positive: Flags | bool = True
     if target.kind == "dispersion":
-        link, variance = log_dispersions(fitted, rows), _log_dispersion_variance(fitted, rows)
+        link, slopes = log_dispersions(fitted, rows), _log_dispersion_slopes(fitted)
     elif target.kind == "zero":
-        link, variance = _zero_logit_and_variance(fitted, rows, known)
+        link, slopes = _zero_logit_and_slopes(fitted, rows)
         could_be_positive = fitted.encoding.wrapper.has_zero_part
     else:
         floor = 0.0 if fitted.distribution.wrapper.allows_zeros else 1.0
         link, slopes = _log_mean_and_slopes(fitted, rows, target, known)
-        variance = link_variance(fitted, rows, slopes, known)
         could_be_positive = rows.offset is None or rows.offset > -np.inf
         if known is not None:
             # The mean of exp(effect) lies above the middle of the effect's range.
             skew = slopes.by_predictor[Role.COUNT] * known.variances[Role.COUNT] / 2
 
-    margin = critical_value(alpha, fitted.wald_df) * np.sqrt(variance)
+    variance, critical = (
+        link_variance(fitted, rows, slopes, known),
+        critical_value(alpha, fitted.wald_df),
+    )
+    margin = critical * np.sqrt(variance)
+    if known is not None:
+        margin *= _student_factor(critical, variance, slopes, known)
     margin[np.isneginf(link)] = 0
     skew = np.minimum(skew, margin)
     lower, upper = link - (margin + skew), link + (margin - skew)
@@ -102,6 +110,22 @@ def link_variance(
         change = along(direction)
         variance += np.square(change, out=change)
     return variance
+
+
+def _student_factor(
+    critical: float, variance: Floats, slopes: Slopes, known: KnownEffects
+) -> Floats:
+    """The known effects' variance V is itself an estimate, so the limits are Student's.
+
+    Satterthwaite's degrees of freedom are 2 V^2 / var(V), and to first order the critical value z
+    grows by the factor 1 + (z^2 + 1) / (4 df).
+    """
+    errors = known.variance_errors()
+    roles = slopes.by_predictor.keys() & errors.keys()
+    squared_error = sum(np.square(np.square(slopes.by_predictor[r]) * errors[r]) for r in roles)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        df = np.fmax(2 * variance**2 / squared_error, LEAST_DF)
+    return np.asarray(1 + (critical**2 + 1) / (4 * df))
 
 
 def _change_along(
@@ -201,23 +225,22 @@ def _log_mean_and_slopes(
     return link, Slopes(by_predictor, by_entry, correction)
 
 
-def _zero_logit_and_variance(
-    fitted: Fitted, rows: Predictors, known: KnownEffects | None
-) -> tuple[Floats, Floats]:
+def _zero_logit_and_slopes(fitted: Fitted, rows: Predictors) -> tuple[Floats, Slopes]:
     logits = zero_logits(fitted, rows)
     if not fitted.distribution.wrapper.has_zero_part:
-        return logits.values, np.zeros(rows.placement.count)
+        return logits.values, Slopes({}, {})
     by_entry = _through_variance(fitted, rows, "zero", Role.ZERO, logits.by_variance)
-    slopes = Slopes({Role.ZERO: logits.by_zeta}, by_entry)
-    return logits.values, link_variance(fitted, rows, slopes, known)
+    return logits.values, Slopes({Role.ZERO: logits.by_zeta}, by_entry)
 
 
-def _log_dispersion_variance(fitted: Fitted, rows: Predictors) -> Floats:
-    """NaN for quasi-Poisson, whose dispersion has no standard error."""
-    if Role.DISPERSION in fitted.layout.places:
-        return link_variance(fitted, rows, Slopes({Role.DISPERSION: 1.0}, {}), None)
-    relative_error = dispersion_error(fitted) / fitted.shared_parameter
-    return np.full(rows.placement.count, relative_error**2)
+def _log_dispersion_slopes(fitted: Fitted) -> Slopes:
+    if not fitted.family.has_likelihood:
+        raise ValueError("Quasi-Poisson's dispersion is the Pearson ratio, which has no interval.")
+    if fitted.layout.family is None:
+        return Slopes({Role.DISPERSION: 1.0}, {})
+    is_inside = 0 < fitted.shared_parameter < np.inf
+    slope = fitted.family.power / fitted.phi if is_inside else np.nan
+    return Slopes({}, {fitted.layout.family: slope})
 
 
 def _through_variance(
