@@ -10,7 +10,7 @@ from countmix.errors import DataError, FitWarning, FormulaError
 from countmix.output.plots.forests import plot_comparison
 from countmix.predict.lognormal import poisson_lognormal
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "DataError",

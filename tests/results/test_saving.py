@@ -22,6 +22,8 @@ from support.simulate import simulate
 pytestmark = pytest.mark.filterwarnings("ignore::countmix.FitWarning")
 
 SAVED = Path(__file__).parents[1] / "saved"
+FORMAT_1 = ["plain", "slopes", "zeros"]
+FORMAT_2 = [f"format2/{name}" for name in ("smeared", "named", "hurdle", "compois")]
 DATA = simulate(300, row_sd=0.5, g_sd=0.5, slope_sd=0.3, zero_share=0.2, mean=4, h_size=50)
 DATA = DATA.assign(t=1 + DATA.row % 3, none=DATA.y * (DATA.f != "e"), few=DATA.row % 2 + 1)
 DATA["sité"] = "Zürich " + DATA.g.astype(str)
@@ -65,17 +67,18 @@ def test_a_model_from_arrays(tmp_path):
     assert_same(cm.load(tmp_path / "fit.json"), fit, x)
 
 
-@pytest.mark.parametrize("name", ["plain", "slopes", "zeros"])
-def test_format_1_still_opens(name):
+@pytest.mark.parametrize("file", [*FORMAT_1, *FORMAT_2])
+def test_files_of_every_format_still_open(file):
     """Never write these files again. expected.csv is what the fits predicted before saving."""
-    fit, expected = cm.load(SAVED / f"{name}.json"), pd.read_csv(SAVED / "expected.csv")
+    path = SAVED / f"{file}.json"
+    fit, expected, name = cm.load(path), pd.read_csv(path.with_name("expected.csv")), path.stem
     np.testing.assert_allclose(fit.predict(expected), expected[name], rtol=1e-10)
     upper = fit.predict_interval(expected, "marginal").upper
     np.testing.assert_allclose(upper, expected[f"{name}_upper"], rtol=1e-10)
     assert fit.formula in str(fit.summary())
 
 
-@pytest.mark.parametrize("name", ["plain", "slopes", "zeros"])
+@pytest.mark.parametrize("name", FORMAT_1)
 def test_format_1_is_saved_again_in_the_current_format(name, tmp_path):
     fit, path = cm.load(SAVED / f"{name}.json"), tmp_path / "fit.json"
     fit.save(path)
@@ -171,9 +174,9 @@ def test_bad_files(change, message, tmp_path, monkeypatch):
         cm.load(tmp_path / "fit.json")
 
 
-def write_signed(path, record):
+def write_signed(path, record, version=1):
     signature = checksum(json.dumps(record))
-    path.write_text(json.dumps({"countmix_format": 1, "sha256": signature, "fit": record}))
+    path.write_text(json.dumps({"countmix_format": version, "sha256": signature, "fit": record}))
 
 
 def test_a_formula_in_a_file_runs_no_code(tmp_path):
@@ -201,16 +204,18 @@ JUNK = st.recursive(
 
 
 @settings(max_examples=200)
-@given(st.sampled_from(["plain", "slopes", "zeros"]), JUNK, st.data())
+@given(st.sampled_from([*FORMAT_1, *FORMAT_2]), JUNK, st.data())
 def test_any_field_may_hold_anything(tmp_path_factory, name, junk, data):
     """Past the checksum, the fit is refused or works; no other exception may come of it."""
-    record = json.loads((SAVED / f"{name}.json").read_bytes())["fit"]
+    saved = SAVED / f"{name}.json"
+    file, new = json.loads(saved.read_bytes()), pd.read_csv(saved.with_name("expected.csv"))
+    record = file["fit"]
     *parents, key = data.draw(st.sampled_from(list(places(record))))
     reduce(getitem, parents, record)[key] = junk
     path = tmp_path_factory.getbasetemp() / "fuzzed.json"
-    write_signed(path, record)
+    write_signed(path, record, file["countmix_format"])
     with contextlib.suppress(cm.DataError, cm.FormulaError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         fit = cm.load(path)
         assert str(fit.summary())
-        assert len(fit.predict_interval(pd.read_csv(SAVED / "expected.csv"), "marginal")) == 6
+        assert len(fit.predict_interval(new, "marginal")) == len(new)

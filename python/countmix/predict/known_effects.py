@@ -27,10 +27,10 @@ class KnownEffects:
 
     def __init__(self, fitted: Fitted, rows: Predictors, kind: str) -> None:
         if fitted.sample is None:
-            other = 'Use kind="marginal" or "typical".' if kind == "conditional" else ""
+            other = "a new cluster's label" if kind == "zero" else 'kind="marginal" or "typical"'
             raise ValueError(
                 "An interval for a known cluster needs the training rows, which a fit does not "
-                f"hold if it was saved or read in batches. {other}".strip()
+                f"hold if it was saved or read in batches. Use {other}."
             )
         self._fitted, self._rows, self._kind = fitted, rows, kind
         roles = [role for role in KNOWN_IN[kind] if role in rows.parts]
