@@ -54,7 +54,7 @@ def compare(*models: Any, **options: Any) -> pd.DataFrame:
     if options.keys() & {"formula", "data"} or (models and isinstance(models[0], str)):
         _check_call(models, options)
         fits = _candidates(*models, **options)
-        return comparison(fits, fits, effects=True)
+        return comparison(fits, on_common_scale(fits), effects=True)
     if options:
         raise ValueError(f"{', '.join(options)} would be ignored: these models are already fitted.")
     if not models:

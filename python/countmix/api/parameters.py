@@ -15,6 +15,7 @@ from countmix.formula.parts import Role
 from countmix.inference import hypotheses, profile
 from countmix.inference.bootstrap import Bootstrap, bootstrap
 from countmix.inference.combinations import read_combinations
+from countmix.inference.components import Component, read_component
 from countmix.inference.mean_ratios import mean_coefficients
 from countmix.model import coefficients
 from countmix.model.estimates import CONVERGED
@@ -74,16 +75,26 @@ class FitEstimates:
         """Two-sided Wald tests of `params`."""
         return _series(self._count.pvalues, self._count.names)
 
-    def cov_params(self) -> pd.DataFrame:
-        names = list(self._count.names)
-        return pd.DataFrame(coefficients.count_covariance(self._fitted), names, names)
+    def cov_params(self, *, component: str = "count") -> pd.DataFrame:
+        """The covariance of `params`, or of the coefficients of "zero" or "dispersion"."""
+        found = self._component(component)
+        names = list(found.coefficients.names)
+        return pd.DataFrame(found.covariance(), names, names)
 
-    def conf_int(self, alpha: float = 0.05, method: str = "wald") -> pd.DataFrame:
-        """Intervals for `params` by "wald" or "profile", in the columns `lower` and `upper`."""
+    def conf_int(
+        self, alpha: float = 0.05, method: str = "wald", *, component: str = "count"
+    ) -> pd.DataFrame:
+        """Intervals by "wald" or "profile", in the columns `lower` and `upper`.
+
+        They are for `params`, or with `component="zero"` or `"dispersion"` for `zero_params` or
+        `dispersion_params`.
+        """
         check_choice("method", method, ("wald", "profile"))
+        found = self._component(component)
+        names = found.coefficients.names
         if method == "profile":
-            return _limits(profile.coefficient_intervals(self._fitted, alpha), self._count.names)
-        return _limits(np.transpose(self._count.interval(alpha)), self._count.names)
+            return _limits(profile.coefficient_intervals(self._fitted, found, alpha), names)
+        return _limits(np.transpose(found.coefficients.interval(alpha)), names)
 
     def sd_conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Profile-likelihood intervals for `sd`; `lower` may be 0."""
@@ -94,17 +105,24 @@ class FitEstimates:
         return profile.dispersion_interval(self._fitted, alpha)
 
     def wald_test_terms(self) -> pd.DataFrame:
-        """For each term, the test that all its coefficients are 0: `statistic`, `df`, `pvalue`."""
+        """For each term, the test that all its coefficients are 0: `statistic`, `df`, `pvalue`.
+
+        The terms of the other parts follow the count part's, as "zero: f" and "dispersion: f".
+        """
         return hypotheses.term_tests(self._fitted)
 
-    def contrast(self, *combinations: Any, alpha: float = 0.05) -> pd.DataFrame:
+    def contrast(
+        self, *combinations: Any, alpha: float = 0.05, component: str = "count"
+    ) -> pd.DataFrame:
         """Linear combinations of `params`, with tests, intervals and rate ratios.
 
         Each is text such as "f[T.b] - f[T.c]", a dict of weights by coefficient, or a list of
-        weights. A dict of those gives them labels.
+        weights. A dict of those gives them labels. With `component="zero"` or `"dispersion"` they
+        combine that part's coefficients, and give an `odds_ratio` or a `dispersion_ratio`.
         """
-        labels, weights, constants = read_combinations(combinations, self._count.names)
-        return hypotheses.contrasts(self._fitted, labels, weights, constants, alpha)
+        found = self._component(component)
+        labels, weights, constants = read_combinations(combinations, found.coefficients.names)
+        return hypotheses.contrasts(self._fitted, found, labels, weights, constants, alpha)
 
     def bootstrap(self, n: int, seed: Any = None, *, progress: bool | None = None) -> Bootstrap:
         """Refits the model to `n` responses simulated from it, on the fit's threads."""
@@ -115,17 +133,12 @@ class FitEstimates:
     def zero_params(self) -> pd.Series[float] | None:
         """Coefficients of the logit of a structural zero, or of any zero under a hurdle; None
         without a zero part."""
-        found = coefficients.part_coefficients(self._fitted, Role.ZERO)
-        return _series(found.values, found.names) if found.names else None
+        return self._params_of(Role.ZERO)
 
     @property
     def dispersion_params(self) -> pd.Series[float] | None:
         """Coefficients of the log of alpha, phi or the row effect's sd; None without a formula."""
-        fitted = self._fitted
-        found = coefficients.part_coefficients(fitted, Role.DISPERSION)
-        shared = fitted.shared_parameter
-        names, values = coefficients.dispersion_coefficients(fitted.encoding, found, shared)
-        return _series(values, names) if names else None
+        return self._params_of(Role.DISPERSION)
 
     @property
     def sd(self) -> pd.Series[float]:
@@ -187,6 +200,15 @@ class FitEstimates:
     @cached_property
     def _of_means(self) -> coefficients.Coefficients:
         return mean_coefficients(self._fitted)
+
+    def _component(self, name: str) -> Component:
+        return Component.of(self._fitted, read_component(name))
+
+    def _params_of(self, role: Role) -> pd.Series[float] | None:
+        if role not in self._fitted.encoding.other_formulas:
+            return None
+        found = Component.of(self._fitted, role).coefficients
+        return _series(found.values, found.names)
 
 
 def _limits(values: Floats, names: Sequence[str]) -> pd.DataFrame:

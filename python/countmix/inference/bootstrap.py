@@ -13,6 +13,7 @@ from countmix.arguments import check_alpha
 from countmix.errors import warn
 from countmix.formula.design import Sample
 from countmix.formula.parts import Role
+from countmix.inference.components import absent_component, read_component
 from countmix.model.estimates import CONVERGED
 from countmix.model.fitted import Fitted
 from countmix.model.many.refits import RefitPlan, Refits, fit_columns, plan_refits
@@ -33,6 +34,7 @@ class Bootstrap:
     sd: pd.DataFrame
     dispersion: pd.Series[float] | None
     zero_params: pd.DataFrame | None
+    dispersion_params: pd.DataFrame | None
     status: pd.Series[str]
     floored: pd.Series[bool]
     """Whether the replicate's Laplace approximation had to leave out negative curvature."""
@@ -43,9 +45,13 @@ class Bootstrap:
         infinite = self.params.abs() == np.inf
         return self.params.mask(infinite).std().mask(infinite.any(), np.inf)
 
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Percentile intervals for `params`."""
-        return _percentiles(self.params, alpha)
+    def conf_int(self, alpha: float = 0.05, *, component: str = "count") -> pd.DataFrame:
+        """Percentile intervals for `params`, or for the coefficients of "zero" or "dispersion"."""
+        role = read_component(component)
+        draws = (self.params, self.zero_params, self.dispersion_params)[role]
+        if draws is None:
+            raise absent_component(role)
+        return _percentiles(draws, alpha)
 
     def sd_conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Percentile intervals for `sd`."""
@@ -66,11 +72,16 @@ def bootstrap(fitted: Fitted, n: int, rng: Generator, progress: bool | None) -> 
         role: pd.DataFrame(values[:, place], columns=list(encoding.names(role)))
         for role, place in layout.places.items()
     }
+    if layout.family is not None and Role.DISPERSION in encoding.other_formulas:  # which is "1"
+        with np.errstate(divide="ignore"):
+            logs = np.log(refits.shared_parameter + blank)
+        by_part[Role.DISPERSION] = pd.DataFrame({"Intercept": logs})
     return Bootstrap(
         by_part[Role.COUNT],
         pd.DataFrame(refits.sd + blank[:, None], columns=list(layout.sd_names)),
         None if fitted.dispersion is None else pd.Series(refits.dispersion + blank),
         by_part.get(Role.ZERO),
+        by_part.get(Role.DISPERSION),
         pd.Series(refits.status),
         pd.Series(refits.floored),
     )

@@ -79,7 +79,7 @@ def _other_levels(name: str, names: Sequence[str]) -> str:
     factors = {other.partition("[T.")[0] for other in names if "[T." in other}
     factor = max((factor for factor in factors if name.startswith(factor)), key=len, default=None)
     if factor is None:
-        return " The names are those of fit.params."
+        return f" The names are {listing(list(names))}."
     own = [other for other in names if other.startswith(f"{factor}[T.")]
     return (
         f" {factor} has {listing(own)}. Its reference level has no coefficient, since the others "

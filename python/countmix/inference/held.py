@@ -1,11 +1,12 @@
-"""Whole fits with one count coefficient held, by moving its column into the offset."""
+"""Whole fits with one coefficient held, by moving its column into its part's offset."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from countmix import _core
-from countmix.formula.design import Design
+from countmix.formula.design import Design, Part
+from countmix.formula.parts import Role
 from countmix.model.fitted import Fitted
 from countmix.tables.arrays import Flags
 
@@ -13,18 +14,23 @@ HORIZON_LOG_RATE = 60
 
 
 class HeldCoefficient:
-    def __init__(self, fitted: Fitted, place: int) -> None:
-        self._fitted, sample = fitted, fitted.training
-        held = np.arange(sample.design.width) == place
-        self._column = sample.design.core().times(held.astype(np.float64), fitted.options.workers)
+    def __init__(self, fitted: Fitted, role: Role, place: int) -> None:
+        """`place` counts within the part. The log of a dispersion that all rows share is held as
+        the intercept of the dispersion's part."""
+        self._fitted, self._role, sample = fitted, role, fitted.training
+        part = sample.parts.get(role, Part(Design.constant(sample.placement.count), None))
+        held = np.arange(part.design.width) == place
+        self._column = part.design.core().times(held.astype(np.float64), fitted.options.workers)
+        self._offset = 0.0 if part.offset is None else part.offset
         # A column that was dropped as collinear must not stand in for the one that is held.
-        aliased = fitted.estimates.aliased[fitted.layout.count]
-        self._others = _without(sample.design, held | aliased)
+        if role in sample.parts:
+            held |= fitted.estimates.aliased[fitted.layout.places[role]]
+        self._others = _without(part.design, held)
         self._known: dict[float, _core.Estimate] = {}
 
     @property
     def step(self) -> float:
-        """The change in the coefficient that moves no log rate by more than 1."""
+        """The change in the coefficient that moves no row's predictor by more than 1."""
         return float(1 / np.abs(self._column).max())
 
     @property
@@ -36,8 +42,8 @@ class HeldCoefficient:
         """As a user's own fit would, it floors the Laplace approximation only where it must."""
         if value not in self._known:
             sample, threads = self._fitted.training, self._fitted.options.workers
-            offset = value * self._column + (0.0 if sample.offset is None else sample.offset)
-            rows = sample.with_count_part(self._others, offset).core_rows(threads)
+            part = Part(self._others, value * self._column + self._offset)
+            rows = replace(sample, parts={**sample.parts, self._role: part}).core_rows(threads)
             settings = replace(self._fitted.integration, floored=False).core()
             self._known[value] = _core.fit(rows, settings, threads)
         return self._known[value]

@@ -1,7 +1,8 @@
-"""Wald tests of whole terms and of linear combinations of the count part's coefficients."""
+"""Wald tests of whole terms and of linear combinations of one part's coefficients."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,8 @@ from scipy.sparse import csr_matrix
 from scipy.special import chdtrc, fdtrc
 
 from countmix.formula.parts import Role
-from countmix.model.coefficients import Coefficients, count_coefficients, count_root
+from countmix.inference.components import Component
+from countmix.model.coefficients import Coefficients
 from countmix.model.fitted import Fitted
 from countmix.model.probes import ALIAS_TOLERANCE, SEPARATION_TOLERANCE
 from countmix.model.roots import split_lone_columns
@@ -19,36 +21,42 @@ from countmix.tables.arrays import Flags, Floats
 
 RANK_TOLERANCE = 1e-10
 WIDE = 50  # a term's coefficients, past which a dense solve is the slower way
+# The name of exp(estimate) in each part.
+RATIOS = {Role.COUNT: "rate_ratio", Role.ZERO: "odds_ratio", Role.DISPERSION: "dispersion_ratio"}
 
 
 def term_tests(fitted: Fitted) -> pd.DataFrame:
-    """For each term, the test that all its coefficients are 0, with the other terms kept."""
-    found, root = count_coefficients(_for_term_tests(fitted)), count_root(fitted)
-    dropped = fitted.estimates.aliased[fitted.layout.count]
-    rows: dict[str, tuple[Any, ...]] = {}
-    for term, span in fitted.encoding.fixed.terms.items():
+    """For each term of each part, the test that all its coefficients are 0, with the rest kept."""
+    rows = dict(row for role in fitted.encoding.parts for row in _part_tests(fitted, role))
+    return pd.DataFrame(list(rows.values()), list(rows), ["statistic", "df", "pvalue"])
+
+
+def _part_tests(fitted: Fitted, role: Role) -> Iterator[tuple[str, tuple[Any, ...]]]:
+    component = Component.of(_for_term_tests(fitted, role), role)
+    found, root = component.coefficients, component.root
+    dropped = fitted.estimates.aliased[fitted.layout.places[role]]
+    for term, span in fitted.encoding.parts[role].terms.items():
         places = [j for j in span if not dropped[j]]
         df, errors = len(places), found.errors[places]
         chi2 = np.nan
         if df and np.all(errors > 0):
             chi2 = _squared_distance(found.values[places] / errors, root[places], errors)
         if found.df is None:
-            rows[term] = chi2, df, chdtrc(df, chi2)
+            yield role.qualified(term), (chi2, df, chdtrc(df, chi2))
         else:
             ratio = chi2 / max(df, 1)
-            rows[term] = ratio, df, fdtrc(df, found.df, ratio)
-    return pd.DataFrame(list(rows.values()), list(rows), ["statistic", "df", "pvalue"])
+            yield role.qualified(term), (ratio, df, fdtrc(df, found.df, ratio))
 
 
-def _for_term_tests(fitted: Fitted) -> Fitted:
+def _for_term_tests(fitted: Fitted, role: Role) -> Fitted:
     """The last confounded term can still be tested: its kept columns span all that it adds."""
-    confounded = fitted.estimates.confounded
-    if confounded is None:
+    if fitted.estimates.confounded is None:
         return fitted
-    confounded = confounded.copy()
-    for span in reversed(list(fitted.encoding.fixed.terms.values())):
-        if confounded[span].any():
-            confounded[span] = False
+    confounded = fitted.estimates.confounded.copy()
+    in_part = confounded[fitted.layout.places[role]]  # a view
+    for span in reversed(list(fitted.encoding.parts[role].terms.values())):
+        if in_part[span].any():
+            in_part[span] = False
             break
     return replace(fitted, estimates=replace(fitted.estimates, confounded=confounded))
 
@@ -68,12 +76,20 @@ def _squared_distance(z: Floats, root: csr_matrix[np.float64], errors: Floats) -
 
 
 def contrasts(
-    fitted: Fitted, labels: list[str], weights: Floats, constants: Floats, alpha: float
+    fitted: Fitted,
+    component: Component,
+    labels: list[str],
+    weights: Floats,
+    constants: Floats,
+    alpha: float,
 ) -> pd.DataFrame:
-    """`weights @ beta + constants`, tested against 0."""
-    values = weights @ fitted.estimates.theta[fitted.layout.count] + constants
-    errors = np.linalg.norm(np.asarray(weights @ count_root(fitted)), axis=1)
-    unknown = ~_estimable(fitted, weights)
+    """`weights @ coefficients + constants`, tested against 0."""
+    place = component.place
+    # Theta is finite even where a coefficient is not, so that infinite ones can cancel.
+    coefficients = component.coefficients.values if place is None else fitted.estimates.theta[place]
+    values = weights @ coefficients + constants
+    errors = np.linalg.norm(np.asarray(weights @ component.root), axis=1)
+    unknown = ~_estimable(fitted, component, weights)
     values[unknown] = errors[unknown] = np.nan
     found = Coefficients(tuple(labels), values, errors, fitted.wald_df)
     lower, upper = found.interval(alpha)
@@ -85,19 +101,21 @@ def contrasts(
             "pvalue": found.pvalues,
             "lower": lower,
             "upper": upper,
-            "rate_ratio": np.exp(values),
+            RATIOS[component.role]: np.exp(values),
             "ratio_lower": np.exp(lower),
             "ratio_upper": np.exp(upper),
         }
     return pd.DataFrame(columns, index=labels)
 
 
-def _estimable(fitted: Fitted, weights: Floats) -> Flags:
-    estimates = fitted.estimates
-    probes = [(estimates.alias_probes.get(Role.COUNT), ALIAS_TOLERANCE)]
-    if estimates.separation is not None:
+def _estimable(fitted: Fitted, component: Component, weights: Floats) -> Flags:
+    estimates, role = fitted.estimates, component.role
+    if component.place is None or role in estimates.vanished:
+        return np.full(len(weights), np.isfinite(component.coefficients.values).all())
+    probes = [(estimates.alias_probes.get(role), ALIAS_TOLERANCE)]
+    if role is Role.COUNT and estimates.separation is not None:
         probes.append((estimates.separation.probe, SEPARATION_TOLERANCE))
-    estimable: Flags = np.abs(weights) @ estimates.runaway[fitted.layout.count] == 0
+    estimable: Flags = np.abs(weights) @ estimates.runaway[component.place] == 0
     for probe, tolerance in probes:
         if probe is not None:  # the weights have any scale, so judge by how far the terms cancel
             estimable &= np.abs(weights @ probe) <= tolerance * (np.abs(weights) @ np.abs(probe))

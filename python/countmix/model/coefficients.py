@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_matrix
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 from countmix.arguments import check_alpha
@@ -111,18 +110,6 @@ def dispersion_coefficients(
         return found.names, found.values
     with np.errstate(divide="ignore"):
         return ("Intercept",), np.log(shared[..., None])
-
-
-def count_root(fitted: Fitted) -> csr_matrix[np.float64]:
-    return fitted.estimates.root.tocsr()[fitted.layout.count]
-
-
-def count_covariance(fitted: Fitted) -> Floats:
-    root = count_root(fitted)
-    covariance = (root @ root.T).toarray()
-    unknown = np.isnan(count_coefficients(fitted).errors)
-    covariance[unknown] = covariance[:, unknown] = np.nan
-    return covariance
 
 
 def dispersion_error(fitted: Fitted) -> float:

@@ -26,6 +26,11 @@ class Design:
     positions: tuple[int, ...]
     """For every level and then every dense column, its coefficient's place, or -1 for none."""
 
+    @classmethod
+    def constant(cls, rows: int) -> Design:
+        """An intercept alone."""
+        return cls(np.ones((1, rows)), (), (0,))
+
     @property
     def width(self) -> int:
         """The number of coefficients."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from countmix import _core
 from countmix.formula.design import Design, Grouping, Part
-from countmix.formula.parts import Role
+from countmix.formula.parts import Role, Wrapper
 from countmix.model.fitted import Fitted
 from countmix.model.probes import column_sizes, find_null_space
 from countmix.tables.arrays import Floats
@@ -19,6 +19,11 @@ TERMS = {
     Role.COUNT: "fixed effects",
     Role.ZERO: "terms of zero inflation or of a hurdle",
     Role.DISPERSION: "a dispersion",
+}
+OFFSETS = {
+    Role.COUNT: "exposures or offsets",
+    Role.ZERO: "zero parts' offsets",
+    Role.DISPERSION: "dispersions' offsets",
 }
 
 
@@ -46,7 +51,7 @@ def boundaries(smaller: Fitted, larger: Fitted) -> list[Boundary]:
     for role, small in smaller.training.parts.items():
         _check_part(larger, role, small)
     if smaller.layout.family is not None and Role.DISPERSION in larger.layout.places:
-        constant = Design(np.ones((1, smaller.training.placement.count)), (), (0,))
+        constant = Design.constant(smaller.training.placement.count)
         _check_part(larger, Role.DISPERSION, Part(constant, None))
     return found
 
@@ -55,11 +60,23 @@ def _check_part(larger: Fitted, role: Role, small: Part) -> None:
     large = larger.training.parts.get(role)
     if large is None or not _spans(larger, large.design, _generic_column(larger, small.design)):
         raise NotNestedError(f"it has {TERMS[role]} that the second cannot reproduce")
+    if not _reaches_offset(larger, large, small.offset):
+        raise NotNestedError(f"their {OFFSETS[role]} differ")
+
+
+def _reaches_offset(larger: Fitted, large: Part, offset: Floats | None) -> bool:
+    """Whether some coefficients make the predictor of `large` equal to this offset."""
     shift = np.zeros(larger.training.placement.count)
-    for sign, offset in ((1, small.offset), (-1, large.offset)):
-        shift += 0 if offset is None else sign * offset
-    if np.abs(shift).max() > 1e-12 and not _spans(larger, large.design, shift):
-        raise NotNestedError("their exposures or offsets differ")
+    for sign, own in ((1, offset), (-1, large.offset)):
+        shift += 0 if own is None else sign * own
+    return np.abs(shift).max() <= 1e-12 or _spans(larger, large.design, shift)
+
+
+def _check_can_vanish(larger: Fitted, role: Role) -> None:
+    """A part vanishes as its predictor sinks to -inf in every row, which takes an intercept."""
+    ones = np.ones(larger.training.placement.count)
+    if not _spans(larger, larger.training.parts[role].design, ones):
+        raise NotNestedError(f"the second's {role.label} part has no intercept, so cannot vanish")
 
 
 def _family(smaller: Fitted, larger: Fitted) -> list[Boundary]:
@@ -68,21 +85,51 @@ def _family(smaller: Fitted, larger: Fitted) -> list[Boundary]:
     if smaller.family.has_parameter or not larger.family.has_parameter:
         names = smaller.family.name, larger.family.name
         raise NotNestedError(f"family {names[0]!r} is no special case of {names[1]!r}")
-    if not larger.family.is_poisson_at_zero:
-        return []
-    shared = larger.layout.family
-    return [Boundary(1, larger.layout.places[Role.DISPERSION].start if shared is None else shared)]
+    if larger.family.is_poisson_at_zero:
+        return [_poisson_boundary(larger)]
+    # Poisson is then an interior point, where the log of the dispersion is 0 in every row.
+    part = larger.training.parts.get(Role.DISPERSION)
+    if part is not None and not _reaches_offset(larger, part, None):
+        raise NotNestedError("the offset in the second's dispersion keeps it from being Poisson")
+    return []
+
+
+def _poisson_boundary(larger: Fitted) -> Boundary:
+    if larger.layout.family is not None:
+        return Boundary(1, larger.layout.family)
+    _check_can_vanish(larger, Role.DISPERSION)
+    place = larger.layout.places[Role.DISPERSION]
+    if np.count_nonzero(~larger.estimates.aliased[place]) > 1:
+        raise ValueError(
+            "Under the Poisson model the dispersion's predictors have no meaning, so the "
+            "likelihood ratio has no chi-squared law. Test in two steps: Poisson against "
+            f'family="{larger.family.name}" without dispersion=, and that against the second model.'
+        )
+    return Boundary(1, place.start)
 
 
 def _wrapper(smaller: Fitted, larger: Fitted) -> list[Boundary]:
     small, large = smaller.encoding.wrapper, larger.encoding.wrapper
     if small == large:
         return []
-    if small.is_plain and large.is_mixture:
-        return [Boundary(1, larger.layout.places[Role.ZERO].start)]
-    if small.is_mixture:
-        raise NotNestedError("it has zero inflation that the second cannot reproduce")
-    raise NotNestedError("they treat the zeros differently")
+    if not (small.is_plain and large.is_mixture):
+        raise NotNestedError(f"{_described(small)} is no special case of {_described(large)}")
+    _check_can_vanish(larger, Role.ZERO)
+    if any(grouping.role is Role.ZERO for grouping in larger.encoding.groupings):
+        raise ValueError(
+            "Without extra zeros their random effects have no meaning, so the likelihood ratio has "
+            'no chi-squared law. Test in two steps: the first model against zero_inflation="1", '
+            "and that against the second."
+        )
+    return [Boundary(1, larger.layout.places[Role.ZERO].start)]
+
+
+def _described(wrapper: Wrapper) -> str:
+    if wrapper.is_plain:
+        return "a model with the family's own zeros"
+    if not wrapper.allows_zeros:
+        return "a model truncated at zero"
+    return "a model with zero inflation" if wrapper.is_mixture else "a hurdle model"
 
 
 def _generic_column(fitted: Fitted, design: Design) -> Floats:

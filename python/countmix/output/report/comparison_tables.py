@@ -32,7 +32,8 @@ def comparison(given: Sequence[Fitted], used: Sequence[Fitted], *, effects: bool
         for fitted in used
     ]
     frame = pd.DataFrame(rows, index=pd.Index(_labels(used), name="model"))
-    if any(notes := [_note(*pair) for pair in zip(given, used, strict=True)]):
+    admit_zeros = any(fitted.encoding.wrapper.allows_zeros for fitted in used)
+    if any(notes := [_note(*pair, admit_zeros) for pair in zip(given, used, strict=True)]):
         frame["note"] = notes
     return frame.sort_values("aic", kind="stable")
 
@@ -49,9 +50,14 @@ def _effects(fitted: Fitted) -> dict[str, float]:
     }
 
 
-def _note(given: Fitted, used: Fitted) -> str:
-    notes = [f"refitted (was {given.integration.name})"] * (used is not given)
-    notes += ["did not converge"] * (used.estimates.status == "not_converged")
+def _note(given: Fitted, used: Fitted, others_admit_zeros: bool) -> str:
+    notes = []
+    if used is not given:
+        notes.append(f"refitted (was {given.integration.name})")
+    if used.estimates.status == "not_converged":
+        notes.append("did not converge")
+    if others_admit_zeros and not used.encoding.wrapper.allows_zeros:
+        notes.append("takes the lack of zeros as given, which can only raise its likelihood")
     return "; ".join(notes)
 
 
