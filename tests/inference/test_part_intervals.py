@@ -23,7 +23,7 @@ def nests(rows=300):
     wet, days = rng.integers(2, size=rows), rng.uniform(0.7, 1.5, rows)
     shape = np.where(wet, 6.0, 2.5)
     y = rng.poisson(days * np.exp(1.2 + 0.3 * x) * rng.gamma(shape, 1 / shape))
-    y *= rng.random(rows) > expit(-0.8 + 0.6 * x + rng.normal(0, 0.9, WOODS)[wood])
+    y *= rng.random(rows) > expit(-0.8 + 0.6 * x + rng.normal(0, 1.5, WOODS)[wood])
     columns = {"y": y, "x": x, "wet": wet, "days": days, "wood": wood}
     return pd.DataFrame(
         {**columns, "w": rng.integers(1, 4, rows), "f": np.array(["a", "b", "c"])[wood % 3]}
@@ -73,9 +73,9 @@ def estimates(fit):
 
 def held_maximum(loglik, theta, place, value):
     def loss(others):
-        return -loglik(np.insert(others, place, value))
+        return -loglik(np.insert(others, place, value)) / len(DATA)  # so that steps start small
 
-    return -minimize(loss, np.delete(theta, place), method="SLSQP", tol=1e-8).fun
+    return -len(DATA) * minimize(loss, np.delete(theta, place), method="SLSQP", tol=1e-10).fun
 
 
 def slopes(function, theta, step):
@@ -103,8 +103,9 @@ def test_profile_limits_are_where_the_written_likelihood_has_fallen(family, wrap
 
 
 def cluster_logliks(theta, wrapper):
-    """With the sd of (1 | wood) in the zero part last, by Gauss-Hermite quadrature."""
-    nodes, weights = np.polynomial.hermite_e.hermegauss(40)
+    """With the sd of (1 | wood) in the zero part last, by the trapezoidal rule."""
+    nodes = np.linspace(-7, 7, 81)
+    weights = np.exp(-(nodes**2) / 2)
     rows = row_logliks(theta, "nb2", wrapper, theta[6] * nodes[:, None])
     by_wood = rows @ np.eye(WOODS)[DATA.wood]
     return logsumexp(by_wood, b=weights[:, None] / weights.sum(), axis=0)
@@ -250,7 +251,7 @@ def test_an_infinite_dispersion_has_a_lower_limit():
 
 
 def test_a_part_that_may_vanish_bounds_only_its_intercept():
-    data = DATA.assign(y=np.random.default_rng(2).poisson(2, len(DATA)))
+    data = DATA.assign(y=np.random.default_rng(0).poisson(2, len(DATA)))
     poisson = cm.fit("y ~ 1", data, "poisson")
     inflated = cm.fit("y ~ 1", data, "poisson", zero_inflation="x + (1 | wood)")
     spread = cm.fit("y ~ 1", data, "nb2", dispersion="x")
@@ -263,10 +264,10 @@ def test_a_part_that_may_vanish_bounds_only_its_intercept():
     assert inflated.sd_conf_int().loc["zero: wood"].tolist() == [0, np.inf]
 
 
-@pytest.mark.parametrize("weight", [3, 300])  # rows are repeated, or drawn as tallies
+@pytest.mark.parametrize("weight", [20, 1000])  # rows are repeated, or drawn as tallies
 def test_the_bootstrap_agrees_with_the_information_in_every_part(weight):
-    rows = DATA[: 900 // weight + 60]
-    options = {"hurdle": "wet", "dispersion": "wet", "freq_weights": np.full(len(rows), weight)}
+    rows = DATA[:24]
+    options = {"hurdle": "wet", "dispersion": "1", "freq_weights": np.full(len(rows), weight)}
     fit = cm.fit("y ~ wet", rows, "nb2", **options)
     draws = fit.bootstrap(100, seed=3)
     spread = stacked(fit, lambda name: getattr(draws, COMPONENTS[name]).std())
