@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal, assert_series_equal
 
@@ -30,6 +31,9 @@ def table():
         ("(1 | site)", {}),
         ("(1 | area)", {}),
         ("(1 | area) + (1 | site)", {}),
+        ("1", {"dispersion": "kind", "hurdle": "x"}),
+        ("(1 | area)", {"dispersion": "kind"}),
+        ("(1 | site)", {"family": "nb2", "hurdle": "(1 | site)"}),
         ("(x | site)", {"family": "poisson"}),
         ("(1 | plot) + (1 | site) + (1 | region)", {"family": "nb1"}),
     ],
@@ -53,6 +57,14 @@ def test_a_batch_may_hold_only_separated_rows(table, tmp_path, terms):
     empty.to_parquet(write_files(table, tmp_path) / "part9.parquet", index=False)
     found, expected = (cm.fit(f"y ~ x + kind + {terms}", d) for d in (tmp_path, table))
     assert_series_equal(found.predict(table), expected.predict(), rtol=1e-4)
+
+
+def test_under_a_hurdle_a_batch_may_hold_only_zeros(table, tmp_path):
+    empty = table[:900].assign(y=0)
+    empty.to_parquet(write_files(table, tmp_path) / "part9.parquet", index=False)
+    whole = pd.concat([table, empty], ignore_index=True)
+    fits = fit_both("y ~ x", tmp_path, whole, hurdle="x", dispersion="kind")
+    assert_series_equal(*(fit.predict(table) for fit in fits), rtol=1e-3)
 
 
 def test_a_fit_outlives_its_source(table, tmp_path):
