@@ -29,7 +29,8 @@ class ComPois final : public Density {
   // Of nu Q(y), this is the part in the count alone, less the share that all families have.
   static Jet terms_in_count(Pack y, Pack nu) {
     const Pack saturated = saturated_poisson(y);
-    return {.value = (F::bounded_nu(nu) - 1.0) * saturated, .p = saturated};
+    const Pack bounded = F::bounded_nu(nu);
+    return {.value = (bounded - 1.0) * saturated, .p = select(nu > bounded, Pack{}, saturated)};
   }
   Jet count_terms(Pack y) const override { return terms_in_count(y, splat(nu_.value_or(1))); }
 
@@ -61,9 +62,8 @@ class ComPois final : public Density {
     // Rows are taken in runs, since short loops overlap their iterations better than one long one.
     constexpr Index kRun = 64;
     F::Row rows[kRun];
-    const auto nu_at = [&](Index i) {
-      return F::bounded_nu(nu_ ? splat(*nu_) : load(batch.phi + i));
-    };
+    const auto given_nu = [&](Index i) { return nu_ ? splat(*nu_) : load(batch.phi + i); };
+    const auto nu_at = [&](Index i) { return F::bounded_nu(given_nu(i)); };
     const auto eta_at = [&](Index i) { return F::bounded_eta(load(batch.eta + i)); };
     for (Index first = 0; first < count; first += kRun) {
       const Index end = std::min(count, first + kRun);
@@ -71,7 +71,11 @@ class ComPois final : public Density {
         table.template look_up<functions_for(depth)>(eta_at(i), nu_at(i), rows + (i - first));
       for (Index i = first; i < end; i += kLanes) {
         const Jet poisson = Poisson{}.terms(load(batch.y + i), load(batch.log_y + i), eta_at(i));
-        store_terms<depth, true>(batch, i, terms<depth>(poisson, nu_at(i), rows + (i - first)));
+        Jet row = terms<depth>(poisson, nu_at(i), rows + (i - first));
+        // Past its bound nu changes nothing, and a log link would magnify any slope left in it.
+        if (const Mask past = given_nu(i) > nu_at(i); any(past)) [[unlikely]]
+          row = select(past, Jet{row.value, row.e, row.ee, row.eee}, row);
+        store_terms<depth, true>(batch, i, row);
       }
     }
   }

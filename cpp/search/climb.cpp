@@ -1,6 +1,8 @@
 #include "search/climb.hpp"
 
+#include "optimiser/kinks.hpp"
 #include "optimiser/maximise.hpp"
+#include "search/precision_limit.hpp"
 
 namespace countmix {
 namespace {
@@ -48,6 +50,9 @@ Solution ascend(const Problem& problem, const Vector& start, Workers& workers) {
   const auto likelihood = problem.objective(workers);
   Constraints constraints = problem.constraints();
   Maximum found = maximise(*likelihood, start, constraints, goal_for(problem));
+  const bool stalled = !found.converged && std::isfinite(found.sums.value);
+  if (stalled && problem.rows.groupings.empty() && is_near_precision_limit(problem, found.theta))
+    found = follow_kinks(*likelihood, std::move(found), constraints);
   if (Vector theta = found.theta; snap_singular_terms(problem, found, theta, constraints.held)) {
     Maximum snapped = maximise(*likelihood, theta, constraints, goal_for(problem));
     if (snapped.sums.value >= found.sums.value - 1e-7 - likelihood->noise(found.sums.value)) {

@@ -1,6 +1,7 @@
 #include "search/other_starts.hpp"
 
 #include "conditioning/constant.hpp"
+#include "search/precision_limit.hpp"
 #include "search/start.hpp"
 
 namespace countmix {
@@ -13,6 +14,8 @@ bool may_have_other_maxima(const Solution& solution) {
   const Problem& problem = solution.problem;
   const bool converged = solution.maximum.converged;
   if (problem.whole) return false;
+  // An ascent among kinks is slow, and these starts lead back to the same ones.
+  if (is_near_precision_limit(problem, solution.maximum.theta)) return false;
   if (problem.is_costly()) return converged && problem.observations() <= kFewRows;
   const bool rugged = !converged || problem.is_approximate() || is_near_level(solution);
   const double few = problem.rows.predictors.size() > 1 ? kFewRowsForMixture : kFewRows;
@@ -72,6 +75,65 @@ void add_far_starts(const Solution& solution, std::vector<Vector>& starts) {
   }
 }
 
+// For each predictor, whether the likelihood hardly depends on some of its coefficients.
+ByRole<bool> level_predictors(const Solution& solution) {
+  constexpr double kVastError = 30;  // in the working basis, whose columns have sizes near 1
+  const Sparse root = BorderedFactor(-solution.maximum.sums.hessian, solution.held).inverse_root();
+  const Vector variances = root.cwiseAbs2() * Vector::Ones(root.cols());
+  ByRole<bool> level{};
+  for (const auto& [role, first, size, predictor] : solution.problem.layout().blocks)
+    level[role] =
+        predictor && (variances.segment(first, size).array() > kVastError * kVastError).any();
+  return level;
+}
+
+// Starts with one predictor sloping each way along each axis of its design. Extra zeros or excess
+// variance in a few rows can raise the likelihood where the same in all rows would lower it.
+void add_tilted_starts(const Problem& problem, const ParameterBlock& block, const Vector& centre,
+                       std::vector<Vector>& starts) {
+  constexpr Index kMostAxes = 4;
+  constexpr double kTilt = 2;  // in root mean square, on the log or logit scale
+  const Flags held = problem.held.segment(block.first, block.size);
+  const ConstantFit constant = fit_constant(block.predictor->design, problem.rows.weights, held);
+  const Sparse axes = constant.gram.inverse_root() * std::sqrt(problem.observations());
+  for (Index k = std::max<Index>(1, block.size - kMostAxes); k < block.size; ++k) {
+    if (held[k]) continue;
+    for (const double tilt : {-kTilt, kTilt}) {
+      starts.push_back(centre);
+      block.of(starts.back()) += tilt * Vector(axes.col(k));
+    }
+  }
+}
+
+// Starts that bring one predictor back from a plateau, and keep the other estimates. On few rows, a
+// dispersion formula often has a second maximum away from any plateau too.
+void add_predictor_starts(const Solution& solution, std::vector<Vector>& starts, Workers& workers) {
+  constexpr double kFewZeros = -3;  // a logit
+  const Problem& problem = solution.problem;
+  const Layout layout = problem.layout();
+  const bool has_zero_slopes = problem.is_mixture() && layout.find(kZero)->size > 1;
+  if (!has_plateaus(problem) && !has_zero_slopes) return;
+  if (problem.whole || problem.observations() > kMostRowsExplored || layout.loadings.size() > 1)
+    return;
+  const bool has_kinks = has_precision(*problem.settings.family);
+  if (has_kinks && !layout.loadings.empty()) return;  // kinks are slow to integrate
+  const bool is_small =
+      problem.observations() <= kFewRowsForMixture && layout.loadings.empty() && !has_kinks;
+  const ByRole<bool> level = level_predictors(solution);
+  const ByRole<bool> wanted{level[kCount] && problem.settings.wrapper->truncates,
+                            level[kZero] && has_zero_slopes,
+                            problem.row_model().varies && (level[kDispersion] || is_small)};
+  if (std::ranges::none_of(wanted, std::identity{})) return;
+  const Vector plain = problem.with_size(from_poisson(problem, workers), kZero, kFewZeros);
+  for (const ParameterBlock& block : layout.blocks) {
+    if (!wanted[block.role]) continue;
+    Vector centre = solution.maximum.theta;
+    block.of(centre) = block.of(plain);
+    starts.push_back(centre);
+    if (block.role != kCount) add_tilted_starts(problem, block, centre, starts);
+  }
+}
+
 }  // namespace
 
 bool is_near_level(const Solution& solution) {
@@ -87,9 +149,10 @@ bool is_near_level(const Solution& solution) {
 }
 
 std::vector<Vector> other_starts(const Solution& solution, Workers& workers) {
-  if (!may_have_other_maxima(solution)) return {};
   const Problem& problem = solution.problem;
   std::vector<Vector> starts;
+  if (std::isfinite(solution.maximum.sums.value)) add_predictor_starts(solution, starts, workers);
+  if (!may_have_other_maxima(solution)) return starts;
   for (const Spread& spread : other_spreads(problem))
     starts.push_back(from_poisson(problem, workers, spread));
   const bool grouped = !problem.rows.groupings.empty();

@@ -13,6 +13,12 @@ inline constexpr double kMostRowsExplored = 5000;
 // likelihood is high.
 bool is_near_level(const Solution& solution);
 
+// Whether an ascent can stop on a level stretch although no optional part has vanished: where some
+// rows' dispersion has reached a limit, or their truncated rate has reached 0.
+inline bool has_plateaus(const Problem& problem) {
+  return problem.row_model().varies || problem.settings.wrapper->truncates;
+}
+
 // Empty where second maxima are not known to occur, or would cost too much to look for.
 std::vector<Vector> other_starts(const Solution& solution, Workers& workers);
 

@@ -1,5 +1,7 @@
 #include "search/runaway.hpp"
 
+#include "search/precision_limit.hpp"
+
 namespace countmix {
 namespace {
 
@@ -7,6 +9,8 @@ namespace {
 constexpr double kFlat = 300;
 // A leap can land so far out that no slope is left to see, and the error is then above this.
 constexpr double kNoSlopeLeft = 1e6;
+// An ascent towards an infinite predictor stops beyond this.
+constexpr double kSaturated = 18;
 
 // Each coefficient's standard error times its column's range, which is 0 for an intercept.
 Vector uncertainty(const Design& design, const Vector& errors) {
@@ -74,15 +78,16 @@ class PredictorAtEnd {
 // A tiny share of extra zeros or a tiny dispersion also has a huge error on the log scale, but it
 // can be a true maximum.
 bool ran_off(const Solution& solution, Role role, Workers& workers) {
-  constexpr double kSaturated = 18;  // an ascent towards an infinite predictor stops beyond this
   const Problem& problem = solution.problem;
   // The search has already found a single value to be better than none.
   const bool can_vanish = problem.optional_parts() & kPartOf[role];
   if (can_vanish && problem.constants[role].size() == 1) return false;
   const PredictorAtEnd predictor(solution, role, workers);
   const double error = predictor.largest_error();
-  return error > kFlat && (error > kNoSlopeLeft || predictor.largest_size() > kSaturated ||
-                           predictor.still_moving());
+  if (error <= kFlat) return false;
+  // A precision nears its limit so fast that the steps towards it are short.
+  if (role == kDispersion && is_near_precision_limit(problem, solution.maximum.theta)) return true;
+  return error > kNoSlopeLeft || predictor.largest_size() > kSaturated || predictor.still_moving();
 }
 
 bool rates_ran_off(const Solution& solution, bool huge_means, Workers& workers) {
@@ -90,13 +95,17 @@ bool rates_ran_off(const Solution& solution, bool huge_means, Workers& workers) 
   if (huge_means) return true;
   if (!problem.settings.family->levels_off && !problem.settings.wrapper->truncates) return false;
   const PredictorAtEnd eta(solution, kCount, workers);
-  return eta.still_moving() || eta.largest_error() > kNoSlopeLeft;
+  const double error = eta.largest_error();
+  if (eta.still_moving() || error > kNoSlopeLeft) return true;
+  const bool has_vanished_rates = eta.values().minCoeff() < -kSaturated;
+  return problem.settings.wrapper->truncates && has_vanished_rates && error > kFlat;
 }
 
-// Whether some row's parameter is so large that it can only be on its way to infinity.
+// Whether some row's dispersion is so large that it can only be on its way to infinity.
 bool has_huge_parameter(const Solution& solution, Workers& workers) {
   constexpr double kHuge = 9;  // a size, as in `Problem::with_size`
   const Problem& problem = solution.problem;
+  if (has_precision(*problem.settings.family)) return false;  // both its limits are distributions
   const Vector values = PredictorAtEnd(solution, kDispersion, workers).values();
   const double origin = problem.value_at_size(kDispersion, 0);
   return (problem.settings.family->link_power * (values.array() - origin)).maxCoeff() > kHuge;
@@ -156,8 +165,13 @@ Runaways find_runaways(const Rows& rows, const Vector& errors, const Solution& s
     }
     first += width;
   }
-  // A shared parameter has run away if even its log has no precision left.
-  if (const Index phi = problem.layout().phi; phi >= 0) {
+  const Index phi = problem.layout().phi;
+  if (shared_precision_ran_off(solution, workers)) {
+    found.flags[first] = true;
+  } else if (has_precision(*problem.settings.family)) {
+    found.separate |= has_pinned_means(solution);
+  } else if (phi >= 0) {
+    // A shared dispersion has run away if even its log has no digits left.
     const double value = solution.maximum.theta[phi];
     const bool large = value > kFlat * problem.constraints().shift;
     found.flags[first] = large && errors[first] > kFlat * value;

@@ -76,7 +76,8 @@ class Search {
     const Solution first = climb(problem, from, workers_);
     Solution best = first;
     Parts doubtful = doubtful_parts(best);
-    if (doubtful && std::popcount(problem.optional_parts()) <= kMostPartsExplored) {
+    const bool explores = doubtful || has_plateaus(problem);
+    if (explores && std::popcount(problem.optional_parts()) <= kMostPartsExplored) {
       for (const Vector& start : other_starts(best, workers_))
         keep_better(best, climb(problem, start, workers_));
       doubtful = doubtful_parts(best);

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.sparse import csc_matrix
 
 from countmix import _core
+from countmix.families import Family
 from countmix.formula.design import Design, Sample
 from countmix.formula.parts import Role
 from countmix.model.examination import examine_part
@@ -87,7 +88,12 @@ class Estimates:
 
     @classmethod
     def of(
-        cls, found: _core.Estimate, sample: Sample, layout: ThetaLayout, threads: int
+        cls,
+        found: _core.Estimate,
+        sample: Sample,
+        family: Family,
+        layout: ThetaLayout,
+        threads: int,
     ) -> Estimates:
         apart, design, fixed = found.separation, sample.design, sample.encoding.fixed
         theta = np.array(found.theta)
@@ -105,7 +111,7 @@ class Estimates:
             if role in vanished or not (aliased[place].any() or runaway[place].any()):
                 continue
             flags = aliased[place], runaway[place]
-            examined = examine_part(sample, role, direction, theta[place], *flags, threads)
+            examined = examine_part(sample, role, family, direction, theta[place], *flags, threads)
             confounded[place], unsigned[place] = examined.confounded, examined.unsigned
             if examined.alias_probe is not None:
                 probes[role] = examined.alias_probe

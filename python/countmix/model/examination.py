@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from countmix.families import Family
 from countmix.formula.design import Sample
 from countmix.formula.parts import Role
 from countmix.model.identification import confounded_columns
@@ -24,6 +25,7 @@ class Examined:
 def examine_part(
     sample: Sample,
     role: Role,
+    family: Family,
     direction: Floats | None,
     coefficients: Floats,
     aliased: Flags,
@@ -34,7 +36,7 @@ def examine_part(
     part = informative_part(sample, role, direction)
     unsigned = runaway  # a mean that runs off upwards ignores its rows, and so has no estimate
     if role is not Role.COUNT or sample.encoding.wrapper.truncates:
-        unsigned = unsigned_coefficients(part, role, coefficients, runaway & ~aliased)
+        unsigned = unsigned_coefficients(part, role, family, coefficients, runaway & ~aliased)
     confounded = np.zeros_like(aliased)
     if not aliased.any():
         return Examined(None, confounded, unsigned)

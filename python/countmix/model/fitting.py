@@ -41,7 +41,7 @@ def settle_family(options: Options, sample: Sample) -> Options:
 def read_estimates(found: _core.Estimate, sample: Sample, options: Options) -> Estimates:
     """`sample` has the rows that were fitted, or a pilot with their span."""
     layout = ThetaLayout.of_rows(options.family, sample)
-    estimates = Estimates.of(found, sample, layout, options.workers)
+    estimates = Estimates.of(found, sample, options.family, layout, options.workers)
     return with_unidentified(estimates, sample, layout)
 
 

@@ -38,6 +38,9 @@ def choose_integration(options: Options, sample: Sample, rows: _core.Rows) -> In
             f"nodes={options.nodes} would be ignored: this model has no random effect to integrate."
         )
     row_nodes = group_nodes = LAPLACE if options.method == "laplace" else EXACT
+    # Truncation divides by 1 - P(0), which an approximate P(0) takes to 0 and below.
+    if sample.encoding.wrapper.truncates:
+        row_nodes = EXACT
     if grouped and not rows.allows_quadrature():
         if options.method == "quadrature":
             raise ValueError(

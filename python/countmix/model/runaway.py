@@ -2,16 +2,21 @@
 
 import numpy as np
 
+from countmix.families import Family
 from countmix.formula.design import Part
 from countmix.formula.parts import Role
 from countmix.tables.arrays import Flags, Floats
 
 SATURATED = 8.0  # a predictor's size past which a row may be on its way to infinity
+# A family that can be underdispersed nears its limit far sooner: from a dispersion of about 0.1.
+SATURATED_PRECISION = 2.3
 TOLERANCE = 1e-7
 MOST_CELLS = 2**25  # of the dense columns that are examined; past this no sign is claimed
 
 
-def unsigned_coefficients(part: Part, role: Role, coefficients: Floats, runaway: Flags) -> Flags:
+def unsigned_coefficients(
+    part: Part, role: Role, family: Family, coefficients: Floats, runaway: Flags
+) -> Flags:
     """The runaway coefficients that could as well stay finite or have the other sign.
 
     `part` has the rows that inform it. The likelihood rises along every direction that pushes the
@@ -29,6 +34,8 @@ def unsigned_coefficients(part: Part, role: Role, coefficients: Floats, runaway:
     rows, triangle = np.linalg.qr(columns)  # orthonormal, whatever the predictors' units
     # A large log rate only means a large count.
     saturated = (-predicted if role is Role.COUNT else np.abs(predicted)) > SATURATED
+    if role is Role.DISPERSION and not family.is_poisson_at_zero:
+        saturated |= predicted < -SATURATED_PRECISION
     free = null_space(np.linalg.qr(rows[~saturated], mode="r"), TOLERANCE)
     pushes = np.sign(predicted[saturated, None]) * rows[saturated] @ free
     pushes = pushes[

@@ -223,7 +223,7 @@ def _examine_parts(
 ) -> tuple[Flags, Flags]:
     """Responses by theta: the confounded coefficients, and the unsigned ones."""
     confounded, unsigned = np.zeros_like(found["aliased"]), np.zeros_like(found["aliased"])
-    threads = plan.options.workers
+    family, threads = plan.options.family, plan.options.workers
     for role, place in plan.layout.places.items():
         theta, aliased, runaway = (found[key][:, place] for key in ("theta", "aliased", "runaway"))
         doubtful = (aliased | runaway).any(axis=1) & ~found["vanished"][:, role]
@@ -239,7 +239,7 @@ def _examine_parts(
         for j in np.flatnonzero(doubtful).tolist():
             direction = found["direction"][j] if found["unbounded"][j].any() else None
             own = examine_part(
-                rows_of(j), role, direction, theta[j], aliased[j], runaway[j], threads
+                rows_of(j), role, family, direction, theta[j], aliased[j], runaway[j], threads
             )
             confounded[j, place], unsigned[j, place] = own.confounded, own.unsigned
     return confounded, unsigned

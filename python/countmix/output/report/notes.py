@@ -71,15 +71,38 @@ def _warnings(fitted: Fitted) -> Iterator[str]:
         yield unidentified
     if estimates.separation is not None:
         yield _separation(fitted, estimates.separation)
-    elif estimates.status == "separation" and not estimates.runaway.any():
-        yield (
-            f"Separation: {_why_means_run_off(fitted)}, and for these counts it is highest where "
-            "some means are as good as infinite, so that the estimates ignore those rows. Their "
-            f"predictions are of no use: {_instead_of_huge_means(fitted)}."
-        )
+    elif estimates.status == "separation" and not _has_runaway_coefficients(fitted):
+        yield _separation_of_rows(fitted)
     yield from _runaways(fitted)
     if fitted.clusters is not None and fitted.clusters < FEW_CLUSTERS:
         yield f"The robust errors rest on only {fitted.clusters} clusters. {TOO_FEW_CLUSTERS}"
+
+
+def _has_runaway_coefficients(fitted: Fitted) -> bool:
+    runaway = fitted.estimates.runaway
+    return any(runaway[place].any() for place in fitted.layout.places.values())
+
+
+def _separation_of_rows(fitted: Fitted) -> str:
+    """Where some rows are at a limit although no coefficient is."""
+    family = fitted.family
+    if family.has_parameter and not family.is_poisson_at_zero:
+        cause = (
+            f"the {family.parameter_name} is as good as 0 for some rows, which pins their means to "
+            "their counts"
+        )
+        if fitted.encoding.wrapper.is_mixture:
+            cause += ", or some zeros have means that are as good as infinite"
+        return f"Separation: {cause}. Standard errors are of no use: try fewer terms."
+    if fitted.estimates.runaway.any():
+        return (
+            f"Separation: the likelihood is highest where the {family.parameter_name} is infinite."
+        )
+    return (
+        f"Separation: {_why_means_run_off(fitted)}, and for these counts it is highest where "
+        "some means are as good as infinite, so that the estimates ignore those rows. Their "
+        f"predictions are of no use: {_instead_of_huge_means(fitted)}."
+    )
 
 
 def _runaways(fitted: Fitted) -> Iterator[str]:
@@ -108,7 +131,8 @@ def _runaways(fitted: Fitted) -> Iterator[str]:
 def _count_runaway(fitted: Fitted, terms: str) -> str:
     estimates = fitted.estimates
     values = count_coefficients(fitted).values
-    if fitted.encoding.wrapper.truncates and np.isinf(fitted.shared_parameter):
+    has_infinite_parameter = np.isinf(fitted.shared_parameter) and fitted.phi > 0
+    if fitted.encoding.wrapper.truncates and has_infinite_parameter:
         return (
             "Separation: the likelihood is highest where the mean before truncation goes to 0 and "
             f"the {fitted.family.parameter_name} to infinity, as it is when many counts are 1 and "
@@ -249,14 +273,17 @@ def _dispersion_boundaries(fitted: Fitted) -> Iterator[str]:
     elif is_known and fitted.shared_parameter == 0:
         yield (
             f"The {what} is 0, on its boundary: the counts vary as little as whole numbers with "
-            "these means can, and standard errors are of no use."
+            "these means can. Standard errors are of no use if a fitted mean is a whole number."
         )
     elif runaway.any() and estimates.status == "boundary":
         meaning = (
             "is 0, on its boundary, for some rows: they vary no more than Poisson counts would"
         )
         if not family.is_poisson_at_zero:
-            meaning = "is on its boundary for some rows"
+            meaning = (
+                "is 0 or infinite, on its boundary, for some rows: they vary as little as whole "
+                "numbers can, or at least as much as geometric counts"
+            )
         yield (
             f"The {what} {meaning}. The fit is valid, but these terms of the dispersion have no "
             f"finite estimate: {_listed(fitted.encoding.names(Role.DISPERSION), runaway)}."
