@@ -56,9 +56,9 @@ def run(options, seed):
 
     def report(step, what):
         model = f"{problem.formula}, {problem.family}, {problem.method}, {len(problem.data)} rows"
-        zeros = ", zero-inflated" if problem.inflated else ""
+        parts = "".join(f", {option}={value!r}" for option, value in problem.parts.items())
         print(
-            f"seed {seed} ({model}{zeros}) {outcomes[1:2]}: {step}: {what}",
+            f"seed {seed} ({model}{parts}) {outcomes[1:2]}: {step}: {what}",
             file=sys.stderr,
             flush=True,
         )
@@ -90,7 +90,7 @@ def run(options, seed):
 
     family = "generalized Poisson" if problem.family == "genpoisson" else "other families"
     counts = {name: name in outcomes for columns in TABLES.values() for name in columns}
-    kind = f'{family}, `method="{problem.method}"`'
+    kind = f"{'basic' if problem.is_basic else 'extended'}, {family}"
     return {"kind": kind, **counts, "seconds": time.process_time() - start}
 
 

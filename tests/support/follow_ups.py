@@ -44,7 +44,7 @@ def is_on_the_profile(problem, fit, slope):
     if held.status == "not_converged":
         return True
     deviance = 2 * (fit.llf - held.llf)
-    one_maximum = problem.family != "genpoisson" and not problem.inflated
+    one_maximum = problem.is_basic and problem.family != "genpoisson" and not problem.inflated
     if one_maximum and "laplace" not in fit.method:
         return abs(deviance - CRITICAL) < DEVIANCE_SLACK
     return deviance > CRITICAL - DEVIANCE_SLACK
@@ -64,7 +64,7 @@ def predictions(problem, fit):
     if "g" in new:
         new["g"] = new.g.astype(int).mask(new.index == 0, -1)
     sound = True
-    for kind in MEAN_KINDS + ("zero",) * problem.inflated:
+    for kind in MEAN_KINDS + ("zero",) * (problem.inflated or problem.hurdle):
         sound &= (fit.predict(kind=kind) >= 0).all()
         for of in ("mean",) if kind == "zero" else ("mean", "count"):
             found = fit.predict_interval(new, kind=kind, of=of)

@@ -4,6 +4,7 @@
 """
 
 import json
+import re
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
@@ -37,12 +38,14 @@ class HardCase:
     def problem(self):
         with np.load(FOLDER / f"{self.name}.npz") as columns:
             data = pd.DataFrame(dict(columns))
-        return Problem(data, **self.model | {"terms": tuple(self.model["terms"])})
+        terms = {key: tuple(value) for key, value in self.model.items() if key.endswith("terms")}
+        return Problem(data, **self.model | terms)
 
 
 def freeze(name, kind, problem, loglik, **known):
-    """Adds a case, keeping only the columns that its formula uses, each in its smallest type."""
-    used = problem.formula.replace("(", " ").replace(")", " ").split()
+    """Adds a case, keeping only the columns that its formulas use, each in its smallest type."""
+    formulas = " ".join([problem.formula, *problem.zero_terms, *problem.dispersion_terms])
+    used = re.findall(r"\w+", formulas)
     columns = {label: _compact(values) for label, values in problem.data.items() if label in used}
     with (FOLDER / f"{name}.npz").open("xb") as file:
         np.savez_compressed(file, **columns)
