@@ -227,6 +227,11 @@ def _way_out(fitted: Fitted) -> str:
     ways = []
     if fitted.family.levels_off:
         ways.append(f'Since {LEVELS_OFF}, family="nb2" or "olre" may suit these counts better.')
+    if fitted.encoding.groupings and not fitted.family.is_poisson_at_zero:
+        ways.append(
+            "Cluster effects cannot be integrated where the dispersion nears 0: try a simpler "
+            'dispersion formula, or family="poisson".'
+        )
     if "laplace" in fitted.integration.name:
         other = 'method="auto"' if fitted.options.method == "laplace" else "fewer random terms"
         if fitted.encoding.wrapper.is_mixture:
