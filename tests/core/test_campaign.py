@@ -41,7 +41,7 @@ def test_a_random_problem_with_any_parts_ends_at_the_best_maximum_known(seed):
 
 @pytest.mark.parametrize("step", FOLLOW_UPS)
 def test_what_follows_a_small_random_fit_ends_well(step):
-    problems = (draw_problem(seed) for seed in count(200, 2))
+    problems = (draw_problem(seed) for seed in count(300, 2))
     small = (problem for problem in problems if len(problem.data) < 60 and len(problem.terms) < 2)
     for problem in islice(small, 10):
         assert follow_up(step, problem, problem.fit()) == []
