@@ -13,6 +13,26 @@ COUNTMIX_INLINE Jet saturated_negative_binomial(Pack y, const Jet& alpha) {
   return select(y > 0.0, splat(1), Pack{}) * terms;  // a zero gets 0, not rounding error
 }
 
+// The same for small whole counts, where the ratio of gamma functions is a short product:
+// log P + y - y (1 + u) L(u), with P the product of 1 + j alpha over j < y, u = alpha y and
+// L(u) = log(1 + u) / u. It costs half as much, which matters when each row has its own alpha.
+COUNTMIX_INLINE Jet saturated_by_product(Pack y, Pack alpha) {
+  const Pack u = alpha * y, b = 1.0 + u;
+  const Derivatives ratio = log1p_ratio(u, b, 1.0 / b);
+  Pack product = splat(1), slope{}, bend{};  // P and its derivatives in alpha
+  for (Pack j = splat(1); any(j < y); j += 1.0) {
+    const Pack step = select(j < y, j, Pack{}), factor = 1.0 + step * alpha;
+    bend = bend * factor + 2.0 * step * slope;
+    slope = slope * factor + step * product;
+    product *= factor;
+  }
+  const Pack over_product = 1.0 / product, log_slope = slope * over_product;
+  return {.value = log(product) + y * (1.0 - b * ratio.d0),
+          .p = log_slope - y * y * (ratio.d0 + b * ratio.d1),
+          .pp = bend * over_product - log_slope * log_slope -
+                y * y * y * (2.0 * ratio.d1 + b * ratio.d2)};
+}
+
 // Variance mu + alpha mu^2.
 struct Nb2 {
   static constexpr bool kHasParameter = true;
@@ -42,7 +62,12 @@ struct Nb2 {
   }
 
   static Jet terms_in_count(Pack y, Pack alpha) {
-    return saturated_negative_binomial(y, Jet::parameter(alpha));
+    // Within these limits the product is short, and far from overflow.
+    constexpr double kLongestProduct = 32, kLargestAlpha = 1e4;
+    const Mask is_whole = (y + detail::kRounder) - detail::kRounder == y;
+    if (any(~is_whole | (y > kLongestProduct) | (alpha > kLargestAlpha)))
+      return saturated_negative_binomial(y, Jet::parameter(alpha));
+    return saturated_by_product(y, alpha);
   }
 
   static Pack variance(Pack mean, Pack alpha) { return mean + alpha * mean * mean; }

@@ -36,6 +36,35 @@ double predictor_reach(const Predictor& predictor, const double* theta, const do
   return fraction;
 }
 
+// Adds D' diag(weights) X to the Hessian, for the dense design D of `later` and the design X of
+// `earlier`. A few columns of D are taken together, so that their sums by level overlap.
+void add_cross_products(Range tile, const ParameterBlock& later, const ParameterBlock& earlier,
+                        const double* weights, Bordered& hessian) {
+  constexpr Index kTogether = 8;
+  const Design &d = later.predictor->design, &x = earlier.predictor->design;
+  const Index count = tile.size(), stride = hessian.panel.rows();
+  double weighted[kTogether][kTile + 8];
+  for (Index first = 0; first < later.size; first += kTogether) {
+    const Index width = std::min(kTogether, later.size - first);
+    double* corner = &hessian.lower(later.first + first, earlier.first);
+    for (Index j = 0; j < width; ++j) {
+      const double* column = d.column(first + j) + tile.begin;
+      for (Index i = 0; i < count; ++i) weighted[j][i] = weights[i] * column[i];
+      for (Index k = 0; k < x.dense_width; ++k) {
+        corner[(x.coded_width() + k) * stride + j] +=
+            dot(x.column(k) + tile.begin, weighted[j], count);
+      }
+    }
+    for (const CodedFactor& factor : x.coded) {
+      for (Index i = 0; i < count; ++i) {
+        double* level = corner + (factor.first + factor.codes[tile.begin + i]) * stride;
+#pragma GCC unroll 8
+        for (Index j = 0; j < width; ++j) level[j] += weighted[j][i];
+      }
+    }
+  }
+}
+
 }  // namespace
 
 BlockSum::BlockSum(Rows rows, RowModel model, Workers& workers)
@@ -135,12 +164,7 @@ void BlockSum::add_derivatives(Range tile, RowBatch& batch, Sums& sums) const {
         add_hessian_row(tile, block.first, earlier, crosses, sums.hessian);
         continue;
       }
-      for (Index j = 0; j < block.size; ++j) {
-        const double* x = block.predictor->design.column(j) + tile.begin;
-        double changes[kTile];
-        for (Index i = 0; i < tile.size(); ++i) changes[i] = crosses[i] * x[i];
-        add_hessian_row(tile, block.first + j, earlier, changes, sums.hessian);
-      }
+      add_cross_products(tile, block, earlier, crosses, sums.hessian);
     }
   }
 }

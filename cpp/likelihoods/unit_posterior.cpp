@@ -12,6 +12,8 @@ constexpr double kHopeless = 4e-3;  // the error when the last two rules differ 
 // Rounding puts a relative error of some 1e-15 * curvature * sqrt(weight) into a unit's Hessian.
 constexpr double kSharp = 1e10;
 constexpr Index kBatchSize = 3072;  // row and node pairs that stay in the cache
+// With an effect in each part, leaving the cache costs less than evaluating a unit's rows twice.
+constexpr Index kTwoPartBatchSize = 4 * kBatchSize;
 
 // The rule's estimate is about right for the skewed posteriors that need many nodes, and far too
 // high for the nearly normal ones that need few.
@@ -143,8 +145,10 @@ double UnitPosterior::apply_rules(const Rule& outer_rule, const Rule& inner_rule
   inner_rule_ = &inner_rule;
   const Index outer_count = outer_rule_->size, span = padded(inner_rule.size);
   nodes_ = outer_count * span;
-  if (nodes_ > capacity_)
-    batch_ = std::make_unique<RowBatch>(capacity_ = std::max(nodes_, kBatchSize));
+  if (nodes_ > capacity_) {
+    capacity_ = std::max(nodes_, roles_[kInner] == roles_[kOuter] ? kBatchSize : kTwoPartBatchSize);
+    batch_ = std::make_unique<RowBatch>(capacity_);
+  }
   if (effects_.rows() < nodes_) effects_.resize(nodes_, 2);
   weights_.resize(parts_.size() * nodes_);
   outer_weights_ = outer_rule_->log_weights;

@@ -101,3 +101,10 @@ def test_closed_form_families(family, phi):
     y, eta = np.array(rows).T.copy()
     expected = [precise.log_pmf(family, phi, *row) for row in rows]
     assert_allclose(core_rows.log_pmf(family, phi, y, eta), expected, **TOLERANCE)
+
+
+@pytest.mark.parametrize("alpha", [0, 1e-9, 1e-3, 0.7, 9999, 10_001, 1e12])
+def test_nb2_on_both_sides_of_the_limits_of_its_short_product(alpha):
+    y = np.arange(40.0)
+    expected = [precise.log_pmf("nb2", alpha, count, 1.0) for count in y]
+    assert_allclose(core_rows.log_pmf("nb2", alpha, y, np.ones(40)), expected, atol=1e-12, rtol=0)
