@@ -46,7 +46,7 @@ class Case:
 
     def prepare(self, formula=None):
         model = self.model
-        options = {"zero_inflation": "1" if model.inflated else None, "method": model.method}
+        options = {"method": model.method, **model.parts}
         return cm.Model(formula or self.formula, self.data, model.family, **options)
 
     def fit(self):

@@ -20,8 +20,8 @@ def fit_countmix(model, data):
         model.formula(model.random),
         data,
         family=model.family,
-        zero_inflation="1" if model.inflated else None,
         method=model.method,
+        **model.parts,
     )
     assert fit.converged, fit.notes
     return fit.bse, lambda: fit.llf

@@ -3,6 +3,7 @@
 import ctypes
 import multiprocessing
 import re
+import subprocess
 import time
 import warnings
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from glmmtmb import run_glmmtmb
 from libraries import LIBRARIES
 
 SECONDS_OF_ROUNDS = 2
@@ -82,6 +84,15 @@ def _in_new_process(task, library, workload, time_limit=None):
 def time_with_limit(library, workload):
     timing = _in_new_process(time_once, library, workload, workload.time_limit)
     return timing or Timing(workload.time_limit)
+
+
+def time_glmmtmb(library, workload):
+    model, limit = workload.model, workload.time_limit
+    try:
+        seconds, loglik, errors = run_glmmtmb(library, model, workload.data(), limit)
+    except subprocess.TimeoutExpired:
+        return Timing(limit)
+    return _timing(seconds, (errors, lambda: loglik))
 
 
 def _resident_bytes(field):

@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from measure import peak_memory, time_rounds, time_with_limit
+from glmmtmb import THREADS
+from measure import peak_memory, time_glmmtmb, time_rounds, time_with_limit
 from workloads import AGAINST_PEERS
 
 # Peers warn freely, and a fit that is slow or under a time limit is timed without the fixture.
@@ -22,7 +23,9 @@ def pytest_generate_tests(metafunc):
 
 
 def test_fit(benchmark, report, workload, library):
-    if library != "countmix" and workload.time_limit:
+    if library in THREADS:
+        timing = time_glmmtmb(library, workload)
+    elif library != "countmix" and workload.time_limit:
         timing = time_with_limit(library, workload)
     else:
         timing = time_rounds(benchmark, library, workload)

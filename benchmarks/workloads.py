@@ -8,18 +8,30 @@ import polars as pl
 from support.simulate import simulate
 
 MILLION = 1_000_000
+GLMMTMB = ("glmmtmb", "glmmtmb_one_thread")
 
 
 @dataclass(frozen=True)
 class Model:
-    """`random` is the formula's random part, and `truth` holds arguments of `simulate`."""
+    """`random` is the formula's random part, and `truth` holds arguments of `simulate`.
+
+    `parts` holds the arguments of `fit` that add a zero part, truncation or a dispersion formula.
+    """
 
     family: str
     random: str = ""
     truth: dict = field(default_factory=dict)
-    inflated: bool = False
+    parts: dict = field(default_factory=dict)
     method: str = "auto"
     wide: bool = False  # whether `h` is a fixed factor
+
+    @property
+    def inflated(self):
+        return "zero_inflation" in self.parts
+
+    @property
+    def zero_formula(self):
+        return self.parts.get("zero_inflation") or self.parts.get("hurdle", "")
 
     def formula(self, *extra_terms):
         covariates = [f"x{i + 1}" for i in range(self.truth.get("covariates", 4))]
@@ -52,16 +64,23 @@ class Workload:
             "slope_sd": 0.3 * ("x1|" in model.random),
             "h_sd": 0.4 * ("|h)" in model.random or model.wide),
             "k_sd": 0.3 * ("|k)" in model.random),
-            "zero_share": 0.2 * model.inflated,
+            "zero_share": 0.2 * bool(model.zero_formula),
+            "zero_g_sd": 0.8 * ("|g)" in model.zero_formula),
+            "spread_slope": 0.3 * ("dispersion" in model.parts),
         }
-        frame = simulate(self.rows, family=model.family, **effects | model.truth)
+        truth = effects | model.truth
+        if model.parts.get("truncated"):
+            drawn = simulate(3 * self.rows, family=model.family, **truth)
+            frame = drawn[drawn["y"] > 0].head(self.rows).reset_index(drop=True)
+        else:
+            frame = simulate(self.rows, family=model.family, **truth)
         frame = frame.astype({"h": "category"}) if model.wide else frame
         return self.reshape(frame) if self.reshape else frame
 
 
 POISSON, OLRE, NB2, NB1 = Model("poisson"), Model("olre"), Model("nb2"), Model("nb1")
 GENPOISSON = Model("genpoisson", truth={"dispersion": 0.2})
-ZIP, ZINB2 = Model("poisson", inflated=True), Model("nb2", inflated=True)
+ZIP, ZINB2 = (Model(family, parts={"zero_inflation": "1"}) for family in ("poisson", "nb2"))
 POISSON_G, OLRE_G, NB2_G, NB1_G, ZIP_G, ZINB2_G = (
     replace(model, random="(1|g)") for model in (POISSON, OLRE, NB2, NB1, ZIP, ZINB2)
 )
@@ -71,6 +90,15 @@ NESTED, OLRE_NESTED = CROSSED.given(nested=True), OLRE_CROSSED.given(nested=True
 WIDE_CROSSED = CROSSED.given(h_size=500)
 THREE_FACTORS = replace(WIDE_CROSSED, random="(1|g) + (1|h) + (1|k)")
 WIDE_POISSON, WIDE_OLRE = (replace(m, wide=True).given(h_size=500) for m in (POISSON, OLRE))
+NB2_SPREAD, OLRE_SPREAD = (
+    Model("nb2", parts={"dispersion": "x1 + f"}),
+    Model("olre", parts={"dispersion": "x1"}),
+)
+HURDLE, TRUNCATED = Model("nb2", parts={"hurdle": "x1"}), Model("nb2", parts={"truncated": True})
+NB2_SPREAD_G, HURDLE_G = (replace(model, random="(1|g)") for model in (NB2_SPREAD, HURDLE))
+ZINB2_X = Model("nb2", parts={"zero_inflation": "x1"})
+ZINB2_BOTH_G = Model("nb2", "(1|g)", parts={"zero_inflation": "x1 + (1|g)"})
+COMPOIS = Model("compois")
 
 AGAINST_PEERS = [
     Workload("olre_1m", OLRE, MILLION, ("gpboost", "glmm"), 30),
@@ -99,6 +127,11 @@ AGAINST_PEERS = [
     Workload("olre_crossed_100k", OLRE_CROSSED, 100_000, ("gpboost", "glmm"), 20, time_limit=120),
     Workload("crossed_1m", WIDE_CROSSED, MILLION, ("gpboost_iterative", "glmm", "gpboost"), 2, 120),
     Workload("three_factors_1m", THREE_FACTORS, MILLION, ("gpboost_iterative", "glmm"), 2, 120),
+    Workload("parts_dispersion_10k", NB2_SPREAD, 10_000, GLMMTMB, 100, time_limit=25),
+    Workload("parts_dispersion_g_10k", NB2_SPREAD_G, 10_000, GLMMTMB, 100, time_limit=25),
+    Workload("parts_hurdle_g_10k", HURDLE_G, 10_000, GLMMTMB, 100, time_limit=25),
+    Workload("parts_inflated_both_g_10k", ZINB2_BOTH_G, 10_000, GLMMTMB, 50, time_limit=25),
+    Workload("parts_compois_1k", COMPOIS, 1000, GLMMTMB, 100, time_limit=25),
 ]
 
 
@@ -141,7 +174,17 @@ def growth_of(name, model):
     return [(medium, small), (large, medium)]
 
 
+def beside_nb2(name, model, target=3):
+    return Workload(name, model, MILLION, target=target), Workload("nb2", NB2, MILLION)
+
+
 SHAPES = [
+    beside_nb2("parts_dispersion_1m", NB2_SPREAD),
+    beside_nb2("parts_hurdle_1m", HURDLE),
+    beside_nb2("parts_truncated_1m", TRUNCATED),
+    beside_nb2("parts_inflated_1m", ZINB2_X),
+    beside_nb2("parts_compois_1m", COMPOIS),
+    beside_nb2("parts_olre_dispersion_1m", OLRE_SPREAD, target=5),
     *shapes_of("olre", OLRE, MILLION),
     *shapes_of("poisson", POISSON, MILLION),
     *shapes_of("nb2", NB2, MILLION),
