@@ -11,6 +11,12 @@ from countmix import _core
 from countmix.limits import MAX_COUNT
 from countmix.tables.arrays import Floats
 
+Parameter = float | Floats
+"""The core's parameter of a family: one for all rows, or one for each."""
+
+LOG_PARAMETER_RANGE = (-120.0, 60.0)
+"""The core keeps the log of a row's own parameter within this; see cpp/families/family.hpp."""
+
 
 @dataclass(frozen=True)
 class Family:
@@ -20,7 +26,7 @@ class Family:
     """The variance of a count with mean m."""
     core: str
     """The core's family that is fitted."""
-    sampler: Callable[[Floats, float, Generator], Floats]
+    sampler: Callable[[Floats, Parameter, Generator], Floats]
     """Counts for the rates and the core's parameter; `draw` deals with the Poisson limit."""
     symbol: str | None = None
     """What `variance` calls the dispersion, if there is one."""
@@ -55,8 +61,13 @@ class Family:
         with np.errstate(divide="ignore"):
             return np.asarray(parameter, dtype=np.float64) ** self.power
 
-    def draw(self, rate: Floats, parameter: float, rng: Generator) -> Floats:
-        is_poisson = self.has_parameter and self.is_poisson_at_zero and parameter <= 0
+    def parameter_at(self, omega: Floats) -> Floats:
+        """The core's parameter for each value of a dispersion formula's predictor."""
+        return np.exp(np.clip(omega / self.power, *LOG_PARAMETER_RANGE))
+
+    def draw(self, rate: Floats, parameter: Parameter, rng: Generator) -> Floats:
+        """Only a parameter that all rows share can be 0."""
+        is_poisson = self.has_parameter and self.is_poisson_at_zero and not np.any(parameter)
         sampler = _poisson if is_poisson else self.sampler
         return np.minimum(sampler(rate, parameter, rng), MAX_COUNT)
 
@@ -71,16 +82,17 @@ def binomial_trials(mean: Floats, scale: float) -> Floats:
     return np.maximum(np.ceil(np.minimum(mean / (1 - scale), MAX_COUNT)), 1)
 
 
-def _poisson(mean: Floats, _: float, rng: Generator) -> Floats:
+def _poisson(mean: Floats, _: Parameter, rng: Generator) -> Floats:
     return rng.poisson(np.minimum(mean, MAX_COUNT)).astype(np.float64)
 
 
-def _olre(rate: Floats, variance: float, rng: Generator) -> Floats:
+def _olre(rate: Floats, variance: Parameter, rng: Generator) -> Floats:
     effects = rng.normal(0, np.sqrt(variance), rate.shape)
     return _poisson(rate * np.exp(np.minimum(effects, 600)), 0, rng)  # short of overflow
 
 
-def _quasi_poisson(mean: Floats, scale: float, rng: Generator) -> Floats:
+def _quasi_poisson(mean: Floats, parameter: Parameter, rng: Generator) -> Floats:
+    scale = float(parameter)  # no formula can set it
     if scale < 1:  # a binomial has these moments
         trials = binomial_trials(mean, scale)
         return rng.binomial(trials.astype(np.int64), mean / trials).astype(np.float64)
@@ -88,19 +100,19 @@ def _quasi_poisson(mean: Floats, scale: float, rng: Generator) -> Floats:
     return family.draw(mean, parameter, rng)
 
 
-def _nb2(mean: Floats, alpha: float, rng: Generator) -> Floats:
+def _nb2(mean: Floats, alpha: Parameter, rng: Generator) -> Floats:
     return _poisson(mean * alpha * rng.standard_gamma(1 / alpha, mean.shape), 0, rng)
 
 
-def _nb1(mean: Floats, alpha: float, rng: Generator) -> Floats:
+def _nb1(mean: Floats, alpha: Parameter, rng: Generator) -> Floats:
     return _poisson(alpha * rng.standard_gamma(mean / alpha), 0, rng)
 
 
-def _genpoisson(mean: Floats, phi: float, rng: Generator) -> Floats:
+def _genpoisson(mean: Floats, phi: Parameter, rng: Generator) -> Floats:
     return _core.draw_genpoisson(mean, phi, int(rng.integers(2**63))).reshape(mean.shape)
 
 
-def _compois(mean: Floats, nu: float, rng: Generator) -> Floats:
+def _compois(mean: Floats, nu: Parameter, rng: Generator) -> Floats:
     return _core.draw_compois(mean, nu, int(rng.integers(2**63))).reshape(mean.shape)
 
 

@@ -15,6 +15,9 @@ from countmix.model.linear import with_effects
 from countmix.predict.quantiles import first_reaching
 from countmix.tables.arrays import Floats, Positions
 
+LEAST_SUCCESS_RATE = 0.15
+"""Zeros are drawn again while this share turns positive: inversion costs about seven draws."""
+
 
 class Simulator:
     """Draws one count for each of `rows`, which are the training rows or their `expanded` form.
@@ -69,16 +72,37 @@ def expanded(sample: Sample) -> Sample:
 
 def draw_counts(fitted: Fitted, linear: Linear, rng: Generator) -> Floats:
     """A count of the fitted distribution for each row of these predictors."""
-    family, count_part = fitted.family, fitted.distribution.without_zero_part()
-    eta = np.minimum(linear.eta, np.log(MAX_COUNT))
-    if count_part.phi is None or count_part.wrapper.truncates:
-        counts = _by_inversion(count_part, linear._replace(eta=eta), rng, fitted.options.workers)
-    else:
-        parameter = count_part.phi if family.has_likelihood else fitted.estimates.scale
-        counts = family.draw(np.exp(eta), parameter, rng)
+    linear = linear._replace(eta=np.minimum(linear.eta, np.log(MAX_COUNT)))
+    counts = _draw_family(fitted, linear, rng)
+    if fitted.distribution.wrapper.truncates:
+        _replace_zeros(counts, fitted, linear, rng)
     if linear.zeta is not None:
-        counts[rng.random(eta.shape) < expit(linear.zeta)] = 0
+        counts[rng.random(len(counts)) < expit(linear.zeta)] = 0
     return counts
+
+
+def _draw_family(fitted: Fitted, linear: Linear, rng: Generator) -> Floats:
+    """The family's own counts, before any wrapper."""
+    family, rates = fitted.family, np.exp(linear.eta)
+    if linear.omega is not None:
+        return family.draw(rates, family.parameter_at(linear.omega), rng)
+    return family.draw(rates, fitted.phi if family.has_likelihood else fitted.estimates.scale, rng)
+
+
+def _replace_zeros(counts: Floats, fitted: Fitted, linear: Linear, rng: Generator) -> None:
+    """Gives each zero a count of the truncated family.
+
+    A row's first positive draw has that distribution. Rows at small rates would wait long for one,
+    so inversion takes over once drawing again no longer pays.
+    """
+    zeros = np.flatnonzero(counts == 0)
+    while len(zeros):
+        counts[zeros] = _draw_family(fitted, linear.take(zeros), rng)
+        tried, zeros = len(zeros), zeros[counts[zeros] == 0]
+        if len(zeros) > (1 - LEAST_SUCCESS_RATE) * tried:
+            truncated, threads = fitted.distribution.without_zero_part(), fitted.options.workers
+            counts[zeros] = _by_inversion(truncated, linear.take(zeros), rng, threads)
+            return
 
 
 def _by_inversion(
@@ -92,7 +116,8 @@ def _by_inversion(
         return below, below + at
 
     levels = 1 - rng.random(len(linear.eta))  # above 0, which a truncated zero would reach
-    return np.minimum(first_reaching(around, levels, np.exp(linear.eta)), MAX_COUNT)
+    guesses = np.maximum(np.exp(linear.eta), 1)
+    return np.minimum(first_reaching(around, levels, guesses), MAX_COUNT)
 
 
 def _check_size(counts: int) -> None:
