@@ -279,6 +279,10 @@ class Deletions {
 
 Influence influence(const Rows& rows, const Settings& settings, const Vector& theta,
                     const Directions& directions, Workers& workers) {
+  // Only the count part's curvatures are found, so other effects would have none to read.
+  for (const Grouping& grouping : rows.groupings) {
+    if (grouping.role != kCount) throw std::logic_error("influence got effects of the zero part");
+  }
   return Deletions(rows, settings, theta, workers).measure(directions);
 }
 

@@ -6,12 +6,17 @@
 namespace countmix {
 namespace {
 
-double saturated_total(const Counts& counts, const Density& density, Workers& workers) {
+// A truncated count of 1 is likeliest as the rate goes to 0. Newton's steps towards that limit have
+// the size 1, so they start where next to nothing is left to gain.
+constexpr double kSaturatedEtaOfOne = -30;
+
+double saturated_total(const Counts& counts, const RowDistribution& distribution,
+                       Workers& workers) {
   const Counts::Tally& tally = *counts.tally;
   return sum_blocks(workers, row_blocks(std::ssize(tally.values), kTile), [&](Range tile) {
     RowBatch batch(kTile);
     load_counts(&tally.values[tile.begin], tile.size(), batch);
-    saturate(density, batch, tile.size());
+    saturate(distribution, batch, tile.size());
     return dot(batch.value, &tally.weights[tile.begin], tile.size());
   });
 }
@@ -26,8 +31,11 @@ void add_cluster_effects(const Grouping& grouping, const Matrix& b, Range tile, 
 
 }  // namespace
 
-void saturate(const Density& density, RowBatch& batch, Index count) {
-  std::copy_n(batch.log_y, count, batch.eta);
+void saturate(const RowDistribution& distribution, RowBatch& batch, Index count) {
+  const Density& density = distribution.count_part();
+  const bool truncates = distribution.model().wrapper->truncates;
+  for (Index i = 0; i < count; ++i)
+    batch.eta[i] = truncates && batch.y[i] == 1 ? kSaturatedEtaOfOne : batch.log_y[i];
   for (double gain = 1, rounds = 0; gain > 1e-12 && rounds < 100; ++rounds) {
     density.evaluate(batch, count, Depth::kMode);
     gain = 0;
@@ -61,7 +69,7 @@ void values_for_deviance(const RowDistribution& distribution, RowBatch& batch, I
   distribution.whole().evaluate(batch, count, Depth::kValue);
   for (Index i = 0; i < count; i += kLanes) {
     Pack value = load(batch.value + i);
-    if (distribution.model().wrapper->has_zero_part) {
+    if (distribution.model().wrapper->is_mixture()) {
       const Pack logit = load(batch.zeta + i), paid = max(logit, Pack{}) + logistic(logit).log_norm;
       value += select(load(batch.y + i) > 0.0, paid, Pack{});
     }
@@ -72,8 +80,7 @@ void values_for_deviance(const RowDistribution& distribution, RowBatch& batch, I
 RowStatistics row_statistics(const Rows& rows, const RowModel& model, const Vector& theta,
                              const std::vector<Matrix>& modes, Workers& workers) {
   const RowDistribution distribution(model, Layout(rows, *model.family).phi_of(theta));
-  const Density& count_part = distribution.count_part();
-  const double saturated = model.varies ? 0 : saturated_total(rows.counts, count_part, workers);
+  const double saturated = model.varies ? 0 : saturated_total(rows.counts, distribution, workers);
   RowStatistics total = sum_blocks(workers, row_blocks(rows.size()), [&](Range block) {
     RowStatistics part;
     RowBatch batch(kTile);
@@ -94,7 +101,7 @@ RowStatistics row_statistics(const Rows& rows, const RowModel& model, const Vect
         store(squares + i, 2.0 * mean * mean);
       }
       if (model.varies) {
-        saturate(count_part, batch, count);
+        saturate(distribution, batch, count);
         for (Index i = 0; i < count; ++i) values[i] -= batch.value[i];
       }
       const double* worst = std::max_element(chi2, chi2 + count);

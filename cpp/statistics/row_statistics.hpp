@@ -17,11 +17,13 @@ struct RowStatistics {
   RowStatistics& operator+=(const RowStatistics& other);
 };
 
-// Sets the value of each count in the batch to the most that any eta can give. A zero's is 0.
-void saturate(const Density& density, RowBatch& batch, Index count);
+// Sets the value of each count in the batch to the most that any eta can give the count part. A
+// zero's is 0.
+void saturate(const RowDistribution& distribution, RowBatch& batch, Index count);
 
-// The rows' values to set against those. No mean can win back the log(1 - pi) that a positive count
-// pays, so that is left out.
+// The rows' values to set against those. Under zero inflation, no mean can win back the
+// log(1 - pi) that a positive count pays, so that is left out. A hurdle keeps it: its deviance is
+// that of the logistic regression for the zeros plus that of the truncated counts.
 void values_for_deviance(const RowDistribution& distribution, RowBatch& batch, Index count,
                          double* out);
 

@@ -39,7 +39,7 @@ Vector row_deviances(const RowDistribution& distribution, const Predicted& rows,
     double values[kTile];
     std::iota(values, values + kTile, 0.0);
     load_counts(values, kTile, small);
-    saturate(distribution.count_part(), small, kTile);
+    saturate(distribution, small, kTile);
   }
   Vector out(rows.count);
   for_loaded(distribution, rows, workers, [&](Range tile, RowBatch& batch) {
@@ -49,7 +49,7 @@ Vector row_deviances(const RowDistribution& distribution, const Predicted& rows,
     const bool tabled = !varies && std::all_of(batch.y, batch.y + count, [](double y) {
       return y < kTile && y == std::floor(y);
     });
-    if (!tabled) saturate(distribution.count_part(), batch, count);
+    if (!tabled) saturate(distribution, batch, count);
     for (Index i = 0; i < count; ++i) {
       const double best = tabled ? small.value[static_cast<Index>(batch.y[i])] : batch.value[i];
       out[tile.begin + i] = 2 * std::max(best - fitted[i], 0.0);

@@ -29,10 +29,17 @@ def residuals(fitted: Fitted, kind: str, rng: Generator) -> Floats:
     rows = Conditional.at_modes(fitted)
     if kind == "pearson":  # quasi-Poisson's scale stays out, as it does of `pearson_chi2`
         return rows.pearson() * math.sqrt(fitted.estimates.scale)
+    return _deviance_residuals(rows)
+
+
+def _deviance_residuals(rows: Conditional) -> Floats:
+    fitted, y = rows.fitted, rows.fitted.training.counts
     distribution, given = fitted.distribution.core(), (y, rows.linear, fitted.options.workers)
-    # The sign is that of the way to the row's best mean, which a skewed family moves from y.
-    slopes = distribution.slopes(*given)[:, Role.COUNT]
-    return np.copysign(np.sqrt(distribution.deviances(*given)), slopes)
+    if fitted.distribution.wrapper.is_hurdle:  # both parts add to a row's deviance
+        signs = y - rows.means()
+    else:  # the way to the row's best mean, which a skewed family moves from y
+        signs = distribution.slopes(*given)[:, Role.COUNT]
+    return np.copysign(np.sqrt(distribution.deviances(*given)), signs)
 
 
 def quantile_residuals(

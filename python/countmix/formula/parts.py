@@ -61,6 +61,11 @@ class Wrapper:
         return self.has_zero_part and not self.truncates
 
     @property
+    def is_hurdle(self) -> bool:
+        """Whether every zero comes from the zero part."""
+        return self.has_zero_part and self.truncates
+
+    @property
     def allows_zeros(self) -> bool:
         return self.has_zero_part or not self.truncates
 
