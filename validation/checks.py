@@ -10,7 +10,6 @@ import numpy as np
 
 from support.faults import FAULTS, TRUE
 
-DATA_SETS = 1000
 HEADERS = {
     0: "| true model | anything flagged |\n|---|---:|",
     len(TRUE): "\n| planted fault | check | flagged | flagged or noted | anything flagged |\n"
@@ -20,10 +19,10 @@ HEADERS = {
 
 def row(name, case):
     shares = np.zeros(3)
-    for seed in range(DATA_SETS):
+    for seed in range(case.data_sets):
         table = case.check(seed)
         own = (table.flagged[case.finds], case.found(table)) if case.finds else (0, 0)
-        shares += np.array([*own, table.flagged.any()]) / DATA_SETS
+        shares += np.array([*own, table.flagged.any()]) / case.data_sets
     cells = [f"{share:.1%}" for share in shares]
     cells = [name, f"`{case.finds}`", *cells] if case.finds else [name, cells[-1]]
     return f"| {' | '.join(cells)} |"

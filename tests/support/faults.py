@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 import countmix as cm
+from support.parts import Truth
 from support.simulate import FIXED, simulate
 
 G, H = " + (1 | g)", " + (1 | h)"
@@ -22,6 +23,8 @@ class Case:
     change: object = None
     """A function of the data and a generator, which returns columns to replace."""
     options: dict = field(default_factory=dict)
+    data_sets: int = 1000
+    """How many the manual's figures rest on."""
 
     def check(self, seed):
         data = simulate(self.rows, **{"h_size": 30, **self.truth}, seed=seed)
@@ -41,6 +44,12 @@ def redrawn(log_mean, sd=0.5):
 
 def row_sd_by(sd):
     return lambda d, rng: redrawn(lambda d: 2 + 0.3 * d.x1, sd(d))(d, rng)
+
+
+def with_parts(truth, terms="", finds=None, family=None, **options):
+    return Case(
+        family or truth.family, terms, finds=finds, change=truth, options=options, data_sets=300
+    )
 
 
 ROW, CLUSTERS, NB2 = {"row_sd": 0.8}, {"g_sd": 0.6}, {"family": "nb2"}
@@ -67,6 +76,26 @@ TRUE = {
     "NB1": Case("nb1", truth={"family": "nb1", "dispersion": 1}),
     "Generalized Poisson": Case("genpoisson", truth={"family": "genpoisson", "dispersion": 0.2}),
     "Quasi-Poisson": Case("quasipoisson", truth={"family": "nb1", "dispersion": 1}),
+    "OLRE, dispersion by x2 and f": with_parts(
+        Truth("olre", "2 + 0.3 * x1", "exp(-1.2 + 0.6 * x2 + (f == 'a'))"), dispersion="x2 + f"
+    ),
+    "NB2, dispersion by x2, clusters": with_parts(
+        Truth("nb2", "1.5 + 0.3 * x1 + 0.6 * u", "exp(-1 + 0.6 * x2)"), G, dispersion="x2"
+    ),
+    "Poisson, hurdle by x2": with_parts(Truth("poisson", zeta="x2", truncates=True), hurdle="x2"),
+    "NB2, hurdle, clusters in both parts": with_parts(
+        Truth("nb2", "1.5 + 0.6 * u", zeta="v - 0.5", truncates=True), G, hurdle="(1 | g)"
+    ),
+    "Poisson, extra zeros with an offset and clusters": with_parts(
+        Truth("poisson", "1.5 + 0.3 * x1", zeta="v + x2 - 1"), zero_inflation="offset(x2) + (1 | g)"
+    ),
+    "OLRE, truncated": with_parts(Truth("olre", truncates=True), truncated=True),
+    "NB1, truncated, dispersion by x2": with_parts(
+        Truth("nb1", "1.5 + 0.3 * x1", "exp(0.5 + 0.5 * x2)", truncates=True),
+        truncated=True,
+        dispersion="x2",
+    ),
+    "Conway-Maxwell-Poisson, φ = 0.4": with_parts(Truth("compois", parameter="2.5")),
 }
 FAULTS = {
     "Row sd 0.5 under Poisson": Case("poisson", "", {"row_sd": 0.5}, "dispersion"),
@@ -117,4 +146,24 @@ FAULTS = {
         "poisson", G, {"g_sd": 0.4, "h_sd": 0.8, "nested": True, "g_size": 5}, "dependence: h"
     ),
     "A grouping with no effect": Case("olre", G, ROW, "variance: g"),
+    "α = 0.4 exp(0.7 x3) under dispersion by x2": with_parts(
+        Truth("nb2", "2 + 0.3 * x1", "0.4 * exp(0.7 * x3)"), finds="spread: x3", dispersion="x2"
+    ),
+    "0.5 x2² left out of the dispersion": with_parts(
+        Truth("nb2", "2 + 0.3 * x1", "exp(-1.5 + 0.5 * x2 * x2)"),
+        finds="curve: dispersion: x2",
+        dispersion="x2",
+    ),
+    "0.6 x3 left out of a hurdle": with_parts(
+        Truth("nb2", zeta="0.6 * x3", truncates=True), finds="zeros: x3", hurdle="1"
+    ),
+    "0.6 x2² left out of a hurdle": with_parts(
+        Truth("nb2", zeta="0.6 * x2 * x2 - 1", truncates=True), finds="curve: zero: x2", hurdle="x2"
+    ),
+    "NB2 under truncated Poisson": with_parts(
+        Truth("nb2", truncates=True), finds="dispersion", family="poisson", truncated=True
+    ),
+    "20% extra zeros under Conway-Maxwell-Poisson": with_parts(
+        Truth("compois", "1.5 + 0.3 * x1", "2.5", zeta="-1.4"), finds="zeros"
+    ),
 }

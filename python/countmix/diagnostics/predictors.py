@@ -7,6 +7,7 @@ import numpy as np
 
 from countmix.formula.design.readback import dense_column, factor_codes
 from countmix.formula.design.variables import Categorical
+from countmix.formula.parts import Role
 from countmix.model.fitted import Fitted
 from countmix.tables.arrays import Codes, Floats
 
@@ -14,12 +15,15 @@ from countmix.tables.arrays import Codes, Floats
 @dataclass(frozen=True, eq=False)
 class NumericPredictor:
     name: str
+    term: str | None
+    """As a formula would have it; None for an offset."""
     values: Floats
 
 
 @dataclass(frozen=True, eq=False)
 class FactorPredictor:
     name: str
+    term: str
     codes: Codes
     levels: tuple[Hashable, ...]
 
@@ -27,24 +31,33 @@ class FactorPredictor:
 Predictor = NumericPredictor | FactorPredictor
 
 
-def predictors(fitted: Fitted) -> Iterator[Predictor]:
-    """The variables of the count part. A spline, or an interaction whose variables do not all
-    have terms of their own, is given by its fitted effect."""
-    layout, design = fitted.encoding.fixed, fitted.training.design
+def predictors(fitted: Fitted) -> list[Predictor]:
+    """The variables of every part, each once."""
+    by_name: dict[str, Predictor] = {}
+    for role in fitted.layout.places:
+        for predictor in part_predictors(fitted, role):
+            by_name.setdefault(predictor.name, predictor)
+    return list(by_name.values())
+
+
+def part_predictors(fitted: Fitted, role: Role) -> Iterator[Predictor]:
+    """The variables of one part. A spline, or an interaction whose variables do not all have terms
+    of their own, is given by its fitted effect."""
+    layout, design = fitted.encoding.parts[role], fitted.training.parts[role].design
     alone = {block[0][0] for block, _ in layout.blocks if len(block) == 1}
     for block, span in layout.blocks:
         names = [text for text, _ in block]
         if len(block) != 1 and alone.issuperset(names):
             continue
-        variable = layout.variables[names[0]]
+        term, variable = ":".join(names), layout.variables[names[0]]
         if len(block) == 1 and isinstance(variable, Categorical):
-            yield FactorPredictor(names[0], factor_codes(design, variable, span), variable.levels)
+            yield FactorPredictor(term, term, factor_codes(design, variable, span), variable.levels)
         elif span[0] in design.positions[design.coded_width :] and (
-            len(span) == 1 or (len(block) == 1 and names[0].startswith("poly("))
+            len(span) == 1 or (len(block) == 1 and term.startswith("poly("))
         ):
-            yield NumericPredictor(layout.names[span[0]], dense_column(design, span[0]))
+            yield NumericPredictor(layout.names[span[0]], term, dense_column(design, span[0]))
         else:
-            beta = np.zeros(design.width)
-            beta[span] = fitted.estimates.theta[span]
-            effect = design.core().times(beta, fitted.options.workers)
-            yield NumericPredictor(f"effect of {':'.join(names)}", effect)
+            coefficients = np.zeros(design.width)
+            coefficients[span] = fitted.estimates.theta[fitted.layout.places[role]][span]
+            effect = design.core().times(coefficients, fitted.options.workers)
+            yield NumericPredictor(f"effect of {term}", term, effect)

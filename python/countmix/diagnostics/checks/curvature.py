@@ -1,4 +1,4 @@
-"""Whether the log mean bends: Wald tests of powers of a predictor, added to the model.
+"""Whether a part's linear predictor bends: Wald tests of powers of a variable, added to it.
 
 Refitting lets the clusters and the dispersion adjust, so that a bend which they have absorbed is
 still found.
@@ -13,8 +13,11 @@ from scipy.special import fdtrc
 
 from countmix.diagnostics.checks.outcome import UNTESTED, Outcome
 from countmix.families import FAMILIES
+from countmix.formula.design import Part
+from countmix.formula.parts import Role
 from countmix.model.fitted import Fitted
 from countmix.model.fitting import fit_sample
+from countmix.model.theta_layout import ThetaLayout
 from countmix.tables.arrays import Floats
 
 MOST_TOGETHER = 10
@@ -36,36 +39,43 @@ class Bend:
         return [x, square] if self.linear else [square, square * x]
 
 
-def curvatures(fitted: Fitted, bends: Iterable[Bend]) -> Iterator[Outcome]:
+def curvatures(fitted: Fitted, bends: Iterable[Bend], role: Role = Role.COUNT) -> Iterator[Outcome]:
     together = int(np.clip(fitted.df_resid // ROWS_FOR_EACH, 1, MOST_TOGETHER))
     waiting = iter(bends)
     while batch := list(islice(waiting, together)):
-        yield from _refit(fitted, batch)
+        yield from _refit(fitted, batch, role)
 
 
-def _refit(fitted: Fitted, bends: Sequence[Bend]) -> list[Outcome]:
-    sample, design = fitted.training, fitted.training.design
+def _refit(fitted: Fitted, bends: Sequence[Bend], role: Role) -> list[Outcome]:
+    part = fitted.training.parts[role]
+    design = part.design
     added = [bend.columns() for bend in bends]
     ends = design.width + np.cumsum([len(columns) for columns in added])
     if not 0 < ends[-1] - design.width < fitted.df_resid - 1:
         return [UNTESTED] * len(bends)
     wider = design.with_columns([column for columns in added for column in columns])
+    sample = replace(
+        fitted.training, parts={**fitted.training.parts, role: Part(wider, part.offset)}
+    )
     options = replace(fitted.options, family=FAMILIES[fitted.family.core], progress=False)
-    found = fit_sample(sample.with_count_part(wider, sample.offset), options).estimates
-    if found.status == "not_converged":
+    found = fit_sample(sample, options).estimates
+    if found.status == "not_converged" or role in found.vanished:
         return [UNTESTED] * len(bends)
-    usable = ~(found.aliased | found.runaway)[: ends[-1]]
-    if found.separation is not None:
+    place = ThetaLayout.of_rows(options.family, sample).places[role]
+    usable = ~(found.aliased | found.runaway)[place]
+    if role is Role.COUNT and found.separation is not None:
         usable &= ~found.separation.unbounded
-    root, outcomes = found.root.tocsr()[design.width : ends[-1]].toarray(), []
+    root = found.root.tocsr()[place.start + design.width : place.stop].toarray()
+    scale = _scale(fitted) if role is Role.COUNT else 1.0
+    outcomes = []
     for bend, columns, end in zip(bends, added, ends, strict=True):
         own = end - len(columns) + np.flatnonzero(usable[end - len(columns) : end])
         if bend.values is None or not len(own):
             outcomes.append(UNTESTED)
             continue
-        part = root[own - design.width]
-        chi2 = np.sum(np.linalg.lstsq(part, found.theta[own])[0] ** 2) / _scale(fitted)
-        units, spent = _units(fitted, bend.values, int(usable.sum()))
+        whitened = np.linalg.lstsq(root[own - design.width], found.theta[place][own])[0]
+        chi2 = np.sum(whitened**2) / scale
+        units, spent = _units(fitted, role, bend.values, int(usable.sum()))
         df = max(units - spent, 1)  # maximum likelihood understates variances by df / units
         outcomes.append(
             Outcome(float(chi2), float(fdtrc(len(own), df, chi2 / len(own) * df / units)), "chi2")
@@ -80,9 +90,10 @@ def _scale(fitted: Fitted) -> float:
     return 1.0 if fitted.family.has_parameter else max(fitted.pearson_ratio, 1.0)
 
 
-def _units(fitted: Fitted, values: Floats, coefficients: int) -> tuple[int, int]:
+def _units(fitted: Fitted, role: Role, values: Floats, coefficients: int) -> tuple[int, int]:
     """The independent units that inform a bend, and about how many the coefficients use up."""
-    for grouping in sorted(fitted.training.groupings, key=lambda grouping: grouping.levels):
+    groupings = [grouping for grouping in fitted.training.groupings if grouping.role is role]
+    for grouping in sorted(groupings, key=lambda grouping: grouping.levels):
         sums, sizes = np.bincount(grouping.codes, values), np.bincount(grouping.codes)
         if sums @ (sums / np.maximum(sizes, 1)) > 0.9 * (values @ values):
             return grouping.levels, min(coefficients, 4)

@@ -5,12 +5,14 @@ noise of that draw, which would drown the signal in small counts.
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from countmix.diagnostics.conditional import SMALLEST, Conditional, Split
 from countmix.diagnostics.residuals import normal_score
+from countmix.formula.parts import Role
 from countmix.tables.arrays import Floats
 
 NARROW = 1e-2
@@ -36,11 +38,12 @@ class Scores:
     tail: Floats
 
     @classmethod
-    def of(cls, rows: Conditional, y: Floats, zero_columns: Floats | None) -> "Scores":
+    def of(cls, rows: Conditional, y: Floats, columns: Mapping[Role, Floats]) -> "Scores":
+        """`columns` has these rows' design, columns by rows, for each part but the count part."""
         split = rows.split(y)
         tail = split.tail
         zero = (y == 0) - rows.split(np.zeros(len(y))).at
-        slopes = _slopes(rows, y, zero_columns)
+        slopes = _slopes(rows, y, columns)
         return cls(*_normal(split, tail), _powers(split), zero, y - rows.means(), slopes, tail)
 
 
@@ -64,9 +67,13 @@ def _powers(split: Split) -> Floats:
     return np.array([centre, square + (half - 1) / 3, centre * (square + half), fourth])
 
 
-def _slopes(rows: Conditional, y: Floats, zero_columns: Floats | None) -> Floats:
+def _slopes(rows: Conditional, y: Floats, columns: Mapping[Role, Floats]) -> Floats:
     """A parameter on its boundary was not free to follow the data, and is left out."""
     distribution, threads = rows.fitted.count_distribution, rows.fitted.options.workers
-    e, z, p = distribution.core().slopes(y, rows.linear, threads).T
-    slopes = [e, e * np.maximum(rows.eta, -30), *([] if distribution.phi == 0 else [p])]
-    return np.array(slopes if zero_columns is None else [*slopes, *(z * zero_columns)])
+    by_role = distribution.core().slopes(y, rows.linear, threads).T
+    slopes = [by_role[Role.COUNT], by_role[Role.COUNT] * np.maximum(rows.eta, -30)]
+    if distribution.phi:
+        slopes.append(by_role[Role.DISPERSION])
+    for role, own in columns.items():
+        slopes.extend(by_role[role] * own)
+    return np.array(slopes)

@@ -25,6 +25,9 @@ INFORMATIVE_ROWS = 400
 MANY_COEFFICIENTS, BIAS_OF_EACH = 100, 0.15
 """The posterior of a sparse fixed level is only roughly right. Over many, the errors add up, by
 about this many of a row's standard deviations for each."""
+LEAST_UNEXPLAINED = 1e-10
+"""A score that the slopes explain but for this share of its variance is one of the likelihood's own
+equations, as the total is under Poisson. The fit makes it 0 whatever the data."""
 
 
 def sparse_level_slack(fitted: Fitted) -> float:
@@ -39,22 +42,24 @@ class ShapeTests:
         # Where the slopes explain nearly all, second-order effects of the estimates would rule.
         self._slack = 0.005 + 2 / self._nobs + sparse_level_slack(fitted)
         self._weights = sample.frequencies
+        self._tests_zeros = not fitted.encoding.wrapper.truncates or _lacks_constant(fitted)
         self._zeros = float(self._weights @ (y == 0))
         chosen, drawn = _simulate(rows, rng)
         self._simulated_zeros = np.count_nonzero(drawn == 0)
         kept, self._shares = _thin_zeros(drawn)
         chosen, drawn = chosen[kept], drawn[kept]
-        columns = None if rows.linear.zeta is None else sample.parts[Role.ZERO].design.dense
+        columns = _other_designs(fitted)
         self.observed = Scores.of(rows, y, columns)
-        self._null = Scores.of(
-            rows.take(chosen), drawn, None if columns is None else columns[:, chosen]
-        )
+        chosen_columns = {role: own[:, chosen] for role, own in columns.items()}
+        self._null = Scores.of(rows.take(chosen), drawn, chosen_columns)
         whiten = _whitening(self._null.slopes, self._shares)
         self._basis = whiten @ self._null.slopes
         self._spent = whiten @ (self.observed.slopes @ self._weights)
 
     def zeros(self) -> Outcome:
         """Rare zeros are a Poisson count, whose law is too skewed for its moments to describe."""
+        if not self._tests_zeros:
+            return UNTESTED
         seen = self._zeros
         expected = max(seen - float(self._weights @ self.observed.zero), 1e-12)
         if expected > 5 and self._simulated_zeros > 30:
@@ -71,6 +76,8 @@ class ShapeTests:
         null = whiten @ null
         explained = (null * shares) @ self._basis.T
         left = null - explained @ self._basis
+        if np.sum(left * left * shares) < LEAST_UNEXPLAINED:
+            return UNTESTED
         sums = whiten @ np.atleast_1d(getattr(self.observed, score) @ self._weights)
         sums -= explained @ self._spent
         covariance = (left * shares) @ left.T + self._slack * np.eye(len(left))
@@ -82,6 +89,26 @@ class ShapeTests:
         if whiten.shape[1] > 1:
             return Outcome(round(float(z @ z), 6), pvalue, "chi2")
         return Outcome(round(float(z[0] * np.sign(whiten[0, 0])), 6), pvalue)
+
+
+def _other_designs(fitted: Fitted) -> dict[Role, Floats]:
+    """Columns by rows, for the zero part and the dispersion, unless they have vanished."""
+    roles = [role for role in fitted.layout.places if role is not Role.COUNT]
+    free = [role for role in roles if role not in fitted.estimates.vanished]
+    return {role: fitted.training.parts[role].design.dense for role in free}
+
+
+def _lacks_constant(fitted: Fitted) -> bool:
+    """Whether there is a zero part that cannot shift every row's logit alike.
+
+    A hurdle that can do so fits the number of zeros exactly.
+    """
+    part = fitted.training.parts.get(Role.ZERO)
+    if part is None:
+        return False
+    columns = part.design.dense.T
+    nearest = columns @ np.linalg.lstsq(columns, np.ones(len(columns)))[0]
+    return not np.allclose(nearest, 1)
 
 
 def _simulate(rows: Conditional, rng: Generator) -> tuple[Positions, Floats]:

@@ -19,10 +19,13 @@ def factor_codes(design: Design, factor: Categorical, span: range) -> Codes:
     """For a factor whose own term has the coefficients `span`."""
     if (coded := _coded_block(design, span)) is not None:
         return coded
-    # Other contrasts are dense. A generic combination of their columns tells the levels apart.
-    assert factor.contrasts is not None
+    # A generic combination of dense columns tells the levels apart.
     generic = np.random.default_rng(0).uniform(1, 2, len(span))
-    marks = factor.contrasts @ generic
+    reduced = len(span) < len(factor.levels)
+    if factor.contrasts is None or factor.is_indicators(reduced):
+        marks = np.append(generic, 0.0)[factor.places(reduced)]  # the reference's -1 picks the 0
+    else:
+        marks = factor.contrasts @ generic
     order = np.argsort(marks)
     values = sum(weight * dense_column(design, j) for weight, j in zip(generic, span, strict=True))
     between = (marks[order][1:] + marks[order][:-1]) / 2

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from countmix.errors import DataError, suggestion
+from countmix.formula.parts import Role
 from countmix.model.coefficients import critical_value
 from countmix.model.fitted import Fitted
 from countmix.output.plots import marks, style
@@ -58,6 +59,7 @@ def clusters(fitted: Fitted, by: str | None, alpha: float) -> Figure:
         for effect in frame.columns[: frame.shape[1] // 2]
         if by in (None, name)
     ]
+    of_zeros = {own.name for own in fitted.encoding.groupings if own.role is Role.ZERO}
     critical = critical_value(alpha)
     height = 0.3 + max(marks.forest_height(len(frame)) for _, _, frame in shown)
     figure, panels = style.panels(len(shown), 2, (4.2, height), margin=0.8)
@@ -67,7 +69,8 @@ def clusters(fitted: Fitted, by: str | None, alpha: float) -> Figure:
         style.log_axis(axes, "x")
         title = name if effect == "Intercept" else f"{name}: slope of {effect}"
         axes.set_title(style.shortened(title, 36), fontsize="medium", **style.PLAIN)
-        axes.set_xlabel(f"Ratio to a typical cluster ({_level(alpha)})")
+        ratio = "Odds ratio of a zero" if name in of_zeros else "Ratio to a typical cluster"
+        axes.set_xlabel(f"{ratio} ({_level(alpha)})")
     return figure
 
 

@@ -6,19 +6,23 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.random import Generator
+from scipy.special import expit
 
 from countmix.diagnostics.conditional import Conditional
 from countmix.diagnostics.frequencies import frequencies
 from countmix.model.fitted import Fitted
 from countmix.output.plots import marks, style
 from countmix.output.plots.residual_plots import Residuals, draw_qq, draw_trend
-from countmix.tables.arrays import Floats
+from countmix.tables.arrays import Flags, Floats
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 MOST_BARS = 30
+NEGLIGIBLE = 1e-6
+"""A row gets so small a chance of passing the zero part, or of exceeding a truncated count of 1,
+only where a coefficient has run off."""
 # No user's text is in this figure, so the labels' sizes are known. An automatic layout would
 # take as long as the drawing.
 MARGINS = {
@@ -40,7 +44,7 @@ TITLES = (
 def diagnostics(fitted: Fitted, rng: Generator) -> Figure:
     residuals = Residuals.of(fitted, rng)
     mean, variance = residuals.given.moments()
-    placed = mean[residuals.rows] > 0  # a separated row has no place on a log axis
+    placed = _can_vary(residuals.given, mean, variance)[residuals.rows]
     rows = residuals.rows[placed]
     em = style.pyplot().rcParams["font.size"] / 72
     figure, grid = style.subplots(2, 2, (63 * em, 50 * em), "none", gridspec_kw=MARGINS)
@@ -58,6 +62,14 @@ def diagnostics(fitted: Fitted, rng: Generator) -> Figure:
     return figure
 
 
+def _can_vary(given: Conditional, mean: Floats, variance: Floats) -> Flags:
+    """A separated row's count is certain, and its variance of 0 has no place on a log axis."""
+    can_vary = variance > NEGLIGIBLE if given.fitted.distribution.wrapper.truncates else mean > 0
+    if given.linear.zeta is not None:
+        can_vary &= expit(-given.linear.zeta) > NEGLIGIBLE
+    return can_vary
+
+
 def _starts(y: Floats) -> Floats:
     """A bar for each count if they are few; otherwise ranges that widen, with zeros apart."""
     top = np.floor(np.quantile(y, 0.999, method="higher"))
@@ -70,7 +82,10 @@ def _starts(y: Floats) -> Floats:
 
 
 def _draw_rootogram(axes: Axes, given: Conditional) -> None:
-    found = frequencies(given, _starts(given.fitted.training.counts))
+    starts = _starts(given.fitted.training.counts)
+    if not given.fitted.distribution.wrapper.allows_zeros:
+        starts = np.unique(np.maximum(starts, 1))
+    found = frequencies(given, starts)
     observed, expected = np.sqrt(found.observed), np.sqrt(found.expected)
     places = np.arange(len(found.starts))
     axes.use_sticky_edges = False
