@@ -1,5 +1,7 @@
 """Errors, tests and intervals for the zero and dispersion parts, against likelihoods by hand."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -248,6 +250,17 @@ def test_an_infinite_dispersion_has_a_lower_limit():
     assert upper == np.inf
     loss = fit.llf - held_maximum(loglik, np.zeros(2), 1, lower)
     assert loss == pytest.approx(HALF_CRITICAL, abs=1e-3)
+
+
+def test_a_profile_that_levels_off_before_refits_fail_has_no_limit():
+    """Counts of 3 and 4 alone allow any underdispersion, however strong."""
+    data = POSITIVE.assign(y=POSITIVE.y.where(POSITIVE.f != "c", 3 + POSITIVE.wet))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", cm.FitWarning)
+        fit = cm.fit("y ~ f", data, "compois", dispersion="f")
+    lower, upper = fit.conf_int(method="profile", component="dispersion").loc["f[T.c]"]
+    assert lower == -np.inf
+    assert -6 < upper < -1
 
 
 def test_a_part_that_may_vanish_bounds_only_its_intercept():

@@ -11,6 +11,8 @@ from countmix.model.fitted import Fitted
 from countmix.tables.arrays import Flags
 
 HORIZON_LOG_RATE = 60
+# Distances in steps, and a change in log-likelihood between them that shows a profile to be level.
+LEVEL_STEPS, LEVEL_LOGLIK = (8, 16), 1e-3
 
 
 class HeldCoefficient:
@@ -37,6 +39,16 @@ class HeldCoefficient:
     def horizon(self) -> float:
         """A change past which a profile may fall only because the core caps means at e^150."""
         return HORIZON_LOG_RATE * self.step
+
+    def levels_off(self, start: float, side: float, least_loglik: float) -> bool:
+        """Whether the profile settles above `least_loglik` on this side of `start`.
+
+        A refit that fails further out has then only left the range that the core can evaluate.
+        """
+        near, far = (self.refit(start + side * steps * self.step) for steps in LEVEL_STEPS)
+        if "not_converged" in (near.status, far.status):
+            return False
+        return far.loglik > least_loglik and abs(near.loglik - far.loglik) < LEVEL_LOGLIK
 
     def refit(self, value: float) -> _core.Estimate:
         """As a user's own fit would, it floors the Laplace approximation only where it must."""

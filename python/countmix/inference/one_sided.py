@@ -46,5 +46,7 @@ def one_sided_limits(
     if inside is not None:
         limit = start + side * crossing_by_refits(excess, inside, held.step, math.inf)
     if math.isfinite(limit) and held.refit(limit).status == "not_converged":
-        limit = side * math.inf if side * (limit - start) > held.horizon else math.nan
+        is_far = side * (limit - start) > held.horizon
+        is_endless = is_far or held.levels_off(start, side, best - critical**2 / 2)
+        limit = side * math.inf if is_endless else math.nan
     return (-math.inf, limit) if side > 0 else (limit, math.inf)

@@ -96,6 +96,8 @@ def _by_held_refits(
     if guess >= horizon:
         return math.inf
     distance = _by_refits(refit, guess, quantity.error, horizon, critical)
+    if math.isnan(distance) and held.levels_off(quantity.estimate, side, best - critical**2 / 2):
+        return math.inf
     return math.inf if distance >= horizon else distance
 
 
