@@ -212,6 +212,13 @@ def test_checks_that_cannot_fail_are_not_tested():
     assert verdicts(data)["total"] == "not tested"
 
 
+def test_a_zero_part_is_not_refitted_for_a_handful_of_zeros():
+    for zeta, is_tested in (("-4", False), ("-1", True)):
+        data = drawn(Truth("poisson", zeta=zeta, truncates=True), 300)
+        table = cm.fit("y ~ 1", data, "poisson", hurdle="x1").check(1).table
+        assert ("curve: zero: x1" in table.index) == is_tested
+
+
 UNEQUAL = Truth("nb2", "2 + 0.3 * x1", "exp(x1 - 1)")
 NARROW, POSITIVE = Truth("compois", parameter="3"), Truth("poisson", "0.3 * x1", truncates=True)
 FEW_ZEROS = Truth("poisson", "0.3 * x1", zeta="-3", truncates=True)

@@ -23,6 +23,9 @@ from countmix.tables.arrays import Floats
 MOST_TOGETHER = 10
 ROWS_FOR_EACH = 15
 """Predictors share a refit only as far as each has this many spare rows."""
+EVENTS_FOR_EACH = 10
+"""The zero part and the dispersion need this many informative rows for each coefficient. With
+fewer, a refit tends to run off, slowly, and its Wald test means little."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +56,8 @@ def _refit(fitted: Fitted, bends: Sequence[Bend], role: Role) -> list[Outcome]:
     ends = design.width + np.cumsum([len(columns) for columns in added])
     if not 0 < ends[-1] - design.width < fitted.df_resid - 1:
         return [UNTESTED] * len(bends)
+    if role is not Role.COUNT and _informative_rows(fitted, role) < EVENTS_FOR_EACH * ends[-1]:
+        return [UNTESTED] * len(bends)
     wider = design.with_columns([column for columns in added for column in columns])
     sample = replace(
         fitted.training, parts={**fitted.training.parts, role: Part(wider, part.offset)}
@@ -81,6 +86,14 @@ def _refit(fitted: Fitted, bends: Sequence[Bend], role: Role) -> list[Outcome]:
             Outcome(float(chi2), float(fdtrc(len(own), df, chi2 / len(own) * df / units)), "chi2")
         )
     return outcomes
+
+
+def _informative_rows(fitted: Fitted, role: Role) -> float:
+    """The rarer of zeros and other counts for the zero part; counts above 1 for the dispersion."""
+    y, weights = fitted.training.counts, fitted.training.frequencies
+    if role is Role.ZERO:
+        return float(min(weights @ (y == 0), weights @ (y > 0)))
+    return float(weights @ (y > 1))
 
 
 def _scale(fitted: Fitted) -> float:
