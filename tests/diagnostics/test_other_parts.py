@@ -14,6 +14,7 @@ from countmix.diagnostics.conditional import Conditional
 from countmix.diagnostics.frequencies import frequencies
 from countmix.diagnostics.predictors import predictors
 from support.densities import log_pmf
+from support.hard_cases import CASES
 from support.parts import Truth, probabilities
 from support.problem import LINK_POWERS
 from support.simulate import simulate
@@ -140,6 +141,11 @@ def test_effects_of_the_zero_part_are_simulated_and_drawn():
     labels = [axes.get_xlabel() for axes in fit.plot_clusters().axes]
     assert [label.startswith("Odds ratio of a zero") for label in labels] == [False, True]
     plt.close("all")
+
+
+def test_effects_that_ran_off_cannot_be_kept():
+    with pytest.raises(cm.DataError, match="none to keep"):
+        CASES["7347"].problem().fit().simulate(keep_clusters=True)
 
 
 CLUSTERED = "1.5 + 0.3 * x1 + 0.5 * u"

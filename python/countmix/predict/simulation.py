@@ -28,6 +28,11 @@ class Simulator:
     def __init__(self, fitted: Fitted, rows: Predictors, *, keep_clusters: bool = False) -> None:
         self._fitted, self._rows, self._keeps_clusters = fitted, rows, keep_clusters
         self._linear = fitted.linear(rows, clusters=keep_clusters)
+        if keep_clusters and np.isnan(self._linear.eta).any():
+            raise DataError(
+                f'This fit ended as "{fitted.estimates.status}", where its cluster effects are too '
+                "large to be found, so keep_clusters=True has none to keep."
+            )
         self._factors = [part.factor(fitted.estimates.theta) for part in fitted.layout.factors]
 
     def draw(self, rng: Generator) -> Floats:
