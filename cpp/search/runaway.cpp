@@ -174,7 +174,18 @@ Runaways find_runaways(const Rows& rows, const Vector& errors, const Solution& s
     // A shared dispersion has run away if even its log has no digits left.
     const double value = solution.maximum.theta[phi];
     const bool large = value > kFlat * problem.constraints().shift;
-    found.flags[first] = large && errors[first] > kFlat * value;
+    // Under truncation it can rise along a ridge on which the rates fall. Far out, the curvature
+    // along that ridge is only what is left of the gradient, and the error can be anything. The
+    // coefficients that run with it are those whose errors are like that of its log.
+    constexpr double kBeyondAnyEstimate = 1e7;
+    const bool on_ridge = problem.settings.wrapper->truncates && value > kBeyondAnyEstimate;
+    if (on_ridge && !found.flags.head(rows.design().user_width()).any()) {
+      const Index width = rows.design().user_width();
+      const double to_flat = 2 * kFlat * value / errors[first];
+      found.flags.head(width) =
+          flat_coefficients(rows.design(), to_flat * errors.head(width), true);
+    }
+    found.flags[first] = on_ridge || (large && errors[first] > kFlat * value);
     found.separate |= found.flags[first];
   }
   return found;

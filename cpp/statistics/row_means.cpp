@@ -75,21 +75,38 @@ void fill_truncated(const RowDistribution& distribution, RowBatch& batch, Index 
   TileMap(means.log_excess, size) = value;
   if (!with_slopes) return;
 
-  constexpr double kStep = 1e-4;  // of differences, on scales of order 1
-  const auto slope = [&](const RowDistribution& moved, const TileArray& at,
-                         const TileArray& spread) {
-    return TileArray((log_truncated_excess(moved, batch, count, at, spread, rule) - value) / kStep);
+  // Where a fit ends on a ridge, these slopes cancel against huge errors, so differences are
+  // central. A vanishing excess has too few digits for them, and is proportional to the rate.
+  constexpr double kStep = 1e-4, kLogVanishing = -11;
+  const auto slope = [&](const auto& at_step, double where_vanishing) {
+    const TileArray above = at_step(kStep), below = at_step(-kStep);
+    return TileArray(
+        (value < kLogVanishing).select(where_vanishing, (above - below) / (2 * kStep)));
   };
-  TileMap(means.by_predictor[kCount], size) = slope(distribution, eta + kStep, sds);
+  const auto moving_eta = [&](double step) {
+    return log_truncated_excess(distribution, batch, count, eta + step, sds, rule);
+  };
+  const auto moving_sds = [&](double step) {
+    return log_truncated_excess(distribution, batch, count, eta, sds * std::exp(step), rule);
+  };
+  const TileArray omega = TileMap(batch.omega, size);
+  const auto moving_omega = [&](double step) {
+    TileMap(batch.omega, size) = omega + step;
+    return log_truncated_excess(distribution, batch, count, eta, sds, rule);
+  };
+  const auto moving_phi = [&](double step) {
+    const RowDistribution moved(distribution.model(), distribution.phi() * std::exp(step));
+    return log_truncated_excess(moved, batch, count, eta, sds, rule);
+  };
+  TileMap(means.by_predictor[kCount], size) = slope(moving_eta, 1);
   if (rule.size > 1)
     TileMap(means.by_variance[kCount], size) =
-        slope(distribution, eta, (sds.square() + kStep).sqrt());
+        (sds > 0).select(slope(moving_sds, 0) / (2 * sds.square()), 0);
   TileMap by_dispersion(means.by_predictor[kDispersion], size);
   if (distribution.model().varies) {
-    TileMap(batch.omega, size) += kStep;
-    by_dispersion = slope(distribution, eta, sds);
-  } else if (const double phi = distribution.phi(); phi > 0) {
-    by_dispersion = slope({distribution.model(), phi * (1 + kStep)}, eta, sds) / phi;
+    by_dispersion = slope(moving_omega, 0);
+  } else if (distribution.phi() > 0) {
+    by_dispersion = slope(moving_phi, 0) / distribution.phi();
   }
 }
 

@@ -22,7 +22,7 @@ struct RowMeans {
   double by_predictor[kRoles][kTile], by_variance[kRolesWithEffects][kTile];
 };
 
-// It may overwrite all of the batch. The slopes are filled only if `with_slopes`.
+// It may overwrite all of the batch. Without `with_slopes`, the slopes may be left unset.
 void find_row_means(const RowDistribution& distribution, RowBatch& batch, Index count,
                     EffectVariances variances, bool with_slopes, RowMeans& means);
 

@@ -74,3 +74,28 @@ def test_the_summary_of_nb2_gives_theta(unequal):
     fit = cm.fit("y ~ treated", unequal, "nb2")
     (line,) = (line for line in str(fit.summary()).splitlines() if line.strip().startswith("theta"))
     assert float(line.split()[-2]) == pytest.approx(1 / fit.dispersion, rel=1e-3)
+
+
+@pytest.mark.parametrize("zero_part", ["z", "offset(z)"])
+def test_a_variable_of_the_zero_part_alone_is_held_fixed(zero_part):
+    rng, arm = np.random.default_rng(0), np.arange(4000) % 2
+    z = rng.normal(arm, 0.7)
+    y = rng.poisson(3, 4000) * (rng.random(4000) > 1 / (1 + np.exp(-z)))
+    ratio = cm.fit("y ~ arm", {"y": y, "arm": arm, "z": z}, "poisson", hurdle=zero_part)
+    assert ratio.rate_ratios().mean_lower["arm"] < 1 < ratio.rate_ratios().mean_upper["arm"]
+
+
+def test_clusters_of_the_zero_part_alone_widen_the_limits():
+    rng, g, covered = np.random.default_rng(0), np.arange(800) % 40, []
+    for _ in range(40):
+        y = rng.poisson(3, 800) * (rng.logistic(size=800) > rng.normal(0, 1.5, 40)[g])
+        fit = cm.fit("y ~ arm", {"y": y, "arm": g % 2, "g": g}, "poisson", hurdle="arm + (1 | g)")
+        ratio = fit.rate_ratios().loc["arm"]
+        covered.append(ratio.mean_lower < 1 < ratio.mean_upper)
+    assert np.mean(covered) > 0.85
+
+
+def test_a_truncated_mean_has_no_ratio_that_holds_for_every_exposure():
+    data = {"y": [1, 2, 1, 4, 3, 6], "arm": [0, 0, 0, 1, 1, 1], "t": [1, 1, 2, 3, 4, 5]}
+    fit = cm.fit("y ~ arm", data, "poisson", truncated=True, exposure="t")
+    assert fit.rate_ratios().mean_ratio.isna().all()

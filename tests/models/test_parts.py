@@ -259,3 +259,17 @@ def test_a_level_without_excess_variance_is_a_boundary():
     assert "this is the Poisson fit" in fit.notes[0]
     model = cm.Model("y ~ f", data, "nb2", dispersion="f")
     assert_allclose(model.loglike(fit.params, dispersion_params=fit.dispersion_params), fit.llf)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"dispersion": "y"}, "also among the predictors of dispersion"),
+        ({"hurdle": "x + y"}, "also among the predictors of hurdle"),
+        ({"dispersion": 0.5}, "cannot be fixed"),
+        ({"family": "truncated_nbinom2"}, "Add truncated=True"),
+    ],
+)
+def test_habits_from_elsewhere_get_a_pointer(options, message):
+    with pytest.raises(ValueError, match=message):
+        cm.fit("y ~ x", DATA, **options)

@@ -162,8 +162,8 @@ class Parser:
                     words[start:] = [self._random_word(inner, bars[0])]
         if "|" in words or "||" in words:
             raise FormulaError(
-                "A random term needs brackets, as in y ~ x + (1 | g). For a model of extra zeros, "
-                "use zero_inflation=."
+                "A random term needs brackets, as in y ~ x + (1 | g). For a model of the zeros, "
+                "use zero_inflation= or hurdle=."
             )
         return words
 

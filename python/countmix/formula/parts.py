@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from countmix.arguments import shown
 from countmix.errors import FormulaError
 
 T = TypeVar("T")
@@ -113,9 +114,10 @@ class TypedModel:
         typed = cls(texts, wrapper)
         for role in typed.other_roles:
             if not isinstance(texts[role], str):
+                fixed = " It is estimated, and cannot be fixed." * isinstance(texts[role], float)
                 raise FormulaError(
                     f'{typed.argument(role)} is a right-hand side such as "1" or "x", not '
-                    f"{texts[role]!r}."
+                    f"{shown(texts[role])}.{fixed}"
                 )
         return typed
 

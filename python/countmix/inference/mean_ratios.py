@@ -40,6 +40,8 @@ def mean_coefficients(fitted: Fitted) -> Coefficients:
     if fitted.saved_mean_ratios is not None:
         return Coefficients(own.names, *fitted.saved_mean_ratios)
     unknown = Coefficients(own.names, *np.full((2, len(own.names)), np.nan))
+    if _has_no_single_ratio(fitted):
+        return unknown
     refitted = training_rows(fitted).fit_means(fitted, partial(_options, fitted))
     if refitted is None:
         return unknown
@@ -48,7 +50,15 @@ def mean_coefficients(fitted: Fitted) -> Coefficients:
         warn("The ratios of means are NaN, since the NB2 fit that gives them did not converge.")
         return unknown
     found = count_coefficients(nb2)
-    return replace(found, errors=_safe_errors(nb2, sample, found.errors))
+    errors, shared = _safe_errors(nb2, sample, found.errors), slice(len(own.names))
+    return Coefficients(own.names, found.values[shared], errors[shared])
+
+
+def _has_no_single_ratio(fitted: Fitted) -> bool:
+    """A mean given a positive count is not proportional to the exposure, so its ratios vary."""
+    encoding = fitted.encoding
+    has_offset = encoding.exposure or encoding.offset or encoding.specification.formula.offsets
+    return bool(has_offset) and not encoding.wrapper.allows_zeros
 
 
 def _options(fitted: Fitted, sample: Sample) -> Options:

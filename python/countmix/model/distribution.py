@@ -10,8 +10,13 @@ import numpy as np
 
 from countmix import _core
 from countmix.families import POISSON, Family
-from countmix.formula.parts import PLAIN, TRUNCATED, Role, Wrapper
+from countmix.formula.parts import PLAIN, TRUNCATED, Wrapper
 from countmix.tables.arrays import Floats, Positions
+
+Values = Floats | float
+"""One for each row, or one for all."""
+# A probability or a mean below e^-18 is where a search towards 0 stopped.
+LOG_VANISHED = -18.0
 
 
 class Linear(NamedTuple):
@@ -29,36 +34,28 @@ class Linear(NamedTuple):
         return Linear(self.eta[rows], zeta, omega)
 
 
-@dataclass(frozen=True, eq=False)
-class Means:
-    """Some rows' means, each a floor plus an excess: see cpp/statistics/row_means.hpp."""
+class Means(NamedTuple):
+    """Some rows' means, each a floor plus an excess: see cpp/statistics/row_means.hpp.
 
-    columns: Floats
-    """As `_core.Distribution.means` gives them."""
-    has_floor: bool
+    The slopes are those of `log_excess`, and are 0 unless they were asked for.
+    """
 
-    @property
-    def log_excess(self) -> Floats:
-        return self.columns[:, 0]
+    log_excess: Floats
+    log_share: Floats
+    """The log of the probability that the zero part gives no zero. Under truncation, that
+    probability is the floor."""
+    by_eta: Values = 0.0
+    by_zeta: Values = 0.0
+    by_dispersion: Values = 0.0
+    """In omega, or in the parameter that all rows share."""
+    by_count_variance: Values = 0.0
+    by_zero_variance: Values = 0.0
 
-    @property
-    def log_share(self) -> Floats:
-        """The log of the probability that the zero part gives no zero."""
-        return self.columns[:, 1]
-
-    def log_means(self) -> Floats:
-        if not self.has_floor:
+    def log_means(self, wrapper: Wrapper) -> Floats:
+        if not wrapper.truncates:
             return self.log_excess
         with np.errstate(invalid="ignore"):
             return np.logaddexp(self.log_share, self.log_excess)
-
-    def slope(self, role: Role) -> Floats:
-        """That of `log_excess` in a predictor, or in the parameter that all rows share."""
-        return self.columns[:, 2 + role]
-
-    def variance_slope(self, role: Role) -> Floats:
-        """That of `log_excess` in the variance of a predictor's effects."""
-        return self.columns[:, 2 + len(Role) + role]
 
 
 @dataclass(frozen=True)
@@ -78,15 +75,22 @@ class Distribution:
     ) -> Means:
         """Averaged over normal effects with these variances, in the log rate and in the logit.
 
-        A mean is NaN if a predictor that bears on it is, unless its rate is 0.
+        A mean is NaN if a predictor that bears on it is, unless another makes it 0.
         """
-        columns = self.core().means(linear, variances, with_slopes, threads)
-        means = Means(columns, self.wrapper.truncates)
-        if linear.zeta is not None:
-            columns[np.isnan(linear.zeta), :2] = np.nan
+        means = Means(*self.core().means(linear, variances, with_slopes, threads).T)
         if linear.omega is not None and (self.wrapper.truncates or self.family.has_row_effect):
             means.log_excess[np.isnan(linear.omega)] = np.nan
+        if linear.zeta is not None:
+            is_unknown = np.isnan(linear.zeta)
+            means.log_excess[is_unknown] = means.log_share[is_unknown] = np.nan
         np.copyto(means.log_excess, linear.eta, where=~np.isfinite(linear.eta))
+        if linear.zeta is not None:  # a level of zeros alone has no estimate of its count part
+            is_zero = np.isnan(means.log_excess) & (means.log_share < LOG_VANISHED)
+            means.log_excess[is_zero] = means.log_share[is_zero] = -np.inf
+        if self.wrapper.truncates:  # with no exposure there is no event, and so no positive count
+            no_rate = np.isneginf(linear.eta)
+            means.log_excess[no_rate] = -np.inf if self.wrapper.allows_zeros else np.nan
+            means.log_share[no_rate] = means.log_excess[no_rate]
         return means
 
     def without_zero_part(self) -> Distribution:

@@ -35,7 +35,8 @@ class NamedRows(NamedTuple):
     modes: Floats
     variances: Floats
     log_factors: Floats
-    """The log of the factor by which a row's own effect multiplies its mean, given the counts."""
+    """The log of the factor by which a row's own effect multiplies its mean, given the counts.
+    It is NaN where they say nothing of that effect."""
 
 
 @dataclass(frozen=True, eq=False)

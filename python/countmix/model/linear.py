@@ -19,24 +19,27 @@ from countmix.tables.arrays import Floats
 def fixed_predictors(
     estimates: Estimates, layout: ThetaLayout, rows: Predictors, threads: int
 ) -> Linear:
-    """With every random effect at zero.
-
-    The log rate is -inf for a separated row. A new row has NaN in a part that cannot estimate it.
-    """
-    is_new, values = not isinstance(rows, Sample), {}
-    for role, part in rows.parts.items():
-        if role is Role.ZERO and role in estimates.vanished:
-            continue
-        values[role] = part.at(estimates.theta[layout.places[role]], threads)
-        if role is Role.COUNT and (separation := estimates.separation) is not None:
-            if is_new:
-                reach = part.design.core().times(separation.probe, threads)
-                values[role][np.abs(reach) > SEPARATION_TOLERANCE] = np.nan
-            values[role][separated_rows(part.design, separation.direction, threads)] = -np.inf
-        if is_new and role in estimates.alias_probes:
-            reach = part.design.core().times(estimates.alias_probes[role], threads)
-            values[role][np.abs(reach) > ALIAS_TOLERANCE] = np.nan
+    """With every random effect at zero."""
+    roles = [role for role in rows.parts if role is not Role.ZERO or role not in estimates.vanished]
+    values = {role: fixed_predictor(estimates, layout, rows, role, threads) for role in roles}
     return Linear(values[Role.COUNT], values.get(Role.ZERO), values.get(Role.DISPERSION))
+
+
+def fixed_predictor(
+    estimates: Estimates, layout: ThetaLayout, rows: Predictors, role: Role, threads: int
+) -> Floats:
+    """The log rate is -inf for a separated row. A new row that cannot be estimated has NaN."""
+    is_new, part = not isinstance(rows, Sample), rows.parts[role]
+    values = part.at(estimates.theta[layout.places[role]], threads)
+    if role is Role.COUNT and (separation := estimates.separation) is not None:
+        if is_new:
+            reach = part.design.core().times(separation.probe, threads)
+            values[np.abs(reach) > SEPARATION_TOLERANCE] = np.nan
+        values[separated_rows(part.design, separation.direction, threads)] = -np.inf
+    if is_new and role in estimates.alias_probes:
+        reach = part.design.core().times(estimates.alias_probes[role], threads)
+        values[np.abs(reach) > ALIAS_TOLERANCE] = np.nan
+    return values
 
 
 def with_effects(linear: Linear, rows: Predictors, effects: Sequence[Floats]) -> Linear:

@@ -55,7 +55,7 @@ def read_options(
     threads: int | None = None,
     progress: bool | None = None,
 ) -> Options:
-    check_choice("family", family, FAMILIES)
+    _check_family(family)
     check_choice("method", method, METHODS)
     check_choice("cov", cov, ("model", "robust"))
     nodes = whole_number("nodes", nodes, _core.MAX_NODES)
@@ -66,3 +66,13 @@ def read_options(
     robust = cov == "robust" or cluster is not None
     threads = whole_number("threads", threads, MAX_THREADS)
     return Options(FAMILIES[family], method, nodes, robust, threads, progress)
+
+
+def _check_family(family: object) -> None:
+    """R names a treatment of zeros within the family, where here it is an argument."""
+    if isinstance(family, str) and family.lower().startswith(("trunc", "hurdle", "zi")):
+        raise ValueError(
+            f"family must be one of {', '.join(map(repr, FAMILIES))}, not {family!r}. Add "
+            'truncated=True, hurdle="1" or zero_inflation="1" to one of these.'
+        )
+    check_choice("family", family, FAMILIES)

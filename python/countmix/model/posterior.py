@@ -90,7 +90,7 @@ class Posterior:
 
     @cached_property
     def strata(self) -> Strata:
-        return Strata.of(self.sample) if self._is_smeared else ONE_STRATUM
+        return Strata.of(self.sample) if self._has_row_variance else ONE_STRATUM
 
     @cached_property
     def totals(self) -> list[Totals]:
@@ -107,7 +107,7 @@ class Posterior:
 
         rows = np.array([sample.nobs]) if codes is None else by_stratum(sample.frequencies)
         scores, row_variances = np.zeros((2, strata.count))
-        if self._is_smeared:
+        if self._has_row_variance:
             shared = self.distribution.phi
             if shared is None:
                 row_variances = by_stratum(sample.frequencies * self._prior_variances(sample))
@@ -133,7 +133,7 @@ class Posterior:
 
     def totals_gradients(self, strata: Strata) -> Floats:
         """Strata by theta. Only smearing needs them."""
-        if not self._is_smeared:
+        if not self._has_row_variance:
             return np.zeros((strata.count, self.layout.size))
         codes = strata.codes(self.sample)
         return self.model.totals_gradient(codes, strata.count, self._threads).T
@@ -168,7 +168,7 @@ class Posterior:
     def row_effects_given_clusters(self, rows: Sample) -> tuple[Floats, Floats, Floats]:
         """Their modes and variances with the clusters held, and the share of any change in the
         rest of a row's log rate that its mode takes back."""
-        if not self._is_smeared:
+        if not self._has_row_variance:
             zeros = np.zeros(rows.placement.count)
             return zeros, zeros, zeros
         linear = self._at_modes(rows)
@@ -200,33 +200,32 @@ class Posterior:
     def _log_row_factors(self, smearing: Smearing) -> Floats:
         """The log of each row's posterior mean count, over its rate without the row effect.
 
-        That mean is y - e, for the row's expected score e before any truncation. If the row is a
-        zero of the zero part, or has no rate, its effect is as unknown as a new row's.
+        That mean is y - e, for the row's expected score e before any truncation. A structural
+        zero's effect is as unknown as a new row's. So is that of a hurdle's zero or of a row with
+        no rate, whose factor is NaN.
         """
         sample, threads, wrapper = self.sample, self._threads, self.distribution.wrapper
         log_rates = fixed_predictors(self.estimates, self.layout, sample, threads).eta
         if sample.groupings:
             log_rates += cluster_terms(sample, self.cluster_means, [Role.COUNT], threads).log_mean
-        at_modes = self._at_modes(sample)
-        counted = sample.counts - self.model.expected_slopes(threads) / sample.frequencies
-        unknown: Floats | float = 0.0
+        at_modes, is_zero = self._at_modes(sample), sample.counts == 0
+        means = sample.counts - self.model.expected_slopes(threads) / sample.frequencies
         if wrapper.truncates:
             before_truncation = replace(self.distribution, wrapper=PLAIN)
-            counted += self._slopes(self.distribution, at_modes)[:, Role.COUNT]
-            counted -= self._slopes(before_truncation, at_modes._replace(zeta=None))[:, Role.COUNT]
-            counted *= sample.counts > 0
-            unknown = 1.0 * (sample.counts == 0)
+            means += self._slopes(self.distribution, at_modes)[:, Role.COUNT]
+            means -= self._slopes(before_truncation, at_modes._replace(zeta=None))[:, Role.COUNT]
+            means[is_zero] = np.nan
         elif at_modes.zeta is not None:
             # The score in the logit is the posterior chance of a structural zero, less the prior.
             scores = self._slopes(self.distribution, at_modes._replace(eta=log_rates))
-            unknown = (scores[:, Role.ZERO] + expit(at_modes.zeta)) * (sample.counts == 0)
-
-        log_averaged = self._prior_variances(sample) / 2
-        log_averaged += smearing.strata.by_row(smearing.log_corrections, sample)
+            structural = (scores[:, Role.ZERO] + expit(at_modes.zeta)) * is_zero
+            log_corrections = smearing.strata.by_row(smearing.log_corrections, sample)
+            log_smeared = log_rates + self._prior_variances(sample) / 2 + log_corrections
+            with np.errstate(over="ignore", invalid="ignore"):
+                means += structural * np.exp(log_smeared)
         with np.errstate(all="ignore"):
-            factors = counted * np.exp(-log_rates) + unknown * np.exp(log_averaged)
-            is_known = np.isfinite(factors) & (factors > 0) & self._is_smeared
-            return np.where(is_known, np.log(factors), log_averaged)
+            log_factors = np.log(means) - log_rates
+        return np.where(np.isfinite(log_factors), log_factors, np.nan)
 
     def _slopes(self, distribution: Distribution, linear: Linear) -> Floats:
         return distribution.core().slopes(self.sample.counts, linear, self._threads)
@@ -243,7 +242,7 @@ class Posterior:
         return with_effects(linear, rows, [own.modes for own in self.modes])
 
     @property
-    def _is_smeared(self) -> bool:
+    def _has_row_variance(self) -> bool:
         return has_row_variance(self.distribution, self.estimates)
 
     @property

@@ -39,6 +39,7 @@ class Totals:
     mean_squares: float
     mean_cubes: float
     moments: Floats
+    """The sum of m m' over independent units, for m = (1, T^2, T D, D^2) of each unit."""
     rows: float
     row_variances: float
     """The sum of v over those rows."""

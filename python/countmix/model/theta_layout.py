@@ -102,6 +102,11 @@ class ThetaLayout:
     def count(self) -> slice:
         return self.places[Role.COUNT]
 
+    @property
+    def first_of_spread(self) -> int:
+        """Where the dispersion and the clusters' loadings begin, which fill the rest of theta."""
+        return int(self.places.get(Role.ZERO, self.count).stop)
+
     def place(self, role: Role) -> slice:
         """Empty if the model has no such predictor."""
         return self.places.get(role, slice(0, 0))

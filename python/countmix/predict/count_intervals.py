@@ -10,13 +10,15 @@ from countmix.families import POISSON
 from countmix.formula.design import Predictors
 from countmix.formula.parts import Role
 from countmix.model.coefficients import critical_value
-from countmix.model.distribution import Distribution, Linear
+from countmix.model.distribution import LOG_VANISHED, Distribution, Linear
 from countmix.model.fitted import Fitted
 from countmix.predict.known_effects import KnownEffects
-from countmix.predict.mean_intervals import LOG_RATE, link_variance
-from countmix.predict.means import Target, averaged, own_effects, unknown_variance
+from countmix.predict.mean_intervals import Slopes, family_slopes, link_variance
+from countmix.predict.means import Averaged, Target, averaged, own_effects, unknown_variance
 from countmix.predict.mixed_counts import MixedCounts
 from countmix.tables.arrays import Floats
+
+LEAST_SLOPE = 0.1  # of the log mean in the log rate; below it, the rate matters ever less
 
 
 def count_interval(
@@ -30,13 +32,13 @@ def count_interval(
         )
     known, threads = KnownEffects.of(fitted, rows, target.kind), fitted.options.workers
     predictors = averaged(fitted, rows, target.kind)
-    shares = predictors.means(fitted.distribution, False, threads).log_share
-    zero = -np.expm1(shares)
+    means = predictors.means(fitted.distribution, False, threads)
+    zero = -np.expm1(means.log_share)
 
     # The log rate is the normal whose exponential has the effects' mean.
     eta, _, omega = predictors.linear
     widen = critical_value(alpha, fitted.wald_df) / critical_value(alpha)
-    variance = widen**2 * link_variance(fitted, rows, LOG_RATE, known)
+    variance = widen**2 * link_variance(fitted, rows, _log_rate_slopes(fitted, predictors), known)
     if target.kind != "typical":
         of_new_clusters = unknown_variance(fitted, rows, target.kind, Role.COUNT)
         variance += of_new_clusters
@@ -46,14 +48,14 @@ def count_interval(
         eta -= known.variances[Role.COUNT] / 2
         if known.named is not None:
             named = known.named
-            eta += named * own_effects(fitted, rows)[0]
+            eta += np.where(named, own_effects(fitted, rows)[0], 0)
 
     count_part = fitted.count_distribution.without_zero_part()
     sd = np.sqrt(np.maximum(variance, 0))
     usable = np.isfinite(eta) & np.isfinite(sd) & np.isfinite(zero)
     if omega is not None:
         usable &= np.isfinite(omega)
-    lower, upper = (np.where(usable | (eta == -np.inf), 0.0, np.nan) for _ in range(2))
+    lower, upper = (np.where(usable | np.isneginf(means.log_excess), 0.0, np.nan) for _ in range(2))
     # A named row's effect is part of its log rate, which leaves it the Poisson variation.
     given_effect = Distribution(POISSON, 0.0, count_part.wrapper)
     for chosen, distribution, linear in (
@@ -67,4 +69,18 @@ def count_interval(
             if len(at):
                 levels = (level - zero[at]) / (1 - zero[at])
                 limit[at] = counts.quantiles(linear.take(at), sd[at], levels)
-    return lower, upper
+    return np.abs(lower), upper  # a search can end at -0.0
+
+
+def _log_rate_slopes(fitted: Fitted, predictors: Averaged) -> Slopes:
+    """Those of the log rate that would give the same mean with the dispersion held.
+
+    Under truncation the rate can be all but unknown while the mean is not: the dispersion makes up
+    for it, or the mean no longer depends on it. A mean that has gone to 1 is taken as it is.
+    """
+    if not fitted.encoding.wrapper.truncates:
+        return Slopes({Role.COUNT: 1.0}, {})
+    count_part = Averaged(predictors.linear._replace(zeta=None))
+    means = count_part.means(fitted.distribution.without_zero_part(), True, fitted.options.workers)
+    scale = (means.log_excess > LOG_VANISHED) / np.maximum(means.by_eta, LEAST_SLOPE)
+    return family_slopes(fitted, scale * means.by_eta, scale * means.by_dispersion)

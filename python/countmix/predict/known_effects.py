@@ -10,7 +10,7 @@ from countmix.formula.design import Predictors
 from countmix.formula.parts import Role
 from countmix.model.fitted import Fitted
 from countmix.model.linear import cluster_sum
-from countmix.predict.means import has_own_effect
+from countmix.predict.means import named_rows
 from countmix.tables.arrays import Floats
 
 # The parts whose known effects each kind of prediction uses.
@@ -35,20 +35,22 @@ class KnownEffects:
         self._fitted, self._rows, self._kind = fitted, rows, kind
         roles = [role for role in KNOWN_IN[kind] if role in rows.parts]
         self.variances = {role: fitted.posterior.effect_variances(rows, role) for role in roles}
-        self.named = has_own_effect(fitted, rows, kind)
+        self.named = named_rows(fitted, rows, kind)
         if self.named is not None:
             self._add_row_effects()
 
     @classmethod
     def of(cls, fitted: Fitted, rows: Predictors, kind: str) -> KnownEffects | None:
         """None if no effect is known. Those of a grouping without variance are exactly 0."""
+        if kind not in KNOWN_IN:
+            return None
         in_known_cluster = any(
-            grouping.role in KNOWN_IN.get(kind, ())
+            grouping.role in KNOWN_IN[kind]
             and fitted.estimates.theta[part.place].any()
             and (grouping.codes >= 0).any()
             for grouping, part in zip(rows.groupings, fitted.layout.factors, strict=True)
         )
-        if in_known_cluster or has_own_effect(fitted, rows, kind) is not None:
+        if in_known_cluster or named_rows(fitted, rows, kind) is not None:
             return cls(fitted, rows, kind)
         return None
 
@@ -70,15 +72,14 @@ class KnownEffects:
         Their slopes are differences along each of the few directions in which those vary.
         """
         fitted, layout, estimates = self._fitted, self._fitted.layout, self._fitted.estimates
-        first = layout.place(Role.ZERO).stop or layout.count.stop  # in theta, they come after these
+        first = layout.first_of_spread
         squares = {role: np.zeros_like(values) for role, values in self.variances.items()}
         for direction in np.linalg.qr(estimates.root[first:].toarray().T, mode="r"):
             if not direction.any():
                 continue
             theta = estimates.theta.copy()
-            theta[first:] += (
-                np.copysign(STEP, direction[0]) * direction
-            )  # no dispersion goes below 0
+            # The first entry is the dispersion's, if there is one, and it must not go below 0.
+            theta[first:] += np.copysign(STEP, direction[0]) * direction
             moved = replace(fitted, estimates=replace(estimates, theta=theta))
             for role, values in KnownEffects(moved, self._rows, self._kind).variances.items():
                 squares[role] += ((values - self.variances[role]) / STEP) ** 2

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csc_matrix
@@ -15,20 +16,19 @@ from scipy.sparse import csc_matrix
 from countmix.formula.design import Predictors
 from countmix.formula.parts import Role
 from countmix.model.coefficients import critical_value
+from countmix.model.distribution import Values
 from countmix.model.fitted import Fitted
 from countmix.model.roots import dense_columns, split_lone_columns
 from countmix.predict.known_effects import KnownEffects
 from countmix.predict.means import (
     Target,
     log_dispersions,
-    smeared_means,
+    row_means,
     to_response,
     zero_logits,
 )
 from countmix.tables.arrays import Codes, Flags, Floats
 
-Values = Floats | float
-"""One for each row, or one for all."""
 LEAST_DF = (
     2  # a variance near 0 would give fewer, and limits far wider than its own interval allows
 )
@@ -51,7 +51,7 @@ def mean_interval(
         link, slopes = _log_mean_and_slopes(fitted, rows, target, known)
         could_be_positive = rows.offset is None or rows.offset > -np.inf
         if known is not None:
-            # The mean of exp(effect) lies above the middle of the effect's range.
+            # For a normal effect, log E exp(effect) lies above its centre by half its variance.
             skew = slopes.by_predictor[Role.COUNT] * known.variances[Role.COUNT] / 2
 
     variance, critical = (
@@ -79,8 +79,7 @@ class Correction:
     noise_variances: Floats
 
 
-@dataclass(frozen=True, eq=False)
-class Slopes:
+class Slopes(NamedTuple):
     """Those of a prediction on its link scale."""
 
     by_predictor: dict[Role, Values]
@@ -89,7 +88,14 @@ class Slopes:
     correction: Correction | None = None
 
 
-LOG_RATE = Slopes({Role.COUNT: 1.0}, {})
+def family_slopes(fitted: Fitted, by_rate: Values, by_dispersion: Values) -> Slopes:
+    """`by_dispersion` is in the dispersion's predictor, or in the parameter that rows share."""
+    slopes = Slopes({Role.COUNT: by_rate}, {})
+    if Role.DISPERSION in fitted.layout.places:
+        slopes.by_predictor[Role.DISPERSION] = by_dispersion
+    elif fitted.layout.family is not None:
+        slopes.by_entry[fitted.layout.family] = by_dispersion
+    return slopes
 
 
 def link_variance(
@@ -188,27 +194,23 @@ def _log_mean_and_slopes(
     fitted: Fitted, rows: Predictors, target: Target, known: KnownEffects | None
 ) -> tuple[Floats, Slopes]:
     """A truncated mean is at least 1, and so is taken less 1, which keeps its limits above that."""
-    means = smeared_means(fitted, rows, target, with_slopes=True)
-    wrapper, layout = fitted.distribution.wrapper, fitted.layout
-    link = means.log_means() if wrapper.allows_zeros else means.log_excess
+    means = row_means(fitted, rows, target, with_slopes=True)
+    wrapper = fitted.distribution.wrapper
+    link = means.log_means(wrapper) if wrapper.allows_zeros else means.log_excess
     # A hurdle's mean also has a floor, which only the zero part moves.
     is_hurdle = wrapper.truncates and wrapper.has_zero_part
-    excess_share: Values = np.exp(means.log_excess - link) if is_hurdle else 1.0
+    with np.errstate(invalid="ignore"):
+        excess_share: Values = np.exp(means.log_excess - link) if is_hurdle else 1.0
 
-    by_rate = excess_share * means.slope(Role.COUNT) if wrapper.truncates else 1.0
-    by_predictor: dict[Role, Values] = {Role.COUNT: by_rate}
-    by_entry: dict[int, Values] = {}
-    if Role.DISPERSION in layout.places:
-        by_predictor[Role.DISPERSION] = excess_share * means.slope(Role.DISPERSION)
-    elif layout.family is not None:
-        by_entry[layout.family] = excess_share * means.slope(Role.DISPERSION)
+    by_rate = excess_share * means.by_eta if wrapper.truncates else 1.0
+    by_predictor, by_entry, _ = family_slopes(fitted, by_rate, excess_share * means.by_dispersion)
     if wrapper.has_zero_part:
-        by_predictor[Role.ZERO] = means.slope(Role.ZERO)
+        by_predictor[Role.ZERO] = means.by_zeta
     if target.kind != "typical" and rows.groupings:
         # The log rate holds half the variance of the count part's unknown effects.
-        by_variance = by_rate / 2 + excess_share * means.variance_slope(Role.COUNT)
+        by_variance = by_rate / 2 + excess_share * means.by_count_variance
         by_entry |= _through_variance(fitted, rows, target.kind, Role.COUNT, by_variance)
-        by_variance = means.variance_slope(Role.ZERO)
+        by_variance = means.by_zero_variance
         by_entry |= _through_variance(fitted, rows, target.kind, Role.ZERO, by_variance)
     if not (target.is_smeared and fitted.has_row_variance):
         return link, Slopes(by_predictor, by_entry)

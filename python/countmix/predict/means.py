@@ -23,10 +23,11 @@ from countmix.formula.design import Predictors
 from countmix.formula.parts import INFLATED, Role
 from countmix.model.distribution import Distribution, Linear, Means
 from countmix.model.fitted import Fitted
-from countmix.model.linear import cluster_terms, cluster_variance
+from countmix.model.linear import cluster_terms, cluster_variance, fixed_predictor
 from countmix.tables.arrays import Flags, Floats
 
 KINDS = ("conditional", "marginal", "typical", "zero", "dispersion")
+OTHER_PARTS = {"zero": Role.ZERO, "dispersion": Role.DISPERSION}  # the kinds that are not means
 SCALES = ("response", "link")
 ROW_EFFECTS = ("estimated", "normal")
 
@@ -60,11 +61,13 @@ def read_target(fitted: Fitted, kind: str, scale: str, row_effect: str) -> Targe
 
 def encode_for(fitted: Fitted, kind: str, data: Any, exposure: Any, offset: Any) -> Predictors:
     """New rows, of which only what this kind of prediction needs is required."""
-    encoding = fitted.encoding
-    if kind in ("zero", "dispersion"):  # which depend on neither
+    encoding, role = fitted.encoding, OTHER_PARTS.get(kind)
+    if role is not None:  # which depends on neither the exposure nor the offset
         encoding = replace(encoding, exposure=exposure is not None, offset=offset is not None)
-    has_zero_effects = any(grouping.role is Role.ZERO for grouping in encoding.groupings)
-    groups = kind == "conditional" or (kind == "zero" and has_zero_effects)
+    if role is Role.DISPERSION:
+        encoding = encoding.only(role)
+    has_effects = any(grouping.role is role for grouping in encoding.groupings)
+    groups = kind == "conditional" or has_effects
     return encoding.encode(data, exposure=exposure, offset=offset, groups=groups)
 
 
@@ -74,7 +77,7 @@ def predict(fitted: Fitted, rows: Predictors, target: Target) -> Floats:
     elif target.kind == "zero":
         link = zero_logits(fitted, rows).values
     else:
-        link = smeared_means(fitted, rows, target).log_means()
+        link = row_means(fitted, rows, target).log_means(fitted.distribution.wrapper)
     return link if target.scale == "link" else to_response(link, target.kind)
 
 
@@ -84,9 +87,9 @@ def to_response(link: Floats, kind: str) -> Floats:
 
 
 def log_dispersions(fitted: Fitted, rows: Predictors) -> Floats:
-    omega = fitted.linear(rows, clusters=False).omega
-    if omega is not None:
-        return omega
+    if Role.DISPERSION in rows.parts:
+        threads = fitted.options.workers
+        return fixed_predictor(fitted.estimates, fitted.layout, rows, Role.DISPERSION, threads)
     shared = fitted.shared_parameter if fitted.family.has_parameter else fitted.estimates.scale
     with np.errstate(divide="ignore"):
         return np.full(rows.placement.count, np.log(shared))
@@ -101,7 +104,8 @@ class Averaged(NamedTuple):
     zero_variance: Floats | None = None
 
     def means(self, distribution: Distribution, with_slopes: bool, threads: int) -> Means:
-        return distribution.means(self.linear, self[1:], with_slopes, threads)
+        variances = self.count_variance, self.zero_variance
+        return distribution.means(self.linear, variances, with_slopes, threads)
 
 
 def averaged(fitted: Fitted, rows: Predictors, kind: str) -> Averaged:
@@ -159,12 +163,12 @@ def zero_logits(fitted: Fitted, rows: Predictors) -> ZeroLogits:
     )
     return ZeroLogits(
         zeros.log_excess - others.log_excess,
-        -(zeros.slope(Role.ZERO) + others.slope(Role.ZERO)),
-        zeros.variance_slope(Role.ZERO) - others.variance_slope(Role.ZERO),
+        -(zeros.by_zeta + others.by_zeta),
+        zeros.by_zero_variance - others.by_zero_variance,
     )
 
 
-def smeared_means(
+def row_means(
     fitted: Fitted, rows: Predictors, target: Target, *, with_slopes: bool = False
 ) -> Means:
     predictors, threads = averaged(fitted, rows, target.kind), fitted.options.workers
@@ -180,20 +184,21 @@ def smeared_means(
     if target.is_smeared:
         smearing = fitted.findings.smearing
         means.log_excess[:] += smearing.strata.by_row(smearing.log_corrections, rows)
-    if (named := has_own_effect(fitted, rows, target.kind)) is not None:
+    if (named := named_rows(fitted, rows, target.kind)) is not None:
         log_factors, variances = own_effects(fitted, rows)
         if predictors.count_variance is not None:
             variances += predictors.count_variance
         own = Averaged(Linear(eta + log_factors, zeta), variances, predictors.zero_variance)
-        means.columns[named] = own.means(given_effect, with_slopes, threads).columns[named]
+        pairs = zip(own.means(given_effect, with_slopes, threads), means, strict=True)
+        means = Means._make(np.where(named, *pair) for pair in pairs)
     return means
 
 
-def has_own_effect(fitted: Fitted, rows: Predictors, kind: str) -> Flags | None:
-    """The rows whose label names a training row, and so its row effect. None if none does."""
+def named_rows(fitted: Fitted, rows: Predictors, kind: str) -> Flags | None:
+    """The rows whose label names a training row with a known row effect. None if none does."""
     if kind != "conditional" or rows.row_codes is None or not fitted.has_row_variance:
         return None
-    named = rows.row_codes >= 0
+    named = (rows.row_codes >= 0) & ~np.isnan(own_effects(fitted, rows)[0])
     return named if named.any() else None
 
 

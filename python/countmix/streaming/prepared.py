@@ -44,9 +44,9 @@ class Prepared:
         return replace(self, pilot=self.pilot.without_row_grouping())
 
     def for_means(self) -> Prepared:
-        """Truncation sets no rows aside, so the model of means has a separation of its own."""
+        """It has its own separation: truncation sets no rows aside, and a zero part adds terms."""
         pilot, separation = self.pilot.for_means(), self.separation
-        if self.pilot.encoding.wrapper.truncates:
+        if not self.pilot.encoding.wrapper.is_plain:
             pilot, separation = spanning_pilot(self.stream, 1, Sample.for_means)
         parts = self.parts.map(Sample.for_means)
         return replace(self, pilot=pilot, separation=separation, parts=parts)

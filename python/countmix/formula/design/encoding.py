@@ -87,6 +87,16 @@ class Encoding:
             groupings=tuple(grouping for grouping in self.groupings if grouping.role in roles),
         )
 
+    def only(self, role: Role) -> Encoding:
+        """For new rows of which one part's fixed terms are wanted, and no other column."""
+        formulas = {
+            own: formula if own is role else replace(formula, offsets=())
+            for own, formula in self.specification.formulas.items()
+        }
+        specification = replace(self.specification, formulas=formulas)
+        parts = {own: layout for own, layout in self.parts.items() if own is role}
+        return replace(self, specification=specification, parts=parts, random=(), groupings=())
+
     def build_parts(
         self, scope: Scope, count_offset: Floats | None, *, vetted: bool = False
     ) -> dict[Role, Part]:
@@ -171,8 +181,8 @@ class Encoding:
         labels = [e for grouping in self.groupings for e in grouping.group] if groups else []
         if absent := [name for name in specification.columns_of(labels) if name not in frame]:
             raise DataError(
-                f"The new data have no grouping column {absent[0]!r}. Add it, or predict for the "
-                'population with kind="marginal".'
+                f"The new data have no grouping column {absent[0]!r}. Add it, with a label that "
+                'is new for a new cluster, or predict the population\'s mean with kind="marginal".'
             )
         return specification.columns_of(self._expressions(groups))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 from typing import Any
@@ -70,6 +70,12 @@ class Layout:
             raise FormulaError(f"Two columns would be named {repeated!r}. Rename one in the data.")
         expressions = {expression.text: expression for term in terms for expression in term}
         return cls(tuple(names), spans, expressions, variables, tuple(blocks))
+
+    def with_columns(self, term: str, count: int) -> Layout:
+        """Names for columns that were added to a design. This layout cannot build them."""
+        places = range(len(self.names), len(self.names) + count)
+        names = (*self.names, *(f"{term} {place}" for place in places))
+        return replace(self, names=names, terms={**self.terms, term: places}) if count else self
 
     def build(self, scope: Scope, *, coded: bool, vetted: bool = False) -> Design:
         """With `coded`, products of indicators are held as codes. With `vetted`, each variable's

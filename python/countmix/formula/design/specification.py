@@ -63,6 +63,8 @@ class Specification:
                 typed = typed.without(role)  # "0" is glmmTMB's way to ask for none
             elif not (role is Role.DISPERSION and _is_bare(other, ((),))):
                 formulas[role] = _other_part(other, role, typed.argument(role))
+        if not first_release:
+            _check_response_is_apart(formulas, typed)
         expressions = _predictors(formulas)
         expressions += [formula.response] if formula.response else []
         known, used = set(available), {}
@@ -182,6 +184,16 @@ def _unknown_function(name: str, known: list[str]) -> FormulaError:
 
 def _predictors(formulas: Mapping[Role, Formula]) -> list[Expression]:
     return [expression for formula in formulas.values() for expression in formula.predictors]
+
+
+def _check_response_is_apart(formulas: Mapping[Role, Formula], typed: TypedModel) -> None:
+    response = formulas[Role.COUNT].response
+    for role in formulas.keys() - {Role.COUNT}:
+        if response and any(e.text == response.text for e in formulas[role].predictors):
+            raise FormulaError(
+                f"The response {response.text} is also among the predictors of "
+                f"{typed.argument(role)}."
+            )
 
 
 def _is_bare(formula: Formula, fixed: tuple[Term, ...]) -> bool:

@@ -143,8 +143,9 @@ def _count_runaway(fitted: Fitted, terms: str) -> str:
     ):
         return (
             "Separation: for some rows the mean before truncation goes to 0, as it does where "
-            f"every positive count is 1. {terms} The other estimates are valid. To estimate "
-            "these, merge the level with another."
+            f"every positive count is 1, or where ones and large counts are both common. {terms} "
+            "The other estimates, and predictions, are valid. To estimate these, merge the level "
+            'with another, or try family="olre".'
         )
     with_sds = any(estimates.runaway[part.place].any() for part in fitted.layout.factors)
     sds = "The cluster sds grow with them, and are shown where the search stopped. "
@@ -330,7 +331,8 @@ def _is_underdispersed(fitted: Fitted) -> bool:
     """
     sums, separation = fitted.statistics, fitted.estimates.separation
     df = fitted.df_resid - fitted.cluster_df - (separation.rows if separation else 0)
-    if df < 1 or chdtr(df, sums.pearson_chi2) > 0.05:
+    has_only_ones = fitted.encoding.wrapper.truncates and sums.largest_count == 1
+    if df < 1 or has_only_ones or chdtr(df, sums.pearson_chi2) > 0.05:
         return False
     if not fitted.distribution.wrapper.is_plain:
         return True

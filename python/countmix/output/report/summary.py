@@ -56,7 +56,10 @@ def summarise(
         blocks += [Heading("Variation"), Table(spreads, ("", "estimate", "std. error"))]
     if family.has_row_effect and is_finite:
         mean = fitted.statistics.observed_total / fitted.nobs
-        blocks.append(Paragraph(explain_row_effect(fitted.row_variance, mean)))
+        is_plain = fitted.encoding.wrapper.is_plain  # otherwise that is not the family's own mean
+        blocks.append(
+            Paragraph(explain_row_effect(fitted.row_variance, mean if is_plain else None))
+        )
     if any(part.sd(fitted.estimates.theta).any() for part in fitted.layout.factors):
         blocks.append(Paragraph(RATIO_WITH_CLUSTERS))
     if notes:
@@ -86,13 +89,19 @@ def _other_headings(fitted: Fitted) -> dict[Role, str]:
     return {Role.ZERO: "Zero part (logit)", Role.DISPERSION: f"Dispersion (log {parameter})"}
 
 
-def explain_row_effect(variance: float, mean: float) -> str:
+def explain_row_effect(variance: float, mean: float | None) -> str:
     with np.errstate(over="ignore"):
-        multiplier, extra = np.exp(np.sqrt(variance)), mean**2 * np.expm1(variance)
-    return (
+        multiplier, excess = np.exp(np.sqrt(variance)), np.expm1(variance)
+    on_rates = (
         f"A row effect one sd above zero multiplies the rate by {number(multiplier)}, and one sd "
-        f"below by {number(1 / multiplier)}. At the average count of {number(mean)}, row effects "
-        f"add {number(extra)} to the Poisson variance, making it {number(mean + extra)}."
+        f"below by {number(1 / multiplier)}."
+    )
+    if mean is None:
+        return on_rates
+    extra = mean**2 * float(excess)
+    return (
+        f"{on_rates} At the average count of {number(mean)}, row effects add {number(extra)} to "
+        f"the Poisson variance, making it {number(mean + extra)}."
     )
 
 
