@@ -43,6 +43,7 @@ def test_the_factor_tends_to_the_normal_one_if_the_model_is_true():
     )
 
 
+@pytest.mark.filterwarnings("ignore:Separation in the zero part")
 @pytest.mark.parametrize("method", ["auto", "laplace"])
 @pytest.mark.parametrize("zero_inflation", [None, "age"])
 def test_means_add_up_under_a_tail_that_is_not_lognormal(zero_inflation, method):
