@@ -77,13 +77,17 @@ void add_far_starts(const Solution& solution, std::vector<Vector>& starts) {
 
 // For each predictor, whether the likelihood hardly depends on some of its coefficients.
 ByRole<bool> level_predictors(const Solution& solution) {
-  constexpr double kVastError = 30;  // in the working basis, whose columns have sizes near 1
+  // These are standard errors in the working basis, whose columns have sizes near 1. Where extra
+  // zeros compete with a dispersion, even loosely determined ones may fit better on other rows.
+  constexpr double kVastError = 30, kLooseError = 0.4;
+  ByRole<double> limits{kVastError, kVastError, kVastError};
+  if (solution.problem.settings.family->has_parameter) limits[kZero] = kLooseError;
   const Sparse root = BorderedFactor(-solution.maximum.sums.hessian, solution.held).inverse_root();
   const Vector variances = root.cwiseAbs2() * Vector::Ones(root.cols());
   ByRole<bool> level{};
   for (const auto& [role, first, size, predictor] : solution.problem.layout().blocks)
     level[role] =
-        predictor && (variances.segment(first, size).array() > kVastError * kVastError).any();
+        predictor && (variances.segment(first, size).array() > limits[role] * limits[role]).any();
   return level;
 }
 
