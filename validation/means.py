@@ -1,6 +1,8 @@
 """Whether predicted means match the counts, and what a rate ratio's test compares.
 
-Run `python validation/means.py [totals] [coverage] [parts] [ratios]` for the manual's tables.
+    PYTHONPATH=tests python validation/means.py [totals] [coverage] [parts] [ratios]
+
+That makes the manual's tables.
 """
 
 import argparse
@@ -11,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from real_data import HERE, load
+from real_data import HERE, PLAIN_MODELS, load
 from scipy.special import expit
 
 import countmix as cm
@@ -68,11 +70,12 @@ def print_header(*cells):
 
 
 def totals(_):
-    """Each real-data model, with a row effect in place of its family."""
+    """Each plain real-data model, with a row effect in place of its family."""
     found = []
-    for model in pd.read_csv(HERE / "real_data_models.csv", na_filter=False).itertuples():
+    models = pd.read_csv(HERE / "real_data_models.csv", na_filter=False, nrows=PLAIN_MODELS)
+    for model in models.itertuples():
         data = load(model)
-        fit = cm.fit(model.formula, data, zero_inflation=model.zero or None)
+        fit = cm.fit(model.formula, data, zero_inflation=model.zero_inflation or None)
         observed = data[re.split(r"\s*~", model.formula)[0]][fit.predict().notna()].sum()
         gaps = (fit.predict(row_effect=way).sum() / observed - 1 for way in ("estimated", "normal"))
         found.append(("|" in model.formula, *map(abs, gaps)))
