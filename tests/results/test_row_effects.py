@@ -266,3 +266,9 @@ def test_a_model_without_coefficients_is_summarised_and_saved(tmp_path):
     assert fit.rate_ratios().empty
     fit.save(tmp_path / "fit.json")
     assert str(cm.load(tmp_path / "fit.json").summary()) == str(fit.summary())
+
+
+def test_influence_can_be_had_by_the_labels_of_rows():
+    areas = pd.DataFrame({"area": list("FBCDEA"), "y": [12, 48, 95, 30, 210, 64]})
+    fit = cm.fit("y ~ (1 | area)", areas)
+    assert_allclose(fit.influence(by="area").loc[areas.area], fit.influence())

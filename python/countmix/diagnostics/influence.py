@@ -39,6 +39,9 @@ def clusters_of(fitted: Fitted, by: Any) -> tuple[Codes, tuple[Hashable, ...]]:
     """Codes and levels, for the name of a grouping factor or for a label for each input row."""
     sample = fitted.training
     if isinstance(by, str):
+        by_row = fitted.encoding.row_grouping
+        if by_row is not None and by == by_row.name and sample.row_codes is not None:
+            return sample.row_codes, by_row.levels
         names = [grouping.name for grouping in fitted.encoding.groupings]
         if by not in names:
             raise DataError(

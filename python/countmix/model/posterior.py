@@ -30,6 +30,8 @@ from countmix.model.strata import ONE_STRATUM, Strata
 from countmix.model.theta_layout import ThetaLayout
 from countmix.tables.arrays import Floats
 
+LARGEST_LOG_SD = 100  # only a separated fit goes beyond, where a variance would overflow
+
 
 def has_row_variance(distribution: Distribution, estimates: Estimates) -> bool:
     has_vanished = distribution.phi == 0 or Role.DISPERSION in estimates.vanished
@@ -235,7 +237,8 @@ class Posterior:
         if self.distribution.phi is not None:
             return self.distribution.phi
         coefficients = self.estimates.theta[self.layout.places[Role.DISPERSION]]
-        return np.exp(2 * rows.parts[Role.DISPERSION].at(coefficients, self._threads))
+        log_sds = rows.parts[Role.DISPERSION].at(coefficients, self._threads)
+        return np.exp(2 * np.clip(log_sds, -LARGEST_LOG_SD, LARGEST_LOG_SD))
 
     def _at_modes(self, rows: Sample) -> Linear:
         linear = fixed_predictors(self.estimates, self.layout, rows, self._threads)
