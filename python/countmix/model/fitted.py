@@ -42,7 +42,7 @@ class TrainingRows(Protocol):
     def fit_means(
         self, fitted: Fitted, options_for: Callable[[Sample], Options]
     ) -> tuple[Fitted, Sample] | None:
-        """The fit of `Sample.for_means`, and its rows or their pilot; None if they are gone."""
+        """The fit of `for_means`, and its rows or their pilot; None if they are gone."""
 
     def by_row(self, fitted: Fitted, each: ByRow, kind: str) -> pd.Series[float]:
         """At the input's length. The rows have at least what that `kind` of prediction needs."""

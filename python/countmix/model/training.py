@@ -10,6 +10,7 @@ import pandas as pd
 
 from countmix import _core
 from countmix.formula.design import Sample
+from countmix.formula.design.overall_mean import for_means
 from countmix.model.fitted import ByRow, Fitted, TrainingRows
 from countmix.model.fitting import fit_sample
 from countmix.model.options import Options
@@ -35,7 +36,7 @@ class InMemory:
     def fit_means(
         self, fitted: Fitted, options_for: Callable[[Sample], Options]
     ) -> tuple[Fitted, Sample]:
-        sample = fitted.training.for_means()
+        sample = for_means(fitted.training)
         return fit_sample(sample, options_for(sample)), sample
 
     def by_row(self, fitted: Fitted, each: ByRow, kind: str) -> pd.Series[float]:

@@ -10,6 +10,7 @@ from functools import partial
 from countmix.errors import DataError
 from countmix.families import Family
 from countmix.formula.design import Sample
+from countmix.formula.design.overall_mean import for_means
 from countmix.model.estimates import Separation
 from countmix.model.integration import refusing_large_models
 from countmix.model.options import Options
@@ -45,10 +46,10 @@ class Prepared:
 
     def for_means(self) -> Prepared:
         """It has its own separation: truncation sets no rows aside, and a zero part adds terms."""
-        pilot, separation = self.pilot.for_means(), self.separation
+        pilot, separation = for_means(self.pilot), self.separation
         if not self.pilot.encoding.wrapper.is_plain:
-            pilot, separation = spanning_pilot(self.stream, 1, Sample.for_means)
-        parts = self.parts.map(Sample.for_means)
+            pilot, separation = spanning_pilot(self.stream, 1, for_means)
+        parts = self.parts.map(for_means)
         return replace(self, pilot=pilot, separation=separation, parts=parts)
 
     def for_family(self, family: Family) -> Prepared:

@@ -18,7 +18,6 @@ from countmix.formula.design.random import learn_groupings
 from countmix.formula.design.rows import Design, Part, Placement, Predictors
 from countmix.formula.design.selection import select_rows
 from countmix.formula.design.specification import Specification
-from countmix.formula.expression import Expression
 from countmix.formula.misreadings import check_independent_effects, check_use_of_factors
 from countmix.formula.parts import Role, by_role
 from countmix.formula.pooling import pooled_terms
@@ -156,51 +155,6 @@ class Sample(Predictors):
         sample = self.keeping((Role.COUNT,))
         specification = sample.encoding.specification.unwrapped()
         return replace(sample, encoding=replace(sample.encoding, specification=specification))
-
-    def for_means(self) -> Sample:
-        """For a model of the overall mean, which has no row effect either.
-
-        The zero part's variables and clusters move that mean too, so the count part takes over
-        those that it lacks. Their coefficients come last.
-        """
-        sample = self.count_part_alone().without_row_grouping()
-        if Role.ZERO not in self.parts:
-            return sample
-        columns = self._columns_of_zero_part_alone()
-        design = sample.design.with_columns(columns) if columns else sample.design
-        counted = {grouping.factor for grouping in sample.encoding.groupings}
-        moved = [
-            (replace(grouping, role=Role.COUNT), replace(encoding, role=Role.COUNT))
-            for grouping, encoding in zip(self.groupings, self.encoding.groupings, strict=True)
-            if encoding.factor not in counted
-        ]
-        encoding = replace(
-            sample.encoding,
-            parts={Role.COUNT: sample.encoding.fixed.with_columns("zero part", len(columns))},
-            groupings=(*sample.encoding.groupings, *(encoding for _, encoding in moved)),
-        )
-        return replace(
-            sample.with_count_part(design, sample.offset),
-            groupings=(*sample.groupings, *(grouping for grouping, _ in moved)),
-            encoding=encoding,
-        )
-
-    def _columns_of_zero_part_alone(self) -> list[Floats]:
-        """Its offset and its design's columns, as far as they read no variable of the count's."""
-        part, layout = self.parts[Role.ZERO], self.encoding.parts[Role.ZERO]
-        counted = {name for e in self.encoding.fixed.expressions.values() for name in e.names}
-
-        def is_apart(expressions: Collection[Expression]) -> bool:
-            return bool(expressions) and all(counted.isdisjoint(e.names) for e in expressions)
-
-        columns = [
-            part.design.dense[place]
-            for block, places in layout.blocks
-            if is_apart([layout.expressions[text] for text, _ in block])
-            for place in places
-        ]
-        offsets = self.encoding.specification.formulas[Role.ZERO].offsets
-        return [*columns, part.offset] if part.offset is not None and is_apart(offsets) else columns
 
     def _without(self, absent: Flags, note: str) -> Sample:
         sample = self.take(np.flatnonzero(~absent))
