@@ -40,7 +40,10 @@ def log_pmf(family, phi, y, eta):
         )
         return np.log(np.maximum(total * _STEP, 1e-300))
     if family == "compois":
-        log_lambda, log_z = _compois_curve(phi)(eta)
+        nus, etas = np.broadcast_arrays(phi, eta)
+        log_lambda, log_z = np.empty(etas.shape), np.empty(etas.shape)
+        for nu in np.unique(phi):
+            log_lambda[nus == nu], log_z[nus == nu] = _compois_curve(nu)(etas[nus == nu])
         return y * log_lambda - phi * gammaln(y + 1) - log_z
     if family == "genpoisson":
         rate, stretch = mean / (1 + phi * mean), 1 + phi * y

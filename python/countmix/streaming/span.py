@@ -30,6 +30,8 @@ from countmix.streaming.sources.batch import Batch
 from countmix.streaming.stream import Encoder, Stream
 from countmix.tables.arrays import Flags, Floats
 
+Model = Callable[[Sample], Sample]
+"""Turns the rows of the stream's model into those of another."""
 _MAX_ROUNDS = 50
 
 
@@ -57,19 +59,19 @@ class _Span:
 
 
 def spanning_pilot(
-    stream: Stream, threads: int, model: Callable[[Sample], Sample] | None = None
+    stream: Stream, threads: int, model: Model | None = None
 ) -> tuple[Sample, Separation | None]:
-    """The pilot, and the separation of all the rows. `model` turns the stream's into another."""
+    """The pilot, and the separation of all the rows."""
     rows, nullity = stream.pilot, None
     for _ in range(_MAX_ROUNDS):
-        pilot = stream.reader.learn(rows)
-        pilot = pilot if model is None else model(pilot)
+        learnt = stream.reader.learn(rows)
+        pilot = learnt if model is None else model(learnt)
         span = _Span.of(pilot, threads)
         if not any(span.nullity):
             return pilot, None
         # Rows that seemed to lie outside the span but added nothing to it were rounding error.
         settled = span.nullity == nullity
-        search = partial(_outsiders, stream.encoder(pilot.encoding), span, settled)
+        search = partial(_outsiders, stream.encoder(learnt.encoding), model, span, settled)
         found = stream.batches.map(search).collect()
         if not (outsiders := [batch for batch, _ in found if len(batch)]):
             apart = sum(count for _, count in found)
@@ -86,11 +88,12 @@ def separated(separation: Separation | None, sample: Sample) -> Flags:
 
 
 def _outsiders(
-    encode: Encoder, span: _Span, settled: bool, batch: Batch
+    encode: Encoder, model: Model | None, span: _Span, settled: bool, batch: Batch
 ) -> tuple[Batch, int] | None:
     """A few rows that the pilot does not account for, and the number that are separated."""
     if (sample := encode(batch)) is None:
         return None
+    sample = sample if model is None else model(sample)
     assert sample.placement.kept is not None
     apart = separated(span.separation, sample) & (sample.counts == 0)
     outside = []
