@@ -108,7 +108,12 @@ void UnitPosterior::adapt(Range parts) {
 }
 
 double UnitPosterior::integrate_to_tolerance() {
-  const double tolerance = accuracy_.error_per_row() * std::min(unit_weight_, kMostRowsCounted);
+  // Two effects together reach rates at which a zero is put down to the zero part. That gives the
+  // posterior a shoulder, and the small rules then understate their error about tenfold.
+  constexpr double kShoulderMargin = 0.1;
+  const bool has_shoulder = two_axes_ && roles_[kInner] == roles_[kOuter] && rows_.find(kZero);
+  const double tolerance = (has_shoulder ? kShoulderMargin : 1) * accuracy_.error_per_row() *
+                           std::min(unit_weight_, kMostRowsCounted);
   const double care = accuracy_.rough ? 0.3 : 1;
   // No tail outlasts the prior's.
   constexpr double kPriorReach = 6.5;

@@ -220,6 +220,10 @@ def test_extreme_counts(fit, data, kind):
         data.loc[7, "y"] = 10**7
     else:
         data = simulate(2000, row_sd=2, g_sd=0.5, mean=0.02, seed=2).eval("outer = g % 20")
+    if kind == "one of 1e7" and (fit.random, fit.options) == MODELS["genpoisson"]:
+        with pytest.warns(cm.FitWarning, match="as good as infinite"):  # they total 6e12
+            assert fit("y ~ x2", data).status == "separation"
+        return
     found = fit("y ~ x2", data)
     assert found.converged
     assert np.isfinite([*found.params, *found.bse, *found.sd, found.pearson_chi2]).all()
