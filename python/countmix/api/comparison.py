@@ -15,9 +15,9 @@ from countmix.inference.comparison.common_scale import on_common_scale
 from countmix.inference.comparison.likelihood_ratio import LikelihoodRatio, likelihood_ratio_test
 from countmix.model.fitted import Fitted
 from countmix.model.options import read_options
-from countmix.output.report import notes
 from countmix.output.report.comparison_tables import comparison, describe_likelihood_ratio
 from countmix.output.report.document import Document, Summarised
+from countmix.output.report.fit_warnings import warn_about
 from countmix.streaming.sources import as_source
 
 COMPARABLE = tuple(name for name, family in FAMILIES.items() if family.has_likelihood)
@@ -132,5 +132,5 @@ def _candidates(
     else:
         sample = prepare(formula, data, family=POISSON.name, **arguments)
         fits = list(fit_candidates(sample, options, chosen))
-    notes.warn_about(*fits)
+    warn_about(*fits)
     return fits

@@ -15,7 +15,7 @@ from countmix.model.fitting import fit_sample, settle_family
 from countmix.model.integration import choose_integration, refusing_large_models
 from countmix.model.options import Options, read_options
 from countmix.model.theta import pack_theta
-from countmix.output.report import notes
+from countmix.output.report.fit_warnings import warn_about
 from countmix.streaming.sources import as_source
 
 
@@ -146,7 +146,7 @@ class Model:
 
 def fit_and_warn(sample: Sample, options: Options) -> Fitted:
     fitted = fit_sample(sample, options)
-    notes.warn_about(fitted)
+    warn_about(fitted)
     return fitted
 
 

@@ -13,7 +13,7 @@ from countmix.inference.overdispersion.in_batches import measure_prepared
 from countmix.inference.overdispersion.measures import Measures
 from countmix.model.fitted import Fitted
 from countmix.model.options import Options
-from countmix.output.report import notes
+from countmix.output.report.fit_warnings import warn_about
 from countmix.streaming.prepared import Prepared, prepare_source
 from countmix.streaming.reader import Reader
 from countmix.streaming.sources.partitions import Source
@@ -33,7 +33,7 @@ def opened(formula: str, source: Source, options: Options, **arguments: Any) -> 
 def fit_source(formula: str, source: Source, options: Options, **arguments: Any) -> Fitted:
     with opened(formula, source, options, **arguments) as prepared:
         fitted = fit_prepared(prepared, options)
-    notes.warn_about(fitted)
+    warn_about(fitted)
     return fitted
 
 
@@ -41,7 +41,7 @@ def measure_source(formula: str, source: Source, options: Options, **arguments: 
     with opened(formula, source, options, **arguments) as given:
         prepared = given.without_row_effect()
         poisson = fit_prepared(prepared, options)
-        notes.warn_about(poisson)
+        warn_about(poisson)
         return measure_prepared(prepared, poisson)
 
 

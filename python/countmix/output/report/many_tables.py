@@ -11,13 +11,13 @@ import pandas as pd
 from countmix.inference.multiplicity import benjamini_hochberg
 from countmix.model.many.refits import RefitPlan, Refits, refit_coefficients
 from countmix.output.report.document import Document, Heading, Paragraph, Table, number
-from countmix.output.report.notes import (
+from countmix.output.report.fit_warnings import (
     FEW_CLUSTERS,
-    FLOORED,
     TOO_FEW_CLUSTERS,
     confounded_note,
     unidentified_note,
 )
+from countmix.output.report.notes import FLOORED
 from countmix.output.report.summary import model_name, other_formulas
 from countmix.tables.arrays import Floats
 from countmix.tables.checks import listing

@@ -178,7 +178,7 @@ def _rate_ratios(
         for row, values, wanted in zip(rows, beside, differs, strict=True):
             row.extend(map(number, values) if wanted else [""] * len(values))
     table = Table([tuple(row) for row in compress(rows, shown)], tuple(header))
-    within = ", within a cluster" if fitted.encoding.groupings else ""
+    within = ", given the clusters" if fitted.encoding.groupings else ""
     blocks: list[Block] = [Heading(f"Rate ratios ({_what_ratios_compare(fitted)}{within})"), table]
     return [*blocks, Paragraph(RATIOS_DIFFER)] if differs.any() else blocks
 
