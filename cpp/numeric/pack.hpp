@@ -42,13 +42,6 @@ COUNTMIX_INLINE void store(double* to, Pack x) {
   *reinterpret_cast<Unaligned*>(to) = x;  // unlike memcpy, this aliases doubles only
 }
 
-// Lane k takes from[k * stride].
-COUNTMIX_INLINE Pack load_strided(const double* from, Index stride) {
-  Pack x{};
-  for (Index k = 0; k < kLanes; ++k) x[k] = from[k * stride];
-  return x;
-}
-
 COUNTMIX_INLINE Pack select(Mask mask, Pack yes, Pack no) { return mask ? yes : no; }
 #if defined(__AVX2__)
 COUNTMIX_INLINE Pack min(Pack a, Pack b) { return _mm256_min_pd(a, b); }

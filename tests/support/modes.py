@@ -1,7 +1,5 @@
 """A fit at its clusters' modes, and at other parameters."""
 
-from dataclasses import replace
-
 import numpy as np
 
 
@@ -18,4 +16,4 @@ def means_at_modes(fit, rows):
 
 def moved(fitted, step):
     """The record of a fit, with its parameters changed by `step`."""
-    return replace(fitted, estimates=replace(fitted.estimates, theta=fitted.estimates.theta + step))
+    return fitted.moved_to(fitted.estimates.theta + step)

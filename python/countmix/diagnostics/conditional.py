@@ -49,12 +49,12 @@ class Conditional:
 
         Modes would fit the counts better than the true effects do.
         """
-        moved = fitted
-        if theta is not None:
-            moved = replace(fitted, estimates=replace(fitted.estimates, theta=theta))
-        sample, theta = fitted.training, moved.estimates.theta
-        eta, effects = moved.linear(sample, clusters=False).eta, []
-        linear = fitted.linear(sample, clusters=False)._replace(eta=eta)
+        sample, effects = fitted.training, []
+        linear = fitted.linear(sample, clusters=False)
+        if theta is None:
+            theta = fitted.estimates.theta
+        else:
+            linear = linear._replace(eta=fitted.moved_to(theta).linear(sample, clusters=False).eta)
         if sample.groupings:
             seed, threads = int(rng.integers(2**63)), fitted.options.workers
             draws = fitted.posterior.model_with_modes.draw_effects(theta, seed, threads)

@@ -54,8 +54,8 @@ class HeldCoefficient:
         """As a user's own fit would, it floors the Laplace approximation only where it must."""
         if value not in self._known:
             sample, threads = self._fitted.training, self._fitted.options.workers
-            part = Part(self._others, value * self._column + self._offset)
-            rows = replace(sample, parts={**sample.parts, self._role: part}).core_rows(threads)
+            offset = value * self._column + self._offset
+            rows = sample.with_part(self._role, self._others, offset).core_rows(threads)
             settings = replace(self._fitted.integration, floored=False).core()
             self._known[value] = _core.fit(rows, settings, threads)
         return self._known[value]

@@ -64,7 +64,7 @@ def _has_no_single_ratio(fitted: Fitted) -> bool:
 def _options(fitted: Fitted, sample: Sample) -> Options:
     """Crossed factors leave no independent units for a sandwich."""
     options = fitted.options
-    crossed = len(sample.groupings) > 1 and sample.core_rows(options.workers).outermost() < 0
+    crossed = sample.is_crossed(options.workers)
     robust = options.robust or not (crossed or sample.design.width > MOST_COEFFICIENTS)
     nodes = options.nodes if sample.groupings else None
     return replace(options, family=NB2, robust=robust, nodes=nodes)

@@ -97,6 +97,10 @@ class Distribution:
         """That of the count part, which a hurdle leaves truncated."""
         return replace(self, wrapper=TRUNCATED if self.wrapper.truncates else PLAIN)
 
+    def given_row_effect(self) -> Distribution:
+        """That of a count whose row effect is known, which leaves it the Poisson variation."""
+        return Distribution(POISSON, 0.0, self.wrapper)
+
     def simplest(self) -> Distribution:
         """Poisson, if the family's parameter is on that boundary."""
         is_poisson = self.phi == 0 and self.family.is_poisson_at_zero

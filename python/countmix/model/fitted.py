@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -222,6 +222,10 @@ class Fitted:
     def row_grouping(self) -> GroupingEncoding | None:
         """The grouping whose labels name the row effects."""
         return self.encoding.row_grouping if self.family.has_row_effect else None
+
+    def moved_to(self, theta: Floats) -> Fitted:
+        """The same record with other parameters in place of the estimates."""
+        return replace(self, estimates=replace(self.estimates, theta=theta))
 
     def linear(self, rows: Predictors, *, clusters: bool = True) -> Linear:
         """The predictors, with known clusters at their modes and every other effect at zero."""

@@ -9,6 +9,7 @@ import numpy as np
 from countmix.formula.design import Predictors, Sample
 from countmix.formula.design.variables import Numeric
 from countmix.formula.parts import Role
+from countmix.model.probes import column_sizes
 from countmix.tables.arrays import Codes, Flags, Floats
 
 # With more combinations of levels than this, each has too few rows, and they share one factor.
@@ -33,10 +34,9 @@ class Strata:
     def of(cls, sample: Sample) -> Strata:
         if Role.DISPERSION not in sample.parts:
             return ONE_STRATUM
-        columns = sample.parts[Role.DISPERSION].design.dense
-        sizes = np.maximum(columns.max(axis=1), -columns.min(axis=1))
-        generic = np.random.default_rng(0).uniform(1, 2, len(columns))
-        probe = _marks_levels(sample) * generic / np.where(sizes > 0, sizes, 1)
+        sizes = column_sizes(sample.parts[Role.DISPERSION].design)
+        generic = np.random.default_rng(0).uniform(1, 2, len(sizes))
+        probe = _marks_levels(sample) * generic / sizes
         keys = np.unique(_keys(probe, sample))
         return cls(probe, keys) if 1 < len(keys) <= MOST_STRATA else ONE_STRATUM
 

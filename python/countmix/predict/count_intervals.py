@@ -6,15 +6,21 @@ distribution is the model's, so it has a normal row effect and no smearing facto
 
 import numpy as np
 
-from countmix.families import POISSON
 from countmix.formula.design import Predictors
 from countmix.formula.parts import Role
 from countmix.model.coefficients import critical_value
-from countmix.model.distribution import LOG_VANISHED, Distribution, Linear
+from countmix.model.distribution import LOG_VANISHED, Linear
 from countmix.model.fitted import Fitted
 from countmix.predict.known_effects import KnownEffects
 from countmix.predict.mean_intervals import Slopes, family_slopes, link_variance
-from countmix.predict.means import Averaged, Target, averaged, own_effects, unknown_variance
+from countmix.predict.means import (
+    OTHER_PARTS,
+    Averaged,
+    Target,
+    averaged,
+    own_effects,
+    unknown_variance,
+)
 from countmix.predict.mixed_counts import MixedCounts
 from countmix.tables.arrays import Floats
 
@@ -25,7 +31,7 @@ def count_interval(
     fitted: Fitted, rows: Predictors, target: Target, alpha: float
 ) -> tuple[Floats, Floats]:
     """At most alpha / 2 of new counts fall beyond either limit."""
-    if target.kind in ("zero", "dispersion"):
+    if target.kind in OTHER_PARTS:
         what = "probability" if target.kind == "zero" else "parameter"
         raise ValueError(
             f'kind="{target.kind}" is a {what}, which has no new count. Use of="mean".'
@@ -56,11 +62,9 @@ def count_interval(
     if omega is not None:
         usable &= np.isfinite(omega)
     lower, upper = (np.where(usable | np.isneginf(means.log_excess), 0.0, np.nan) for _ in range(2))
-    # A named row's effect is part of its log rate, which leaves it the Poisson variation.
-    given_effect = Distribution(POISSON, 0.0, count_part.wrapper)
     for chosen, distribution, linear in (
         (~named, count_part, Linear(eta, None, omega)),
-        (named, given_effect, Linear(eta)),
+        (named, count_part.given_row_effect(), Linear(eta)),
     ):
         counts = MixedCounts(distribution.core(), critical_value(alpha), threads)
         for limit, level in ((lower, alpha / 2), (upper, 1 - alpha / 2)):
@@ -69,7 +73,7 @@ def count_interval(
             if len(at):
                 levels = (level - zero[at]) / (1 - zero[at])
                 limit[at] = counts.quantiles(linear.take(at), sd[at], levels)
-    return np.abs(lower), upper  # a search can end at -0.0
+    return lower, upper
 
 
 def _log_rate_slopes(fitted: Fitted, predictors: Averaged) -> Slopes:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from countmix.formula.design import Predictors
@@ -80,7 +78,7 @@ class KnownEffects:
             theta = estimates.theta.copy()
             # The first entry is the dispersion's, if there is one, and it must not go below 0.
             theta[first:] += np.copysign(STEP, direction[0]) * direction
-            moved = replace(fitted, estimates=replace(estimates, theta=theta))
+            moved = fitted.moved_to(theta)
             for role, values in KnownEffects(moved, self._rows, self._kind).variances.items():
                 squares[role] += ((values - self.variances[role]) / STEP) ** 2
         return {role: np.sqrt(total) for role, total in squares.items()}

@@ -29,9 +29,8 @@ from countmix.predict.means import (
 )
 from countmix.tables.arrays import Codes, Flags, Floats
 
-LEAST_DF = (
-    2  # a variance near 0 would give fewer, and limits far wider than its own interval allows
-)
+# A variance near 0 would give fewer, and limits far wider than its own interval allows.
+LEAST_DF = 2
 
 
 def mean_interval(
@@ -54,10 +53,8 @@ def mean_interval(
             # For a normal effect, log E exp(effect) lies above its centre by half its variance.
             skew = slopes.by_predictor[Role.COUNT] * known.variances[Role.COUNT] / 2
 
-    variance, critical = (
-        link_variance(fitted, rows, slopes, known),
-        critical_value(alpha, fitted.wald_df),
-    )
+    variance = link_variance(fitted, rows, slopes, known)
+    critical = critical_value(alpha, fitted.wald_df)
     margin = critical * np.sqrt(variance)
     if known is not None:
         margin *= _student_factor(critical, variance, slopes, known)
@@ -198,9 +195,8 @@ def _log_mean_and_slopes(
     wrapper = fitted.distribution.wrapper
     link = means.log_means(wrapper) if wrapper.allows_zeros else means.log_excess
     # A hurdle's mean also has a floor, which only the zero part moves.
-    is_hurdle = wrapper.truncates and wrapper.has_zero_part
     with np.errstate(invalid="ignore"):
-        excess_share: Values = np.exp(means.log_excess - link) if is_hurdle else 1.0
+        excess_share: Values = np.exp(means.log_excess - link) if wrapper.is_hurdle else 1.0
 
     by_rate = excess_share * means.by_eta if wrapper.truncates else 1.0
     by_predictor, by_entry, _ = family_slopes(fitted, by_rate, excess_share * means.by_dispersion)

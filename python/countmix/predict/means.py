@@ -175,8 +175,7 @@ def row_means(
     if not fitted.has_row_variance:
         return predictors.means(fitted.distribution, with_slopes, threads)
 
-    # Given its own effect, a row's count is Poisson.
-    given_effect = Distribution(POISSON, 0.0, fitted.distribution.wrapper)
+    given_effect = fitted.distribution.given_row_effect()
     eta, zeta, _ = predictors.linear
     if target.kind == "typical":
         return Averaged(Linear(eta, zeta)).means(given_effect, with_slopes, threads)

@@ -32,7 +32,7 @@ def first_reaching(
         safe = np.where(np.isinf(top), 2 * bottom + 2, np.ceil(bottom + (top - bottom) / 2))
         trusted = (bottom < k) & (k <= top) & (next(steps) < NEWTON_STEPS)
         k = np.minimum(np.where(trusted, k, safe), MAX_COUNT)
-    return high
+    return np.asarray(np.abs(high))  # rounding up from below 0 gives -0.0
 
 
 def _newton(k: Floats, before: Floats, through: Floats, goal: Floats) -> Floats:

@@ -1,13 +1,11 @@
 """New counts from a fitted model."""
 
-from dataclasses import replace
-
 import numpy as np
 from numpy.random import Generator
 from scipy.special import expit
 
 from countmix.errors import DataError
-from countmix.formula.design import Placement, Predictors, Sample
+from countmix.formula.design import Predictors, Sample
 from countmix.limits import MAX_COUNT, MAX_SIMULATED_COUNTS
 from countmix.model.distribution import Distribution, Linear
 from countmix.model.fitted import Fitted
@@ -66,13 +64,7 @@ def expanded(sample: Sample) -> Sample:
         return sample
     _check_size(sample.nobs)
     rows = np.repeat(np.arange(len(sample.weights)), sample.weights.astype(np.intp))
-    return replace(
-        sample.take(rows),
-        placement=Placement(len(rows), None, None),
-        weights=None,
-        unexposed=rows[:0],
-        spare=None,
-    )
+    return sample.resampled(rows)
 
 
 def draw_counts(fitted: Fitted, linear: Linear, rng: Generator) -> Floats:

@@ -14,7 +14,7 @@ from scipy.special import betainc, betaincc, expit
 from countmix import limits
 from countmix.errors import DataError
 from countmix.families import binomial_trials
-from countmix.formula.design import Placement, Sample
+from countmix.formula.design import Sample
 from countmix.model.distribution import Linear
 from countmix.model.fitted import Fitted
 from countmix.tables.arrays import Floats, Positions
@@ -54,14 +54,7 @@ def draw_tallies(fitted: Fitted, linear: Linear, rng: Generator) -> Sample:
     ranges["stop"] = np.repeat([1, limits.MAX_COUNT], len(weights))
     ranges["at_start"], ranges["at_stop"] = (0, 1), (1, 0)
     rows, counts, frequencies = _split_to_single_counts(fitted, linear, ranges, rng)
-    return replace(
-        sample.take(rows),
-        y=counts,
-        weights=frequencies,
-        placement=Placement(len(rows), None, None),
-        unexposed=rows[:0],
-        spare=None,
-    )
+    return replace(sample.resampled(rows), y=counts, weights=frequencies)
 
 
 def _split_to_single_counts(

@@ -14,6 +14,7 @@ from countmix.api.result import Fit
 from countmix.arguments import check_repeats, read_seed
 from countmix.families import FAMILIES
 from countmix.formula.design import Sample
+from countmix.formula.parts import Role
 from countmix.limits import MAX_COUNT
 from countmix.model.fitted import Fitted
 from countmix.model.many.refits import fit_columns, plan_refits
@@ -119,7 +120,7 @@ def _experiment(
 
     # The row effect's share of the mean joins the offset, so that no true coefficient moves.
     offset = np.full(rows.nobs, shift) + (0 if rows.offset is None else rows.offset)
-    sample = rows.count_part_alone().with_count_part(rows.design, offset)
+    sample = rows.count_part_alone().with_part(Role.COUNT, rows.design, offset)
     method = "laplace" if fitted.options.method == "laplace" else "auto"
     options = read_options(
         method=method, threads=fitted.options.threads if threads is None else threads

@@ -13,7 +13,6 @@ from scipy.special import fdtrc
 
 from countmix.diagnostics.checks.outcome import UNTESTED, Outcome
 from countmix.families import FAMILIES
-from countmix.formula.design import Part
 from countmix.formula.parts import Role
 from countmix.model.fitted import Fitted
 from countmix.model.fitting import fit_sample
@@ -59,9 +58,7 @@ def _refit(fitted: Fitted, bends: Sequence[Bend], role: Role) -> list[Outcome]:
     if role is not Role.COUNT and _informative_rows(fitted, role) < EVENTS_FOR_EACH * ends[-1]:
         return [UNTESTED] * len(bends)
     wider = design.with_columns([column for columns in added for column in columns])
-    sample = replace(
-        fitted.training, parts={**fitted.training.parts, role: Part(wider, part.offset)}
-    )
+    sample = fitted.training.with_part(role, wider, part.offset)
     options = replace(fitted.options, family=FAMILIES[fitted.family.core], progress=False)
     found = fit_sample(sample, options).estimates
     if found.status == "not_converged" or role in found.vanished:

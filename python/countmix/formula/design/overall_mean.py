@@ -32,7 +32,7 @@ def for_means(given: Sample) -> Sample:
         groupings=(*sample.encoding.groupings, *(encoding for _, encoding in moved)),
     )
     return replace(
-        sample.with_count_part(design, sample.offset),
+        sample.with_part(Role.COUNT, design, sample.offset),
         groupings=(*sample.groupings, *(grouping for grouping, _ in moved)),
         encoding=encoding,
     )

@@ -118,9 +118,20 @@ class Sample(Predictors):
             row_codes=None if self.row_codes is None else self.row_codes[rows],
         )
 
-    def with_count_part(self, design: Design, offset: Floats | None) -> Sample:
+    def resampled(self, rows: Positions) -> Sample:
+        """These rows, which may repeat, as unweighted data of their own."""
+        placement = Placement(len(rows), None, None)
+        return replace(
+            self.take(rows), placement=placement, weights=None, unexposed=rows[:0], spare=None
+        )
+
+    def with_part(self, role: Role, design: Design, offset: Floats | None) -> Sample:
         """For a refit with other columns or another offset. The encoding stays as it is."""
-        return replace(self, parts={**self.parts, Role.COUNT: Part(design, offset)})
+        return replace(self, parts={**self.parts, role: Part(design, offset)})
+
+    def is_crossed(self, threads: int) -> bool:
+        """Whether no grouping holds all the others, which leaves no independent clusters."""
+        return len(self.groupings) > 1 and self.core_rows(threads).outermost() < 0
 
     def keeping(self, roles: Collection[Role]) -> Sample:
         """For the model with only these parts, and their random terms."""

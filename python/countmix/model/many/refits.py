@@ -153,7 +153,7 @@ def _own_rows(sample: Sample, counts: Any, offsets: Floats | None, response: int
     if offsets is not None:
         used &= np.isfinite(offsets[:, response])
         shared = 0.0 if sample.offset is None else sample.offset
-        own = own.with_count_part(own.design, offsets[:, response] + shared)
+        own = own.with_part(Role.COUNT, own.design, offsets[:, response] + shared)
     return own if used.all() else own.take(np.flatnonzero(used))
 
 

@@ -86,10 +86,7 @@ def for_no_overdispersion(fitted: Fitted) -> str:
 
 def or_robust(fitted: Fitted) -> str:
     """A clause that offers robust errors, unless the fit has them or its groupings are crossed."""
-    sample = fitted.training
-    if fitted.options.robust:
-        return ""
-    if len(sample.groupings) > 1 and sample.core_rows(fitted.options.workers).outermost() < 0:
+    if fitted.options.robust or fitted.training.is_crossed(fitted.options.workers):
         return ""
     return ', or use cov="robust"'
 
