@@ -1,10 +1,14 @@
 """Models side by side, on one likelihood scale."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 import countmix as cm
+from countmix.api.streamed import source_candidates
+from countmix.model.options import read_options
+from countmix.streaming.sources import as_source
 from support.simulate import FIXED, simulate
 
 DOSE = "y ~ log(dose + 10)"
@@ -15,10 +19,10 @@ def test_table_5_of_payne_and_others(salmonella):
     """The published rows need 69 for the count 60. Its mixed AICs count one parameter more."""
     data = salmonella.replace({"y": {60: 69}})
     table = cm.compare(PLATES, data, families=["poisson", "nb2"], method="laplace")
-    assert list(table.index) == ["nb2 + (1 | plate)", "nb2", "poisson + (1 | plate)", "poisson"]
-    assert_allclose(table.aic, [141.02 - 2, 140.43, 152.85 - 2, 171.77], atol=5e-3)
-    assert_allclose(table["rate_ratio[log(dose + 10)]"], [1.132, 1.134, 1.119, 1.119], atol=5e-4)
-    assert_allclose(table["se[log(dose + 10)]"], [0.047, 0.057, 0.027, 0.027], atol=5e-4)
+    assert list(table.index) == ["nb2 + (1 | plate)", "poisson + (1 | plate)", "nb2", "poisson"]
+    assert_allclose(table.aic, [141.02 - 2, 152.85 - 2, 140.43, 171.77], atol=5e-3)
+    assert_allclose(table["rate_ratio[log(dose + 10)]"], [1.132, 1.119, 1.134, 1.119], atol=5e-4)
+    assert_allclose(table["se[log(dose + 10)]"], [0.047, 0.027, 0.057, 0.027], atol=5e-4)
     assert table.pearson_ratio["poisson"] == pytest.approx(5.33, abs=5e-3)
 
 
@@ -26,7 +30,6 @@ def test_candidates_are_the_fits_one_would_make(ships):
     ships, formula = ships[ships.service > 0], "incidents ~ C(period)"
     table = cm.compare(formula + " + (1 | type)", ships, exposure="service")
     assert len(table) == 10
-    assert table.aic.is_monotonic_increasing
     for label, row in table.iterrows():
         fit = cm.fit(
             formula + label.removeprefix(row.family), ships, row.family, exposure="service"
@@ -103,3 +106,56 @@ def test_bad_arguments(salmonella):
         cm.compare(fit, fit, method="laplace")
     with pytest.raises(ValueError, match="Did you mean 'nb2'"):
         cm.compare(DOSE, salmonella, families=["NB2"])
+
+
+def test_models_without_the_random_terms_are_ranked_apart():
+    """These sites hardly differ, so AIC alone would drop them."""
+    data = simulate(120, g_size=20, row_sd=0.4, mean=5)
+    table = cm.compare("y ~ x1 + (1 | g)", data)
+    assert list(table.keeps_design) == [True] * 5 + [False] * 5
+    assert list(table.index.str.contains("(1 | g)", regex=False)) == list(table.keeps_design)
+    assert list(table.note.str.contains("ranked apart")) == list(~table.keeps_design)
+    assert table.delta_aic.iloc[0] == 0 > table.delta_aic.iloc[5]
+    assert table.aic.iloc[:5].is_monotonic_increasing
+    assert table.aic.iloc[5:].is_monotonic_increasing
+    assert "keeps_design" not in cm.compare("y ~ x1", data)
+
+
+EXTRA_ZEROS = {"zero_inflation": "1"}
+
+
+@pytest.mark.parametrize(
+    ("truth", "family", "options", "models"),
+    [
+        ({"family": "nb2"}, "nb2", {}, 5),
+        ({"family": "nb2", "zero_share": 0.25}, "nb2", EXTRA_ZEROS, 10),
+        ({"family": "compois"}, "compois", {}, 6),
+        ({"family": "compois", "zero_share": 0.25}, "compois", EXTRA_ZEROS, 11),
+    ],
+)
+def test_extra_zeros_and_underdispersion_are_tried_when_suggested(truth, family, options, models):
+    data = simulate(1500, mean=8, **truth)
+    table = cm.compare(FIXED, data)
+    assert len(table) == models
+    assert table.index[0] == family + ", zeros ~ 1" * bool(options)
+    assert table.aic.iloc[0] == pytest.approx(cm.fit(FIXED, data, family, **options).aic)
+    assert list(cm.compare(FIXED, data, families=["nb2"]).index) == ["nb2"]
+
+
+def test_a_suggested_model_is_found_and_refitted_in_batches(tmp_path):
+    data = simulate(400, mean=8, row_sd=0.3, g_sd=0.4, zero_share=0.25)
+    data.to_parquet(path := tmp_path / "counts.parquet")
+    formula, options = "y ~ x1 + (1 | g)", read_options(threads=1)
+    found, expected = (cm.compare(formula, rows, dispersion="x2") for rows in (path, data))
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-3, atol=1e-3)
+    assert "zeros ~ 1, dispersion ~ x2" in found.index[0]
+    for fitted in source_candidates(formula, as_source(path), options, None)[4::3]:
+        refitted = fitted.source.refit(fitted, fitted.options, floored=False)
+        assert refitted.aic == pytest.approx(fitted.aic)
+
+
+def test_separated_fits_are_marked():
+    data = simulate(200, row_sd=0.5).eval("y = y * (f != 'b')")
+    with pytest.warns(cm.FitWarning, match="Separation"):
+        table = cm.compare("y ~ f", data)
+    assert table.note.str.contains("separation").all()

@@ -2,15 +2,16 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
 from countmix.api.result import Fit
 from countmix.arguments import check_choice, check_formula_first
-from countmix.families import FAMILIES, POISSON
+from countmix.families import FAMILIES, POISSON, Family
 from countmix.formula.design import prepare
-from countmix.inference.comparison.candidates import fit_candidates
+from countmix.inference.comparison.candidates import fit_candidates, fit_in_memory
 from countmix.inference.comparison.common_scale import on_common_scale
 from countmix.inference.comparison.likelihood_ratio import LikelihoodRatio, likelihood_ratio_test
 from countmix.model.fitted import Fitted
@@ -21,7 +22,6 @@ from countmix.output.report.fit_warnings import warn_about
 from countmix.streaming.sources import as_source
 
 COMPARABLE = tuple(name for name, family in FAMILIES.items() if family.has_likelihood)
-USUAL_FAMILIES = tuple(name for name in COMPARABLE if FAMILIES[name].is_poisson_at_zero)
 
 
 class LikelihoodRatioTest(Summarised, LikelihoodRatio):
@@ -44,9 +44,12 @@ def compare(*models: Any, **options: Any) -> pd.DataFrame:
     """A frame of models on one likelihood scale, best AIC first.
 
     `compare(fit, other, ...)` compares fits of the same counts, and refits any whose method of
-    integration differs. `compare(formula, data, ...)` fits each of `families` (by default, all
-    that have a likelihood but "compois") with and without the formula's random terms, and adds
-    their rate ratios, standard errors on the log scale and p-values. Its other options are those
+    integration differs.
+
+    `compare(formula, data, ...)` fits each of `families`, and adds their rate ratios, standard
+    errors on the log scale and p-values. By default these are Poisson and the families for
+    overdispersion, joined by zero inflation and "compois" where the data suggest them. Models that
+    drop the formula's random terms are ranked apart, below the others. The other options are those
     of `fit`. Poisson, which has no dispersion, goes without a `dispersion` formula.
     """
     if len(models) >= 2 and not isinstance(models[0], Fit):
@@ -54,13 +57,13 @@ def compare(*models: Any, **options: Any) -> pd.DataFrame:
     if options.keys() & {"formula", "data"} or (models and isinstance(models[0], str)):
         _check_call(models, options)
         fits = _candidates(*models, **options)
-        return comparison(fits, on_common_scale(fits), effects=True)
+        return comparison(fits, on_common_scale(fits), of_one_formula=True)
     if options:
         raise ValueError(f"{', '.join(options)} would be ignored: these models are already fitted.")
     if not models:
         raise ValueError("compare takes fits, or a formula and data.")
     fits = _unwrapped(models)
-    return comparison(fits, on_common_scale(fits), effects=False)
+    return comparison(fits, on_common_scale(fits), of_one_formula=False)
 
 
 def _check_call(arguments: Sequence[Any], options: Mapping[str, Any]) -> None:
@@ -88,7 +91,7 @@ def _candidates(
     formula: str,
     data: Any,
     *,
-    families: Sequence[str] = USUAL_FAMILIES,
+    families: Sequence[str] | None = None,
     exposure: Any = None,
     offset: Any = None,
     freq_weights: Any = None,
@@ -104,9 +107,7 @@ def _candidates(
     threads: int | None = None,
     progress: bool | None = None,
 ) -> list[Fitted]:
-    names = [families] if isinstance(families, str) else list(dict.fromkeys(families))
-    for name in names or [""]:
-        check_choice("Each of families", name, COMPARABLE)
+    chosen = None if families is None else _read_families(families, dispersion)
     options = read_options(POISSON.name, method, None, cov, cluster, threads, progress)
     arguments: dict[str, Any] = {
         "exposure": exposure,
@@ -120,17 +121,24 @@ def _candidates(
         "missing": missing,
         "context": context,
     }
-    chosen = [FAMILIES[name] for name in names]
-    if dispersion is not None and not any(family.has_parameter for family in chosen):
-        raise ValueError(
-            f"dispersion would be ignored: none of {names} has a dispersion parameter."
-        )
     if (source := as_source(data)) is not None:
         from countmix.api.streamed import source_candidates
 
         fits = source_candidates(formula, source, options, chosen, **arguments)
     else:
         sample = prepare(formula, data, family=POISSON.name, **arguments)
-        fits = list(fit_candidates(sample, options, chosen))
+        fits = fit_candidates(partial(fit_in_memory, sample, options), sample, chosen)
     warn_about(*fits)
     return fits
+
+
+def _read_families(families: Sequence[str], dispersion: str | None) -> list[Family]:
+    names = [families] if isinstance(families, str) else list(dict.fromkeys(families))
+    for name in names or [""]:
+        check_choice("Each of families", name, COMPARABLE)
+    chosen = [FAMILIES[name] for name in names]
+    if dispersion is not None and not any(family.has_parameter for family in chosen):
+        raise ValueError(
+            f"dispersion would be ignored: none of {names} has a dispersion parameter."
+        )
+    return chosen

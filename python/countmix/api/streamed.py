@@ -9,6 +9,7 @@ from typing import Any
 
 from countmix.errors import warn
 from countmix.families import Family
+from countmix.inference.comparison.candidates import Candidate, fit_candidates
 from countmix.inference.overdispersion.in_batches import measure_prepared
 from countmix.inference.overdispersion.measures import Measures
 from countmix.model.fitted import Fitted
@@ -46,13 +47,18 @@ def measure_source(formula: str, source: Source, options: Options, **arguments: 
 
 
 def source_candidates(
-    formula: str, source: Source, options: Options, families: Sequence[Family], **arguments: Any
+    formula: str,
+    source: Source,
+    options: Options,
+    families: Sequence[Family] | None,
+    **arguments: Any,
 ) -> list[Fitted]:
     """As `fit_candidates`. The source is surveyed and shuffled once for them all."""
     with opened(formula, source, options, **arguments) as given:
         full = given.without_row_effect()
-        return [
-            fit_prepared(prepared.for_family(family), replace(options, family=family))
-            for prepared in ([full.ungrouped(), full] if full.pilot.has_count_groupings else [full])
-            for family in families
-        ]
+
+        def fit(candidate: Candidate) -> Fitted:
+            prepared = full.varied(candidate.rows)
+            return fit_prepared(prepared, replace(options, family=candidate.family))
+
+        return fit_candidates(fit, full.pilot, families)

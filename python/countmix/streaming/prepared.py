@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 
 from countmix.errors import DataError
-from countmix.families import Family
 from countmix.formula.design import Sample
 from countmix.formula.design.overall_mean import for_means
 from countmix.model.estimates import Separation
@@ -20,6 +18,9 @@ from countmix.streaming.sources.partitions import Partitions, Source
 from countmix.streaming.span import spanning_pilot
 from countmix.streaming.stream import CROSSED, Stream, open_stream
 
+Variant = Callable[[Sample], Sample]
+"""Turns the formula's model into a related one. It must be picklable."""
+
 
 @dataclass(frozen=True, eq=False)
 class Prepared:
@@ -30,6 +31,8 @@ class Prepared:
     pilot: Sample
     separation: Separation | None
     parts: Partitions[Sample]
+    variant: Variant | None = None
+    """What `varied` has applied, and a refit must apply again."""
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -52,12 +55,11 @@ class Prepared:
         parts = self.parts.map(for_means)
         return replace(self, pilot=pilot, separation=separation, parts=parts)
 
-    def for_family(self, family: Family) -> Prepared:
-        parts = self.parts.map(partial(Sample.for_family, family=family))
-        return replace(self, pilot=self.pilot.for_family(family), parts=parts)
-
-    def ungrouped(self) -> Prepared:
-        return replace(self, pilot=self.pilot.ungrouped(), parts=self.parts.map(Sample.ungrouped))
+    def varied(self, variant: Variant | None) -> Prepared:
+        if variant is None:
+            return self
+        parts = self.parts.map(variant)
+        return replace(self, pilot=variant(self.pilot), parts=parts, variant=variant)
 
 
 @contextmanager

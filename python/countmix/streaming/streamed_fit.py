@@ -20,7 +20,7 @@ from countmix.model.training import counts_checksum
 from countmix.streaming.gathering import gather
 from countmix.streaming.portable import on_part, portable
 from countmix.streaming.prediction import for_training_rows
-from countmix.streaming.prepared import Prepared, prepare_source
+from countmix.streaming.prepared import Prepared, Variant, prepare_source
 from countmix.streaming.reader import Reader
 from countmix.streaming.search import fit_in_passes
 from countmix.streaming.sources.partitions import Source
@@ -42,7 +42,9 @@ def _with_rows_gathered(fitted: Fitted, prepared: Prepared) -> Fitted:
     complete, checksum = gather(fitted, prepared)
     grouped = bool(fitted.encoding.groupings)
     integrable = grouped and prepared.pilot.core_rows(1).allows_quadrature()
-    rows = InBatches(prepared.source, prepared.stream.reader, checksum, integrable)
+    rows = InBatches(
+        prepared.source, prepared.stream.reader, checksum, integrable, prepared.variant
+    )
     return replace(complete, source=rows)
 
 
@@ -55,6 +57,7 @@ class InBatches:
     fitted_checksum: int
     """`counts_checksum` of all the rows, by position if the source keeps their order."""
     is_integrable: bool
+    variant: Variant | None
 
     def checksum(self, fitted: Fitted) -> int:
         return self.fitted_checksum
@@ -64,7 +67,7 @@ class InBatches:
 
     def refit(self, fitted: Fitted, options: Options, *, floored: bool) -> Fitted:
         with self._reopened(options) as prepared:
-            return fit_prepared(prepared, options, floored=floored)
+            return fit_prepared(prepared.varied(self.variant), options, floored=floored)
 
     def fit_means(
         self, fitted: Fitted, options_for: Callable[[Sample], Options]

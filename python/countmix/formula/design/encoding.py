@@ -87,6 +87,12 @@ class Encoding:
             groupings=tuple(grouping for grouping in self.groupings if grouping.role in roles),
         )
 
+    def with_constant_zero_inflation(self) -> Encoding:
+        specification = self.specification.with_constant_zero_inflation()
+        layout = Layout.of(specification.formulas[Role.ZERO].fixed, {})
+        parts = dict(sorted({**self.parts, Role.ZERO: layout}.items()))
+        return replace(self, specification=specification, parts=parts)
+
     def only(self, role: Role) -> Encoding:
         """For new rows of which one part's fixed terms are wanted, and no other column."""
         formulas = {

@@ -146,6 +146,12 @@ class Sample(Predictors):
         """Without the dispersion's part, if the family has no parameter for it to set."""
         return self if family.has_parameter else self.keeping((Role.COUNT, Role.ZERO))
 
+    def with_constant_zero_inflation(self) -> Sample:
+        """For the model with zero_inflation="1", where the zeros were the family's own."""
+        zero_part = Part(Design.constant(self.placement.count), None)
+        parts = dict(sorted({**self.parts, Role.ZERO: zero_part}.items()))
+        return replace(self, parts=parts, encoding=self.encoding.with_constant_zero_inflation())
+
     @property
     def has_count_groupings(self) -> bool:
         return any(grouping.role is Role.COUNT for grouping in self.groupings)

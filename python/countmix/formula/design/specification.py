@@ -120,6 +120,11 @@ class Specification:
         kept = self.keeping((Role.COUNT, Role.DISPERSION))
         return replace(kept, typed=replace(kept.typed, wrapper=PLAIN))
 
+    def with_constant_zero_inflation(self) -> Specification:
+        texts = dict(sorted({**self.typed.texts, Role.ZERO: "1"}.items()))
+        formulas = dict(sorted({**self.formulas, Role.ZERO: parse("1")}.items()))
+        return replace(self, typed=TypedModel(texts, INFLATED), formulas=formulas)
+
     @cached_property
     def predictor_columns(self) -> list[str]:
         return self.columns_of(self.predictors)

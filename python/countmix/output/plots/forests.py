@@ -107,6 +107,9 @@ def plot_comparison(
             axes.axvline(1, color=style.GREY, linewidth=0.8, linestyle="--")
         axes.set_title(style.shortened(term, 22), fontsize="medium", **style.PLAIN)
         axes.set_xlabel(f"Rate ratio ({_level(alpha)})", fontsize="small")
+    if "keeps_design" in table and 0 < (kept := table["keeps_design"].sum()) < len(table):
+        for axes in panels[: 1 + len(chosen)]:
+            axes.axhline(kept - 0.5, color=style.GREY, linewidth=0.8)
     for axes in panels[::4]:
         style.name_ticks(axes.yaxis, table.index)
     panels[0].set_ylim(len(table) - 0.4, -0.6)
@@ -115,7 +118,8 @@ def plot_comparison(
 
 def _draw_aic(axes: Axes, behind: Floats, colours: Sequence[str]) -> None:
     end = 15 * max(behind.max(), 1) ** 1.3  # with room for the numbers
-    bars = axes.barh(range(len(behind)), behind, 0.6, color=colours)
+    lengths = np.maximum(behind, 0)  # a model that is ranked apart can be below the best
+    bars = axes.barh(range(len(behind)), lengths, 0.6, color=colours)
     written = [f"{gap:,.1f}" if gap < 1e5 else f"{gap:.1e}" for gap in behind]
     axes.bar_label(bars, written, padding=3, fontsize="small")
     axes.set_xscale("symlog", linthresh=10)

@@ -13,10 +13,20 @@ from countmix.model.coefficients import count_coefficients
 from countmix.model.fitted import Fitted
 from countmix.output.report.document import Document, Heading, Paragraph, Table, number, pvalue
 
+DROPS_RANDOM_TERMS = "drops the random terms, so it is ranked apart"
 
-def comparison(given: Sequence[Fitted], used: Sequence[Fitted], *, effects: bool) -> pd.DataFrame:
-    """`used` are the `given` fits on one scale. A column of notes appears if there are any."""
-    best = min(fitted.aic for fitted in used)
+
+def comparison(
+    given: Sequence[Fitted], used: Sequence[Fitted], *, of_one_formula: bool
+) -> pd.DataFrame:
+    """`used` are the `given` fits on one scale. A column of notes appears if there are any.
+
+    Random terms in a formula describe the design. With few clusters AIC often prefers to drop
+    them, which makes the tests wrong, so such models come last and do not count as the best.
+    """
+    is_grouped = [bool(_random_terms(fitted)) for fitted in used]
+    apart = [of_one_formula and any(is_grouped) and not own for own in is_grouped]
+    best = min(fitted.aic for fitted, is_apart in zip(used, apart, strict=True) if not is_apart)
     rows = [
         {
             "delta_aic": fitted.aic - best,  # first, since pandas hides a wide frame's middle
@@ -27,15 +37,17 @@ def comparison(given: Sequence[Fitted], used: Sequence[Fitted], *, effects: bool
             "pearson_ratio": fitted.pearson_ratio,
             "family": fitted.family.name,
             "method": fitted.integration.name,
-            **(_effects(fitted) if effects else {}),
+            **(_effects(fitted) if of_one_formula else {}),
         }
         for fitted in used
     ]
     frame = pd.DataFrame(rows, index=pd.Index(_labels(used), name="model"))
     admit_zeros = any(fitted.encoding.wrapper.allows_zeros for fitted in used)
-    if any(notes := [_note(*pair, admit_zeros) for pair in zip(given, used, strict=True)]):
+    if any(apart):
+        frame.insert(1, "keeps_design", np.logical_not(apart))
+    if any(notes := [_note(*own, admit_zeros) for own in zip(given, used, apart, strict=True)]):
         frame["note"] = notes
-    return frame.sort_values("aic", kind="stable")
+    return frame.iloc[np.lexsort((frame["aic"], apart))]
 
 
 def _effects(fitted: Fitted) -> dict[str, float]:
@@ -50,8 +62,10 @@ def _effects(fitted: Fitted) -> dict[str, float]:
     }
 
 
-def _note(given: Fitted, used: Fitted, others_admit_zeros: bool) -> str:
-    notes = []
+def _note(given: Fitted, used: Fitted, is_apart: bool, others_admit_zeros: bool) -> str:
+    notes = [DROPS_RANDOM_TERMS] if is_apart else []
+    if used.estimates.status == "separation":
+        notes.append("separation: some estimates are infinite")
     if used is not given:
         notes.append(f"refitted (was {given.integration.name})")
     if used.estimates.status == "not_converged":

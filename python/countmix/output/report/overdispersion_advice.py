@@ -57,9 +57,8 @@ def advise(found: Measures) -> str:
         return (
             f"The counts are underdispersed (p-value {pvalue(found.under_pvalue)}): {ratios}. The "
             "published rule of thumb does not cover this, and neither a negative binomial nor a "
-            "row effect can describe it. Poisson standard errors are likely too large; "
-            + ('cov="robust"' if found.grouped else 'family="quasipoisson" or cov="robust"')
-            + " allows for that. Look for a cause, such as an upper limit on the counts."
+            "row effect can describe it. Poisson standard errors are likely too large. Fit "
+            'family="compois", and look for a cause, such as an upper limit on the counts.'
         )
     verdict = "The counts are overdispersed"
     if not found.overdispersed:
