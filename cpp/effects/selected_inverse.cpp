@@ -1,12 +1,12 @@
-// The entries of H^-1 where H has entries (see precision.hpp).
-#include "effects/precision.hpp"
+// The entries of H^-1 where H has entries (see direct_solver.hpp).
+#include "effects/direct_solver.hpp"
 #include "effects/small_blocks.hpp"
 
 namespace countmix {
 
 // The entries of H^-1 that one leading cluster's rows need.
 template <int Q>
-struct Precision::ClusterInverse {
+struct DirectSolver::ClusterInverse {
   Index first_link;
   Block<Q> own;                        // P11
   std::vector<double> crosses;         // P12, a column for each link
@@ -20,7 +20,7 @@ struct Precision::ClusterInverse {
 
 // With T = E S^-1 over a cluster's links: P12 = -L^-T T and P11 = L^-T (I + T E') L^-1.
 template <int Q, class Visit>
-void Precision::invert_clusters(Range clusters, const Visit& visit) const {
+void DirectSolver::invert_clusters(Range clusters, const Visit& visit) const {
   const Index q = design_.leading_width;
   ClusterInverse<Q> inverse;
   std::vector<double> column;
@@ -53,18 +53,18 @@ void Precision::invert_clusters(Range clusters, const Visit& visit) const {
   }
 }
 
-double Precision::rest_covariance(Index row, Index later, Index earlier) const {
+double DirectSolver::rest_covariance(Index row, Index later, Index earlier) const {
   double covariance;
   schur_->inverse_at(&link_effects_[row_links_(later, row)], 1,
                      link_effects_[row_links_(earlier, row)], &covariance);
   return covariance;
 }
 
-void Precision::invert() {
+void DirectSolver::invert() {
   if (schur_) schur_->invert();
 }
 
-Matrix Precision::products(Range clusters, Role role) const {
+Matrix DirectSolver::products(Range clusters, Role role) const {
   const Index q = design_.leading_width;
   const Range rows = design_.rows_of(clusters);
   Matrix products(rows.size(), design_.width());
@@ -96,7 +96,7 @@ Matrix Precision::products(Range clusters, Role role) const {
   return products;
 }
 
-void Precision::for_row_covariances(const std::function<void(Index, const Matrix&)>& visit) const {
+void DirectSolver::for_row_covariances(const RowVisit& visit) const {
   const Index q = design_.leading_width;
   Matrix covariance(design_.width(), design_.width());
   const auto visit_rows = [&](Index j, const ClusterInverse<Eigen::Dynamic>& inverse) {
@@ -119,22 +119,7 @@ void Precision::for_row_covariances(const std::function<void(Index, const Matrix
   }
 }
 
-Matrix Precision::variances() const {
-  Matrix all(design_.rows(), design_.width());
-  for_blocks(workers_, design_.blocks, [&](Range clusters) {
-    const Range rows = design_.rows_of(clusters);
-    for (const Role role : design_.roles) {
-      const Matrix own = products(clusters, role);
-      for (Index s = 0; s < design_.width(); ++s) {
-        for (Index i = rows.begin; design_.slots[s].role == role && i < rows.end; ++i)
-          all(i, s) = own(i - rows.begin, s) * design_.loaded(i, s);
-      }
-    }
-  });
-  return all;
-}
-
-Matrix Precision::diagonal_blocks() const {
+Matrix DirectSolver::diagonal_blocks() const {
   const Index widest = std::ranges::max(design_.slots, {}, &RandomDesign::Slot::stride).stride;
   Matrix blocks = Matrix::Zero(widest, design_.size);
   // A level without rows keeps its prior.

@@ -20,7 +20,7 @@ class SparseSchur final : public Schur {
     // The work takes the solver with it, so after an interruption the next call makes another.
     solver_ = interruptibly(operations_, [solver = std::move(solver_), matrix = matrix_]() mutable {
       if (!solver) {
-        solver = std::make_unique<Solver>();
+        solver = std::make_unique<Factor>();
         solver->analyzePattern(matrix);
       }
       solver->factorize(matrix);
@@ -71,12 +71,12 @@ class SparseSchur final : public Schur {
   }
 
  private:
-  using Solver = Eigen::SimplicialLDLT<Sparse>;
+  using Factor = Eigen::SimplicialLDLT<Sparse>;
 
   Sparse matrix_, inverse_;
   const double operations_;
   Vector inverse_diagonal_;
-  std::unique_ptr<Solver> solver_;
+  std::unique_ptr<Factor> solver_;
 };
 
 // How many operations factoring would take. Eigen's own analysis allocates the factor before it can

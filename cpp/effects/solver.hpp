@@ -1,0 +1,26 @@
+// The algebra behind `Precision`, which says what each of these calls means.
+#pragma once
+
+#include "effects/precision.hpp"
+
+namespace countmix {
+
+class Solver {
+ public:
+  using RowVisit = Precision::RowVisit;
+
+  virtual ~Solver() = default;
+  virtual bool is_iterative() const { return false; }
+
+  virtual bool factor(const RowCurvatures& weights) = 0;
+  // Overwrites each column of `right` with its solution.
+  virtual void solve(Eigen::Ref<Matrix> right, double tolerance) const = 0;
+  virtual double log_determinant() = 0;
+
+  virtual void invert() = 0;
+  virtual Matrix products(Range clusters, Role role) const = 0;
+  virtual Matrix diagonal_blocks() const = 0;
+  virtual void for_row_covariances(const RowVisit& visit) const = 0;
+};
+
+}  // namespace countmix
