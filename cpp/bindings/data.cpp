@@ -1,5 +1,5 @@
 #include "bindings/bindings.hpp"
-#include "likelihoods/quadrature.hpp"
+#include "likelihoods/choice.hpp"
 
 namespace countmix {
 namespace {
@@ -131,7 +131,7 @@ void bind_data(py::module_& module) {
       .def("has_zero_part", [](const Borrowing<Rows>& rows) { return !!rows.value.find(kZero); })
       .def("outermost", [](const Borrowing<Rows>& rows) { return rows.value.outermost(); })
       .def("allows_quadrature",
-           [](const Borrowing<Rows>& rows) { return Quadrature::allows(rows.value); });
+           [](const Borrowing<Rows>& rows) { return allows_exact_integral(rows.value); });
   module.def("theta_layout", &theta_layout, "family"_a, "widths"_a, "terms"_a);
   module.def(
       "is_nested",

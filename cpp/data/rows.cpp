@@ -1,6 +1,7 @@
 #include "data/rows.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 namespace countmix {
 namespace {
@@ -56,16 +57,28 @@ Index Rows::outermost() const {
   return coarsest - groupings.begin();
 }
 
-Order Rows::cluster_order() const {
-  if (groupings.empty()) return {};
-  const Index inner = leading(), outer = outermost();
-  const bool two_keys = outer >= 0 && outer != inner;
-  if (runs_are_whole(groupings[inner], size()) &&
-      (!two_keys || runs_are_whole(groupings[outer], size()))) {
-    return {};
+std::vector<Index> Rows::nesting() const {
+  std::vector<Index> chain(groupings.size());
+  std::iota(chain.begin(), chain.end(), 0);
+  std::ranges::stable_sort(chain, {}, [&](Index g) { return groupings[g].levels; });
+  for (Index k = 1; k < std::ssize(chain); ++k) {
+    if (!is_nested(groupings[chain[k]], groupings[chain[k - 1]], size())) return {};
   }
-  const Order order = sorted_by(groupings[inner], size());
-  return two_keys ? sorted_by(groupings[outer], size(), order) : order;
+  return chain;
+}
+
+Order Rows::cluster_order() const {
+  std::vector<Index> keys = nesting();  // the most significant first
+  if (keys.empty() && !groupings.empty()) {
+    if (const Index outer = outermost(); outer >= 0) keys.push_back(outer);
+    if (keys.empty() || keys[0] != leading()) keys.push_back(leading());
+  }
+  if (std::ranges::all_of(keys, [&](Index g) { return runs_are_whole(groupings[g], size()); }))
+    return {};
+  Order order;
+  for (auto g = keys.rbegin(); g != keys.rend(); ++g)
+    order = sorted_by(groupings[*g], size(), order);
+  return order;
 }
 
 Rows Rows::in_cluster_order(Workers& workers) const {

@@ -30,8 +30,11 @@ struct Rows {
   Index leading() const;
   // The grouping that contains all the others, or -1 if there are none or some are crossed.
   Index outermost() const;
+  // The groupings from the outermost inwards, if each is within the one before; otherwise empty.
+  std::vector<Index> nesting() const;
   // An order that brings together the rows of each level of the leading and of the outermost
-  // grouping, as likelihoods need them. Empty if they are together already.
+  // grouping, and of all if they are nested, as likelihoods need them. Empty if they are together
+  // already.
   Order cluster_order() const;
   Rows in_cluster_order(Workers& workers) const;
 };

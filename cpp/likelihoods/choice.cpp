@@ -3,9 +3,27 @@
 #include "likelihoods/fixed_nodes.hpp"
 #include "likelihoods/independent.hpp"
 #include "likelihoods/laplace.hpp"
+#include "likelihoods/nested_rows.hpp"
 #include "likelihoods/poisson_totals.hpp"
 
 namespace countmix {
+namespace {
+
+bool has_sufficient_totals(const Settings& settings) {
+  const bool is_wrapped = settings.wrapper->has_zero_part || settings.wrapper->truncates;
+  return settings.family->sufficient_totals && !is_wrapped;
+}
+
+std::unique_ptr<Likelihood> make_nested(const Rows& rows, const Settings& settings,
+                                        Workers& workers) {
+  const RowModel model = settings.row_model(rows);
+  const NodeChoice accuracy{settings.group_nodes, settings.rough};
+  if (has_sufficient_totals(settings))
+    return std::make_unique<PoissonTotals>(rows, model, accuracy, workers);
+  return std::make_unique<NestedRows>(rows, model, accuracy, workers);
+}
+
+}  // namespace
 
 RowModel Settings::row_model(const Rows& rows) const {
   const bool varies = rows.find(kDispersion) != nullptr;
@@ -16,8 +34,11 @@ RowModel Settings::row_model(const Rows& rows) const {
 
 bool totals_suffice(const Rows& rows, const Settings& settings) {
   const bool one_intercept = rows.groupings.size() == 1 && rows.groupings[0].is_intercept();
-  const bool is_wrapped = settings.wrapper->has_zero_part || settings.wrapper->truncates;
-  return one_intercept && settings.family->sufficient_totals && !is_wrapped;
+  return one_intercept && has_sufficient_totals(settings);
+}
+
+bool allows_exact_integral(const Rows& rows) {
+  return Quadrature::allows(rows) || NestedEffects::allows(rows);
 }
 
 std::unique_ptr<Likelihood> make_likelihood(const Rows& rows, const Settings& settings,
@@ -26,10 +47,13 @@ std::unique_ptr<Likelihood> make_likelihood(const Rows& rows, const Settings& se
   const Index nodes = settings.group_nodes;
   if (rows.groupings.empty()) return std::make_unique<IndependentRows>(rows, model, workers);
   if (totals_suffice(rows, settings))
-    return std::make_unique<PoissonTotals>(rows, model, nodes, workers);
+    return std::make_unique<PoissonTotals>(rows, model, NodeChoice{nodes, false}, workers);
   if (nodes == 1) return std::make_unique<Laplace>(rows, model, workers);
-  if (model.joint() || !Quadrature::allows(rows))
+  if (model.joint() || !allows_exact_integral(rows))
     throw std::invalid_argument("quadrature cannot integrate this model");
+  // Of two nested intercepts, the product rule serves only those with a given number of nodes.
+  if (!Quadrature::allows(rows) || (nodes == 0 && NestedEffects::allows(rows)))
+    return make_nested(rows, settings, workers);
   if (nodes == 0 || settings.rough)
     return std::make_unique<Quadrature>(rows, model, NodeChoice{0, settings.rough}, workers);
   return std::make_unique<FixedNodes>(rows, model, nodes, workers);

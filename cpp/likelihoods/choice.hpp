@@ -21,6 +21,9 @@ struct Settings {
 // Whether the rows tell of their cluster's effect only through its total count and total rate.
 bool totals_suffice(const Rows& rows, const Settings& settings);
 
+// Whether the grouped effects can be integrated exactly, by a product rule or by recursion.
+bool allows_exact_integral(const Rows& rows);
+
 // The cheapest likelihood that does what the settings ask. The rows must be in cluster order.
 std::unique_ptr<Likelihood> make_likelihood(const Rows& rows, const Settings& settings,
                                             Workers& workers);

@@ -52,6 +52,11 @@ class LocalScores {
       store(to + k, load(to + k) + factor * load(values + k));
   }
 
+  // The other scores must have as many nodes.
+  void add_all(LocalScores& other) {
+    for (Index slot = 0; slot < other.size(); ++slot) add(other.parameter(slot), 1, other.at(slot));
+  }
+
   // Adds a row's slopes in each predictor, slopes(role), times its rows of the designs.
   template <class Slopes>
   COUNTMIX_INLINE void add_row(Index row, double weight, const Slopes& slopes) {

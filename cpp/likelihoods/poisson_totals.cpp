@@ -4,14 +4,29 @@
 
 namespace countmix {
 
-PoissonTotals::PoissonTotals(Rows rows, RowModel model, Index nodes, Workers& workers)
-    : BlockSum(std::move(rows), model, workers),
-      totals_model_{.family = &find_family("olre"), .nodes = nodes},
-      starts_(run_starts(rows_.groupings[0], rows_.size())),
-      blocks_(cluster_blocks(starts_, block_rows())) {}
+PoissonTotals::PoissonTotals(Rows rows, RowModel model, NodeChoice accuracy, Workers& workers)
+    : BlockSum(std::move(rows), model, workers) {
+  if (rows_.groupings.size() == 1) {
+    totals_model_.nodes = accuracy.nodes;
+    starts_ = run_starts(rows_.groupings[0], rows_.size());
+    blocks_ = cluster_blocks(starts_, block_rows());
+    return;
+  }
+  outer_effects_.emplace(rows_, layout_, model, NestedEffects::Terms::kInnermostClusters, accuracy,
+                         workers);
+  const ClusterTree& tree = outer_effects_->tree();
+  sd_place_ += tree.grouping(tree.depth() - 1);
+  starts_ = tree.starts(tree.depth() - 1);
+  blocks_ = outer_effects_->blocks(block_rows());
+}
+
+double PoissonTotals::noise(double value) const {
+  return BlockSum::noise(value) + (outer_effects_ ? outer_effects_->noise() : 0);
+}
 
 Sums PoissonTotals::add_up(const Vector& theta, const Density& density, Depth depth) {
-  const double sd = theta[layout_.first_loading];
+  if (outer_effects_ && !outer_effects_->move_to(theta, density)) return {NAN, {}, {}};
+  const double sd = theta[sd_place_];
   const std::unique_ptr<Density> olre = totals_model_.at(sd * sd);
   return sum_blocks(workers_, blocks_, [&](Range clusters) {
     return add_block(clusters, theta, density, *olre, depth);
@@ -19,9 +34,9 @@ Sums PoissonTotals::add_up(const Vector& theta, const Density& density, Depth de
 }
 
 Sums PoissonTotals::add_block(Range clusters, const Vector& theta, const Density& poisson,
-                              const Density& olre, Depth depth) const {
+                              const Density& olre, Depth depth) {
   const Index* starts = &starts_[clusters.begin];
-  const Index count = clusters.size(), last = layout_.first_loading;
+  const Index count = clusters.size();
   const Range block{starts[0], starts[count]};
   RowBatch batch(kTile), totals(count);
   Vector eta(block.size()), rate(block.size());
@@ -51,12 +66,35 @@ Sums PoissonTotals::add_block(Range clusters, const Vector& theta, const Density
     store(totals.eta + j, log(load(&total_rate[j])));
     store(totals.log_y + j, log(max(load(totals.y + j), splat(1))));
   }
-  olre.evaluate(totals, count, depth);
-  Sums sums = zero_sums(depth);
-  sums.value = sum(totals.value, count);
-
-  const double sd = theta[last];
+  const double sd = theta[sd_place_];
   const Vector inverse_rate = total_rate.cwiseInverse();
+  LocalScores slope(rows_, layout_);  // of M in beta
+  const auto find_slope = [&](Index j) {
+    slope.reset(1);
+    slope.add_rows({starts[j], starts[j + 1]}, &rate[starts[j] - block.begin]);
+  };
+
+  Sums sums = zero_sums(depth);
+  if (outer_effects_) {
+    Index in_hand = -1;  // the cluster whose slope has been found
+    const auto chain = [&](Index cluster, const ByRole<const double*>& slopes,
+                           LocalScores& scores) {
+      const Index j = cluster - clusters.begin;
+      if (std::exchange(in_hand, j) != j) find_slope(j);
+      for (Index slot = 0; slot < slope.size(); ++slot) {
+        if (const double change = *slope.at(slot); change != 0)
+          scores.add(slope.parameter(slot), change * inverse_rate[j], slopes[kCount]);
+      }
+      scores.add(sd_place_, 2 * sd, slopes[kDispersion]);
+    };
+    NestedTerms terms(clusters, totals, nullptr, olre, {kCount}, {kCount, kDispersion}, chain);
+    outer_effects_->integrate(terms, depth, sums, scores_);
+    if (std::isnan(sums.value)) return sums;
+  } else {
+    olre.evaluate(totals, count, depth);
+    sums.value = sum(totals.value, count);
+  }
+
   for_tiles(block, [&](Range tile) {
     // The multinomial part is the Poisson likelihood with the rates scaled to the observed total.
     const Code* cluster = &cluster_of[tile.begin - block.begin];
@@ -78,20 +116,20 @@ Sums PoissonTotals::add_block(Range clusters, const Vector& theta, const Density
       batch.ee[i] = (totals.e[j] - totals.y[j]) * share;
       batch.e[i] = rows_.weight(row) * y[i] + batch.ee[i];
       batch.ep[i] = 2 * sd * totals.ep[j] * share;
-      if (scores_) scores_->loadings(row, 0) = 2 * sd * totals.p[j] * share;
+      if (scores_)
+        scores_->loadings(row, sd_place_ - layout_.first_loading) = 2 * sd * totals.p[j] * share;
     }
     add_gradient(tile, layout_.blocks[0], batch.e, sums.gradient);
     rows_.design().add_gram(tile, batch.ee, sums.hessian);
-    add_hessian_row(tile, last, layout_.blocks[0], batch.ep, sums.hessian);
+    add_hessian_row(tile, sd_place_, layout_.blocks[0], batch.ep, sums.hessian);
   });
   if (depth == Depth::kValue) return sums;
 
-  sums.gradient[last] = 2 * sd * sum(totals.p, count);
-  sums.hessian.lower(last, last) = 2 * sum(totals.p, count) + 4 * sd * sd * sum(totals.pp, count);
-  LocalScores slope(rows_, layout_);  // of M in beta
+  sums.gradient[sd_place_] += 2 * sd * sum(totals.p, count);
+  sums.hessian.lower(sd_place_, sd_place_) +=
+      2 * sum(totals.p, count) + 4 * sd * sd * sum(totals.pp, count);
   for (Index j = 0; j < count; ++j) {
-    slope.reset(1);
-    slope.add_rows({starts[j], starts[j + 1]}, &rate[starts[j] - block.begin]);
+    find_slope(j);
     const double weight =
         (totals.ee[j] - totals.e[j] + totals.y[j]) * inverse_rate[j] * inverse_rate[j];
     slope.add_outer_product(weight, sums.hessian);

@@ -11,8 +11,7 @@ struct Integrals {
 
   Integrals& operator+=(const Integrals& other) {
     sums += other.sums;
-    effort.strain += other.effort.strain;
-    effort.shortfall += other.effort.shortfall;
+    effort += other.effort;
     return *this;
   }
 };
@@ -209,16 +208,12 @@ Quadrature::Quadrature(Rows rows, RowModel model, NodeChoice accuracy, Workers& 
       units_(modes_.design, block_rows()) {}
 
 double Quadrature::noise(double value) const {
-  constexpr double kMostExcused = 1e-5;  // so that a converged fit is within 0.01 standard errors
-  return BlockSum::noise(value) + modes_.rounding() + std::min(effort_.shortfall, kMostExcused) +
+  return BlockSum::noise(value) + modes_.rounding() + effort_.excused() +
          accuracy_.error_per_row() * (100 + rows_.counts.total_weight);
 }
 
 Sums Quadrature::add_up(const Vector& theta, const Density& density, Depth depth) {
-  // An ascent that keeps needing the largest rules is following a variance that has run away. It
-  // is stopped, and reported as such, rather than left to run for hours.
-  constexpr Index kMostStrainPerRow = 400'000;
-  if (effort_.strain > kMostStrainPerRow * rows_.size() + 50'000'000) return {NAN, {}, {}};
+  if (effort_.is_exhausted(rows_.size())) return {NAN, {}, {}};
   const auto accuracy = accuracy_.nodes > 0 ? Modes::Accuracy::kExact : Modes::Accuracy::kRough;
   if (!modes_.search(theta, density, accuracy)) return {NAN, {}, {}};
   Integrals all = sum_blocks(workers_, units_.blocks, [&](Range units) {

@@ -8,7 +8,6 @@ namespace {
 constexpr double kMostRowsCounted =
     500;  // a larger unit is allowed no more error than this many rows
 constexpr Index kManyNodes = 40 * 40, kEnoughNodes = 200 * 200;  // over both axes
-constexpr double kHopeless = 4e-3;  // the error when the last two rules differ by 0.001
 // Rounding puts a relative error of some 1e-15 * curvature * sqrt(weight) into a unit's Hessian.
 constexpr double kSharp = 1e10;
 constexpr Index kBatchSize = 3072;  // row and node pairs that stay in the cache
@@ -136,8 +135,7 @@ double UnitPosterior::integrate_to_tolerance() {
     const bool outer_climbed = outer.climb(bar, kEnoughNodes / inner_rule_->size);
     if (!inner.climb(bar, kEnoughNodes / outer.rule().size) && !outer_climbed) {
       effort_.shortfall += error;
-      // Where even the largest rule is far off, its derivatives would lead an ascent astray.
-      return error > kHopeless && depth_ != Depth::kValue ? NAN : value;
+      return error > kHopelessError && depth_ != Depth::kValue ? NAN : value;
     }
     previous = value;
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "likelihoods/effort.hpp"
 #include "likelihoods/modes.hpp"
 #include "numeric/rules.hpp"
 
@@ -19,18 +20,6 @@ struct Units {
   Units(const RandomDesign& design, Index block_rows);
 
   Range parts_of(Index unit) const { return {first_parts[unit], first_parts[unit + 1]}; }
-};
-
-struct NodeChoice {
-  Index nodes;  // 0 lets each unit take as many as it needs
-  bool rough;   // enough to get near the maximum
-
-  double error_per_row() const { return rough ? 1e-5 : 2e-10; }
-};
-
-struct Effort {
-  Index strain = 0;      // pairs of a row and a node spent on unusually large rules
-  double shortfall = 0;  // the error left where even the largest rule missed the tolerance
 };
 
 // One unit's integral (see quadrature.hpp), and the posterior weights of its nodes. Nodes come in

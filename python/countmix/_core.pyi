@@ -84,7 +84,7 @@ class Rows:
     def outermost(self) -> int:
         """The grouping that contains all the others; -1 if there are none or some are crossed."""
     def allows_quadrature(self) -> bool:
-        """One grouping with up to two effects, or two nested groupings with one each."""
+        """One grouping with up to two effects, two nested with one each, or nested intercepts."""
 
 def theta_layout(
     family: str, widths: _ByRole[int], terms: Sequence[Sequence[int]]

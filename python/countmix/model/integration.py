@@ -44,8 +44,9 @@ def choose_integration(options: Options, sample: Sample, rows: _core.Rows) -> In
     if grouped and not rows.allows_quadrature():
         if options.method == "quadrature":
             raise ValueError(
-                'method="quadrature" needs one grouping factor with up to two effects, or two '
-                'nested factors with one each. Use method="auto" for this model.'
+                'method="quadrature" needs one grouping factor with up to two effects, two '
+                "nested factors with one each, or nested intercepts of the count part. Use "
+                'method="auto" for this model.'
             )
         group_nodes = LAPLACE
     if options.nodes is not None and grouped:

@@ -1,0 +1,106 @@
+"""The recursion over nested intercepts, against sums over fixed grids and finite differences."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.special import logsumexp, roots_hermitenorm
+
+from support.densities import row_loglik
+from support.derivatives import assert_derivatives_match
+from support.nested import grid_loglik
+from support.problem import FAMILIES, ROWS, WRAPPERS, intercept, make_problem
+
+# The rows of `make_problem` in one tree of each depth. Some clusters have a single child or row.
+INNER = np.repeat(np.arange(11), [1, 2, 3, 2, 3, 2, 2, 4, 1, 2, 2])
+PARENTS = [np.array([0, 1, 1, 2, 2, 2, 3, 4, 4, 5, 5]), np.array([0, 0, 1, 2, 2, 3]), [0, 0, 0, 1]]
+
+
+def deep_problem(family, sds, **options):
+    """`sds` run from the outermost level."""
+    codes = [INNER[np.random.default_rng(3).permutation(ROWS)]]
+    for parents in PARENTS[: len(sds) - 1]:
+        codes.insert(0, np.take(parents, codes[0]))
+    factors = [intercept(level, sd) for level, sd in zip(codes, sds, strict=True)]
+    return replace(make_problem(family, "independent", **options), factors=factors)
+
+
+def made_sparse(problem):
+    y = np.zeros(ROWS)
+    y[:2] = 1, 2
+    return replace(problem, y=y, weights=np.ones(ROWS), beta=np.array([-4, 0.3, 0.2, -0.3]))
+
+
+def codes_and_sds(problem):
+    return [f.codes for f in problem.factors], [f.roots[0][0][0] for f in problem.factors]
+
+
+def on_one_grid(problem, grid):
+    shifts = np.minimum(grid, 22)  # beyond this the likelihoods are level, or nil
+    rows = problem.weights * row_loglik(problem, np.arange(ROWS), shifts[:, None])
+    return grid_loglik(rows.T, *codes_and_sds(problem), grid)
+
+
+def by_product_rule(problem, nodes):
+    """A Gauss-Hermite rule for each level, with every combination of their nodes."""
+    codes, sds = codes_and_sds(problem)
+
+    def within(rows, depth, total):
+        if depth == len(codes):
+            return row_loglik(problem, rows, total[..., None]) @ problem.weights[rows]
+        z, weights = roots_hermitenorm(nodes[depth])
+        totals = total[..., None] + sds[depth] * z
+        clusters = [rows[codes[depth][rows] == c] for c in np.unique(codes[depth][rows])]
+        given = np.array([within(own, depth + 1, totals) for own in clusters])
+        return logsumexp(given, b=weights / weights.sum(), axis=-1).sum(axis=0)
+
+    return within(np.arange(ROWS), 0, np.zeros(()))
+
+
+def every_model():
+    for family, phi in FAMILIES.items():
+        for wrapper in WRAPPERS:
+            yield from ((family, wrapper, varies) for varies in {False, phi is not None})
+
+
+@pytest.mark.parametrize(("family", "wrapper", "varies"), list(every_model()))
+def test_every_model_is_exact(family, wrapper, varies):
+    problem = deep_problem(family, [0.3, 0.2, 0.5], wrapper=wrapper, varies=varies)
+    assert problem.loglik() == pytest.approx(on_one_grid(problem, np.arange(-4, 4, 0.08)), abs=1e-7)
+    assert_derivatives_match(problem, problem.settings())
+
+
+@pytest.mark.parametrize("family", ["poisson", "nb2", "nb1", "genpoisson"])
+@pytest.mark.parametrize("inflated", [False, True], ids=["plain", "zi"])
+@pytest.mark.parametrize("sds", [(3, 3, 3), (0.2, 3, 0.2), (3, 0.1, 1, 0.3), (0.12, 0.5, 0.14, 3)])
+def test_sparse_counts_with_large_sds(family, inflated, sds):
+    problem = made_sparse(deep_problem(family, sds, inflated=inflated))
+    grid = np.arange(-38, 38, 0.1)
+    assert problem.loglik() == pytest.approx(on_one_grid(problem, grid), abs=1e-7)
+
+
+@pytest.mark.parametrize("family", ["poisson", "nb2"])
+@pytest.mark.parametrize("sds", [(3, 3, 3), (3, 0.1, 1, 0.3), (0, 2, 0.01, 0)])
+def test_derivatives_on_sparse_counts(family, sds):
+    problem = made_sparse(deep_problem(family, sds))
+    assert_derivatives_match(problem, problem.settings())
+
+
+@pytest.mark.parametrize(("family", "inflated"), [("poisson", False), ("nb2", True)])
+@pytest.mark.parametrize(
+    "sds",
+    [
+        (0, 0.3, 0),
+        (0.2, 0, 0.05),
+        (1e-9, 1e-5, 0.4),
+        (0.04, -0.06, 0.1),
+        (0, 0, 0, 0),
+        (0.02, 1e-3, 0.3, 0),
+        (0.2, 0.05, 0, -0.03),
+    ],
+)
+def test_sds_at_and_near_zero(family, inflated, sds):
+    problem = deep_problem(family, sds, inflated=inflated)
+    nodes = [80 if abs(sd) > 0.1 else 14 if abs(sd) > 1e-3 else 2 for sd in sds]
+    assert problem.loglik() == pytest.approx(by_product_rule(problem, nodes), abs=1e-7)
+    assert_derivatives_match(problem, problem.settings())
