@@ -25,7 +25,7 @@ def nested_effects(rng, codes, sds):
 
 
 def grid_loglik(log_likelihoods, codes, sds, grid):
-    """`log_likelihoods` has a row for each of `codes`, and a column for each total effect in `grid`.
+    """`log_likelihoods` has a row for each row, and a column for each total effect in `grid`.
 
     The grid must be evenly spaced, finer than each sd and each likelihood's peak, and hold every
     cluster's posterior. The levels run from the outermost.
