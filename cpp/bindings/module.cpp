@@ -1,5 +1,5 @@
 #include "bindings/bindings.hpp"
-#include "effects/schur.hpp"
+#include "effects/solver_choice.hpp"
 #include "numeric/rules.hpp"
 
 namespace countmix {
@@ -8,6 +8,7 @@ void bind_text(py::module_& module);
 void bind_fitting(py::module_& module);
 void bind_many(py::module_& module);
 void bind_parts(py::module_& module);
+void bind_precision(py::module_& module);
 void bind_profile(py::module_& module);
 void bind_restart(py::module_& module);
 void bind_statistics(py::module_& module);
@@ -23,6 +24,7 @@ PYBIND11_MODULE(COUNTMIX_MODULE, module) {
   countmix::bind_fitting(module);
   countmix::bind_many(module);
   countmix::bind_parts(module);
+  countmix::bind_precision(module);
   countmix::bind_profile(module);
   countmix::bind_restart(module);
   countmix::bind_statistics(module);

@@ -1,11 +1,7 @@
-#include <string>
-
 #include "effects/schur.hpp"
 
 namespace countmix {
 namespace {
-
-constexpr Index kMaxDense = 15000;  // a matrix of this order takes 1.8 GB
 
 // One matrix holds S, then its factor, then its inverse. Threads share out panels of columns, whose
 // width is fixed so that the bits are too.
@@ -99,11 +95,6 @@ class DenseSchur final : public Schur {
 }  // namespace
 
 std::unique_ptr<Schur> dense_schur(Index size, Workers& workers) {
-  if (size > kMaxDense) {
-    throw TooLarge("Besides the largest grouping factor, the crossed factors have " +
-                   std::to_string(size) + " random effects that all interact, and the limit is " +
-                   std::to_string(kMaxDense) + ". Merge levels, or leave out a random term.");
-  }
   return std::make_unique<DenseSchur>(size, workers);
 }
 

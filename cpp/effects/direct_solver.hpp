@@ -1,18 +1,25 @@
-// The exact solver, a Cholesky factorisation of H that eliminates the leading grouping first:
-//
-//     [ H11  H12 ]    H11 is block diagonal, a block L L' for each leading cluster.
-//     [ H21  H22 ]    E = L^-1 H12 has a column (a link) for each other effect that the cluster's
-//                     rows touch, and S = H22 - E'E is the Schur complement.
+// The exact solver, which forms the Schur complement S of elimination.hpp and factors it.
 #pragma once
 
+#include "effects/elimination.hpp"
 #include "effects/schur.hpp"
 #include "effects/solver.hpp"
 
 namespace countmix {
 
+// Where S has entries. A link puts one in its effect's column for each later link of its cluster.
+struct SchurPattern {
+  explicit SchurPattern(const Elimination& elimination);
+
+  Lists links;            // of each column
+  std::vector<int> ends;  // each link's cluster's last link, plus one
+};
+
 class DirectSolver final : public Solver {
  public:
-  DirectSolver(const RandomDesign& design, Workers& workers);
+  // `schur` is null if the leading grouping is the only one.
+  DirectSolver(Elimination elimination, SchurPattern pattern, std::unique_ptr<Schur> schur,
+               Workers& workers);
 
   bool factor(const RowCurvatures& weights) override;
   void solve(Eigen::Ref<Matrix> right, double tolerance) const override;
@@ -20,15 +27,13 @@ class DirectSolver final : public Solver {
 
   void invert() override;
   Matrix products(Range clusters, Role role) const override;
-  Matrix diagonal_blocks() const override;
+  void fill_diagonal_blocks(Matrix& blocks) const override;
   void for_row_covariances(const RowVisit& visit) const override;
 
  private:
-  void find_links();
   template <int Q>
-  Vector factor_clusters(Range clusters, const RowCurvatures& weights);
-  void solve_column(Eigen::Ref<Vector> right) const;
-  void build_schur(const Vector& diagonal);
+  void subtract_links(Index column, double* work) const;
+  void build_schur();
   template <int Q>
   struct ClusterInverse;
   template <int Q, class Visit>
@@ -38,22 +43,9 @@ class DirectSolver final : public Solver {
 
   const RandomDesign& design_;
   Workers& workers_;
-  const Index rest_size_, rest_width_;
-  Matrix inverse_roots_;  // L^-1, a column for each cluster
-  Matrix links_;          // E
-
-  std::vector<Index> link_starts_;  // by cluster
-  std::vector<int> link_effects_;   // each link's column of S, ascending within a cluster
-  std::vector<int> link_ends_;      // each link's cluster's last link, plus one
-  Eigen::MatrixXi row_links_;       // the rest's slots by rows
-  std::vector<Index> effect_starts_;
-  std::vector<int> effect_links_;  // the links of each column of S
-  // H22 off its diagonal: a term for each pair of a row's other effects, stored by column of S so
-  // that a column is read in order. `pair_places_` says where each goes, in the order of the rows.
-  std::vector<Index> pair_starts_;
-  std::vector<int> pair_places_, pair_effects_;
-  Vector pair_terms_;
-  std::unique_ptr<Schur> schur_;
+  Elimination elimination_;
+  const SchurPattern pattern_;
+  const std::unique_ptr<Schur> schur_;
 };
 
 }  // namespace countmix

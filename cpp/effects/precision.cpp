@@ -1,13 +1,16 @@
 #include "effects/precision.hpp"
 
-#include "effects/direct_solver.hpp"
+#include "effects/solver_choice.hpp"
 
 namespace countmix {
 
 Precision::Precision(const RandomDesign& design, Workers& workers)
+    : design_(design), workers_(workers), solver_(solver_for_fit(design, workers)) {}
+
+Precision::Precision(const RandomDesign& design, const Precision& fitted, Flags observed)
     : design_(design),
-      workers_(workers),
-      solver_(std::make_unique<DirectSolver>(design, workers)) {}
+      workers_(fitted.workers_),
+      solver_(solver_for_new_rows(design, *fitted.solver_, std::move(observed), workers_)) {}
 
 Precision::~Precision() = default;
 
@@ -48,7 +51,15 @@ Matrix Precision::variances() const {
   return all;
 }
 
-Matrix Precision::diagonal_blocks() const { return solver_->diagonal_blocks(); }
+Matrix Precision::diagonal_blocks() const {
+  const Index widest = std::ranges::max(design_.slots, {}, &RandomDesign::Slot::stride).stride;
+  Matrix blocks = Matrix::Zero(widest, design_.size);
+  // A level without rows keeps its prior.
+  for (const RandomDesign::Slot& slot : design_.slots)
+    blocks(slot.effect, slot.entries()).setOnes();
+  solver_->fill_diagonal_blocks(blocks);
+  return blocks;
+}
 
 void Precision::for_row_covariances(const RowVisit& visit) const {
   solver_->for_row_covariances(visit);

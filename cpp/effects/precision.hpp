@@ -19,6 +19,8 @@ class Precision {
   static constexpr double kTight = 1e-10;
 
   Precision(const RandomDesign& design, Workers& workers);
+  // For the rows of `fitted`, which are the observed ones, among others that will have no weight.
+  Precision(const RandomDesign& design, const Precision& fitted, Flags observed);
   ~Precision();
 
   bool block_diagonal() const { return design_.size == design_.leading_size; }
@@ -30,7 +32,8 @@ class Precision {
   Vector solve(Vector right, double tolerance = kTight) const;
   // The same for each column, at a lower cost per column.
   Matrix solve_columns(Matrix right, double tolerance = kTight) const;
-  // The covariances below are its exact derivatives, for every solver.
+  // An iterative solver approximates this, and the covariances below are the exact derivatives of
+  // its approximation. They are all NaN where that does not exist, next to a singular H.
   double log_determinant() const;
 
   // Finds H^-1 where H has entries, for the four below.

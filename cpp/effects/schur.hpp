@@ -4,22 +4,16 @@
 
 #include <functional>
 #include <memory>
-#include <stdexcept>
 
 #include "numeric/linalg.hpp"
 #include "parallel/blocks.hpp"
 
 namespace countmix {
 
-struct TooLarge : std::length_error {
-  using std::length_error::length_error;
-};
-
 class Schur {
  public:
   // Appends the rows of a column's entries on and below the diagonal, in any order and repeated.
   using Pattern = std::function<void(Index column, std::vector<int>& rows)>;
-  static std::unique_ptr<Schur> for_pattern(Index size, const Pattern& pattern, Workers& workers);
   virtual ~Schur() = default;
 
   // Takes a column's entries out of `work`, which is left all zero. Safe for distinct columns at
@@ -36,5 +30,8 @@ class Schur {
 };
 
 std::unique_ptr<Schur> dense_schur(Index size, Workers& workers);
+// Null if factoring would take more than so many operations.
+std::unique_ptr<Schur> sparse_schur(Index size, const Schur::Pattern& pattern,
+                                    double most_operations, Workers& workers);
 
 }  // namespace countmix

@@ -25,20 +25,21 @@ void DirectSolver::invert_clusters(Range clusters, const Visit& visit) const {
   ClusterInverse<Q> inverse;
   std::vector<double> column;
   for (Index j = clusters.begin; j < clusters.end; ++j) {
-    const Index first = link_starts_[j], count = link_starts_[j + 1] - first;
+    const Index first = elimination_.link_starts[j],
+                count = elimination_.link_starts[j + 1] - first;
     inverse.first_link = first;
     inverse.crosses.assign(q * count, 0.0);
     inverse.link_variances.resize(count);
     column.resize(count);
     const auto cross = [&](Index k) { return Eigen::Map<Short<Q>>(&inverse.crosses[q * k], q); };
     const auto link = [&](Index k) {
-      return Eigen::Map<const Short<Q>>(links_.col(first + k).data(), q);
+      return Eigen::Map<const Short<Q>>(elimination_.links.col(first + k).data(), q);
     };
-    const Eigen::Map<const Block<Q>> root(inverse_roots_.col(j).data(), q, q);
+    const Eigen::Map<const Block<Q>> root(elimination_.inverse_roots.col(j).data(), q, q);
     Block<Q> own = Block<Q>::Identity(q, q);
     for (Index k = 0; k < count; ++k) {
-      schur_->inverse_at(&link_effects_[first + k], count - k, link_effects_[first + k],
-                         column.data());
+      schur_->inverse_at(&elimination_.link_effects[first + k], count - k,
+                         elimination_.link_effects[first + k], column.data());
       inverse.link_variances[k] = column[0];
       Short<Q> total = cross(k) + column[0] * link(k);
       for (Index other = k + 1; other < count; ++other) {
@@ -55,8 +56,8 @@ void DirectSolver::invert_clusters(Range clusters, const Visit& visit) const {
 
 double DirectSolver::rest_covariance(Index row, Index later, Index earlier) const {
   double covariance;
-  schur_->inverse_at(&link_effects_[row_links_(later, row)], 1,
-                     link_effects_[row_links_(earlier, row)], &covariance);
+  schur_->inverse_at(&elimination_.link_effects[elimination_.row_links(later, row)], 1,
+                     elimination_.link_effects[elimination_.row_links(earlier, row)], &covariance);
   return covariance;
 }
 
@@ -78,8 +79,8 @@ Matrix DirectSolver::products(Range clusters, Role role) const {
         const Short<Q> z = leads * leading_row<Q>(design_, i);
         Short<Q> leading = inverse.own.lazyProduct(z);
         auto product = products.row(i - rows.begin);
-        for (Index s = 0; s < rest_width_; ++s) {
-          const Index link = row_links_(s, i);
+        for (Index s = 0; s < elimination_.rest_width; ++s) {
+          const Index link = elimination_.row_links(s, i);
           const double other = loaded(i, q + s);
           leading += other * inverse.cross(link);
           product[q + s] = inverse.cross(link).dot(z) + inverse.variance(link) * other;
@@ -102,8 +103,8 @@ void DirectSolver::for_row_covariances(const RowVisit& visit) const {
   const auto visit_rows = [&](Index j, const ClusterInverse<Eigen::Dynamic>& inverse) {
     covariance.topLeftCorner(q, q) = inverse.own;
     for (Index i = design_.starts[j]; i < design_.starts[j + 1]; ++i) {
-      for (Index s = 0; s < rest_width_; ++s) {
-        const Index link = row_links_(s, i);
+      for (Index s = 0; s < elimination_.rest_width; ++s) {
+        const Index link = elimination_.row_links(s, i);
         for (Index a = 0; a < q; ++a)
           covariance(a, q + s) = covariance(q + s, a) = inverse.cross(link)[a];
         covariance(q + s, q + s) = inverse.variance(link);
@@ -119,12 +120,7 @@ void DirectSolver::for_row_covariances(const RowVisit& visit) const {
   }
 }
 
-Matrix DirectSolver::diagonal_blocks() const {
-  const Index widest = std::ranges::max(design_.slots, {}, &RandomDesign::Slot::stride).stride;
-  Matrix blocks = Matrix::Zero(widest, design_.size);
-  // A level without rows keeps its prior.
-  for (const RandomDesign::Slot& slot : design_.slots)
-    blocks(slot.effect, slot.entries()).setOnes();
+void DirectSolver::fill_diagonal_blocks(Matrix& blocks) const {
   for_blocks(workers_, design_.blocks, [&](Range clusters) {
     const Index q = design_.leading_width;
     with_width(q, [&]<int Q>() {
@@ -137,9 +133,7 @@ Matrix DirectSolver::diagonal_blocks() const {
     const Index width = design_.slots[s].stride,
                 end = design_.slots[s].first + width * design_.slots[s].levels;
     for (Index level = design_.slots[s].first; level < end; level += width) {
-      if (effect_starts_[level - design_.leading_size] ==
-          effect_starts_[level - design_.leading_size + 1])
-        continue;
+      if (pattern_.links.of(level - design_.leading_size).empty()) continue;
       for (Index a = 0; a < width; ++a) {
         const auto row = static_cast<int>(level + a - design_.leading_size);
         for (Index b = 0; b <= a; ++b) {
@@ -149,7 +143,6 @@ Matrix DirectSolver::diagonal_blocks() const {
       }
     }
   }
-  return blocks;
 }
 
 }  // namespace countmix

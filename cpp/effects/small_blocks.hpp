@@ -1,4 +1,4 @@
-// Matrices as wide as the leading grouping's effects, which live on the stack.
+// Matrices as wide as a row's effects at most, which live on the stack.
 #pragma once
 
 #include "effects/random_design.hpp"
@@ -18,6 +18,21 @@ auto with_width(Index width, const Visit& visit) {
   if (width == 1) return visit.template operator()<1>();
   if (width == 2) return visit.template operator()<2>();
   return visit.template operator()<Eigen::Dynamic>();
+}
+
+// The same for the effects of two groupings or more.
+template <class Visit>
+auto with_joint_width(Index width, const Visit& visit) {
+  if (width == 2) return visit.template operator()<2>();
+  if (width == 3) return visit.template operator()<3>();
+  if (width == 4) return visit.template operator()<4>();
+  return visit.template operator()<Eigen::Dynamic>();
+}
+
+// The width, as a constant if Q is one.
+template <int Q>
+COUNTMIX_INLINE Index known(Index width) {
+  return Q == Eigen::Dynamic ? width : Q;
 }
 
 template <int Q>

@@ -19,7 +19,8 @@ class Solver {
 
   virtual void invert() = 0;
   virtual Matrix products(Range clusters, Role role) const = 0;
-  virtual Matrix diagonal_blocks() const = 0;
+  // The blocks come as the prior's.
+  virtual void fill_diagonal_blocks(Matrix& blocks) const = 0;
   virtual void for_row_covariances(const RowVisit& visit) const = 0;
 };
 

@@ -103,9 +103,12 @@ double factoring_cost(const Sparse& lower, double budget) {
 
 }  // namespace
 
-std::unique_ptr<Schur> Schur::for_pattern(Index size, const Pattern& pattern, Workers& workers) {
-  if (size <= 32) return dense_schur(size, workers);
+std::unique_ptr<Schur> sparse_schur(Index size, const Schur::Pattern& pattern,
+                                    double most_operations, Workers& workers) {
   const double order = static_cast<double>(size);
+  // The operations are the sum of squares of the factor's column counts.
+  const double most_entries =
+      std::min(order * order / 10, std::sqrt(order * most_operations) + order);
   Sparse lower(size, size);
   std::vector<int> rows, seen_in(size, -1);
   for (int column = 0; column < size; ++column) {
@@ -116,14 +119,12 @@ std::unique_ptr<Schur> Schur::for_pattern(Index size, const Pattern& pattern, Wo
     lower.startVec(column);
     for (const int row : rows) lower.insertBack(row, column) = 0;
     const auto entries = static_cast<double>(lower.data().size());
-    if (entries > std::min(order * order / 10, 5e7)) return dense_schur(size, workers);
+    if (entries > most_entries) return nullptr;
     workers.check();
   }
   lower.finalize();
-  // Dense kernels on threads do an operation about thirty times as fast.
-  const double budget = std::min(order * order * order / 3 / 30, 1e11);
-  const double operations = factoring_cost(lower, budget);
-  if (operations > budget) return dense_schur(size, workers);
+  const double operations = factoring_cost(lower, most_operations);
+  if (operations > most_operations) return nullptr;
   return std::make_unique<SparseSchur>(std::move(lower), operations);
 }
 

@@ -1,6 +1,16 @@
 #include "likelihoods/modes.hpp"
 
 namespace countmix {
+namespace {
+
+// A Newton step leaves an error of about its own square, so it need not be solved more finely than
+// that. `previous` is the size of the step before it.
+double step_tolerance(double previous) {
+  constexpr double kFinest = 1e-4, kLoosest = 1e-2;
+  return std::clamp(0.1 * previous * previous, kFinest, kLoosest);
+}
+
+}  // namespace
 
 Modes::Modes(const Rows& rows, const RowModel& model, Workers& workers)
     : design(rows, workers),
@@ -164,8 +174,10 @@ bool Modes::search(const Vector& theta, const Density& density, Accuracy accurac
     height = measure(density);
   }
   double previous = INFINITY;
-  // An old factor serves while the steps shrink fast, which saves most of the factorisations.
-  bool renew = !factored_;
+  // An old factor serves while the steps shrink fast, which saves most of the factorisations. An
+  // iterative solver gains nothing by that.
+  const bool always_renew = precision.is_iterative();
+  bool renew = always_renew || !factored_;
   for (int iteration = 0; iteration < 200 && std::isfinite(height); ++iteration) {
     const Vector gradient = design.transposed(slopes) - u;
     if (!renew) remainder = precision.solve(gradient);
@@ -174,7 +186,7 @@ bool Modes::search(const Vector& theta, const Density& density, Accuracy accurac
             size > std::min(0.1 * previous, precision.block_diagonal() ? 1e-3 : 0.5);
     if (renew) {
       if (!refactor()) break;
-      remainder = precision.solve(gradient);
+      remainder = precision.solve(gradient, step_tolerance(previous));
       size = remainder.cwiseAbs().maxCoeff();
       // Steps that are tiny and no longer shrinking are rounding error.
       if (size < 2e-9 || (size < 1e-6 && size > previous / 2)) return true;
@@ -187,7 +199,8 @@ bool Modes::search(const Vector& theta, const Density& density, Accuracy accurac
     // A search that is still going has far to go, and may take longer steps.
     if (!advance(density, remainder, 2 + iteration / 4)) break;
     previous = size;
-    renew = accuracy == Accuracy::kRough || (precision.block_diagonal() && size > 1e-3);
+    renew =
+        always_renew || accuracy == Accuracy::kRough || (precision.block_diagonal() && size > 1e-3);
   }
   u.setZero();
   rounding_ = 0;

@@ -77,7 +77,9 @@ Vector effect_variances(FittedModel& model, const std::vector<Grouping>& groupin
 
   RandomDesign design(both, workers);
   design.set_lambdas(model.layout().lambdas(model.theta(), fitted));
-  Precision precision(design, workers);
+  Flags observed(both.size());
+  for (Index i = 0; i < both.size(); ++i) observed[i] = order[i] < fitted.size();
+  Precision precision(design, mode.modes.precision, std::move(observed));
   if (!precision.factor(weights) && !precision.factor(weights.concave()))
     return Vector::Constant(count, NAN);
   precision.invert();

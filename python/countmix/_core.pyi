@@ -371,3 +371,29 @@ def tails(
     """P(Y <= y) and P(Y > y), each accurate when small, for "poisson", "olre" and "nb2"."""
 
 def is_nested(inner: Grouping, outer: Grouping) -> bool: ...
+
+class Algebra:
+    """What a solver finds of H = I + (Z Lambda)' W (Z Lambda). Without `positive`, nothing."""
+
+    iterative: bool
+    positive: bool
+    log_determinant: float
+    solutions: _Floats
+    variances: _Floats
+    """Rows by their effects, with each effect's share of the variance of its predictor."""
+    diagonal_blocks: _Floats
+    covariances: _Floats
+    """A column for each row, with H^-1 at its effects."""
+
+def precision_algebra(
+    rows: Rows,
+    lambdas: Sequence[_Floats],
+    weights: Sequence[Sequence[_Floats]],
+    right: _Floats,
+    tolerance: float,
+    threads: int,
+) -> Algebra:
+    """For tests. It factors with each W in turn: the count's, the link, and the zero part's."""
+
+def force_solver(iterative: bool | None) -> None:
+    """For tests. Later fits in this process use that solver; None restores the choice by cost."""

@@ -15,7 +15,6 @@ rng = np.random.default_rng(0)
 n = 200_000
 data = {name: rng.normal(size=n) for name in "abcdefghijklmnopqrst"}
 data |= {"y": rng.poisson(2, n), "site": np.arange(n) % 600, "wide": np.arange(n) % 50_000}
-data |= {name: rng.integers(40_000, size=n) for name in ("u", "v")}
 small = cm.fit("y ~ a", data, threads=1)
 used = 1024 * int(re.search(r"VmSize:\\s+(\\d+)", Path("/proc/self/status").read_text())[1])
 resource.setrlimit(resource.RLIMIT_AS, (used + 2**30,) * 2)
@@ -31,7 +30,6 @@ for request in (
     fit("y ~ poly(a, 1000000)"),
     fit("y ~ bs(a, df=10**9)"),
     fit("y ~ a", method="quadrature", nodes=10**9),
-    fit("y ~ (1 | wide) + (1 | u) + (1 | v)"),
     lambda: small.simulate(10**6),
 ):
     try:
@@ -50,5 +48,5 @@ def test_refusals_need_little_memory():
     )
     assert done.returncode == 0, done.stderr
     answers = done.stdout.split()
-    assert len(answers) == 9
+    assert len(answers) == 8
     assert set(answers) <= {"DataError", "FormulaError", "ValueError"}

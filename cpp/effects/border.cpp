@@ -1,0 +1,76 @@
+#include "effects/border.hpp"
+
+namespace countmix {
+namespace {
+
+// A row for each of the vectors in the packs.
+Eigen::Map<const Matrix> as_rows(const std::vector<Pack>& packs) {
+  return {reinterpret_cast<const double*>(packs.data()), kLanes, std::ssize(packs)};
+}
+
+}  // namespace
+
+// The smallest groupings go first. The leading one and one other are always propagated.
+BorderChoice::BorderChoice(const RandomDesign& design) {
+  constexpr Index kMostEntries = 64'000'000;  // of Y, which with R takes up to a gigabyte
+  const auto size = [&](Index s) { return design.slots[s].levels * design.slots[s].stride; };
+  for (Index s = 0; s < design.width(); s += design.slots[s].stride) propagated.push_back(s);
+  std::ranges::stable_sort(propagated, std::greater{}, size);
+  const Index most = std::min(Border::kMostEffects, kMostEntries / design.size);
+  while (propagated.size() > 2 && effects + size(propagated.back()) <= most) {
+    effects += size(propagated.back());
+    bordered.push_back(propagated.back());
+    propagated.pop_back();
+  }
+}
+
+Border::Border(const Elimination& elimination, const ConjugateGradients& solver,
+               const std::vector<Index>& first_slots, Workers& workers)
+    : elimination_(elimination), solver_(solver), workers_(workers) {
+  const RandomDesign& design = elimination.design;
+  for (const Index s : first_slots) {
+    const RandomDesign::Slot& slot = design.slots[s];
+    for (Index k = 0; k < slot.levels * slot.stride; ++k)
+      effects_.push_back(slot.first - design.leading_size + k);
+  }
+  roots_.resize(padded(std::ssize(effects_)), design.size);
+  start_from_scratch();
+}
+
+void Border::start_from_scratch() {
+  columns_.assign(roots_.rows() / kLanes, std::vector<Pack>(elimination_.rest_size));
+  for (Index k = 0; k < std::ssize(effects_); ++k)
+    columns_[k / kLanes][effects_[k]][k % kLanes] = 1;
+}
+
+double Border::measure() {
+  constexpr double kTolerance = 1e-9;  // the error in Y'HY is of the order of its square
+  const RandomDesign& design = elimination_.design;
+  const Index order = roots_.rows();
+  Matrix precision = Matrix::Zero(order, order);  // the lower triangle of Y'HY
+  // The spare lanes of the last pack stand apart.
+  precision.diagonal().tail(order - std::ssize(effects_)).setOnes();
+  std::vector<Pack> whole(design.size);
+  for (Index k = 0; k < std::ssize(columns_); ++k) {
+    const std::vector<Pack> residual = solver_.minimise(columns_[k], effects_, kTolerance);
+    if (residual.empty()) {
+      start_from_scratch();
+      return NAN;
+    }
+    for (Index j = 0; j <= k; ++j) {
+      add_products(precision.block(kLanes * k, kLanes * j, kLanes, kLanes), as_rows(residual),
+                   as_rows(columns_[j]), -1);
+    }
+    std::fill_n(whole.begin(), design.leading_size, Pack{});
+    std::ranges::copy(columns_[k], whole.begin() + design.leading_size);
+    elimination_.substitute_back(whole.data());
+    roots_.middleRows<kLanes>(kLanes * k) = as_rows(whole);
+  }
+  if (!cholesky(precision)) return NAN;
+  for_blocks(workers_, row_blocks(design.size), [&](Range some) {
+    solve_lower(precision, roots_.middleCols(some.begin, some.size()));
+  });
+  return 2 * precision.diagonal().array().log().sum();
+}
+
+}  // namespace countmix

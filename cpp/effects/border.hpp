@@ -1,0 +1,51 @@
+// Groupings with few levels, such as the year, are kept out of belief propagation and added
+// exactly. Each of their levels meets most others, which makes short loops, and their variance
+// rests on a few directions, so an error in one would show. With these effects last,
+//
+//     H = [ A  B ]    Y = [ -A^-1 B ]    log det H = log det A + log det Y'HY
+//         [ B' D ]        [    I    ]    H^-1 = diag(A^-1, 0) + Y (Y'HY)^-1 Y'
+//
+// A column of Y minimises y'Hy given its last entries, which takes one solve.
+#pragma once
+
+#include "effects/conjugate_gradients.hpp"
+
+namespace countmix {
+
+// The first slots of the groupings, as they are shared out.
+struct BorderChoice {
+  explicit BorderChoice(const RandomDesign& design);
+
+  std::vector<Index> propagated, bordered;
+  Index effects = 0;  // in the border
+};
+
+class Border {
+ public:
+  static constexpr Index kMostEffects = 64;  // each costs a solve for every determinant
+
+  Border(const Elimination& elimination, const ConjugateGradients& solver,
+         const std::vector<Index>& first_slots, Workers& workers);
+
+  // Returns log det Y'HY, or NaN if H is not positive definite. It starts from the last Y.
+  double measure();
+
+  // R, where R'R = Y (Y'HY)^-1 Y' is the addition to H^-1. Its columns are whole packs.
+  const Matrix& roots() const { return roots_; }
+  // That addition for two entries of u.
+  double covariance(Index a, Index b) const {
+    return dot(roots_.col(a).data(), roots_.col(b).data(), roots_.rows());
+  }
+
+ private:
+  void start_from_scratch();
+
+  const Elimination& elimination_;
+  const ConjugateGradients& solver_;
+  Workers& workers_;
+  std::vector<Index> effects_;              // as entries of the Schur complement
+  std::vector<std::vector<Pack>> columns_;  // of Y, without the leading grouping's rows
+  Matrix roots_;
+};
+
+}  // namespace countmix

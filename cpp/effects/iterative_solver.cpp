@@ -1,0 +1,198 @@
+#include "effects/iterative_solver.hpp"
+
+namespace countmix {
+
+IterativeSolver::IterativeSolver(Elimination elimination, Flags observed, Workers& workers)
+    : design_(elimination.design),
+      workers_(workers),
+      observed_(std::move(observed)),
+      elimination_(std::move(elimination)),
+      conjugate_gradients_(elimination_, workers) {
+  for (const Role a : design_.roles) {
+    for (const Role b : design_.roles) weights_.of(a, b).resize(design_.rows());
+  }
+}
+
+IterativeSolver::Parts::Parts(const IterativeSolver& solver, const BorderChoice& choice)
+    : graph(solver.design_, choice.propagated, solver.observed_), beliefs(graph, solver.workers_) {
+  Workers& workers = solver.workers_;
+  for (const JunctionGraph::Layer& layer : graph.layers) {
+    if (!layer.crossing) continue;
+    const Communities communities = find_communities(*layer.crossing, workers);
+    if (communities.count == 0) continue;
+    slow_directions.emplace_back(solver.design_, graph, layer, communities, solver.observed_,
+                                 workers);
+  }
+  if (choice.effects > 0)
+    border.emplace(solver.elimination_, solver.conjugate_gradients_, choice.bordered, workers);
+}
+
+// Returns whether every row's weights are positive semidefinite.
+bool IterativeSolver::keep_weights(const RowCurvatures& weights) {
+  const auto count_negative = [&](Range rows) {
+    Index negative = 0;
+    const auto of = [&](Role a, Role b) {
+      return weights.of(a, b).segment(rows.begin, rows.size()).array();
+    };
+    for (const Role a : design_.roles) {
+      negative += of(a, a).minCoeff() < 0;
+      for (const Role b : design_.roles) {
+        if (b <= a) weights_.of(a, b).segment(rows.begin, rows.size()) = of(a, b);
+        if (b < a) negative += (of(a, b).square() > of(a, a) * of(b, b)).any();
+      }
+    }
+    return negative;
+  };
+  return sum_blocks(workers_, row_blocks(design_.rows(), 4 * kBlockRows), count_negative) == 0;
+}
+
+bool IterativeSolver::factor(const RowCurvatures& weights) {
+  log_determinant_.reset();
+  const bool is_concave = keep_weights(weights);
+  if (!elimination_.factor(weights) || !conjugate_gradients_.update()) return false;
+  return is_concave || conjugate_gradients_.is_positive_definite();
+}
+
+void IterativeSolver::solve(Eigen::Ref<Matrix> right, double tolerance) const {
+  elimination_.solve(right, [&](auto* x) { conjugate_gradients_.solve_rest(x, tolerance); });
+}
+
+// A cell lies within one leading cluster, so no two tasks add to the same one.
+void IterativeSolver::add_up_cells() {
+  const JunctionGraph& graph = parts_->graph;
+  Matrix& cells = parts_->beliefs.cells();
+  for_blocks(workers_, row_blocks(cells.cols(), 4 * kBlockRows),
+             [&](Range some) { cells.middleCols(some.begin, some.size()).setZero(); });
+  with_joint_width(graph.cells().width, [&]<int N>() {
+    for_blocks(workers_, design_.blocks, [&](Range clusters) {
+      const Index n = known<N>(graph.cells().width);
+      RandomDesign::Slot slots[kMost<N>];
+      const double* weights[kMost<N>][kMost<N>];
+      for (Index a = 0; a < n; ++a) {
+        slots[a] = design_.slots[graph.slots[a]];
+        for (Index b = 0; b <= a; ++b)
+          weights[a][b] = weights[b][a] = weights_.of(slots[a].role, slots[b].role).data();
+      }
+      const Range rows = design_.rows_of(clusters);
+      for (Index i = rows.begin; i < rows.end; ++i) {
+        double* cell = cells.data() + n * n * graph.cells().regions.of_row[i];
+        double z[kMost<N>];
+        for (Index a = 0; a < n; ++a) z[a] = slots[a].loaded(i);
+        for (Index a = 0; a < n; ++a) {
+          for (Index b = 0; b < n; ++b) cell[n * a + b] += z[a] * z[b] * weights[a][b][i];
+        }
+      }
+    });
+  });
+}
+
+void IterativeSolver::invert() {
+  if (log_determinant_) return;
+  if (!parts_) parts_.emplace(*this, BorderChoice(design_));
+  add_up_cells();
+  Matrix& cells = parts_->beliefs.cells();
+  double total = 0;
+  for (SlowDirections& slow : parts_->slow_directions) total += slow.measure(cells);
+  total += parts_->beliefs.run();
+  for (const SlowDirections& slow : parts_->slow_directions) slow.add_to_cells(cells);
+  if (parts_->border) total += parts_->border->measure();
+  if (std::isnan(total)) cells.setConstant(NAN);
+  log_determinant_ = total;
+}
+
+double IterativeSolver::log_determinant() {
+  invert();
+  return *log_determinant_;
+}
+
+Matrix IterativeSolver::products(Range clusters, Role role) const {
+  const JunctionGraph& graph = parts_->graph;
+  const Range rows = design_.rows_of(clusters);
+  Matrix products(rows.size(), design_.width());
+  if (parts_->border) products.setZero();
+  with_joint_width(graph.cells().width, [&]<int N>() {
+    const Index n = known<N>(graph.cells().width);
+    RandomDesign::Slot slots[kMost<N>];
+    double* out[kMost<N>];
+    for (Index a = 0; a < n; ++a) {
+      slots[a] = design_.slots[graph.slots[a]];
+      out[a] = products.col(graph.slots[a]).data();
+    }
+    const double* cells = parts_->beliefs.cells().data();
+    for (Index i = rows.begin; i < rows.end; ++i) {
+      const double* covariance = cells + n * n * graph.cells().regions.of_row[i];
+      double z[kMost<N>];
+      for (Index a = 0; a < n; ++a) z[a] = slots[a].role == role ? slots[a].loaded(i) : 0;
+      for (Index a = 0; a < n; ++a) {
+        double total = 0;
+        for (Index b = 0; b < n; ++b) total += covariance[n * a + b] * z[b];
+        out[a][i - rows.begin] = total;
+      }
+    }
+  });
+  if (parts_->border) add_border_products(rows, role, products);
+  return products;
+}
+
+void IterativeSolver::add_border_products(Range rows, Role role, Matrix& products) const {
+  const Matrix& roots = parts_->border->roots();
+  const Index order = roots.rows();
+  for (Index i = rows.begin; i < rows.end; ++i) {
+    double loaded[Border::kMostEffects];  // R z
+    std::fill_n(loaded, order, 0.0);
+    for (const RandomDesign::Slot& slot : design_.slots) {
+      if (slot.role != role) continue;
+      const double z = slot.loaded(i), *root = roots.col(slot.entry(i)).data();
+      for (Index k = 0; k < order; k += kLanes)
+        store(loaded + k, load(loaded + k) + z * load(root + k));
+    }
+    for (Index s = 0; s < design_.width(); ++s) {
+      const double* root = roots.col(design_.slots[s].entry(i)).data();
+      products(i - rows.begin, s) += dot_packs(root, loaded, order);
+    }
+  }
+}
+
+void IterativeSolver::for_row_covariances(const RowVisit& visit) const {
+  const JunctionGraph& graph = parts_->graph;
+  const Index n = graph.cells().width;
+  Matrix covariance(design_.width(), design_.width());
+  for (Index i = 0; i < design_.rows(); ++i) {
+    if (i % kBlockRows == 0) workers_.check();
+    covariance.setZero();
+    const double* cell = parts_->beliefs.cells().col(graph.cells().regions.of_row[i]).data();
+    for (Index a = 0; a < n; ++a) {
+      for (Index b = 0; b < n; ++b) covariance(graph.slots[a], graph.slots[b]) = cell[n * a + b];
+    }
+    for (Index s = 0; parts_->border && s < design_.width(); ++s) {
+      for (Index t = 0; t <= s; ++t) {
+        covariance(s, t) +=
+            parts_->border->covariance(design_.slots[s].entry(i), design_.slots[t].entry(i));
+        covariance(t, s) = covariance(s, t);
+      }
+    }
+    visit(i, covariance);
+  }
+}
+
+void IterativeSolver::fill_diagonal_blocks(Matrix& blocks) const {
+  blocks.setConstant(std::isnan(*log_determinant_) ? NAN : 0);
+  if (blocks.hasNaN()) return;
+  const JunctionGraph& graph = parts_->graph;
+  for (Index k = 0; !graph.layers[k].crossing; ++k) {
+    const RandomDesign::Slot& slot = design_.slots[graph.slots[graph.layers[k].first]];
+    const Index q = slot.stride, size = q * slot.levels;
+    blocks.block(0, slot.first, q, size) = parts_->beliefs.covariances(k).reshaped(q, size);
+  }
+  for (const SlowDirections& slow : parts_->slow_directions) slow.add_to_levels(blocks);
+  if (!parts_->border) return;
+  for (const RandomDesign::Slot& slot : design_.slots) {
+    for (Index level = 0; level < slot.levels; ++level) {
+      const Index entry = slot.first + level * slot.stride;
+      for (Index b = 0; b < slot.stride; ++b)
+        blocks(b, entry) += parts_->border->covariance(entry, entry - slot.effect + b);
+    }
+  }
+}
+
+}  // namespace countmix
