@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 from scipy.special import logsumexp, roots_hermitenorm
 
+from countmix import _core
 from support.densities import row_loglik
 from support.derivatives import assert_derivatives_match
-from support.nested import grid_loglik
+from support.nested import grid_loglik, nested_effects
 from support.problem import FAMILIES, ROWS, WRAPPERS, intercept, make_problem
 
 # The rows of `make_problem` in one tree of each depth. Some clusters have a single child or row.
@@ -104,3 +106,41 @@ def test_sds_at_and_near_zero(family, inflated, sds):
     nodes = [80 if abs(sd) > 0.1 else 14 if abs(sd) > 1e-3 else 2 for sd in sds]
     assert problem.loglik() == pytest.approx(by_product_rule(problem, nodes), abs=1e-7)
     assert_derivatives_match(problem, problem.settings())
+
+
+def normal_limit(problem):
+    """The gradient and Hessian, in beta and the sds, where log y is normal with variance 1 / y."""
+    codes, sds = codes_and_sds(problem)
+    x = np.column_stack([np.ones(ROWS), problem.x, problem.level == 1, problem.level == 2])
+    shared = [(level[:, None] == level).astype(float) for level in codes]
+    covariance = np.diag(1 / (problem.weights * problem.y)) + np.tensordot(
+        np.square(sds), shared, 1
+    )
+    precision = np.linalg.inv(covariance)
+    pull = precision @ (np.log(problem.y) - problem.eta)
+    in_variances = np.array([pull @ z @ pull - np.sum(precision * z) for z in shared]) / 2
+    changes = [2 * sd * z for sd, z in zip(sds, shared, strict=True)]
+    moves = np.column_stack([x, *(change @ pull for change in changes)])
+    hessian = -moves.T @ precision @ moves
+    traces = [[np.trace(precision @ a @ precision @ b) for a in changes] for b in changes]
+    hessian[4:, 4:] += np.array(traces) / 2 + np.diag(2 * in_variances)
+    return np.hstack([x.T @ pull, 2 * np.array(sds) * in_variances]), hessian
+
+
+@pytest.mark.parametrize("wrapper", ["none", "truncated"])
+@pytest.mark.parametrize("log_mean", [16, 22])
+@pytest.mark.parametrize(
+    "sds", [(0.5, 1, 0.3), (0.5, 0.3, 0), (1, 0, 1e-5), (0, 0.4, 0, 1e-3), (1e-4, 1e-6, 1e-4)]
+)
+def test_derivatives_at_huge_counts(wrapper, log_mean, sds):
+    """The rows' Hessians and the variance of their scores cancel to many digits."""
+    rng = np.random.default_rng(1)
+    problem = deep_problem("poisson", sds, wrapper=wrapper)
+    problem = replace(problem, beta=np.array([log_mean, 0.3, 0.2, -0.3]))
+    means = np.exp(problem.eta + nested_effects(rng, *codes_and_sds(problem)))
+    problem = replace(problem, y=rng.poisson(means).astype(float))
+    _, gradient, hessian = _core.derivatives(problem.rows(), problem.settings(), problem.theta, 1)
+    expected_gradient, expected_hessian = normal_limit(problem)
+    scale = np.sqrt(np.abs(np.diag(expected_hessian)))
+    assert_allclose((gradient - expected_gradient) / scale, 0, atol=3e-3)
+    assert_allclose((hessian - expected_hessian) / np.outer(scale, scale), 0, atol=3e-3)
