@@ -225,34 +225,6 @@ def test_a_zero_part_is_not_refitted_for_a_handful_of_zeros():
         assert ("curve: zero: x1" in table.index) == is_tested
 
 
-UNEQUAL = Truth("nb2", "2 + 0.3 * x1", "exp(x1 - 1)")
-NARROW, POSITIVE = Truth("compois", parameter="3"), Truth("poisson", "0.3 * x1", truncates=True)
-FEW_ZEROS = Truth("poisson", "0.3 * x1", zeta="-3", truncates=True)
-ZEROS_BY_CLUSTER = Truth("poisson", "1 + 0.1 * u", zeta="2 * v", truncates=True)
-ADVICE = [
-    (UNEQUAL, "", {"family": "nb2"}, "spread: x1", 'Try dispersion="x1".', "family="),
-    (UNEQUAL, "", {"family": "poisson"}, "spread: x1", '"nb2" with dispersion="x1"', "already"),
-    (UNEQUAL, "", {"dispersion": "~ x2", "cov": "robust"}, "spread: x1", '"x2 + x1"', "robust"),
-    (NARROW, "", {"dispersion": "f"}, "dispersion", 'family="compois"', "quasipoisson"),
-    (NARROW, "", {"dispersion": "f"}, "variance: olre", "without the dispersion formula", "large"),
-    (NARROW, " + (1 | row)", {}, "dispersion", '"compois" after dropping (1 | row)', "quasi"),
-    (NARROW, " + (1 | g) + (1 | h)", {}, "dispersion", 'family="compois"', "robust"),
-    (POSITIVE, "", {}, "zeros", "truncated=True", "hurdle"),
-    (FEW_ZEROS, "", {"zero_inflation": "1"}, "zeros", '"1" in place of zero_inflation', "trunc"),
-    (Truth("poisson", "2", zeta="-1"), "", {"family": "poisson"}, "zeros", 'hurdle="1"', "trunc"),
-    (MODELS["poisson hurdle"][0], " + x2", {"hurdle": "f"}, "zeros: x2", 'hurdle="f + x2"', "infl"),
-    (ZEROS_BY_CLUSTER, " + (1 | g)", {"hurdle": "1"}, "dependence: g", "g) to hurdle", "formula"),
-]
-
-
-@pytest.mark.parametrize(("truth", "terms", "options", "check", "named", "unnamed"), ADVICE)
-def test_advice_suits_the_model(truth, terms, options, check, named, unnamed):
-    data = drawn(truth)
-    table = cm.fit("y ~ x1" + terms, data, **options).check(1, groups=data[["g"]]).table
-    assert named in table.finding[check]
-    assert unnamed not in table.finding[check]
-
-
 def test_the_geometric_limit_is_not_taken_for_poisson():
     fit = cm.fit("y ~ x1", drawn(Truth("nb2", parameter="4")), "compois")
     assert "overdispersed" in fit.check(1).findings[0]

@@ -6,7 +6,7 @@ import pandas as pd
 
 from countmix.diagnostics.checks.run import Check
 from countmix.model.fitted import Fitted
-from countmix.output.report.check_wording import describe_checks, finding, verdict
+from countmix.output.report.check_wording import describe_checks, finding, worth_reporting
 from countmix.output.report.document import Document, Summarised
 
 
@@ -15,15 +15,20 @@ class Checks(Summarised):
 
     def __init__(self, fitted: Fitted, checks: Sequence[Check]) -> None:
         findings = [finding(fitted, check) for check in checks]
-        self._document = describe_checks(fitted, checks, findings)
+        self._document = describe_checks(fitted, findings)
+        reported = worth_reporting(fitted, findings)
+        self._findings = tuple(map(str, reported))
+        self._remedy = (reported[0].advice.remedy or None) if reported else None
         columns = {
             "statistic": [check.outcome.statistic for check in checks],
             "unit": [check.outcome.unit for check in checks],
+            "df": [check.outcome.df for check in checks],
             "pvalue": [check.outcome.pvalue for check in checks],
             "adjusted_pvalue": [check.adjusted for check in checks],
             "flagged": [check.flagged for check in checks],
-            "verdict": [verdict(fitted, check) for check in checks],
-            "finding": findings,
+            "verdict": [own.verdict for own in findings],
+            "finding": list(map(str, findings)),
+            "remedy": [own.advice.remedy for own in findings],
         }
         self._table = pd.DataFrame(columns, [check.name for check in checks])
 
@@ -34,8 +39,13 @@ class Checks(Summarised):
 
     @property
     def findings(self) -> tuple[str, ...]:
-        """The sentences of the checks that were flagged or have a note."""
-        return tuple(self._table.finding[self._table.verdict.isin(["flagged", "note"])])
+        """The sentences of the flagged checks, in the order in which to mend them; then notes."""
+        return self._findings
+
+    @property
+    def remedy(self) -> str | None:
+        """The arguments of `fit` to add or replace for the first finding, if it has a cure."""
+        return self._remedy
 
     def summary(self) -> Document:
         return self._document

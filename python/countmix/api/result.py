@@ -15,7 +15,7 @@ from countmix.api.check_result import Checks
 from countmix.api.parameters import FitEstimates
 from countmix.arguments import check_alpha, check_choice, check_repeats, read_seed
 from countmix.diagnostics import influence, residuals
-from countmix.diagnostics.checks.dependence import read_groups
+from countmix.diagnostics.checks.labelling import read_groups, read_time
 from countmix.diagnostics.checks.run import run_checks
 from countmix.formula.design import Predictors
 from countmix.model.training import training_rows
@@ -141,14 +141,18 @@ class Fit(FitEstimates, Summarised):
         index = tables.level_index(levels, by if isinstance(by, str) else None)
         return pd.DataFrame(vars(influence.influence(self._fitted, codes)), index)
 
-    def check(self, seed: Any = None, *, groups: Any = None) -> Checks:
-        """Tests the fit's assumptions, and says what to try next.
+    def check(self, seed: Any = 0, groups: Any = None, time: Any = None) -> Checks:
+        """Tests the fit's assumptions, and names the refit that cures each finding.
 
-        `groups` is a table of labels, with the input's rows, to test for ignored dependence.
+        Args:
+            seed: Shifts a numerical integral, and so the p-values' later digits.
+            groups: A table of labels, with the input's rows, to test for ignored dependence.
+            time: A column of numbers or dates, or a predictor's name, along which to test for
+                serial correlation. Predictors that put the rows in order are tested anyway.
         """
-        labels = read_groups(groups, self._fitted.training.placement)
-        found = run_checks(self._fitted, labels, read_seed(seed))
-        return Checks(self._fitted, found)
+        fitted, rng = self._fitted, read_seed(seed)
+        labels = read_groups(groups, fitted.training.placement)
+        return Checks(fitted, run_checks(fitted, labels, read_time(time, fitted), rng))
 
     def plot(self, seed: Any = None) -> Figure:
         """A QQ plot, residuals against fitted values, a rootogram, and variance against mean."""

@@ -36,32 +36,21 @@ class Conditional:
 
     fitted: Fitted
     linear: Linear
-    effects: tuple[Floats, ...] = ()
-    """If drawn: for each grouping, levels by effects, standard normal under the model."""
 
     @classmethod
     def at_modes(cls, fitted: Fitted) -> Conditional:
         return cls(fitted, fitted.linear(fitted.training))
 
     @classmethod
-    def drawn(cls, fitted: Fitted, rng: Generator, theta: Floats | None = None) -> Conditional:
-        """Given one posterior draw, at the estimates or at other coefficients in `theta`.
-
-        Modes would fit the counts better than the true effects do.
-        """
-        sample, effects = fitted.training, []
-        linear = fitted.linear(sample, clusters=False)
-        if theta is None:
-            theta = fitted.estimates.theta
-        else:
-            linear = linear._replace(eta=fitted.moved_to(theta).linear(sample, clusters=False).eta)
+    def drawn(cls, fitted: Fitted, rng: Generator) -> Conditional:
+        """Given one posterior draw. Modes would fit the counts better than the true effects do."""
+        sample, theta, effects = fitted.training, fitted.estimates.theta, []
         if sample.groupings:
             seed, threads = int(rng.integers(2**63)), fitted.options.workers
             draws = fitted.posterior.model_with_modes.draw_effects(theta, seed, threads)
-            effects = [draw.T for draw in draws]
-        pairs = zip(fitted.layout.factors, effects, strict=True)
-        scaled = [u @ part.factor(theta).T for part, u in pairs]
-        return cls(fitted, with_effects(linear, sample, scaled), tuple(effects))
+            pairs = zip(fitted.layout.factors, draws, strict=True)
+            effects = [(part.factor(theta) @ draw).T for part, draw in pairs]
+        return cls(fitted, with_effects(fitted.linear(sample, clusters=False), sample, effects))
 
     @property
     def eta(self) -> Floats:

@@ -98,22 +98,23 @@ def _replace_zeros(counts: Floats, fitted: Fitted, linear: Linear, rng: Generato
         tried, zeros = len(zeros), zeros[counts[zeros] == 0]
         if len(zeros) > (1 - LEAST_SUCCESS_RATE) * tried:
             truncated, threads = fitted.distribution.without_zero_part(), fitted.options.workers
-            counts[zeros] = _by_inversion(truncated, linear.take(zeros), rng, threads)
+            levels = 1 - rng.random(len(zeros))  # above 0, which a truncated zero would reach
+            counts[zeros] = quantile_counts(truncated, linear.take(zeros), levels, threads)
             return
 
 
-def _by_inversion(
-    distribution: Distribution, linear: Linear, rng: Generator, threads: int
+def quantile_counts(
+    distribution: Distribution, linear: Linear, levels: Floats, threads: int
 ) -> Floats:
-    """Slower than a sampler, but it serves any distribution."""
+    """Each row's quantile at its level. Slower than a sampler, but it serves any distribution."""
     core = distribution.core()
 
     def around(k: Floats, rows: Positions) -> tuple[Floats, Floats]:
-        below, at, _ = core.split(k, linear.take(rows), threads).T
-        return below, below + at
+        below, at, above = core.split(k, linear.take(rows), threads).T
+        is_upper = above < below  # where only the smaller tail has enough digits
+        return np.where(is_upper, 1 - above - at, below), np.where(is_upper, 1 - above, below + at)
 
-    levels = 1 - rng.random(len(linear.eta))  # above 0, which a truncated zero would reach
-    guesses = np.maximum(np.exp(linear.eta), 1)
+    guesses = np.maximum(np.exp(np.minimum(linear.eta, np.log(MAX_COUNT))), 1)
     return np.minimum(first_reaching(around, levels, guesses), MAX_COUNT)
 
 

@@ -1,1 +1,1 @@
-"""The tests behind `Fit.check`. A new one is listed in `run`, and worded in `report.checks`."""
+"""The tests behind `Fit.check`. A new one is listed in `run`, and worded in `output.report`."""

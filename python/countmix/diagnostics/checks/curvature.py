@@ -79,9 +79,8 @@ def _refit(fitted: Fitted, bends: Sequence[Bend], role: Role) -> list[Outcome]:
         chi2 = np.sum(whitened**2) / scale
         units, spent = _units(fitted, role, bend.values, int(usable.sum()))
         df = max(units - spent, 1)  # maximum likelihood understates variances by df / units
-        outcomes.append(
-            Outcome(float(chi2), float(fdtrc(len(own), df, chi2 / len(own) * df / units)), "chi2")
-        )
+        pvalue = float(fdtrc(len(own), df, chi2 / len(own) * df / units))
+        outcomes.append(Outcome.as_chi2(float(chi2), pvalue, len(own)))
     return outcomes
 
 

@@ -1,58 +1,41 @@
 """Whether rows that share a label, which the model ignores, resemble each other."""
 
-from typing import Any
-
 import numpy as np
-import pandas as pd
 
-from countmix.diagnostics.checks.outcome import UNTESTED, Outcome
-from countmix.diagnostics.checks.patterns import resemblance
-from countmix.diagnostics.conditional import Conditional
-from countmix.errors import DataError
-from countmix.formula.design import Placement
-from countmix.tables.ambiguity import checked_labels
+from countmix.diagnostics.checks.labelling import constant_columns, is_nested
+from countmix.diagnostics.checks.outcome import UNTESTED, Outcome, strongest
+from countmix.diagnostics.checks.patterns import group_sums, resemblance
+from countmix.diagnostics.checks.uncertainty import BIAS_PER_LEVERAGE
+from countmix.model.fitted import Fitted
 from countmix.tables.arrays import Codes, Floats
-from countmix.tables.columns import read_column
-from countmix.tables.frames import Frame
+
+BIAS_OF_MODE = 0.15
+"""A cluster's mode differs from its mean by up to v (1 - v / prior) / 2, for a posterior variance
+v. Much of that is the same under every label, and this allows for the rest."""
 
 
-def read_groups(groups: Any, placement: Placement) -> dict[str, Codes]:
-    """Each column's codes for the training rows; -1 where its label is missing."""
-    if groups is None:
-        return {}
-    if isinstance(groups, str | list | tuple | np.ndarray):
-        raise DataError(
-            'groups must be a table of labels, as in groups=data[["site"]] or {"site": labels}: '
-            "a fit does not keep the data."
-        )
-    frame = Frame(groups.to_frame() if isinstance(groups, pd.Series) else groups)
-    if frame.length != placement.length:
-        raise DataError(f"groups has {frame.length:,} rows, but the data had {placement.length:,}.")
-    kept = np.arange(placement.length) if placement.kept is None else placement.kept
-    found = {}
-    for name in frame.names:
-        column = read_column(frame.source(name), f"Column {name!r}", frame.length, placement.index)
-        known = np.ones(len(kept), bool) if column.missing is None else ~column.missing[kept]
-        found[name] = np.full(len(kept), -1, dtype=np.int32)
-        found[name][known] = checked_labels(column.values, name, kept[known]).codes
-    return found
-
-
-def dependence(rows: Conditional, level: Floats, codes: Codes, weights: Floats) -> Outcome:
+def dependence(fitted: Fitted, level: Floats, leverage: Floats, codes: Codes) -> Outcome:
     """Tests the rows' residuals, and the effects of any clusters that lie within the labels.
 
     Such clusters take up most of what the labels share, and leave little of it in the rows.
     """
     known = codes >= 0
-    outcomes = [resemblance(level[known], codes[known], weights[known])]
-    for grouping, effects in zip(rows.fitted.training.groupings, rows.effects, strict=True):
-        labels = np.full(grouping.levels, -1, dtype=np.int32)
-        labels[grouping.codes[known]] = codes[known]
-        if np.array_equal(labels[grouping.codes[known]], codes[known]):
-            seen = labels >= 0
-            outcomes.append(resemblance(effects[seen, 0], labels[seen], np.ones(seen.sum())))
-    tested = [outcome for outcome in outcomes if outcome is not UNTESTED]
-    if not tested:
+    if not known.any():
         return UNTESTED
-    best = min(tested, key=lambda outcome: outcome.pvalue)
-    return Outcome(best.statistic, min(len(tested) * best.pvalue, 1.0))
+    columns = constant_columns(fitted, codes)
+    own, weights = codes[known], fitted.training.frequencies[known]
+    leverages = group_sums(own, weights * leverage[known])
+    margins = (BIAS_PER_LEVERAGE * leverages) ** 2
+    outcomes = [resemblance(level[known], own, weights, margins, columns, leverages)]
+
+    clusters = zip(fitted.training.groupings, fitted.layout.factors, fitted.modes, strict=True)
+    for grouping, part, (modes, covariances) in clusters:
+        prior = part.factor(fitted.estimates.theta)[0, 0] ** 2
+        if prior > 0 and is_nested(grouping.codes, codes):
+            labels = np.full(grouping.levels, -1, dtype=np.int32)
+            labels[grouping.codes[known]] = own
+            seen = labels >= 0
+            variances, ones = covariances[seen, 0, 0], np.ones(seen.sum())
+            biases = BIAS_OF_MODE * np.bincount(labels[seen], variances * (1 - variances / prior))
+            outcomes.append(resemblance(modes[seen, 0], labels[seen], ones, biases**2, columns))
+    return strongest(outcomes)[1]

@@ -1,11 +1,11 @@
 """Runs every check of a fit, and decides which to flag.
 
-The residual checks condition on one posterior draw of the coefficients and the cluster effects.
-Under a true model the rows are then independent draws from known distributions, whereas about the
-estimates they would lie too close.
+Each row's scores are averaged over what the fit leaves unknown of its coefficients and cluster
+effects. Under a true model they then have the mean 0, whereas about the estimates the rows would
+lie too close.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,11 +13,22 @@ from numpy.random import Generator
 
 from countmix.diagnostics.checks.curvature import Bend, curvatures
 from countmix.diagnostics.checks.dependence import dependence
+from countmix.diagnostics.checks.labelling import Labelling
 from countmix.diagnostics.checks.outcome import UNTESTED, Outcome
-from countmix.diagnostics.checks.patterns import resemblance, standardised, trend
-from countmix.diagnostics.checks.shape import ShapeTests, sparse_level_slack
-from countmix.diagnostics.conditional import Conditional, has_whole_counts
-from countmix.diagnostics.covariance import model_based, split_root
+from countmix.diagnostics.checks.patterns import (
+    Scaling,
+    group_sums,
+    resemblance,
+    standardised,
+    trend,
+)
+from countmix.diagnostics.checks.rivals import Rival, better_family
+from countmix.diagnostics.checks.serial import serial
+from countmix.diagnostics.checks.shape import ShapeTests, bias_slack
+from countmix.diagnostics.checks.suspects import find_suspects
+from countmix.diagnostics.checks.uncertainty import BIAS_PER_LEVERAGE, Uncertainty
+from countmix.diagnostics.conditional import has_whole_counts
+from countmix.diagnostics.covariance import model_based
 from countmix.diagnostics.influence import influence
 from countmix.diagnostics.predictors import (
     FactorPredictor,
@@ -31,15 +42,15 @@ from countmix.inference.multiplicity import holm
 from countmix.model.coefficients import variance_errors
 from countmix.model.fitted import Fitted
 from countmix.model.theta_layout import ROW_SD
-from countmix.tables.arrays import Codes, Floats
+from countmix.tables.arrays import Floats
 
 LEVEL = 0.05
 """The chance that any test is flagged when the model is true."""
 DOMINANT = 1.0
 """Cook's distance past which a row is flagged."""
-WILD_MOVE = 30.0
-"""A draw that moves a log rate this far comes from a flat likelihood, of which the normal
-approximation says nothing. The checks then condition on the estimates."""
+BETWEEN_ROWS = ("dependence", "serial")
+OF_THE_FAMILY = ("dispersion", "zeros", "uniformity", "total", "outliers", "variance_structure")
+"""The checks that another family may cure."""
 
 
 @dataclass(frozen=True)
@@ -52,8 +63,14 @@ class Check:
     """The training row that stands out, for the checks that name one."""
     role: Role = Role.COUNT
     """The part whose linear predictor was checked for a bend."""
-    term: str | None = None
-    """The predictor as a formula would have it, for the checks whose advice is to add it to one."""
+    predictor: Predictor | None = None
+    """For the checks along one."""
+    labels: Labelling | None = None
+    """The labels or the times, for the checks of dependence."""
+    series: Labelling | None = None
+    """For serial correlation that lies within each of several series."""
+    rival: Rival | None = None
+    """One that fits clearly better, for a flagged check of the family."""
     adjusted: float = np.nan
     flagged: bool = False
 
@@ -65,72 +82,57 @@ class Check:
 
 @dataclass(frozen=True, eq=False)
 class RowScores:
-    """What the tests of patterns ask of each row. The last two are centred."""
+    """What the tests of patterns ask of each row."""
 
     level: Floats
-    spread: Floats
+    spread_by_node: list[Floats]
     zero: Floats | None
     """None if the family has no likelihood."""
 
 
-def run_checks(fitted: Fitted, groups: Mapping[str, Codes], rng: Generator) -> list[Check]:
-    """`groups` has codes by training row, which are -1 where a label is missing."""
+def run_checks(
+    fitted: Fitted, groups: Sequence[Labelling], time: Labelling | None, rng: Generator
+) -> list[Check]:
     fitted = model_based(fitted)
-    rows, weights = _posterior_rows(fitted, rng), fitted.training.frequencies
-    checks, scores = _distribution(rows, weights, rng)
-    checks += _structure(fitted, scores.spread)
+    by_row = influence(fitted)
+    unknown = Uncertainty.of(fitted, by_row.leverage)
+    checks, scores = _distribution(unknown, rng)
+    checks += [_mean_structure(fitted), _variance_structure(unknown, scores.spread_by_node)]
     for role in fitted.layout.places:
         if role not in fitted.estimates.vanished:
             checks += _bends(fitted, role)
-    checks += _along_predictors(fitted, scores)
-    checks += [
-        Check("dependence", dependence(rows, scores.level, codes, weights), name)
-        for name, codes in groups.items()
-    ]
-    return [*_adjusted(checks), _dominance(fitted), *_variances(fitted)]
+    checks += _along_predictors(unknown, scores)
+    checks += _between_rows(unknown, scores.level, groups, time)
+    checks = _with_rival(fitted, _adjusted(checks))
+    return [*checks, _dominance(by_row.cooks_distance), *_variances(fitted)]
 
 
-def _posterior_rows(fitted: Fitted, rng: Generator) -> Conditional:
-    own, _ = split_root(fitted)
-    move = np.asarray(own @ rng.standard_normal(own.shape[1]))
-    design, threads = fitted.training.design.core(), fitted.options.workers
-    if not np.abs(design.times(move[fitted.layout.count], threads)).max() < WILD_MOVE:
-        return Conditional.drawn(fitted, rng)
-    return Conditional.drawn(fitted, rng, fitted.estimates.theta + move)
-
-
-def _distribution(
-    rows: Conditional, weights: Floats, rng: Generator
-) -> tuple[list[Check], RowScores]:
-    def centred(scores: Floats) -> Floats:
-        return scores - float(np.average(scores, weights=weights))
-
-    fitted, y = rows.fitted, rows.fitted.training.counts
+def _distribution(unknown: Uncertainty, rng: Generator) -> tuple[list[Check], RowScores]:
+    fitted = unknown.centre.fitted
     kinds = ("dispersion", "zeros", "uniformity", "total")
     if fitted.family.has_likelihood:
-        tests = ShapeTests(rows, rng)
+        tests = ShapeTests(unknown, rng)
         outcomes = tests.test("spread"), tests.zeros(), tests.test("shape"), tests.test("total")
-        checks, seen = list(map(Check, kinds, outcomes)), tests.observed
-        checks.append(_outliers(fitted, seen.tail, weights))
-        return checks, RowScores(seen.level, centred(seen.spread), centred(seen.zero))
+        checks = [*map(Check, kinds, outcomes), _outliers(fitted, tests.tail)]
+        return checks, RowScores(tests.level, tests.spread_by_node, tests.zero)
     # Quasi-Poisson claims two moments only, and fits the total and the dispersion exactly.
     checks = [Check(kind, UNTESTED) for kind in (*kinds, "outliers")]
     if has_whole_counts(fitted):
-        checks[-1] = _outliers(fitted, rows.split(y).tail, weights)
-    pearson = rows.pearson()
-    return checks, RowScores(pearson, centred(pearson * pearson), None)
+        checks[-1] = _outliers(fitted, unknown.centre.split(fitted.training.counts).tail)
+    pearson = [node.pearson() for node in unknown.nodes]
+    return checks, RowScores(unknown.average(pearson), [own * own for own in pearson], None)
 
 
-def _outliers(fitted: Fitted, tail: Floats, weights: Floats) -> Check:
+def _outliers(fitted: Fitted, tail: Floats) -> Check:
     """The least likely row, with Bonferroni's allowance for two sides of every row."""
     worst, allowance = int(np.argmin(tail)), 2 * fitted.nobs
-    beyond = float(weights @ (tail < LEVEL / allowance))
+    beyond = float(fitted.training.frequencies @ (tail < LEVEL / allowance))
     outcome = Outcome(beyond, min(allowance * float(tail[worst]), 1.0), "rows")
     return Check("outliers", outcome, row=worst)
 
 
-def _dominance(fitted: Fitted) -> Check:
-    distances = np.nan_to_num(influence(fitted).cooks_distance)
+def _dominance(distances: Floats) -> Check:
+    distances = np.nan_to_num(distances)
     worst = int(np.argmax(distances))
     largest = float(distances[worst])
     return Check(
@@ -138,20 +140,36 @@ def _dominance(fitted: Fitted) -> Check:
     )
 
 
-def _structure(fitted: Fitted, spread: Floats) -> Iterator[Check]:
+def _mean_structure(fitted: Fitted) -> Check:
     """Along the prediction of the count part's fixed effects."""
     sample = fitted.training
     beta = fitted.estimates.theta[fitted.layout.count]
     link = sample.design.core().times(beta, fitted.options.workers)
     bend = Bend(standardised(link, sample.weights))
-    yield Check("mean_structure", next(curvatures(fitted, [bend])))
+    return Check("mean_structure", next(curvatures(fitted, [bend])))
 
-    fixed = fitted.linear(sample, clusters=False).eta
-    finite = np.isfinite(fixed)  # separated rows have no mean
-    fixed[~finite] = fixed[finite].min() if finite.any() else 0
-    slack = sparse_level_slack(fitted)  # their errors are in both the spread and the prediction
-    along = standardised(fixed, sample.weights)
-    yield Check("variance_structure", trend(spread, along, sample.frequencies, slack))
+
+def _variance_structure(unknown: Uncertainty, spread_by_node: list[Floats]) -> Check:
+    """Along the log rate, with the clusters' effects in it. Those follow a row's own count, so
+    their product with the spread is averaged as a whole."""
+    sample, eta = unknown.centre.fitted.training, unknown.centre.eta
+    finite = np.isfinite(eta)  # separated rows have no mean
+    lowest = eta[finite].min() if finite.any() else 0.0
+    scaling = Scaling.of(np.maximum(eta, lowest), sample.weights)
+    if scaling is None:
+        return Check("variance_structure", UNTESTED)
+    along_by_node = [scaling(node.eta if sample.groupings else eta) for node in unknown.nodes]
+    along, spread = unknown.average(along_by_node), unknown.average(spread_by_node)
+    products = unknown.average(map(np.multiply, along_by_node, spread_by_node))
+    outcome = trend(
+        _centred(spread, sample.frequencies),
+        _centred(along, sample.frequencies),
+        sample.frequencies,
+        unknown.leverage,
+        covariances=products - along * spread,
+        slack=bias_slack(unknown),
+    )
+    return Check("variance_structure", outcome)
 
 
 def _bends(fitted: Fitted, role: Role) -> Iterator[Check]:
@@ -166,30 +184,59 @@ def _bends(fitted: Fitted, role: Role) -> Iterator[Check]:
         if predictor.term is None:
             yield Check("offset", outcome, role=role)
         else:
-            yield Check("curve", outcome, predictor.name, role=role)
+            yield Check("curve", outcome, predictor.name, role=role, predictor=predictor)
 
 
-def _along_predictors(fitted: Fitted, scores: RowScores) -> Iterator[Check]:
+def _along_predictors(unknown: Uncertainty, scores: RowScores) -> Iterator[Check]:
     """The spread along every part's variables; and the zeros along those that a zero part lacks."""
+    fitted = unknown.centre.fitted
+    weights = fitted.training.frequencies
     variables = _varying([*predictors(fitted), *_offset(fitted, Role.COUNT)])
     variables.sort(key=lambda predictor: isinstance(predictor, FactorPredictor))
+    spread = _centred(unknown.average(scores.spread_by_node), weights)
     for predictor in variables:
-        yield _along("spread", fitted, scores.spread, predictor)
+        yield _along("spread", unknown, spread, predictor)
     if scores.zero is None or Role.ZERO not in fitted.layout.places:
         return
+    zero = _centred(scores.zero, weights)
     fitted_terms = {predictor.term for predictor in part_predictors(fitted, Role.ZERO)}
     for predictor in variables:
         if predictor.term not in fitted_terms:
-            yield _along("zeros", fitted, scores.zero, predictor)
+            yield _along("zeros", unknown, zero, predictor)
 
 
-def _along(kind: str, fitted: Fitted, scores: Floats, predictor: Predictor) -> Check:
-    sample = fitted.training
+def _along(kind: str, unknown: Uncertainty, scores: Floats, predictor: Predictor) -> Check:
+    sample, leverage = unknown.centre.fitted.training, unknown.leverage
+    weights = sample.frequencies
     if isinstance(predictor, FactorPredictor):
-        outcome = resemblance(scores, predictor.codes, sample.frequencies)
+        # The margins are the widening that `trend` explains, and the square of a level's bias.
+        widening = group_sums(predictor.codes, weights * scores**2 * leverage / (1 - leverage))
+        biases = BIAS_PER_LEVERAGE * np.bincount(predictor.codes, weights * leverage)
+        outcome = resemblance(scores, predictor.codes, weights, widening + biases**2)
     else:
-        outcome = trend(scores, standardised(predictor.values, sample.weights), sample.frequencies)
-    return Check(kind, outcome, predictor.name, term=predictor.term)
+        along = standardised(predictor.values, sample.weights)
+        outcome = trend(scores, along, weights, leverage, slack=bias_slack(unknown))
+    return Check(kind, outcome, predictor.name, predictor=predictor)
+
+
+def _between_rows(
+    unknown: Uncertainty, level: Floats, groups: Sequence[Labelling], time: Labelling | None
+) -> Iterator[Check]:
+    """What the user asked for gets a row even if it cannot be tested."""
+    fitted = unknown.centre.fitted
+    suspects = find_suspects(fitted, groups, time)
+    for labels in suspects.labels:
+        outcome = dependence(fitted, level, unknown.leverage, labels.codes)
+        if outcome is not UNTESTED or labels in groups:
+            yield Check("dependence", outcome, labels.name, labels=labels)
+    for times, candidates in suspects.times:
+        outcome, series = serial(fitted, level, times, candidates)
+        if outcome is not UNTESTED or times is time:
+            yield Check("serial", outcome, times.name, labels=times, series=series)
+
+
+def _centred(scores: Floats, weights: Floats) -> Floats:
+    return scores - float(weights @ scores / weights.sum())
 
 
 def _offset(fitted: Fitted, role: Role) -> list[Predictor]:
@@ -203,11 +250,27 @@ def _varying(variables: list[Predictor]) -> list[Predictor]:
 
 
 def _adjusted(checks: list[Check]) -> list[Check]:
-    adjusted = holm(np.array([check.outcome.pvalue for check in checks]))
+    """Holm's method. Dependence does the most harm to a fit's tests, so the few checks of it get
+    half of the level to themselves."""
+    pvalues = np.array([check.outcome.pvalue for check in checks])
+    is_between = np.array([check.kind in BETWEEN_ROWS for check in checks])
+    sets = [own for own in (is_between, ~is_between) if not np.isnan(pvalues[own]).all()]
+    adjusted = np.full(len(checks), np.nan)
+    for own in sets:
+        adjusted[own] = np.minimum(len(sets) * holm(pvalues[own]), 1)
     return [
         replace(check, adjusted=p, flagged=p < LEVEL)
         for check, p in zip(checks, adjusted.tolist(), strict=True)
     ]
+
+
+def _with_rival(fitted: Fitted, checks: list[Check]) -> list[Check]:
+    """A family without a dispersion has an obvious next step, and needs no refits to find it."""
+    is_doubted = any(check.flagged and check.name in OF_THE_FAMILY for check in checks)
+    if not (is_doubted and fitted.family.has_parameter):
+        return checks
+    rival = better_family(fitted)
+    return [replace(c, rival=rival) if c.name in OF_THE_FAMILY else c for c in checks]
 
 
 def _variances(fitted: Fitted) -> Iterator[Check]:

@@ -4,6 +4,8 @@ Most are averages over the interval in which a quantile residual is drawn, and s
 noise of that draw, which would drown the signal in small counts.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,10 +15,37 @@ import numpy as np
 from countmix.diagnostics.conditional import SMALLEST, Conditional, Split
 from countmix.diagnostics.residuals import normal_score
 from countmix.formula.parts import Role
-from countmix.tables.arrays import Floats
+from countmix.model.fitted import Fitted
+from countmix.tables.arrays import Floats, Positions
 
 NARROW = 1e-2
 """An interval with less than this share of its tail is taken at its middle."""
+LOWEST_LOG_RATE = -30.0
+"""Stands for that of a separated row."""
+COUNT_SLOPES = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Spent:
+    """The directions in which the fit has followed the data, for some rows."""
+
+    fixed: Floats
+    """The count part's columns may be very many, so their fitted sum stands for them."""
+    columns: Mapping[Role, Floats]
+    """Columns by rows, for the other parts. What has vanished or run off was not free to follow."""
+
+    @classmethod
+    def of(cls, fitted: Fitted) -> Spent:
+        sample, estimates = fitted.training, fitted.estimates
+        columns: dict[Role, Floats] = {
+            role: sample.parts[role].design.dense[~estimates.runaway[place]]
+            for role, place in fitted.layout.places.items()
+            if role is not Role.COUNT and role not in estimates.vanished
+        }
+        return cls(np.maximum(fitted.linear(sample, clusters=False).eta, LOWEST_LOG_RATE), columns)
+
+    def take(self, rows: Positions) -> Spent:
+        return Spent(self.fixed[rows], {role: own[:, rows] for role, own in self.columns.items()})
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,16 +63,17 @@ class Scores:
     total: Floats
     """The count less its mean."""
     slopes: Floats
-    """The log-likelihood's slopes in the parameters that the fit has spent, by rows."""
+    """The log-likelihood's slopes in the parameters that the fit has spent, by rows. The first
+    `COUNT_SLOPES` are the count part's."""
     tail: Floats
 
     @classmethod
-    def of(cls, rows: Conditional, y: Floats, columns: Mapping[Role, Floats]) -> "Scores":
-        """`columns` has these rows' design, columns by rows, for each part but the count part."""
+    def of(cls, rows: Conditional, y: Floats, spent: Spent) -> Scores:
         split = rows.split(y)
         tail = split.tail
-        zero = (y == 0) - rows.split(np.zeros(len(y))).at
-        slopes = _slopes(rows, y, columns)
+        core, threads = rows.fitted.count_distribution.core(), rows.fitted.options.workers
+        zero = (y == 0) - np.exp(core.log_probabilities(np.zeros(len(y)), rows.linear, threads))
+        slopes = _slopes(rows, y, spent)
         return cls(*_normal(split, tail), _powers(split), zero, y - rows.means(), slopes, tail)
 
 
@@ -67,13 +97,14 @@ def _powers(split: Split) -> Floats:
     return np.array([centre, square + (half - 1) / 3, centre * (square + half), fourth])
 
 
-def _slopes(rows: Conditional, y: Floats, columns: Mapping[Role, Floats]) -> Floats:
-    """A parameter on its boundary was not free to follow the data, and is left out."""
+def _slopes(rows: Conditional, y: Floats, spent: Spent) -> Floats:
+    """The count part's are along a constant, the fixed effects and the rest of the log rate."""
     distribution, threads = rows.fitted.count_distribution, rows.fitted.options.workers
     by_role = distribution.core().slopes(y, rows.linear, threads).T
-    slopes = [by_role[Role.COUNT], by_role[Role.COUNT] * np.maximum(rows.eta, -30)]
+    rest = np.maximum(rows.eta, LOWEST_LOG_RATE) - spent.fixed
+    slopes = [by_role[Role.COUNT] * along for along in (1.0, spent.fixed, rest)]
     if distribution.phi:
         slopes.append(by_role[Role.DISPERSION])
-    for role, own in columns.items():
+    for role, own in spent.columns.items():
         slopes.extend(by_role[role] * own)
     return np.array(slopes)

@@ -2,14 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
-from countmix.diagnostics.checks.run import LEVEL, Check
+from scipy.special import chdtri
+
+from countmix.diagnostics.checks.outcome import SMALLEST_PVALUE
+from countmix.diagnostics.checks.run import BETWEEN_ROWS, LEVEL, Check
 from countmix.diagnostics.checks.shape import MANY_COEFFICIENTS
 from countmix.diagnostics.conditional import Conditional
 from countmix.formula.parts import Role
 from countmix.model.fitted import Fitted
 from countmix.model.statistics import row_name
 from countmix.output.report import check_advice as advice
+from countmix.output.report.check_remedies import Advice
+from countmix.output.report.dependence_advice import for_dependence, for_serial_correlation
 from countmix.output.report.document import (
     Block,
     Document,
@@ -33,6 +39,12 @@ FEW_ROWS_EACH = 30
 
 _BIASED = ("dispersion", "zeros", "uniformity", "total", "variance_structure", "spread")
 
+SHARE_OF_A_BEND = 0.8
+"""A bend along one predictor also bends the whole mean, and has the simpler cure."""
+
+_VAGUE = ("dispersion", "uniformity", "total", "variance")
+"""Checks that point to no one cause, unless a rival family explains them."""
+
 _LINEAR_PREDICTORS = {
     Role.COUNT: "log mean",
     Role.ZERO: "logit of a zero",
@@ -51,70 +63,105 @@ _PASSED = {
     "offset": "The counts rise in proportion to the exposure.",
     "spread": "The residuals' spread does not change with {}.",
     "dependence": "Rows that share a value of {} are no more alike than others.",
+    "serial": "Residuals do not resemble their neighbours along {}.",
     "influence": "No single row dominates the coefficients.",
     "variance": "The estimate for {} is over one standard error from zero.",
 }
 
 
-def verdict(fitted: Fitted, check: Check) -> str:
+@dataclass(frozen=True)
+class Finding:
+    check: Check
+    verdict: str
+    statement: str
+    advice: Advice = field(default_factory=Advice)
+    caveat: str = ""
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, (self.statement, str(self.advice), self.caveat)))
+
+
+def _verdict(fitted: Fitted, check: Check) -> str:
     if check.flagged:
         return "flagged"
     if check.kind == "total" and fitted.family.has_likelihood:
         gap = fitted.model_total / fitted.statistics.observed_total - 1
         if abs(gap) > MATERIAL_GAP:  # under a long tail, a gap that matters can be within chance
             return "note"
+    if check.kind in BETWEEN_ROWS and check.outcome.pvalue < LEVEL:
+        return "note"  # dependence that is too weak to prove can still make a test mislead
     if math.isnan(check.outcome.statistic):
         return "not tested"
     return "note" if check.kind == "variance" and check.outcome.statistic < NEAR_ZERO else "ok"
 
 
-def finding(fitted: Fitted, check: Check) -> str:
-    match verdict(fitted, check):
+def finding(fitted: Fitted, check: Check) -> Finding:
+    match verdict := _verdict(fitted, check):
         case "ok":
-            return _passed(check)
+            return Finding(check, verdict, _passed(check))
         case "note" if check.kind == "total":
-            return (
+            statement = (
                 f"{_totals(fitted)}. Chance could explain that, but treat predicted means with "
-                f"care. {advice.rivals(fitted)}"
+                "care, and rank the families by cm.compare."
             )
+            return Finding(check, verdict, statement)
+        case "note" if check.kind in BETWEEN_ROWS:
+            statement, step = _of_pattern(fitted, check)
+            doubt = "Among so many checks this could be chance, but allowing for it costs little."
+            return Finding(check, verdict, f"{statement} {doubt}", step)
         case "note":
-            return _small_variance(fitted, check)
+            return Finding(check, verdict, _small_variance(fitted, check))
         case "flagged":
-            text = _of_distribution(fitted, check) or _of_pattern(fitted, check)
-            return text + _caveat(fitted, check)
-    return _not_tested(fitted, check)
+            statement, step = _of_distribution(fitted, check) or _of_pattern(fitted, check)
+            return Finding(check, verdict, statement, step, _caveat(fitted, check))
+    return Finding(check, verdict, _not_tested(fitted, check))
 
 
-def describe_checks(fitted: Fitted, checks: Sequence[Check], findings: Sequence[str]) -> Document:
-    flagged = sum(check.flagged for check in checks)
-    opening = f"{flagged} of {len(checks)} checks flagged." if flagged else "No check is flagged."
+def worth_reporting(fitted: Fitted, findings: Sequence[Finding]) -> list[Finding]:
+    """Those that are flagged, in the order in which to mend them, and then the notes."""
+    reported = [own for own in findings if own.verdict in ("flagged", "note")]
+    return sorted(reported, key=lambda own: (own.verdict == "note", -_urgency(fitted, own.check)))
+
+
+def _urgency(fitted: Fitted, check: Check) -> float:
+    """About what its cure would add to twice the log-likelihood. A fault's own check usually
+    promises more than the others that it sets off."""
+    if check.kind == "dispersion" and _is_at_limit(fitted):
+        return math.inf  # a variance that the family cannot hold distorts every other check
+    if check.kind == "influence":
+        return check.outcome.statistic * fitted.rank
+    if check.name == "zeros" and check.rival is not None:
+        return max(check.rival.gain, check.outcome.statistic**2)
+    if check.rival is not None:
+        return check.rival.gain
+    if check.kind in _VAGUE:
+        return -_VAGUE.index(check.kind)
+    evidence = float(chdtri(1, max(check.outcome.pvalue, SMALLEST_PVALUE)))
+    return SHARE_OF_A_BEND * evidence if check.kind == "mean_structure" else evidence
+
+
+def describe_checks(fitted: Fitted, findings: Sequence[Finding]) -> Document:
+    flagged = sum(own.check.flagged for own in findings)
+    opening = f"{flagged} of {len(findings)} checks flagged." if flagged else "No check is flagged."
     if fitted.estimates.status == "not_converged":
         opening += " The fit did not converge, so none of them is reliable."
+    elif flagged > 1:
+        opening += " One fault often sets off several, so mend the first and check again."
     blocks: list[Block] = [
         Heading(f"Checks of {fitted.encoding.formula} ({fitted.family.name})"),
         Paragraph(opening),
-    ]
-    for wanted in ("flagged", "note"):
-        chosen = (
-            pair
-            for pair in zip(checks, findings, strict=True)
-            if verdict(fitted, pair[0]) == wanted
-        )
-        blocks += [Paragraph(f"[{check.name}] {text}") for check, text in chosen]
-    rows = [
-        (
-            c.name,
-            number(c.outcome.statistic, 3),
-            c.outcome.unit,
-            pvalue(c.outcome.pvalue),
-            pvalue(c.adjusted),
-            verdict(fitted, c),
-        )
-        for c in checks
+        *(Paragraph(f"[{own.check.name}] {own}") for own in worth_reporting(fitted, findings)),
     ]
     closing = f"Tests are flagged at {LEVEL:.0%} over all of them together, by Holm's adjustment."
     header = ("check", "statistic", "unit", "p-value", "adjusted", "verdict")
-    return Document([*blocks, Table(rows, header), Paragraph(closing)])
+    return Document([*blocks, Table(list(map(_table_row, findings)), header), Paragraph(closing)])
+
+
+def _table_row(own: Finding) -> tuple[str, ...]:
+    check, outcome = own.check, own.check.outcome
+    unit = f"chi2({outcome.df:.0f})" if outcome.unit == "chi2" else outcome.unit
+    pvalues = pvalue(outcome.pvalue), pvalue(check.adjusted)
+    return check.name, number(outcome.statistic, 3), unit, *pvalues, own.verdict
 
 
 def _caveat(fitted: Fitted, check: Check) -> str:
@@ -123,73 +170,85 @@ def _caveat(fitted: Fitted, check: Check) -> str:
     if not crowded or check.kind not in _BIASED:
         return ""
     return (
-        f" But so many coefficients ({coefficients:,} for {fitted.nobs:,} rows) bias the "
+        f"But so many coefficients ({coefficients:,} for {fitted.nobs:,} rows) bias the "
         "estimates, and can cause this finding in a true model. Check again with the factor as a "
         "random term, as in (1 | g)."
     )
 
 
-def _of_dispersion(fitted: Fitted, statistic: float) -> str:
-    is_at_limit = Role.DISPERSION in fitted.estimates.vanished or fitted.distribution.phi == 0
-    step = advice.rivals(fitted) if statistic > 0 else advice.for_underdispersion(fitted)
-    if not is_at_limit:  # the dispersion fits the variance, so the shape is at fault
+def _is_at_limit(fitted: Fitted) -> bool:
+    return Role.DISPERSION in fitted.estimates.vanished or fitted.distribution.phi == 0
+
+
+def _of_dispersion(fitted: Fitted, check: Check) -> tuple[str, Advice]:
+    is_wider = check.outcome.statistic > 0
+    step = (advice.for_wrong_shape if is_wider else advice.for_underdispersion)(fitted, check)
+    if not _is_at_limit(fitted):  # the dispersion fits the variance, so the shape is at fault
         has_poisson_rows = fitted.estimates.runaway[fitted.layout.place(Role.DISPERSION)].any()
         return (
             "The residuals' spread does not match the fitted dispersion, so the family's tails "
-            f"have the wrong shape. {step if has_poisson_rows else advice.rivals(fitted)}"
+            "have the wrong shape.",
+            step if has_poisson_rows else advice.for_wrong_shape(fitted, check),
         )
-    if statistic > 0:
+    if is_wider:
         return (
             "The counts are overdispersed: they vary more than the model allows, so its "
-            f"standard errors are too small. {step}"
+            "standard errors are too small.",
+            step,
         )
     return (
         "The counts are underdispersed: they vary less than the model says, so its "
-        f"standard errors are too large. {step}"
+        "standard errors are too large.",
+        step,
     )
 
 
-def _of_zeros(fitted: Fitted, check: Check) -> str:
+def _of_zeros(fitted: Fitted, check: Check) -> tuple[str, Advice]:
     if check.subject is not None:
         return (
-            f"The share of zeros changes with {check.subject} in a way that the model misses. "
-            f"{advice.for_unequal_zeros(fitted, check)}"
+            f"The share of zeros changes with {check.subject} in a way that the model misses.",
+            advice.for_unequal_zeros(fitted, check),
         )
     seen = fitted.training.frequencies @ (fitted.training.counts == 0)
     if check.outcome.statistic < 0:
         way, step = "fewer", advice.for_lack_of_zeros(fitted)
     else:
         way, step = "more", advice.for_excess_zeros(fitted)
-    return f"There are {way} zeros ({seen:,.0f}) than the model expects. {step}"
+    if check.rival is not None and check.rival.gain > check.outcome.statistic**2:
+        step = advice.for_wrong_shape(fitted, check)  # which promises more than a zero part does
+    return f"There are {way} zeros ({seen:,.0f}) than the model expects.", step
 
 
-def _of_distribution(fitted: Fitted, check: Check) -> str | None:
+def _of_distribution(fitted: Fitted, check: Check) -> tuple[str, Advice] | None:
     statistic = check.outcome.statistic
     match check.kind:
         case "dispersion":
-            return _of_dispersion(fitted, statistic)
+            return _of_dispersion(fitted, check)
         case "zeros":
             return _of_zeros(fitted, check)
         case "uniformity":
             return (
                 "The quantile residuals do not have the distribution that they should, so "
-                f"intervals for new counts will be off. Look at fit.plot(). {advice.rivals(fitted)}"
+                "intervals for new counts will be off; fit.plot() shows how.",
+                advice.for_wrong_shape(fitted, check),
             )
         case "total":
             return (
                 f"{_totals(fitted)}: the family misfits the largest counts, which biases "
-                f"predicted means. {advice.rivals(fitted)}"
+                "predicted means.",
+                advice.for_wrong_shape(fitted, check),
             )
         case "outliers":
             others = f", and so are {statistic - 1:,.0f} more" if statistic > 1 else ""
             return (
-                f"{_row(fitted, check)} is too extreme for the model{others}. Look for recording "
-                "errors, and see whether the conclusions hold without such rows."
+                f"{_row(fitted, check)} is too extreme for the model{others}.",
+                advice.for_outliers(fitted, check),
             )
         case "influence":
             return (
                 f"{_row(fitted, check)} dominates the fit: its Cook's distance is "
-                f"{number(statistic, 3)}. Check its values, and refit without it."
+                f"{number(statistic, 3)}.",
+                advice.for_suspect_row(fitted, check),
             )
     return None
 
@@ -207,39 +266,44 @@ def _row(fitted: Fitted, check: Check) -> str:
     return f"Row {name} (count {count:,.15g}, fitted {number(mean, 3)})"
 
 
-def _of_pattern(fitted: Fitted, check: Check) -> str:
+def _of_pattern(fitted: Fitted, check: Check) -> tuple[str, Advice]:
     name, predictor = check.subject, _LINEAR_PREDICTORS[check.role]
     match check.kind:
         case "mean_structure":
-            return (
-                "The counts bend away from the fitted values. Look for a missing interaction, or "
-                "a predictor that needs a curve or a logarithm."
-            )
+            return "The counts bend away from the fitted values.", advice.for_bent_mean(fitted)
         case "variance_structure":
             way = "grows" if check.outcome.statistic > 0 else "shrinks"
             return (
                 f"The residuals' spread {way} with the fitted values, so the variance follows the "
-                "mean in another way than this family's. Compare other families by "
-                f"cm.compare{advice.or_robust(fitted)}."
+                "mean in another way than this family's.",
+                advice.for_fan(fitted, check),
             )
         case "curve":
             return (
-                f"The {predictor} bends along {name} in a way that the model misses. Give it a "
-                "more flexible term, such as a spline with bs() or a polynomial with poly()."
-            )
-        case "offset" if check.role is Role.COUNT:
-            return (
-                "The counts do not rise in proportion to the exposure. Add its logarithm as a "
-                "predictor too."
+                f"The {predictor} bends along {name} in a way that the model misses.",
+                advice.for_curve(fitted, check),
             )
         case "offset":
-            return f"The {predictor} does not follow its offset. Add that as a predictor too."
+            statement = f"The {predictor} does not follow its offset."
+            if check.role is Role.COUNT:
+                statement = "The counts do not rise in proportion to the exposure."
+            return statement, advice.for_offset(fitted, check.role)
         case "spread":
-            step = advice.for_unequal_spread(fitted, check)
-            return f"The residuals' spread changes with {name}. {step}"
+            return (
+                f"The residuals' spread changes with {name}.",
+                advice.for_unequal_spread(fitted, check),
+            )
+        case "serial":
+            within = "" if check.series is None else f" within each {check.series.name}"
+            return (
+                f"Residuals resemble their neighbours along {name}{within}, with a correlation of "
+                f"{number(check.outcome.statistic, 2)}, so standard errors may be too small.",
+                for_serial_correlation(fitted, check),
+            )
     return (
         f"Rows that share a value of {name} are more alike than the model allows, so standard "
-        f"errors may be too small. {advice.for_dependence(fitted, str(name))}"
+        "errors may be too small.",
+        for_dependence(fitted, check),
     )
 
 

@@ -47,7 +47,7 @@ def comparison(
         frame.insert(1, "keeps_design", np.logical_not(apart))
     if any(notes := [_note(*own, admit_zeros) for own in zip(given, used, apart, strict=True)]):
         frame["note"] = notes
-    return frame.iloc[np.lexsort((frame["aic"], apart))]
+    return frame.iloc[np.lexsort((frame["aic"].to_numpy(), np.array(apart)))]
 
 
 def _effects(fitted: Fitted) -> dict[str, float]:

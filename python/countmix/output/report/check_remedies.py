@@ -1,0 +1,97 @@
+"""Changes to a call of `fit`, written as the Python that a user would type."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from countmix.diagnostics.checks.labelling import Labelling
+from countmix.families import Family
+from countmix.formula.expression import Expression
+from countmix.formula.parse import term_name
+from countmix.formula.parts import Role
+from countmix.model.fitted import Fitted
+
+Changes = Mapping[str, str]
+"""Arguments of `fit`, and the code for each."""
+
+
+@dataclass(frozen=True)
+class Advice:
+    """The sentences "Refit with <changes><purpose>. <words>", either of which may be absent."""
+
+    changes: Changes = field(default_factory=dict)
+    purpose: str = ""
+    words: str = ""
+
+    @property
+    def remedy(self) -> str:
+        return ", ".join(f"{argument}={code}" for argument, code in self.changes.items())
+
+    def __str__(self) -> str:
+        refit = f"Refit with {self.remedy}{self.purpose}." if self.changes else ""
+        return f"{refit} {self.words}".strip()
+
+
+def quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def in_formula(column: str) -> str:
+    return column if column.replace(".", "_").isidentifier() else f"`{column}`"
+
+
+def written(labels: Labelling) -> str:
+    return in_formula(labels.name) if labels.is_column else labels.name
+
+
+def written_term(fitted: Fitted, term: str) -> str:
+    """A term of any part, from its name among the coefficients."""
+    for formula in fitted.encoding.specification.formulas.values():
+        for variables in formula.fixed:
+            if sorted(term.split(":")) == sorted(term_name(variables).split(":")):
+                return ":".join(map(written_variable, variables))
+    return term
+
+
+def written_variable(expression: Expression) -> str:
+    return in_formula(expression.text) if expression.is_column else expression.text
+
+
+def with_term(fitted: Fitted, role: Role, term: str) -> Changes:
+    """No changes for the count part of a model from arrays, which has no formula."""
+    typed = fitted.encoding.specification.typed.texts.get(role, "1").strip()
+    if role is not Role.COUNT:
+        typed = typed.removeprefix("~").strip()
+    return _with_formula(fitted, role, term if typed == "1" else f"{typed} + {term}")
+
+
+def with_term_replaced(fitted: Fitted, role: Role, old: str, new: str) -> Changes:
+    """No changes unless the old term was typed by itself, outside any brackets."""
+    typed = fitted.encoding.specification.typed.texts[role]
+    spaced = r"\s*".join(map(re.escape, "".join(old.split())))
+    for match in re.finditer(rf"(?:^|[~+])\s*({spaced})\s*(?=[-+]|$)", typed):
+        before, after = typed[: match.start(1)], typed[match.end(1) :]
+        if before.count("(") == before.count(")"):
+            return _with_formula(fitted, role, before + new + after)
+    return {}
+
+
+def with_family(fitted: Fitted, family: Family) -> Changes:
+    """A random intercept for each row is the row effect, and has to go with it."""
+    changes = {"family": quoted(family.name)}
+    if (grouping := fitted.row_grouping) is None:
+        return changes
+    group = ":".join(map(written_variable, grouping.group))
+    term = r"\s*".join(map(re.escape, f"(1|{group})"))
+    formula = re.sub(rf"\s*\+\s*{term}|{term}\s*\+\s*", "", fitted.encoding.formula)
+    if formula == fitted.encoding.formula:
+        return changes
+    return {**_with_formula(fitted, Role.COUNT, formula), **changes}
+
+
+def _with_formula(fitted: Fitted, role: Role, text: str) -> Changes:
+    specification = fitted.encoding.specification
+    if role is Role.COUNT and specification.arrays is not None:
+        return {}
+    return {specification.typed.argument(role): quoted(text)}
