@@ -15,7 +15,7 @@ from countmix.output.report.check_remedies import (
     quoted,
     with_family,
     with_term,
-    with_term_replaced,
+    with_terms_replaced,
     written_term,
     written_variable,
 )
@@ -143,7 +143,7 @@ def for_curve(fitted: Fitted, check: Check) -> Advice:
     has_few_values = len(set(predictor.values.tolist())) <= df + 1
     new = f"C({variable})" if has_few_values else f"ns({variable}, df={df})"
     is_alone = not any(len(block) > 1 and term in dict(block) for block, _ in layout.blocks)
-    if is_alone and (changes := with_term_replaced(fitted, role, old, new)):
+    if is_alone and (changes := with_terms_replaced(fitted, role, {old: new})):
         return Advice(changes)
     powers = [f"I({old} ** {power})" for power in (2, 3)[: 1 if has_few_values else 2]]
     if width > 1 or powers[0] in layout.terms:

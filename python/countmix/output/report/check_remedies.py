@@ -66,15 +66,18 @@ def with_term(fitted: Fitted, role: Role, term: str) -> Changes:
     return _with_formula(fitted, role, term if typed == "1" else f"{typed} + {term}")
 
 
-def with_term_replaced(fitted: Fitted, role: Role, old: str, new: str) -> Changes:
-    """No changes unless the old term was typed by itself, outside any brackets."""
-    typed = fitted.encoding.specification.typed.texts[role]
-    spaced = r"\s*".join(map(re.escape, "".join(old.split())))
-    for match in re.finditer(rf"(?:^|[~+])\s*({spaced})\s*(?=[-+]|$)", typed):
-        before, after = typed[: match.start(1)], typed[match.end(1) :]
-        if before.count("(") == before.count(")"):
-            return _with_formula(fitted, role, before + new + after)
-    return {}
+def with_terms_replaced(fitted: Fitted, role: Role, replacements: Mapping[str, str]) -> Changes:
+    """No changes unless each old term was typed by itself, outside any brackets."""
+    text = fitted.encoding.specification.typed.texts[role]
+    for old, new in replacements.items():
+        for match in re.finditer(rf"(?:^|[~+])\s*({_spaced(old)})\s*(?=[-+]|$)", text):
+            before, after = text[: match.start(1)], text[match.end(1) :]
+            if before.count("(") == before.count(")"):
+                text = before + new + after
+                break
+        else:
+            return {}
+    return _with_formula(fitted, role, text)
 
 
 def with_family(fitted: Fitted, family: Family) -> Changes:
@@ -83,11 +86,16 @@ def with_family(fitted: Fitted, family: Family) -> Changes:
     if (grouping := fitted.row_grouping) is None:
         return changes
     group = ":".join(map(written_variable, grouping.group))
-    term = r"\s*".join(map(re.escape, f"(1|{group})"))
+    term = _spaced(f"(1 | {group})")
     formula = re.sub(rf"\s*\+\s*{term}|{term}\s*\+\s*", "", fitted.encoding.formula)
     if formula == fitted.encoding.formula:
         return changes
     return {**_with_formula(fitted, Role.COUNT, formula), **changes}
+
+
+def _spaced(term: str) -> str:
+    """A pattern for the term, however it was spaced."""
+    return r"\s*".join(map(re.escape, "".join(term.split())))
 
 
 def _with_formula(fitted: Fitted, role: Role, text: str) -> Changes:

@@ -1,20 +1,16 @@
 """The refit that allows for rows which depend on each other, through a label or in time."""
 
-import math
-
-import numpy as np
-
-from countmix.diagnostics.checks.labelling import Labelling, is_nested
+from countmix.diagnostics.checks.labelling import Labelling, is_nested, model_labellings
 from countmix.diagnostics.checks.run import Check
 from countmix.families import NB1
 from countmix.formula.parts import Role
 from countmix.model.fitted import Fitted
-from countmix.model.fitting import score_clusters
 from countmix.output.report.check_remedies import (
     Advice,
     quoted,
     with_family,
     with_term,
+    with_terms_replaced,
     written,
 )
 from countmix.tables.arrays import Codes
@@ -74,7 +70,6 @@ def _for_several_series(fitted: Fitted, time: Labelling, series: Labelling) -> A
 
 
 def _for_shared_series(fitted: Fitted, time: Labelling) -> Advice:
-    sample = fitted.training
     if _is_within_error_clusters(fitted, time.codes) and 2 * (fitted.clusters or 0) <= time.levels:
         return _ALLOWED_FOR
     columns = fitted.encoding.specification.columns_of(
@@ -84,18 +79,20 @@ def _for_shared_series(fitted: Fitted, time: Labelling) -> Advice:
     if not time.is_numeric:
         values = f"pd.factorize({values}, sort=True)[0]"
     blocks = {"cluster": f"pd.cut({values}, {TIME_BLOCKS}, labels=False)"}
-    if all(is_nested(own.codes, time.codes) for own in sample.groupings):
-        return Advice(blocks, ", which takes only long blocks of time as independent")
-    # Evenly spread times, once scaled, lie within the root of 3 of their middle.
-    block = f"floor({TIME_BLOCKS / 2 / math.sqrt(3):.2f} * scale({written(time)}))"
-    if block in fitted.encoding.formula:
-        return Advice(words="With effects for blocks of time, the tests allow for it already.")
-    if time.is_numeric:
-        words = f"The new term gives an effect to each of about {TIME_BLOCKS} blocks of time."
-        return _with_random_term(fitted, Role.COUNT, f"(1 | {block})", words)
+    purpose = ", which takes only long blocks of time as independent"
+    crossing = [own for own in model_labellings(fitted) if not is_nested(own.codes, time.codes)]
+    if not crossing:
+        return Advice(blocks, purpose)
+    # The clusters must contain every grouping, so those that cross them become fixed.
+    fixed = {f"(1 | {written(own)})": f"C({written(own)})" for own in crossing if own.is_column}
+    has_all = len(fixed) == len(crossing)
+    if has_all and (formula := with_terms_replaced(fitted, Role.COUNT, fixed)):
+        words = "That is for the predictors that change with time; keep this fit for the others."
+        return Advice({**formula, **blocks}, purpose, words)
+    names = " and ".join(own.name for own in crossing)
     return Advice(
-        words="For errors that allow for it, make the random terms fixed factors, and use "
-        f"{Advice(blocks).remedy}."
+        words=f"For errors that allow for it, give {names} fixed terms in place of random ones, "
+        f"and use {Advice(blocks).remedy}."
     )
 
 
@@ -114,8 +111,9 @@ def _with_random_term(fitted: Fitted, role: Role, term: str, words: str = "") ->
 
 
 def _is_within_error_clusters(fitted: Fitted, codes: Codes) -> bool:
-    if not fitted.options.robust:
-        return False
+    """Robust errors sum over the `cluster` argument, or else over the outermost grouping."""
     sample = fitted.training
-    clusters, _ = score_clusters(sample, sample.core_rows(fitted.options.workers))
-    return clusters is not None and is_nested(codes, np.asarray(clusters))
+    if sample.clusters is not None:
+        return is_nested(codes, sample.clusters)
+    outermost = (own for own in sample.groupings if own.levels == fitted.clusters)
+    return any(is_nested(codes, own.codes) for own in outermost)
