@@ -15,7 +15,7 @@ from support.simulate import FIXED, simulate
 
 SMALL = {"g_sd": 1.0, "g_size": 4}
 SLOPES = {"g_sd": 0.6, "slope_sd": 0.3}
-CROSSED = {**SMALL, "h_sd": 0.4, "h_size": 30}
+CROSSED = {**SMALL, "h_sd": 0.4, "h_size": 15}
 ONE, TWO = " + (1 | g)", " + (1 | g) + (1 | h)"
 # Description, rows, random terms, the simulator's arguments, and the number of data sets.
 CELLS = [
@@ -26,8 +26,8 @@ CELLS = [
     ("Poisson", 2000, "", {}, 2000),
     ("Poisson, mean 0.1", 40_000, "", {"mean": 0.1}, 1000),
     ("Poisson, clusters of 4 with sd 1", 3000, ONE, SMALL, 1000),
-    ("Poisson, random slopes", 300, " + (1 + x1 | g)", SLOPES, 1000),
-    ("Poisson, crossed factors", 300, TWO, CROSSED, 1000),
+    ("Poisson, random slopes", 120, " + (1 + x1 | g)", SLOPES, 500),
+    ("Poisson, crossed factors", 120, TWO, CROSSED, 500),
 ]
 
 

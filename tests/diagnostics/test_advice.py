@@ -34,7 +34,7 @@ FEW_ZEROS = Truth("poisson", "0.3 * x1", zeta="-3", truncates=True)
 ZEROS_BY_X2 = Truth("poisson", "0.6 * x1 - 0.7", zeta="x2", truncates=True)
 ZEROS_BY_CLUSTER = Truth("poisson", "1 + 0.1 * u", zeta="2 * v", truncates=True)
 BENT, CLUSTERED = Truth("poisson", "1 + 0.3 * x1 * x1"), Truth("poisson", "1 + 0.6 * u")
-POISSON = {"family": "poisson"}
+POISSON, BY_NODES = {"family": "poisson"}, {"method": "quadrature", "nodes": 9}
 REMEDIES = [
     (UNEQUAL, "x1", {"family": "nb2"}, "spread: x1", 'dispersion="x1"'),
     (UNEQUAL, "x1", POISSON, "spread: x1", 'family="nb2", dispersion="x1"'),
@@ -43,6 +43,14 @@ REMEDIES = [
     (NARROW, "x1", {"dispersion": "f"}, "dispersion", 'family="compois"'),
     (NARROW, "x1 + (1|row)", {}, "dispersion", 'formula="y ~ x1", family="compois"'),
     (NARROW, "x1 + (1 | g) + (1 | h)", {}, "dispersion", 'family="compois"'),
+    (NARROW, "x1", BY_NODES, "dispersion", 'family="compois", nodes=None'),
+    (
+        CLUSTERED,
+        "x1 + (1 | h)",
+        BY_NODES,
+        "dependence: g",
+        'formula="y ~ x1 + (1 | h) + (1 | g)", method="auto", nodes=None',
+    ),
     (POSITIVE, "x1", {}, "zeros", "truncated=True"),
     (FEW_ZEROS, "x1", {"zero_inflation": "1"}, "zeros", 'hurdle="x1", zero_inflation=None'),
     (Truth("poisson", "2", zeta="-1"), "x1", POISSON, "zeros", 'zero_inflation="1"'),

@@ -21,9 +21,11 @@ class Rival:
 def better_family(fitted: Fitted) -> Rival | None:
     """The rival with the best AIC, if it is clearly better than the fit's own family."""
     sample, rivals = fitted.training.without_row_grouping(), []
+    nodes = fitted.options.nodes if sample.groupings else None  # those of a row effect go with it
+    options = replace(fitted.options, nodes=nodes, progress=False)
     for family in RIVALS:
         if family != fitted.family:
-            other = fit_sample(sample, replace(fitted.options, family=family, progress=False))
+            other = fit_sample(sample, replace(options, family=family))
             if other.estimates.status != "not_converged" and fitted.aic - other.aic > CLEAR_GAIN:
                 rivals.append(Rival(family, fitted.aic - other.aic))
     return max(rivals, key=lambda rival: rival.gain, default=None)

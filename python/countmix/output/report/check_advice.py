@@ -3,6 +3,8 @@
 from dataclasses import replace
 from itertools import combinations
 
+import numpy as np
+
 from countmix.diagnostics.checks.run import Check
 from countmix.diagnostics.predictors import NumericPredictor, underlying_column
 from countmix.families import COMPOIS, NB1, NB2, OLRE
@@ -140,7 +142,7 @@ def for_curve(fitted: Fitted, check: Check) -> Advice:
         return words
     variable = old if column is None else in_formula(column)
     df = max(SPLINE_DF, 2 * width)
-    has_few_values = len(set(predictor.values.tolist())) <= df + 1
+    has_few_values = len(np.unique(predictor.values)) <= df + 1
     new = f"C({variable})" if has_few_values else f"ns({variable}, df={df})"
     is_alone = not any(len(block) > 1 and term in dict(block) for block, _ in layout.blocks)
     if is_alone and (changes := with_terms_replaced(fitted, role, {old: new})):

@@ -83,6 +83,8 @@ def with_terms_replaced(fitted: Fitted, role: Role, replacements: Mapping[str, s
 def with_family(fitted: Fitted, family: Family) -> Changes:
     """A random intercept for each row is the row effect, and has to go with it."""
     changes = {"family": quoted(family.name)}
+    if fitted.options.nodes is not None and not fitted.encoding.groupings:
+        changes["nodes"] = "None"  # they were the row effect's
     if (grouping := fitted.row_grouping) is None:
         return changes
     group = ":".join(map(written_variable, grouping.group))

@@ -104,6 +104,8 @@ def _with_random_term(fitted: Fitted, role: Role, term: str, words: str = "") ->
         if (fitted.training.counts % 1).any():
             return Advice(words="Fractional counts take no random terms, so cluster by it.")
         changes |= with_family(fitted, NB1)
+    if fitted.options.method == "quadrature":  # which may not reach the larger model
+        changes |= {"method": quoted("auto"), "nodes": "None"}
     if fitted.options.robust:  # the new term may cross the clusters, which such errors refuse
         changes |= {"cov": quoted("model"), "cluster": "None"}
         words = f"Give any clusters a random term as well. {words}"
