@@ -5,7 +5,8 @@
 namespace countmix {
 namespace {
 
-constexpr Index kSharingRows = 16 * kBlockRows;  // these share a table of tails
+// These share a table of tails, which has many more cells if the dispersion varies.
+constexpr Index kSharingRows = 16 * kBlockRows, kSharingRowsThatVary = 8 * kSharingRows;
 
 // Fills P(Y < y) and P(Y = y) for a tile's small counts: for each k in turn, one batch of the rows
 // whose count is at least k.
@@ -81,7 +82,8 @@ Matrix split_probabilities(const RowDistribution& distribution, const Predicted&
   for (Index k = 0; k < kSummed; ++k)
     constants[k] = count_only_terms(density, splat(static_cast<double>(k)))[0];
   Matrix out(given.count, 3);
-  for_blocks(workers, row_blocks(given.count, kSharingRows), [&](Range block) {
+  const Index sharing = distribution.model().varies ? kSharingRowsThatVary : kSharingRows;
+  for_blocks(workers, row_blocks(given.count, sharing), [&](Range block) {
     RowBatch rows(kTile), batch(kTile);
     TailSum tail(distribution);
     TailTable table(distribution, tail);

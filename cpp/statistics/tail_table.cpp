@@ -7,6 +7,7 @@ namespace {
 
 constexpr double kFirstLog = 3.17;  // just under log(kSummed)
 constexpr Index kFarthest = 16;     // in s; rows beyond are summed one by one
+constexpr Index kMostCells = 100;   // in log y, and each way in omega
 
 // The first N Chebyshev polynomials of the unit interval.
 template <Index N>
@@ -18,66 +19,98 @@ Eigen::Matrix<double, N, 1> chebyshev(double fraction) {
   return t;
 }
 
+// The k-th of so many Chebyshev nodes in the unit interval.
+double chebyshev_node(Index k, Index nodes) {
+  return (1 + std::cos(std::numbers::pi * (static_cast<double>(k) + 0.5) /
+                       static_cast<double>(nodes))) /
+         2;
+}
+
+// Takes a function's values at N nodes to its coefficients.
+template <Index N>
+Eigen::Matrix<double, N, N> chebyshev_transform() {
+  Eigen::Matrix<double, N, N> transform;
+  for (Index j = 0; j < N; ++j) transform.col(j) = chebyshev<N>(chebyshev_node(j, N)) * (2.0 / N);
+  transform.row(0) /= 2;
+  return transform;
+}
+
 }  // namespace
 
 // The standard deviation of log Y at the mean y, were Y lognormal.
-Pack TailTable::log_spread(Pack y) const {
-  return square_root(log1p(distribution_.unwrapped_variance(y, Pack{}) / (y * y)));
+Pack TailTable::log_spread(Pack y, Pack omega) const {
+  return square_root(log1p(distribution_.unwrapped_variance(y, omega) / (y * y)));
 }
 
 void TailTable::load(const RowBatch& rows, Index count) {
   load_counts(rows.y, count, batch_);
   std::copy_n(rows.eta, count, batch_.eta);
   std::copy_n(rows.omega, count, batch_.omega);
-  if (distribution_.model().varies) {
-    for (Index i = 0; i < count; ++i) s_[i] = batch_.log_y[i] - batch_.eta[i];
-    return;
-  }
   density_.evaluate(batch_, count, Depth::kValue);
   for (Index i = 0; i < count; i += kLanes) {
     const auto get = [i](const double* values) { return countmix::load(values + i); };
     store(at_ + i, exp(get(batch_.value) + count_only_terms(density_, get(batch_.y))));
-    store(s_ + i, (get(batch_.log_y) - get(batch_.eta)) / log_spread(max(get(batch_.y), splat(1))));
+    store(s_ + i, (get(batch_.log_y) - get(batch_.eta)) /
+                      log_spread(max(get(batch_.y), splat(1)), get(batch_.omega)));
   }
 }
 
 TailTable::Tail TailTable::look_up(Index row) {
   const double s = s_[row], u = batch_.log_y[row] - kFirstLog;
+  const double omega = distribution_.model().varies ? batch_.omega[row] : 0;
   const bool upper = s >= 0;
-  if (!distribution_.model().varies && std::abs(s) < kFarthest && u < 100) {
-    const double first_u = std::floor(u), first_s = std::floor(s);
-    Cell& cell = cells_[static_cast<Index>(2 * kFarthest * first_u + first_s)];
-    if (++cell.rows == kOrder * kOrder) build(cell, kFirstLog + first_u, first_s);
+  if (std::abs(s) < kFarthest && u < kMostCells && std::abs(omega) < kMostCells) {
+    const double first_u = std::floor(u);
+    const Corner corner{kFirstLog + first_u, std::floor(s), std::floor(omega)};
+    const double key = 2 * kFarthest * (kMostCells * corner.omega + first_u) + corner.s;
+    Cell& cell = cells_[static_cast<Index>(key)];
+    if (++cell.rows == layers() * kOrder * kOrder) build(cell, corner);
     if (cell.accurate) {
-      const double log_ratio =
-          chebyshev<kOrder>(u - first_u)
-              .dot(cell.coefficients.lazyProduct(chebyshev<kOrder>(s - first_s)));
-      return {at_[row], at_[row] * std::exp(log_ratio), upper};
+      const auto in_omega = chebyshev<kLayers>(omega - corner.omega);
+      const auto in_s = chebyshev<kOrder>(s - corner.s);
+      Eigen::Matrix<double, kOrder, 1> in_u = cell.coefficients[0].lazyProduct(in_s);
+      for (Index k = 1; k < layers(); ++k)
+        in_u += in_omega[k] * cell.coefficients[k].lazyProduct(in_s);
+      return {at_[row], at_[row] * std::exp(chebyshev<kOrder>(u - first_u).dot(in_u)), upper};
     }
   }
   const auto [at, beyond] = sum_(batch_.y[row], batch_.eta[row], batch_.omega[row], upper ? 1 : -1);
   return {at, beyond, upper};
 }
 
-void TailTable::build(Cell& cell, double first_log, double first_s) {
-  const auto node = [](Index k) {
-    return (1 + std::cos(std::numbers::pi * (static_cast<double>(k) + 0.5) / kOrder)) / 2;
-  };
-  Square values, transform;
+// The coefficients in log y and s at one omega, unless a probability underflows.
+std::optional<TailTable::Square> TailTable::build_layer(const Corner& corner, double omega) {
+  Square values;
   for (Index j = 0; j < kOrder; ++j) {
-    transform.col(j) = chebyshev<kOrder>(node(j)) * (2.0 / kOrder);
-    const double log_y = first_log + node(j), y = std::exp(log_y), spread = log_spread(splat(y))[0];
+    const double log_y = corner.log_y + chebyshev_node(j, kOrder), y = std::exp(log_y);
+    const double spread = log_spread(splat(y), splat(omega))[0];
     for (Index k = 0; k < kOrder; ++k) {
-      const auto [at, beyond] =
-          sum_(y, log_y - spread * (first_s + node(k)), 0, first_s < 0 ? -1 : 1);
-      if (!(std::min(at, beyond) > 1e-250)) return;
+      const double eta = log_y - spread * (corner.s + chebyshev_node(k, kOrder));
+      const auto [at, beyond] = sum_(y, eta, omega, corner.s < 0 ? -1 : 1);
+      if (!(std::min(at, beyond) > 1e-250)) return std::nullopt;
       values(j, k) = std::log(beyond / at);
     }
   }
-  transform.row(0) /= 2;
-  cell.coefficients = transform.lazyProduct(values).eval().lazyProduct(transform.transpose());
-  const Square sizes = cell.coefficients.cwiseAbs();
-  cell.accurate = sizes.row(kOrder - 1).sum() + sizes.col(kOrder - 1).sum() < 3e-6;
+  const Square transform = chebyshev_transform<kOrder>();
+  return transform.lazyProduct(values).eval().lazyProduct(transform.transpose());
+}
+
+void TailTable::build(Cell& cell, const Corner& corner) {
+  constexpr double kMostError = 3e-6;
+  const bool varies = distribution_.model().varies;
+  const auto transform = chebyshev_transform<kLayers>();
+  cell.coefficients.assign(layers(), Square::Zero());
+  for (Index j = 0; j < layers(); ++j) {
+    const auto layer = build_layer(corner, corner.omega + chebyshev_node(j, kLayers));
+    if (!layer) return;
+    for (Index k = 0; k < layers(); ++k)
+      cell.coefficients[k] += (varies ? transform(k, j) : 1) * *layer;
+  }
+  // The last terms in each variable bound the error.
+  double error = varies ? cell.coefficients.back().cwiseAbs().sum() : 0;
+  for (const Square& layer : cell.coefficients)
+    error += layer.row(kOrder - 1).cwiseAbs().sum() + layer.col(kOrder - 1).cwiseAbs().sum();
+  cell.accurate = error < kMostError;
 }
 
 }  // namespace countmix

@@ -1,6 +1,7 @@
 // Tails of large counts, for many rows. The log of a tail over P(Y = y) varies slowly with log y
 // and with s, the distance of log y from eta in standard deviations. So it is interpolated in unit
-// cells of that plane, each built once its rows have cost as much as building it will.
+// cells of that plane, each built once its rows have cost as much as building it will. Where each
+// row has its own dispersion, that predictor is a third variable.
 #pragma once
 
 #include <unordered_map>
@@ -16,7 +17,6 @@ class TailTable {
     bool upper;  // whether `beyond` is above the count or below it
   };
 
-  // Rows with parameters of their own cannot share cells, and are summed one by one.
   TailTable(const RowDistribution& distribution, TailSum& sum)
       : distribution_(distribution), density_(distribution.unwrapped()), sum_(sum), batch_(kTile) {}
 
@@ -26,16 +26,23 @@ class TailTable {
 
  private:
   static constexpr Index kOrder = 8;
+  static constexpr Index kLayers = 7;  // the order in omega
   using Square = Eigen::Matrix<double, kOrder, kOrder>;
 
   struct Cell {
     Index rows = 0;
     bool accurate = false;
-    Square coefficients;  // of Chebyshev polynomials in log y (rows) and s (columns)
+    // Of Chebyshev polynomials in omega (layers), log y (rows) and s (columns).
+    std::vector<Square> coefficients;
+  };
+  struct Corner {
+    double log_y, s, omega;
   };
 
-  Pack log_spread(Pack y) const;
-  void build(Cell& cell, double first_log, double first_s);
+  Index layers() const { return distribution_.model().varies ? kLayers : 1; }
+  Pack log_spread(Pack y, Pack omega) const;
+  std::optional<Square> build_layer(const Corner& corner, double omega);
+  void build(Cell& cell, const Corner& corner);
 
   const RowDistribution& distribution_;
   const Density& density_;

@@ -1,6 +1,7 @@
 """Distribution functions against SciPy and plain sums, and residuals against their definitions."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -168,3 +169,17 @@ def test_predictors_are_read_back_from_the_design():
     for name, column in (("f", data.f), ("C(g, Sum)", data.g)):
         assert [found[name].levels[code] for code in found[name].codes] == column.tolist()
     assert np.corrcoef(found["poly(x2, 2)[1]"].values, data.x2)[0, 1] == pytest.approx(1)
+
+
+def test_many_large_counts_under_a_dispersion_formula_lie_within_their_exact_steps():
+    """They are enough to fill cells of the table of tails, which then has three variables."""
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, 40_000)
+    alpha = np.exp(-1.5 + 0.7 * x)
+    data = pd.DataFrame({"x": x, "y": rng.poisson(3000 * rng.gamma(1 / alpha, alpha))})
+    fit = cm.fit("y ~ 1", data, "nb2", dispersion="x")
+    size = 1 / fit.predict(kind="dispersion")
+    exact = stats.nbinom(size, size / (size + fit.predict()))
+    found = stats.norm.cdf(fit.residuals("quantile", seed=0))
+    assert (exact.cdf(data.y - 1) - 1e-7 <= found).all()
+    assert (found <= exact.cdf(data.y) + 1e-7).all()
