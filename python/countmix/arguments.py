@@ -1,9 +1,10 @@
 """Checks of the plain arguments that public functions share."""
 
+import functools
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -12,6 +13,27 @@ from countmix.limits import MAX_REPEATS
 
 LARGEST_ALPHA = 0.5  # anything above is far more often a confidence level, such as 0.95
 _MISPLACED = " Is an argument in the wrong position?"
+# The arguments of R's fitting functions, and what to write here.
+_R_OPTIONS = {
+    "ziformula": 'zero_inflation="x", or hurdle="x" for a truncated family',
+    "dispformula": 'dispersion="x"',
+    "nAGQ": 'method="laplace", or method="quadrature" with nodes=',
+}
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def explaining_r_options(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """For a function that takes a model's options, whose own error would not name ours."""
+
+    @functools.wraps(function)
+    def checked(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        for name in options.keys() & _R_OPTIONS.keys():
+            raise TypeError(f"{name}= is R's name for this option. Write {_R_OPTIONS[name]}.")
+        return function(*arguments, **options)
+
+    return checked
 
 
 def shown(value: object) -> str:

@@ -109,3 +109,13 @@ def test_calls_that_cannot_be_honoured(term, message):
 
 def test_as_integer_rounds_towards_zero():
     assert columns("as.integer(x / 2 - 2)").ravel().tolist() == [-1, -1, -1, 0, 0, 2, 4, 8, 15]
+
+
+@pytest.mark.parametrize("call", [cm.fit, cm.Model, cm.compare, cm.fit_many])
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [("ziformula", "zero_inflation="), ("dispformula", "dispersion="), ("nAGQ", "nodes=")],
+)
+def test_an_option_under_its_name_in_r_is_pointed_to_ours(call, theirs, ours):
+    with pytest.raises(TypeError, match=f"{theirs}= is R's name.*{ours}"):
+        call("y ~ x", DATA, **{theirs: "~ x"})

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from countmix.api.result import Fit
-from countmix.arguments import check_choice, check_formula_first
+from countmix.arguments import check_choice, check_formula_first, explaining_r_options
 from countmix.families import FAMILIES, POISSON, Family
 from countmix.formula.design import prepare
 from countmix.inference.comparison.candidates import fit_candidates, fit_in_memory
@@ -40,6 +40,7 @@ def lr_test(smaller: Fit, larger: Fit) -> LikelihoodRatioTest:
     return LikelihoodRatioTest(**vars(likelihood_ratio_test(*_unwrapped([smaller, larger]))))
 
 
+@explaining_r_options
 def compare(*models: Any, **options: Any) -> pd.DataFrame:
     """A frame of models on one likelihood scale, best AIC first.
 

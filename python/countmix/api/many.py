@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from countmix.api.model import Model
-from countmix.arguments import check_formula_first
+from countmix.arguments import check_formula_first, explaining_r_options
 from countmix.errors import DataError, FormulaError, warn
 from countmix.formula.parse import parse
 from countmix.formula.parts import Role
@@ -127,6 +127,7 @@ class ManyFits(Summarised):
         return pd.Series(values, index=self._labels.copy(), name=name, copy=True)
 
 
+@explaining_r_options
 def fit_many(
     formula: str,
     data: Any,

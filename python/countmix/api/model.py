@@ -7,7 +7,7 @@ from typing import Any
 
 from countmix import _core
 from countmix.api.result import Fit
-from countmix.arguments import check_formula_first
+from countmix.arguments import check_formula_first, explaining_r_options
 from countmix.formula.design import Sample, prepare, prepare_arrays
 from countmix.formula.parts import Role
 from countmix.model.fitted import Fitted
@@ -22,6 +22,7 @@ from countmix.streaming.sources import as_source
 class Model:
     """A prepared design, to fit to many responses or to evaluate anywhere. See `fit`."""
 
+    @explaining_r_options
     def __init__(
         self,
         formula: str,
@@ -150,6 +151,7 @@ def fit_and_warn(sample: Sample, options: Options) -> Fitted:
     return fitted
 
 
+@explaining_r_options
 def fit(
     formula: str,
     data: Any,
