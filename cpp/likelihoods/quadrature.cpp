@@ -21,10 +21,11 @@ struct Integrals {
 // Adds up one block of units, with the posterior moments that make the derivatives.
 class Quadrature::Pass {
  public:
-  Pass(const Quadrature& owner, const Density& density, Depth depth)
+  Pass(const Quadrature& owner, const Density& density, Depth depth, bool has_kinks)
       : sums(owner.zero_sums(depth)),
         q_(owner),
         depth_(depth),
+        has_kinks_(has_kinks),
         posterior_(rows_, owner.modes_, owner.units_.axes, owner.accuracy_, density, depth),
         inner_scores_(rows_, layout_),
         outer_scores_(rows_, layout_) {
@@ -63,7 +64,7 @@ class Quadrature::Pass {
     if (two_axes_) outer_scores_.reset(padded(outer_count));
     const auto& parts = posterior_.parts();
     std::optional<ControlVariates> controls;
-    if (posterior_.is_sharp()) controls.emplace(find_controls());
+    if (posterior_.is_sharp() || has_kinks_) controls.emplace(find_controls());
     for (Index j = 0; j < std::ssize(parts); ++j) {
       const double* given_outer = posterior_.weights_given_outer(j);
       weigh_nodes(j);
@@ -182,6 +183,7 @@ class Quadrature::Pass {
   const Rows& rows_ = q_.rows_;
   const Layout& layout_ = q_.layout_;
   const Depth depth_;
+  const bool has_kinks_;
   const bool two_axes_ = q_.units_.axes.outer >= 0;
   std::vector<AxisLoading> loadings_;
 
@@ -216,8 +218,13 @@ Sums Quadrature::add_up(const Vector& theta, const Density& density, Depth depth
   if (effort_.is_exhausted(rows_.size())) return {NAN, {}, {}};
   const auto accuracy = accuracy_.nodes > 0 ? Modes::Accuracy::kExact : Modes::Accuracy::kRough;
   if (!modes_.search(theta, density, accuracy)) return {NAN, {}, {}};
+  // Nodes miss the curvature at the kinks of a high precision, and control variates cancel that.
+  constexpr double kHighPrecision = 10;
+  const bool has_kinks = model_.family->link_power < 0 &&
+                         (model_.varies ? std::exp(-modes_.fixed[kDispersion].minCoeff())
+                                        : layout_.phi_of(theta)) > kHighPrecision;
   Integrals all = sum_blocks(workers_, units_.blocks, [&](Range units) {
-    Pass pass(*this, density, depth);
+    Pass pass(*this, density, depth, has_kinks);
     pass.add_units(units);
     return Integrals{std::move(pass.sums), pass.effort()};
   });
