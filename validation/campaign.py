@@ -105,12 +105,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add = parser.add_argument
     add("--seeds", type=int, nargs=2, default=(0, 20_000), metavar=("FIRST", "STOP"))
+    add("--odd", action="store_true", help="only odd seeds, most of which give extended models")
     add("--follow-every", type=int, default=1, metavar="N", help="follow up only every Nth fit")
     add("--seconds", type=float, default=120, help="the processor time allowed for each step")
     add("--processes", type=int, help="by default, one for each processor")
     options = parser.parse_args()
+    seeds = [seed for seed in range(*options.seeds) if seed % 2 or not options.odd]
     with ProcessPoolExecutor(options.processes) as pool:
-        results = pd.DataFrame(pool.map(partial(run, options), range(*options.seeds), chunksize=5))
+        results = pd.DataFrame(pool.map(partial(run, options), seeds, chunksize=5))
     totals = results.groupby("kind").sum()
     totals.loc["all"] = totals.sum()
     for title, columns in TABLES.items():

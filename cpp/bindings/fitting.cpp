@@ -47,11 +47,13 @@ std::tuple<double, Vector, Matrix> derivatives(const HeldRows& held, const Setti
 }
 
 Estimate fit_rows(const HeldRows& held, const Settings& settings, int threads, bool robust,
-                  const std::optional<Array<Code>>& clusters, const py::object& progress) {
+                  const std::optional<Array<Code>>& clusters, const py::object& progress,
+                  const std::vector<Vector>& hints) {
   HeldRows rows = held;
   rows.value.clusters = rows.borrow(clusters, rows.value.size());
   return released(
-      threads, [&](Workers& workers) { return fit(rows.value, settings, robust, workers); },
+      threads,
+      [&](Workers& workers) { return fit(rows.value, settings, robust, workers, {}, hints); },
       progress);
 }
 
@@ -89,7 +91,7 @@ void bind_fitting(py::module_& module) {
       .def_readonly("iterations", &Estimate::iterations)
       .def_readonly("decrement", &Estimate::decrement);
   module.def("fit", &fit_rows, "rows"_a, "settings"_a, "threads"_a, "robust"_a = false,
-             "clusters"_a = py::none(), "progress"_a = py::none());
+             "clusters"_a = py::none(), "progress"_a = py::none(), "hints"_a = py::list());
   module.def("loglik", &loglik, "rows"_a, "settings"_a, "theta"_a, "threads"_a);
   module.def("derivatives", &derivatives, "rows"_a, "settings"_a, "theta"_a, "threads"_a);
 }

@@ -113,6 +113,14 @@ Problem Problem::without(Parts lacking, Workers& workers) const {
   return nested;
 }
 
+std::optional<Problem> Problem::with_constant(Role role) const {
+  const Flags slopes = constants[role].array().abs() < 1e-9;
+  if ((!slopes).count() != 1 || !slopes.any()) return std::nullopt;
+  Problem constant = *this;
+  constant.held.segment(layout().find(role)->first, slopes.size()) = slopes;
+  return constant;
+}
+
 std::optional<Problem> Problem::sample(Workers& workers) const {
   if (whole) {
     Problem pilot = *this;
@@ -180,7 +188,14 @@ double Problem::value_at_size(Role role, double size) const {
 }
 
 Vector Problem::with_value(Vector theta, Role role, double value) const {
-  if (constants[role].size() > 0) layout().find(role)->of(theta) = value * constants[role];
+  if (constants[role].size() == 0) return theta;
+  constexpr double kOrdinaryOffset = 2;
+  const Column<double>& offset = rows.find(role)->offset;
+  const double sign = role == kDispersion ? std::copysign(1, settings.family->link_power) : 1;
+  const double highest =
+      offset ? (sign * Eigen::Map<const Vector>(offset.data(), rows.size())).maxCoeff() : 0;
+  const double excess = highest - std::clamp(highest, -kOrdinaryOffset, kOrdinaryOffset);
+  layout().find(role)->of(theta) = (value - sign * excess) * constants[role];
   return theta;
 }
 

@@ -55,6 +55,8 @@ struct Problem {
 
   // The model nested in this one that lacks these parts.
   Problem without(Parts lacking, Workers& workers) const;
+  // With one predictor's slopes held, if it has any and the rest of it is an intercept.
+  std::optional<Problem> with_constant(Role role) const;
   // A spread-out sample of rows or clusters, if the rows are many and the sample identifies beta.
   std::optional<Problem> sample(Workers& workers) const;
   // This model's theta for the estimate of one nested in it, with zeros for what that lacks.
@@ -65,7 +67,8 @@ struct Problem {
   // A predictor's value at a size: the log of the odds of an extra zero, or of the excess variance
   // over Poisson's at the mean count.
   double value_at_size(Role role, double size) const;
-  // With one predictor at this value or size in every row, if its design can express that.
+  // With one predictor at this value or size in every row, if its design can express that. Under
+  // a large offset, it is near that in the row with the most zeros or the largest parameter.
   Vector with_value(Vector theta, Role role, double value) const;
   Vector with_size(Vector theta, Role role, double size) const {
     return with_value(std::move(theta), role, value_at_size(role, size));

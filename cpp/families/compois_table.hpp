@@ -32,9 +32,9 @@ struct ComPoisFunctions {
   };
   using Row = TableRow<kCount>;
 
-  static constexpr TableAxis kAxisX = TableAxis::uniform(-40, 40, 0.5);
-  // From 0 to 1,024. The polynomials are in nu itself, so multiples of nu cancel exactly.
-  static constexpr TableAxis kAxisY = TableAxis::widening(0, 0x1p-26, 34);
+  static constexpr TableAxis kAxisX = TableAxis::uniform(-100, 100, 0.5);
+  // From 0 to 2^24. The polynomials are in nu itself, so multiples of nu cancel exactly.
+  static constexpr TableAxis kAxisY = TableAxis::widening(0, 0x1p-26, 48);
   // For a large nu the functions have a step at each whole mean, which no polynomial follows.
   static constexpr int most_splits(int variables) { return variables == 1 ? 7 : 5; }
 

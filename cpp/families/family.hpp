@@ -58,7 +58,10 @@ struct Family {
   // log(mean) - eta
   Pack log_mean_shift(Pack phi) const { return has_row_effect ? 0.5 * phi : Pack{}; }
   // The limits keep the fourth powers of phi and of its inverse finite.
-  Pack parameter_at(Pack omega) const { return exp(clamp(link_power * omega, -120, 60)); }
+  static constexpr double kLowestLogParameter = -120, kHighestLogParameter = 60;
+  Pack parameter_at(Pack omega) const {
+    return exp(clamp(link_power * omega, kLowestLogParameter, kHighestLogParameter));
+  }
 };
 
 // Throws std::invalid_argument for an unknown name.

@@ -52,13 +52,14 @@ Sparse robust_root(const Solution& solution, const Sparse& root, double clusters
 }  // namespace
 
 Estimate fit(const Rows& rows, const Settings& settings, bool robust, Workers& workers,
-             std::optional<Whole> whole) {
+             std::optional<Whole> whole, std::vector<Vector> hints) {
   Prepared prepared = prepare(rows, settings, workers);
   if (whole) {
     whole->mixes = prepared.mixes;
     prepared.problem.whole = std::make_shared<const Whole>(std::move(*whole));
   }
-  const Solution solution = search(prepared.problem, workers);
+  for (Vector& hint : hints) hint = prepared.working(hint);
+  const Solution solution = search(prepared.problem, workers, hints);
   const Maximum& maximum = solution.maximum;
   const Sparse placed = placement(solution, prepared.to_user.cols());
   const Sparse to_user = product(prepared.to_user, placed);
@@ -66,7 +67,8 @@ Estimate fit(const Rows& rows, const Settings& settings, bool robust, Workers& w
   const Sparse model_root = product(to_user, working_root);
   Sparse root = model_root;
   const bool huge_means = means_ran_off(solution, workers);
-  const Runaways runaways = find_runaways(rows, row_norms(root), solution, huge_means, workers);
+  const Runaways runaways =
+      find_runaways(rows, to_user, row_norms(root), solution, huge_means, workers);
   if (robust)
     root = product(to_user, robust_root(solution, working_root, count_clusters(rows), workers));
 

@@ -24,8 +24,9 @@ struct Estimate {
   double decrement;
 };
 
-// With `whole`, the rows are its pilot.
+// With `whole`, the rows are its pilot. `hints` are values of theta from which the search climbs
+// too.
 Estimate fit(const Rows& rows, const Settings& settings, bool robust, Workers& workers,
-             std::optional<Whole> whole = {});
+             std::optional<Whole> whole = {}, std::vector<Vector> hints = {});
 
 }  // namespace countmix

@@ -1,6 +1,6 @@
 #include "fit/profile.hpp"
 
-#include "optimiser/maximise.hpp"
+#include "search/range.hpp"
 #include "search/search.hpp"
 
 namespace countmix {
@@ -50,7 +50,8 @@ ProfilePoint Profile::ascend(const Penalty& penalty, Vector start, Workers& work
   const Problem problem = with_penalty(penalty);
   const auto objective = problem.objective(workers);
   const auto from = [&](const Vector& theta) {
-    return maximise(*objective, theta, problem.constraints(), {1e-8, false});
+    return maximise_in_range(problem, *objective, theta, problem.constraints(), {1e-8, false},
+                             Reach::kFar);
   };
   revive_loadings(problem.layout(), start);
   Maximum best = from(start);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "optimiser/edges.hpp"
+
 namespace countmix {
 namespace {
 
@@ -10,18 +12,21 @@ struct Direction {
   double decrement;
   Vector escape;  // from a saddle point
   bool semidefinite;
+  Vector pulls = {};  // on the edges
 };
 
-Direction newton_direction(const Maximum& at, const Constraints& constraints) {
+Direction direction_along(const std::vector<Vector>& edges, const Maximum& at,
+                          const Constraints& constraints) {
   const Vector& gradient = at.sums.gradient;
   const Index b = constraints.bounded;
   Bordered information = -at.sums.hessian;
   Flags held = constraints.held;
   const auto solve = [&] {
-    const BorderedFactor factor(information, held);
+    const EdgeFactor factor(information, held, edges);
     Vector step = factor.solve(gradient);
     const double decrement = step.dot(gradient);
-    return Direction{std::move(step), decrement, factor.escape(), factor.semidefinite()};
+    return Direction{std::move(step), decrement, factor.escape(), factor.semidefinite(),
+                     factor.pulls(gradient)};
   };
   if (b < 0) return solve();
   // The chain rule's extra term for stepping in log(theta + shift), unless it ruins the curvature.
@@ -35,6 +40,22 @@ Direction newton_direction(const Maximum& at, const Constraints& constraints) {
   return solve();
 }
 
+// First lets go of any edge from which the maximum lies inwards.
+Direction newton_direction(Maximum& at, const Constraints& constraints) {
+  Direction direction = direction_along(at.edges, at, constraints);
+  while (!at.edges.empty()) {
+    Index slackest;
+    if (!(direction.pulls.minCoeff(&slackest) < 0)) break;
+    std::vector<Vector> others = at.edges;
+    others.erase(others.begin() + slackest);
+    Direction freer = direction_along(others, at, constraints);
+    if (!(freer.step.dot(at.edges[slackest]) < 0)) break;  // the curvature has the wrong sign
+    at.edges = std::move(others);
+    direction = std::move(freer);
+  }
+  return direction;
+}
+
 // Moves `at` uphill along `step`, whose initial slope is `slope`. Returns the share of the
 // longest step tried that it took, or 0 if none helps.
 double line_search(Objective& objective, Maximum& at, const Vector& step, double slope,
@@ -46,12 +67,19 @@ double line_search(Objective& objective, Maximum& at, const Vector& step, double
     if (step[b] < 0) to_bound = std::log1p(at.theta[b] / constraints.shift) * base / -step[b];
     t = std::min({t, to_bound, 2 * base / std::abs(step[b])});
   }
-  const double noise = objective.noise(at.sums.value), longest = t;
+  const double noise = objective.noise(at.sums.value);
+  double longest = t;
   for (int attempt = 0; attempt < 25; ++attempt) {
     Vector theta = at.theta + t * step;
     if (base > 0) {
       const double moved = at.theta[b] + base * std::expm1(t * step[b] / base);
       theta[b] = t >= to_bound ? 0 : std::max(moved, 0.0);
+    }
+    auto exit = constraints.region ? constraints.region->first_exit(at.theta, theta) : std::nullopt;
+    if (exit) {
+      theta = at.theta + exit->share * (theta - at.theta);
+      t *= exit->share;
+      longest = t;
     }
     Sums sums = objective.evaluate(theta);
     const double gain = sums.value - at.sums.value;
@@ -60,9 +88,12 @@ double line_search(Objective& objective, Maximum& at, const Vector& step, double
       if (sums.hessian.all_finite()) {
         at.theta = std::move(theta);
         at.sums = std::move(sums);
-        return t / longest;
+        if (!exit) return t / longest;
+        at.edges.push_back(std::move(exit->normal));
+        return 1;
       }
     }
+    if (t == 0) break;
     const double parabola = 0.5 * t * slope / (t * slope - gain);
     t *= parabola > 0.2 ? std::min(parabola, 0.5) : 0.2;
   }

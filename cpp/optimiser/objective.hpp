@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <optional>
 
 #include "numeric/bordered.hpp"
 
@@ -54,12 +55,26 @@ class ForwardingObjective : public Objective {
   Objective& inner_;
 };
 
+// A convex set of parameters with flat edges.
+class Region {
+ public:
+  struct Exit {
+    double share;   // of the way
+    Vector normal;  // of the edge, outwards
+  };
+
+  virtual ~Region() = default;
+  // Where the straight way between two points first leaves the region, if it does.
+  virtual std::optional<Exit> first_exit(const Vector& from, const Vector& to) const = 0;
+};
+
 struct Constraints {
   Flags held;          // these keep their starting values
   Index bounded = -1;  // this one, if any, stays >= 0
   // It steps on the scale of log(theta + shift), where a log-likelihood is nearly quadratic in a
   // variance and zero is an ordinary point.
   double shift = 1;
+  const Region* region = nullptr;  // which theta stays in, if there is one
 };
 
 struct Goal {
@@ -76,6 +91,7 @@ struct Maximum {
   bool converged = false;
   int iterations = 0;
   double decrement = 0;  // g' H^-1 g: the squared distance to the maximum in standard errors
+  std::vector<Vector> edges = {};  // the normals of the region's edges on which it lies
 };
 
 }  // namespace countmix

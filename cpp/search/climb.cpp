@@ -1,8 +1,8 @@
 #include "search/climb.hpp"
 
 #include "optimiser/kinks.hpp"
-#include "optimiser/maximise.hpp"
 #include "search/precision_limit.hpp"
+#include "search/runaway.hpp"
 
 namespace countmix {
 namespace {
@@ -37,7 +37,8 @@ bool snap_singular_terms(const Problem& problem, const Maximum& at, Vector& thet
 // Each search for modes starts from the last, so where effects have two modes the Laplace
 // approximation can depend on the path. A maximum counts only if a fresh evaluation agrees.
 bool is_reproducible(const Problem& problem, const Maximum& at, Workers& workers) {
-  const bool two_modes = problem.row_model().levels_off();
+  const bool two_modes =
+      problem.row_model().levels_off() || is_near_precision_limit(problem, at.theta);
   if (!at.converged || !two_modes || problem.settings.group_nodes != 1 ||
       problem.rows.groupings.empty() || problem.whole)
     return true;
@@ -46,15 +47,29 @@ bool is_reproducible(const Problem& problem, const Maximum& at, Workers& workers
          1e-4 + fresh->noise(at.sums.value);
 }
 
-Solution ascend(const Problem& problem, const Vector& start, Workers& workers) {
+// Kinks that cannot be followed to a maximum are rounded off, by edges like those of clusters.
+Maximum pass_kinks(const Problem& problem, Objective& likelihood, Maximum stalled) {
+  const Maximum followed = follow_kinks(likelihood, std::move(stalled), problem.constraints());
+  if (followed.converged) return followed;
+  const Maximum rounded =
+      maximise_in_range(problem, likelihood, followed.theta, problem.constraints(),
+                        goal_for(problem), Reach::kGuarded);
+  // Only a loss that no test could tell from chance is worth a maximum.
+  constexpr double kMostLoss = 1;
+  const bool is_close = rounded.sums.value > followed.sums.value - kMostLoss;
+  return rounded.converged && !rounded.edges.empty() && is_close ? rounded : followed;
+}
+
+Solution ascend(const Problem& problem, const Vector& start, Reach reach, Workers& workers) {
   const auto likelihood = problem.objective(workers);
   Constraints constraints = problem.constraints();
-  Maximum found = maximise(*likelihood, start, constraints, goal_for(problem));
-  const bool stalled = !found.converged && std::isfinite(found.sums.value);
-  if (stalled && problem.rows.groupings.empty() && is_near_precision_limit(problem, found.theta))
-    found = follow_kinks(*likelihood, std::move(found), constraints);
+  Maximum found =
+      maximise_in_range(problem, *likelihood, start, constraints, goal_for(problem), reach);
+  if (reach == Reach::kFar && has_stalled_at_kink(problem, found))
+    found = pass_kinks(problem, *likelihood, std::move(found));
   if (Vector theta = found.theta; snap_singular_terms(problem, found, theta, constraints.held)) {
-    Maximum snapped = maximise(*likelihood, theta, constraints, goal_for(problem));
+    Maximum snapped =
+        maximise_in_range(problem, *likelihood, theta, constraints, goal_for(problem), reach);
     if (snapped.sums.value >= found.sums.value - 1e-7 - likelihood->noise(found.sums.value)) {
       found = std::move(snapped);
     } else {
@@ -67,19 +82,32 @@ Solution ascend(const Problem& problem, const Vector& start, Workers& workers) {
   return {problem, std::move(found), constraints.held, likelihood->noise(0)};
 }
 
+// Whether an ascent without edges failed where quadrature does, but short of the sd's limit.
+bool is_lost_at_huge_sd(const Solution& solution) {
+  const Problem& problem = solution.problem;
+  if (solution.maximum.converged || problem.is_approximate() ||
+      !problem.settings.family->levels_off)
+    return false;
+  return has_huge_sd(problem, solution.maximum.theta) && !effects_ran_off(solution);
+}
+
 }  // namespace
 
 // Without poles, what stops a Laplace ascent is a jump, where an effect changes its mode. There may
 // be a maximum beyond it.
-Solution climb(const Problem& problem, const Vector& start, Workers& workers) {
-  const Solution first = ascend(problem, start, workers);
+Solution climb(const Problem& problem, const Vector& start, Reach reach, Workers& workers) {
+  const Solution first = ascend(problem, start, reach, workers);
+  if (is_lost_at_huge_sd(first)) {
+    const Solution guarded = ascend(problem, start, Reach::kGuarded, workers);
+    if (guarded.maximum.converged) return guarded;
+  }
   Solution last = first;
   for (int leap = 0; problem.settings.floored && leap < 3; ++leap) {
     const Maximum& at = last.maximum;
     if (at.converged || !std::isfinite(at.sums.value)) break;
     Vector beyond = at.theta + BorderedFactor(-at.sums.hessian, last.held).solve(at.sums.gradient);
     if (const Index phi = problem.layout().phi; phi >= 0) beyond[phi] = std::max(beyond[phi], 0.0);
-    last = ascend(problem, beyond, workers);
+    last = ascend(problem, beyond, reach, workers);
   }
   return last.maximum.converged ? last : first;
 }

@@ -1,10 +1,11 @@
 #pragma once
 
+#include "search/range.hpp"
 #include "search/solution.hpp"
 
 namespace countmix {
 
 // The maximum that an ascent from `start` reaches, with parameters that ended at zero held there.
-Solution climb(const Problem& problem, const Vector& start, Workers& workers);
+Solution climb(const Problem& problem, const Vector& start, Reach reach, Workers& workers);
 
 }  // namespace countmix

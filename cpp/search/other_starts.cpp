@@ -109,6 +109,72 @@ void add_tilted_starts(const Problem& problem, const ParameterBlock& block, cons
   }
 }
 
+// With its offset, and without random effects.
+Vector predictor_values(const ParameterBlock& block, const Vector& theta, Workers& workers) {
+  const auto& [role, design, offset] = *block.predictor;
+  Vector values = design.times(block.of(theta), workers);
+  if (offset) values += Eigen::Map<const Vector>(offset.data(), design.rows);
+  return values;
+}
+
+// Changes one predictor's coefficients to bring its values close to `target`, by least squares.
+void fit_predictor(const Problem& problem, const ParameterBlock& block, const Vector& target,
+                   Vector& theta, Workers& workers) {
+  const Design& design = block.predictor->design;
+  const Vector misses = target - predictor_values(block, theta, workers);
+  Vector totals = Vector::Zero(block.size);
+  for_tiles({0, design.rows},
+            [&](Range tile) { design.add_transposed(tile, &misses[tile.begin], totals.data()); });
+  const Flags held = problem.held.segment(block.first, block.size);
+  block.of(theta) += fit_constant(design, {}, held).gram.solve(totals);
+}
+
+// Under truncation, a larger dispersion makes up for a lower rate. So where a wide offset sets rows
+// far apart in one predictor, the other can follow it along that ridge.
+void add_ridge_starts(const Problem& problem, std::vector<Vector>& starts, Workers& workers) {
+  constexpr double kWideOffset = 4;
+  const Family& family = *problem.settings.family;
+  const Layout layout = problem.layout();
+  if (!problem.settings.wrapper->truncates || !problem.row_model().varies || has_precision(family))
+    return;
+  const ParameterBlock count = *layout.find(kCount), dispersion = *layout.find(kDispersion);
+  const auto has_wide_offset = [&](const ParameterBlock& block) {
+    const Vector offset = predictor_values(block, Vector::Zero(layout.size), workers);
+    return offset.maxCoeff() - offset.minCoeff() > kWideOffset;
+  };
+  if (!has_wide_offset(count) && !has_wide_offset(dispersion)) return;
+  Vector theta = from_poisson(problem, workers);
+  if (has_wide_offset(dispersion)) {
+    // The rows with the least dispersion get the usual one, and the others' rates fall.
+    const Vector omega = predictor_values(dispersion, theta, workers);
+    const Vector raised = omega.array() + (omega.maxCoeff() - omega.minCoeff());
+    const Vector rises = family.link_power * (omega.array() - omega.minCoeff());
+    starts.push_back(theta);
+    fit_predictor(problem, dispersion, raised, starts.back(), workers);
+    fit_predictor(problem, count, predictor_values(count, theta, workers) - rises, starts.back(),
+                  workers);
+  }
+  if (has_wide_offset(count)) {
+    // Each row gets twice the Poisson variance at its own rate.
+    const Vector omega = predictor_values(count, theta, workers).unaryExpr([&](double eta) {
+      const double rate = bounded_mean(splat(eta))[0];
+      return std::log(family.parameter_for(1 / rate, rate)) / family.link_power;
+    });
+    fit_predictor(problem, dispersion, omega, theta, workers);
+    starts.push_back(theta);
+  }
+}
+
+// The maximum with one predictor the same in all rows. The others may there find a step or a ridge
+// that its slopes had led the first ascent away from.
+void add_constant_start(const Problem& problem, const ParameterBlock& block, const Vector& plain,
+                        std::vector<Vector>& starts, Workers& workers) {
+  const std::optional<Problem> constant = problem.with_constant(block.role);
+  if (!constant) return;
+  const Maximum found = rough_maximum(*constant, plain, workers);
+  if (std::isfinite(found.sums.value)) starts.push_back(found.theta);
+}
+
 // Starts that bring one predictor back from a plateau, and keep the other estimates. On few rows, a
 // dispersion formula often has a second maximum away from any plateau too.
 void add_predictor_starts(const Solution& solution, std::vector<Vector>& starts, Workers& workers) {
@@ -117,15 +183,14 @@ void add_predictor_starts(const Solution& solution, std::vector<Vector>& starts,
   const Layout layout = problem.layout();
   const bool has_zero_slopes = problem.is_mixture() && layout.find(kZero)->size > 1;
   if (!has_plateaus(problem) && !has_zero_slopes) return;
-  if (problem.whole || problem.observations() > kMostRowsExplored || layout.loadings.size() > 1)
-    return;
-  const bool has_kinks = has_precision(*problem.settings.family);
-  if (has_kinks && !layout.loadings.empty()) return;  // kinks are slow to integrate
-  const bool is_small =
-      problem.observations() <= kFewRowsForMixture && layout.loadings.empty() && !has_kinks;
+  if (problem.whole || problem.observations() > kMostRowsExplored) return;
+  add_ridge_starts(problem, starts, workers);
+  const bool is_cheap = layout.loadings.size() <= 1 ||
+                        (!problem.is_costly() && problem.observations() <= kFewRowsForMixture);
+  const bool is_small = problem.observations() <= kFewRowsForMixture && is_cheap;
   const ByRole<bool> level = level_predictors(solution);
   const ByRole<bool> wanted{level[kCount] && problem.settings.wrapper->truncates,
-                            level[kZero] && has_zero_slopes,
+                            level[kZero] && has_zero_slopes && is_cheap,
                             problem.row_model().varies && (level[kDispersion] || is_small)};
   if (std::ranges::none_of(wanted, std::identity{})) return;
   const Vector plain = problem.with_size(from_poisson(problem, workers), kZero, kFewZeros);
@@ -134,7 +199,9 @@ void add_predictor_starts(const Solution& solution, std::vector<Vector>& starts,
     Vector centre = solution.maximum.theta;
     block.of(centre) = block.of(plain);
     starts.push_back(centre);
-    if (block.role != kCount) add_tilted_starts(problem, block, centre, starts);
+    if (block.role == kCount || !is_cheap) continue;
+    add_tilted_starts(problem, block, centre, starts);
+    add_constant_start(problem, block, plain, starts, workers);
   }
 }
 

@@ -35,6 +35,11 @@ bool is_near_precision_limit(const Problem& problem, const Vector& theta) {
   return largest_over_rows(problem, theta, precision) > kHighPrecision;
 }
 
+bool has_stalled_at_kink(const Problem& problem, const Maximum& at) {
+  const bool stalled = !at.converged && std::isfinite(at.sums.value);
+  return stalled && problem.rows.groupings.empty() && is_near_precision_limit(problem, at.theta);
+}
+
 // The limit is approached exponentially, so a multiple of the precision stands for infinity. At a
 // finite maximum, that multiple would cost far more than the tolerance.
 bool shared_precision_ran_off(const Solution& solution, Workers& workers) {

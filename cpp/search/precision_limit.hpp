@@ -11,6 +11,9 @@ inline bool has_precision(const Family& family) { return family.link_power < 0; 
 // Whether some row's precision is high enough for the limit to show. False for other families.
 bool is_near_precision_limit(const Problem& problem, const Vector& theta);
 
+// Whether an ascent failed among kinks that can be followed, as they can without cluster effects.
+bool has_stalled_at_kink(const Problem& problem, const Maximum& at);
+
 // Whether the precision that all rows share could as well be infinite.
 bool shared_precision_ran_off(const Solution& solution, Workers& workers);
 

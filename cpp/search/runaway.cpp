@@ -1,5 +1,6 @@
 #include "search/runaway.hpp"
 
+#include "optimiser/edges.hpp"
 #include "search/precision_limit.hpp"
 
 namespace countmix {
@@ -111,6 +112,48 @@ bool has_huge_parameter(const Solution& solution, Workers& workers) {
   return (problem.settings.family->link_power * (values.array() - origin)).maxCoeff() > kHuge;
 }
 
+// The coefficients that clearly move with an edge, given their slopes in its log.
+Flags moving_coefficients(const Design& design, const Vector& slopes) {
+  constexpr double kClearMove = 0.2;
+  const Vector over_rows = uncertainty(design, slopes);
+  return (over_rows.array() > 0).select(over_rows, slopes).array() > kClearMove;
+}
+
+// A maximum on an edge of the range (see range.hpp) would follow that edge outwards. The parameters
+// that move with it have no finite estimate.
+void add_runaways_at_edges(const Rows& rows, const Sparse& to_user, const Solution& solution,
+                           Runaways& found) {
+  constexpr double kClearLoadingMove = 5;  // one that is on an edge moves by 20 or more
+  const Maximum& at = solution.maximum;
+  if (at.edges.empty()) return;
+  const Family& family = *solution.problem.settings.family;
+  const Layout layout = solution.problem.layout();
+  const Index loadings = std::ssize(Layout(rows, family).loadings);
+  const EdgeFactor factor(-at.sums.hessian, solution.held, at.edges);
+  for (Index k = 0; k < std::ssize(at.edges); ++k) {
+    // The other parameters have limits as a precision grows, so that is an ordinary boundary.
+    const bool is_precision =
+        has_precision(family) && !layout.find(kDispersion)->of(at.edges[k]).isZero();
+    // On the other ridges, whatever runs away grows in proportion to the edge's distance.
+    const double distance = is_precision ? 1 : at.edges[k].dot(at.theta);
+    const Vector slopes = (distance * (to_user * factor.drift(k))).cwiseAbs();
+    Flags moving = Flags::Zero(slopes.size());
+    Index first = 0;
+    for (const auto& [role, design, offset] : rows.predictors) {
+      const Index width = design.user_width();
+      if (role == kDispersion || !is_precision)
+        moving.segment(first, width) = moving_coefficients(design, slopes.segment(first, width));
+      first += width;
+    }
+    if (!is_precision) moving.tail(loadings) = slopes.tail(loadings).array() > kClearLoadingMove;
+    // A shared dispersion is either on the edge itself, or makes up for rates that are.
+    const bool is_rate = !layout.find(kCount)->of(at.edges[k]).isZero();
+    if (layout.phi >= 0) moving[first] = is_precision || is_rate;
+    found.flags = found.flags || moving;
+    found.separate |= !is_precision;
+  }
+}
+
 }  // namespace
 
 bool means_ran_off(const Solution& solution, Workers& workers) {
@@ -142,8 +185,8 @@ bool effects_ran_off(const Solution& solution) {
   return problem.settings.family->levels_off && loadings.norm() > kBeyondAnyRate;
 }
 
-Runaways find_runaways(const Rows& rows, const Vector& errors, const Solution& solution,
-                       bool huge_means, Workers& workers) {
+Runaways find_runaways(const Rows& rows, const Sparse& to_user, const Vector& errors,
+                       const Solution& solution, bool huge_means, Workers& workers) {
   const Problem& problem = solution.problem;
   Runaways found{Flags::Zero(errors.size()), false};
   if (effects_ran_off(solution)) {
@@ -188,6 +231,7 @@ Runaways find_runaways(const Rows& rows, const Vector& errors, const Solution& s
     found.flags[first] = on_ridge || (large && errors[first] > kFlat * value);
     found.separate |= found.flags[first];
   }
+  add_runaways_at_edges(rows, to_user, solution, found);
   return found;
 }
 

@@ -21,8 +21,9 @@ struct Runaways {
   bool separate;
 };
 
-// `rows` and the vectors are the user's; `huge_means` is the answer of `means_ran_off`.
-Runaways find_runaways(const Rows& rows, const Vector& standard_errors, const Solution& solution,
-                       bool huge_means, Workers& workers);
+// `rows`, the errors and the flags are the user's, and `to_user` takes the solution's theta there.
+// `huge_means` is the answer of `means_ran_off`.
+Runaways find_runaways(const Rows& rows, const Sparse& to_user, const Vector& standard_errors,
+                       const Solution& solution, bool huge_means, Workers& workers);
 
 }  // namespace countmix

@@ -4,6 +4,7 @@
 
 #include "search/climb.hpp"
 #include "search/other_starts.hpp"
+#include "search/rivals.hpp"
 #include "search/runaway.hpp"
 #include "search/start.hpp"
 
@@ -45,25 +46,10 @@ bool lacks(const Solution& solution, Parts part) {
   return strength(solution.problem, solution.maximum, information, part) < kVanished;
 }
 
-// The smallest difference between two solutions' log-likelihoods that means anything.
-double margin_between(const Solution& a, const Solution& b) {
-  const double size = std::min(std::abs(a.maximum.sums.value), std::abs(b.maximum.sums.value));
-  return 1e-9 + std::max(a.noise, b.noise) + (std::isfinite(size) ? 1e-12 * size : 0);
-}
-
-void keep_better(Solution& best, Solution other) {
-  const double margin = margin_between(best, other);
-  // An ascent that failed beside a pole of the Laplace approximation owes some height to the pole.
-  const double penalty = other.problem.is_approximate() ? 3 : 2 * margin;
-  const auto merit = [&](const Maximum& at) {
-    return at.sums.value - (at.converged ? 0 : penalty);
-  };
-  if (merit(other.maximum) > merit(best.maximum) + margin) best = std::move(other);
-}
-
 class Search {
  public:
-  Search(const Problem& full, Workers& workers) : full_(full), workers_(workers) {}
+  Search(const Problem& full, const std::vector<Vector>& hints, Workers& workers)
+      : full_(full), hints_(hints), workers_(workers) {}
 
   // A `parent` is a larger model's maximum at which the dropped parts have vanished.
   const Solution& best_without(Parts dropped, const Solution* parent = nullptr) {
@@ -73,13 +59,13 @@ class Search {
     const Vector from =
         parent ? full_.embed(parent->problem, parent->maximum.theta)(problem.places).eval()
                : starting_values(problem, workers_);
-    const Solution first = climb(problem, from, workers_);
+    const Solution first = climb(problem, from, Reach::kFar, workers_);
     Solution best = first;
+    if (dropped == 0) try_starts(best, hints_, workers_);
     Parts doubtful = doubtful_parts(best);
     const bool explores = doubtful || has_plateaus(problem);
     if (explores && std::popcount(problem.optional_parts()) <= kMostPartsExplored) {
-      for (const Vector& start : other_starts(best, workers_))
-        keep_better(best, climb(problem, start, workers_));
+      try_starts(best, other_starts(best, workers_), workers_);
       doubtful = doubtful_parts(best);
     }
     for (Parts left = doubtful; left; left &= left - 1) {
@@ -97,7 +83,9 @@ class Search {
     if (!solution.maximum.converged) return few_parts ? all : std::bit_floor(all);
     // A mixture's likelihood often has several maxima, and few rows are quick to try again.
     const bool small_mixture = problem.is_mixture() && problem.observations() < 2000;
-    if (few_parts && (small_mixture || is_near_level(solution))) return all;
+    // A nested model may have a wider range.
+    const bool is_on_edge = !solution.maximum.edges.empty();
+    if (few_parts && (small_mixture || is_on_edge || is_near_level(solution))) return all;
     if (all == 0) return 0;
     const BorderedFactor information(-solution.maximum.sums.hessian, solution.held);
     const double least = few_parts ? kClear : kVanished;
@@ -119,7 +107,7 @@ class Search {
     if (lead > margin && best.maximum.converged) return;
     if (!(std::abs(lead) <= margin && best.maximum.converged)) {
       const Vector start = problem.embed(nested.problem, nested.maximum.theta, kFaintSize);
-      keep_better(best, climb(problem, start, workers_));
+      keep_better(best, climb(problem, start, Reach::kFar, workers_));
       if (best.maximum.sums.value > rival + margin) return;
     }
     // A tie goes to the model with fewer free parameters.
@@ -129,19 +117,20 @@ class Search {
   }
 
   const Problem& full_;
+  const std::vector<Vector>& hints_;
   Workers& workers_;
   std::map<Parts, Solution> solutions_;
 };
 
 }  // namespace
 
-Solution search(const Problem& problem, Workers& workers) {
-  const Solution plain = Search(problem, workers).best_without(0);
+Solution search(const Problem& problem, Workers& workers, const std::vector<Vector>& hints) {
+  const Solution plain = Search(problem, hints, workers).best_without(0);
   if (plain.maximum.converged || !problem.is_approximate() || problem.settings.floored)
     return plain;
   Problem floored = problem;
   floored.settings.floored = true;
-  const Solution second = Search(floored, workers).best_without(0);
+  const Solution second = Search(floored, hints, workers).best_without(0);
   return second.maximum.converged || effects_ran_off(second) ? second : plain;
 }
 

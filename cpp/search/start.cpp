@@ -3,15 +3,10 @@
 #include "conditioning/constant.hpp"
 #include "likelihoods/independent.hpp"
 #include "optimiser/maximise.hpp"
+#include "search/range.hpp"
 
 namespace countmix {
 namespace {
-
-Maximum rough_maximum(Problem problem, const Vector& start, Workers& workers) {
-  problem.settings.rough = true;
-  const auto likelihood = problem.objective(workers);
-  return maximise(*likelihood, start, problem.constraints(), {1e-2, false, 2e-2});
-}
 
 // One IRLS step from means halfway between each count and the mean count.
 Vector first_step(const Problem& poisson, Workers& workers) {
@@ -100,13 +95,11 @@ std::optional<Vector> from_sample(const Problem& problem, Workers& workers) {
 // The maximum with one dispersion for all rows, so that the fit cannot end below that model. If
 // that dispersion vanishes, the likelihood there is flat, and the start is a small one.
 Vector with_shared_dispersion(const Problem& problem, const Vector& guess, Workers& workers) {
+  const std::optional<Problem> shared = problem.with_constant(kDispersion);
+  if (!shared) return guess;
   const Vector& constant = problem.constants[kDispersion];
-  const Eigen::Array<bool, Eigen::Dynamic, 1> idle = constant.array().abs() < 1e-9;
-  if ((!idle).count() != 1) return guess;
   const ParameterBlock block = *problem.layout().find(kDispersion);
-  Problem shared = problem;
-  shared.held.segment(block.first, block.size) = idle;
-  const Maximum found = rough_maximum(shared, guess, workers);
+  const Maximum found = rough_maximum(*shared, guess, workers);
   if (!std::isfinite(found.sums.value)) return guess;
   const double value = block.of(found.theta).dot(constant) / constant.squaredNorm();
   const double power = problem.settings.family->link_power;
@@ -122,6 +115,13 @@ Vector first_guess(const Problem& problem, Workers& workers) {
 }
 
 }  // namespace
+
+Maximum rough_maximum(Problem problem, const Vector& start, Workers& workers, double tolerance) {
+  problem.settings.rough = true;
+  const auto likelihood = problem.objective(workers);
+  return maximise_in_range(problem, *likelihood, start, problem.constraints(),
+                           {tolerance, false, 2 * tolerance}, Reach::kNear);
+}
 
 Vector from_poisson(const Problem& problem, Workers& workers, std::optional<Spread> given) {
   const Problem poisson = problem.without(~Parts{0}, workers);
@@ -161,7 +161,7 @@ Vector from_poisson(const Problem& problem, Workers& workers, std::optional<Spre
 Vector starting_values(const Problem& problem, Workers& workers) {
   const Vector guess = first_guess(problem, workers);
   if (!problem.is_costly()) return guess;
-  const Maximum rough = rough_maximum(problem, guess, workers);
+  const Maximum rough = rough_maximum(problem, guess, workers, kBeforeFineQuadrature);
   return std::isfinite(rough.sums.value) ? rough.theta : guess;
 }
 

@@ -147,10 +147,12 @@ def fit(
     robust: bool = False,
     clusters: _Codes | None = None,
     progress: Callable[[int], object] | None = None,
+    hints: Sequence[_Floats] = ...,
 ) -> Estimate:
     """Maximum likelihood. Robust errors sum scores by `clusters`, or by row, scaled by G/(G - 1).
 
-    `progress` is called about ten times a second with the number of steps so far.
+    `progress` is called about ten times a second with the number of steps so far. `hints` are
+    values of theta from which the search climbs too.
     """
 
 def fit_many(

@@ -72,7 +72,7 @@ def test_effects_that_ran_off_cannot_be_checked_and_the_error_says_so():
 
 @hard_cases(lambda case: case.loglik is not None)
 def test_a_hard_case_ends_at_the_best_maximum_known(case):
-    """Or, for a few generalized Poisson fits with several maxima, no further below than it did."""
+    """Or, for a few fits with several maxima, no further below than it did."""
     problem, slack = case.problem(), SLACK + case.shortfall
     fit = problem.fit()
     assert fit.status != "not_converged"

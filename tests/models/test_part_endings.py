@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import countmix as cm
+from countmix import _core
 from support.random_counts import draw_compois
 
 ROWS = 240
@@ -133,3 +134,24 @@ def test_a_truncated_row_effect_is_exact_under_any_method():
     laplace = fit_both("1", data, family="olre", truncated=True, method="laplace")
     assert laplace.method == "quadrature"
     assert laplace.llf == fit_both("1", data, family="olre", truncated=True).llf < 0
+
+
+@pytest.mark.parametrize(("seed", "slope"), [(29, -4), (37, 6)])
+def test_extra_zeros_at_one_end_of_a_predictor_are_found(seed, slope):
+    """The same share in all rows would lower the likelihood, so a level start leads nowhere."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=300)
+    y = rng.negative_binomial(1, 1 / (1 + np.exp(0.5 + 0.3 * x)))
+    y *= rng.random(300) > special.expit(3 * x - 7)
+
+    def loss(theta):
+        mean, extra = np.exp(theta[0] + theta[1] * x), special.expit(theta[2] + theta[3] * x)
+        chances = stats.nbinom.pmf(y, 1 / theta[4], 1 / (1 + theta[4] * mean))
+        return -np.log(extra * (y == 0) + (1 - extra) * chances).sum()
+
+    fit = cm.fit("y ~ x", pd.DataFrame({"y": y, "x": x}), "nb2", zero_inflation="x")
+    written = optimize.minimize(loss, [0.5, 0.3, -2 * abs(slope), slope, 1])
+    assert fit.llf == pytest.approx(-written.fun, abs=1e-5)
+    rows, settings = fit._fitted.sample.core_rows(1), fit._fitted.integration.core()
+    for level in (-1.5, -3, -5):
+        assert _core.climb(rows, settings, np.array([0.5, 0.3, level, 0, 1]), 1)[0] < fit.llf - 1

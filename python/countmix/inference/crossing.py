@@ -85,7 +85,11 @@ def crossing_by_refits(
         now = recorded(outside)
         if now >= 0:
             root = brentq(recorded, inside, outside, xtol=1e-4 * step, disp=False)
-            return min(rejected, key=lambda distance: abs(distance - root))
+            outside = min(rejected, key=lambda distance: abs(distance - root))
+            # A refit may do better now that it has a close neighbour to start from.
+            now = recorded(outside)
+            if now >= 0:
+                return outside
         if outside == room:
             return room
         if doublings >= DOUBLINGS_TO_LEVEL and abs(now - before) < LEVEL_CHANGE:

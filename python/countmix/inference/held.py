@@ -8,11 +8,12 @@ from countmix import _core
 from countmix.formula.design import Design, Part
 from countmix.formula.parts import Role
 from countmix.model.fitted import Fitted
-from countmix.tables.arrays import Flags
+from countmix.tables.arrays import Flags, Floats
 
-HORIZON_LOG_RATE = 60
+HORIZON_LOG_RATE = 45
 # Distances in steps, and a change in log-likelihood between them that shows a profile to be level.
 LEVEL_STEPS, LEVEL_LOGLIK = (8, 16), 1e-3
+JUMP_LOGLIK = 1e-3  # a neighbour that is higher by more than this may be on another maximum
 
 
 class HeldCoefficient:
@@ -29,6 +30,13 @@ class HeldCoefficient:
             held |= fitted.estimates.aliased[fitted.layout.places[role]]
         self._others = _without(part.design, held)
         self._known: dict[float, _core.Estimate] = {}
+        self._climbed: set[tuple[float, float]] = set()  # from a neighbour's value to another
+        theta = fitted.estimates.theta
+        if role in sample.parts:
+            dropped = fitted.layout.places[role].start + np.flatnonzero(held)
+        else:
+            dropped = np.flatnonzero(np.arange(len(theta)) == fitted.layout.family)
+        self._estimate = np.delete(theta, dropped)
 
     @property
     def step(self) -> float:
@@ -37,7 +45,7 @@ class HeldCoefficient:
 
     @property
     def horizon(self) -> float:
-        """A change past which a profile may fall only because the core caps means at e^150."""
+        """A change past which a profile may fall only because the core caps dispersions at e^60."""
         return HORIZON_LOG_RATE * self.step
 
     def levels_off(self, start: float, side: float, least_loglik: float) -> bool:
@@ -51,14 +59,37 @@ class HeldCoefficient:
         return far.loglik > least_loglik and abs(near.loglik - far.loglik) < LEVEL_LOGLIK
 
     def refit(self, value: float) -> _core.Estimate:
-        """As a user's own fit would, it floors the Laplace approximation only where it must."""
-        if value not in self._known:
-            sample, threads = self._fitted.training, self._fitted.options.workers
-            offset = value * self._column + self._offset
-            rows = sample.with_part(self._role, self._others, offset).core_rows(threads)
-            settings = replace(self._fitted.integration, floored=False).core()
-            self._known[value] = _core.fit(rows, settings, threads)
+        """As a user's own fit would, it floors the Laplace approximation only where it must.
+
+        It also climbs from the estimate, and from the higher refits on either side. So a value
+        that is asked for again can rise, once a maximum has been followed closer to it.
+        """
+        known = self._known.get(value)
+        hints = self._new_hints(value, -np.inf if known is None else known.loglik)
+        if known is None:
+            hints.append(self._estimate)
+        elif not hints:
+            return known
+        sample, threads = self._fitted.training, self._fitted.options.workers
+        offset = value * self._column + self._offset
+        rows = sample.with_part(self._role, self._others, offset).core_rows(threads)
+        settings = replace(self._fitted.integration, floored=False).core()
+        found = _core.fit(rows, settings, threads, hints=hints)
+        if known is None or (found.status != "not_converged" and found.loglik > known.loglik):
+            self._known[value] = found
         return self._known[value]
+
+    def _new_hints(self, value: float, least_loglik: float) -> list[Floats]:
+        below = max((other for other in self._known if other < value), default=None)
+        above = min((other for other in self._known if other > value), default=None)
+        hints = []
+        for other in (below, above):
+            if other is None or (other, value) in self._climbed:
+                continue
+            if self._known[other].loglik > least_loglik + JUMP_LOGLIK:
+                self._climbed.add((other, value))
+                hints.append(self._known[other].theta)
+        return hints
 
 
 def _without(design: Design, dropped: Flags) -> Design:

@@ -46,16 +46,38 @@ def fit_warnings(fitted: Fitted) -> Iterator[str]:
         yield unidentified
     if estimates.separation is not None:
         yield _separation(fitted, estimates.separation)
-    elif estimates.status == "separation" and not _has_runaway_coefficients(fitted):
+    elif estimates.status == "separation" and not _has_runaway_terms(fitted):
         yield _separation_of_rows(fitted)
     yield from _runaways(fitted)
+    if _has_runaway_sds(fitted) and not _sds_follow_means(fitted):
+        yield _sd_runaway(fitted)
     if fitted.clusters is not None and fitted.clusters < FEW_CLUSTERS:
         yield f"The robust errors rest on only {fitted.clusters} clusters. {TOO_FEW_CLUSTERS}"
 
 
-def _has_runaway_coefficients(fitted: Fitted) -> bool:
-    runaway = fitted.estimates.runaway
-    return any(runaway[place].any() for place in fitted.layout.places.values())
+def _has_runaway_terms(fitted: Fitted) -> bool:
+    runaway, places = fitted.estimates.runaway, fitted.layout.places.values()
+    return any(runaway[place].any() for place in places) or _has_runaway_sds(fitted)
+
+
+def _has_runaway_sds(fitted: Fitted) -> bool:
+    return any(fitted.estimates.runaway[part.place].any() for part in fitted.layout.factors)
+
+
+def _sds_follow_means(fitted: Fitted) -> bool:
+    """Whether the sentence on means that ran off speaks for the sds too."""
+    has_runaway_means = bool(fitted.estimates.runaway[fitted.layout.count].any())
+    return has_runaway_means and fitted.family.levels_off and not fitted.encoding.wrapper.truncates
+
+
+def _sd_runaway(fitted: Fitted) -> str:
+    layout = fitted.layout
+    names = listed(layout.sd_names, layout.by_sd(fitted.estimates.runaway))
+    return (
+        "Separation: the likelihood is still rising where these sds are too large to integrate: "
+        f"{names}. That happens when the zeros, or the ones under truncation, fill whole clusters. "
+        "The sds are shown where the search stopped, and have no interval. Try without the term."
+    )
 
 
 def _separation_of_rows(fitted: Fitted) -> str:
@@ -104,7 +126,6 @@ def _runaways(fitted: Fitted) -> Iterator[str]:
 
 
 def _count_runaway(fitted: Fitted, terms: str) -> str:
-    estimates = fitted.estimates
     values = count_coefficients(fitted).values
     has_infinite_parameter = np.isinf(fitted.shared_parameter) and fitted.phi > 0
     if fitted.encoding.wrapper.truncates and has_infinite_parameter:
@@ -122,7 +143,9 @@ def _count_runaway(fitted: Fitted, terms: str) -> str:
             "The other estimates, and predictions, are valid. To estimate these, merge the level "
             'with another, or try family="olre".'
         )
-    with_sds = any(estimates.runaway[part.place].any() for part in fitted.layout.factors)
+    with_sds = _has_runaway_sds(fitted)
+    if with_sds and not _sds_follow_means(fitted):
+        return f"Separation: some coefficients grow with the cluster sds. {terms}"
     sds = "The cluster sds grow with them, and are shown where the search stopped. "
     return (
         f"Separation: {_why_means_run_off(fitted)}, and for these counts it is highest where "

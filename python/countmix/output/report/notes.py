@@ -77,6 +77,13 @@ def _dispersion_boundaries(fitted: Fitted) -> Iterator[str]:
             f"The {what} {meaning}. The fit is valid, but these terms of the dispersion have no "
             f"finite estimate: {listed(fitted.encoding.names(Role.DISPERSION), runaway)}."
         )
+    has_effects = any(part.sd(estimates.theta).any() for part in layout.factors)
+    has_limit_at_zero = runaway.any() or (is_known and fitted.shared_parameter == 0)
+    if has_effects and has_limit_at_zero and not family.is_poisson_at_zero:
+        yield (
+            f"Cluster effects cannot be integrated at a {what} of 0, so the search stops just "
+            "short of that for any row, and the likelihood can be a little below its limit."
+        )
 
 
 def _boundaries(fitted: Fitted) -> Iterator[str]:
