@@ -75,6 +75,16 @@ void add_far_starts(const Solution& solution, std::vector<Vector>& starts) {
   }
 }
 
+// Truncated NB1 is still a spread distribution where its rate has vanished. So a steep slope can
+// set a few large counts apart, at little cost to the other rows.
+bool has_level_at_vanished_rates(const Problem& problem) {
+  const Family& family = *problem.settings.family;
+  if (!problem.settings.wrapper->truncates || family.nested.empty()) return false;
+  const bool is_small = !problem.whole && problem.observations() <= kFewRowsForMixture;
+  const bool ignores_mean = family.parameter_scale(1) == family.parameter_scale(2);
+  return is_small && ignores_mean && problem.rows.groupings.empty();
+}
+
 // For each predictor, whether the likelihood hardly depends on some of its coefficients.
 ByRole<bool> level_predictors(const Solution& solution) {
   // These are standard errors in the working basis, whose columns have sizes near 1. Where extra
@@ -223,6 +233,7 @@ std::vector<Vector> other_starts(const Solution& solution, Workers& workers) {
   const Problem& problem = solution.problem;
   std::vector<Vector> starts;
   if (std::isfinite(solution.maximum.sums.value)) add_predictor_starts(solution, starts, workers);
+  if (has_level_at_vanished_rates(problem)) add_far_starts(solution, starts);
   if (!may_have_other_maxima(solution)) return starts;
   for (const Spread& spread : other_spreads(problem))
     starts.push_back(from_poisson(problem, workers, spread));

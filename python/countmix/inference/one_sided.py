@@ -45,8 +45,14 @@ def one_sided_limits(
     limit = math.nan
     if inside is not None:
         limit = start + side * crossing_by_refits(excess, inside, held.step, math.inf)
-    if math.isfinite(limit) and held.refit(limit).status == "not_converged":
+    if math.isfinite(limit):
+        # Either is a sign that the refit may only have left the range that the core can evaluate.
+        has_failed = held.refit(limit).status == "not_converged"
         is_far = side * (limit - start) > held.horizon
-        is_endless = is_far or held.levels_off(start, side, best - critical**2 / 2)
-        limit = side * math.inf if is_endless else math.nan
+        if has_failed and is_far:
+            limit = side * math.inf
+        elif (has_failed or is_far) and held.levels_off(start, side, best - critical**2 / 2):
+            limit = side * math.inf
+        elif has_failed:
+            limit = math.nan
     return (-math.inf, limit) if side > 0 else (limit, math.inf)
