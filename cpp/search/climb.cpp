@@ -82,13 +82,11 @@ Solution ascend(const Problem& problem, const Vector& start, Reach reach, Worker
   return {problem, std::move(found), constraints.held, likelihood->noise(0)};
 }
 
-// Whether an ascent without edges failed where quadrature does, but short of the sd's limit.
-bool is_lost_at_huge_sd(const Solution& solution) {
+// Whether an ascent failed where edges would have held it back. Kinks have their own way out.
+bool has_strayed(const Solution& solution) {
   const Problem& problem = solution.problem;
-  if (solution.maximum.converged || problem.is_approximate() ||
-      !problem.settings.family->levels_off)
-    return false;
-  return has_huge_sd(problem, solution.maximum.theta) && !effects_ran_off(solution);
+  if (solution.maximum.converged || has_precision(*problem.settings.family)) return false;
+  return is_beyond_guards(problem, solution.maximum.theta) && !effects_ran_off(solution);
 }
 
 }  // namespace
@@ -97,7 +95,7 @@ bool is_lost_at_huge_sd(const Solution& solution) {
 // be a maximum beyond it.
 Solution climb(const Problem& problem, const Vector& start, Reach reach, Workers& workers) {
   const Solution first = ascend(problem, start, reach, workers);
-  if (is_lost_at_huge_sd(first)) {
+  if (has_strayed(first)) {
     const Solution guarded = ascend(problem, start, Reach::kGuarded, workers);
     if (guarded.maximum.converged) return guarded;
   }

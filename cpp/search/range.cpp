@@ -49,7 +49,8 @@ class ComputableRange final : public Region {
         layout_(problem.layout()),
         highest_(Vector::Constant(layout_.size, INFINITY)) {
     const Family& family = *problem.settings.family;
-    if (problem.settings.wrapper->truncates) limit_truncation(family);
+    if (family.has_parameter && !has_precision(family))
+      avoid_clamps(problem, reach == Reach::kGuarded);
     if (avoids_kinks(problem, reach)) limit_precision(problem, stage.sharpness);
     if (!problem.is_approximate() && (!family.levels_off || reach == Reach::kGuarded))
       highest_.tail(std::ssize(layout_.loadings)).setConstant(stage.loading);
@@ -90,17 +91,22 @@ class ComputableRange final : public Region {
         {block, sign, std::move(room), least_room, column_sizes(block.predictor->design)});
   }
 
-  // Past their clamps a rate and a dispersion change nothing, but still have slopes. A row effect
-  // alone can make up for so low a rate, and only a count above 1 asks it to.
-  void limit_truncation(const Family& family) {
-    if (!family.has_parameter || has_precision(family)) return;
+  // Past their clamps a truncated rate and a dispersion change nothing, but still have slopes. A
+  // row effect alone can make up for so low a rate. The lowest count that the family gives is
+  // usually just certain there, so its rows have edges only if guarded.
+  void avoid_clamps(const Problem& problem, bool is_guarded) {
     // These margins leave room for a differenced Hessian, and for cluster effects and the ones.
     constexpr double kForDifferences = 0.01, kDeepestLogRate = -kLowestTruncatedEta - 20;
-    if (family.has_row_effect)
-      limit_rows(kCount, -1, [](double y) { return y > 1 ? kDeepestLogRate : INFINITY; });
-    if (layout_.phi >= 0) return;
+    const Family& family = *problem.settings.family;
+    const bool truncates = problem.settings.wrapper->truncates;
+    if (truncates && family.has_row_effect) {
+      const double least_count = is_guarded ? 1 : 2;
+      limit_rows(kCount, -1,
+                 [&](double y) { return y >= least_count ? kDeepestLogRate : INFINITY; });
+    }
+    if (layout_.phi >= 0 || !(truncates || is_guarded)) return;
     const double highest = Family::kHighestLogParameter / family.link_power - kForDifferences;
-    limit_rows(kDispersion, 1, [&](double y) { return y > 0 ? highest : INFINITY; });
+    limit_rows(kDispersion, 1, [&](double y) { return y > 0 || !truncates ? highest : INFINITY; });
   }
 
   // A zero has its kink at a mean of 1. Under a hurdle it has none, and an extra zero can have any
@@ -247,9 +253,9 @@ Maximum maximise_in_range(const Problem& problem, Objective& objective, Vector s
   return best;
 }
 
-bool has_huge_sd(const Problem& problem, const Vector& theta) {
-  const auto loadings = theta.tail(std::ssize(problem.layout().loadings));
-  return (loadings.array().abs() > kStages[0].loading).any();
+bool is_beyond_guards(const Problem& problem, const Vector& theta) {
+  const ComputableRange range(problem, kStages[0], Reach::kGuarded);
+  return range.first_exit(Vector::Zero(theta.size()), theta).has_value();
 }
 
 }  // namespace countmix

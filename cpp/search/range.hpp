@@ -14,12 +14,13 @@
 
 namespace countmix {
 
-// Two kinds of ascent can often reach their limit, and so begin without edges: along the kinks of
-// independent rows, and towards an infinite sd in a family that levels off.
+// Some ascents can usually reach their limit, and so begin without edges: along the kinks of
+// independent rows, towards an infinite sd in a family that levels off, and towards the clamps at
+// which a row's count becomes certain.
 enum class Reach {
   kNear,     // it stops at the first edges that will do
   kFar,      // it goes on while that gains
-  kGuarded,  // as far, but those two kinds have edges too
+  kGuarded,  // as far, but those ascents have edges too
 };
 
 // As `maximise`. If the maximum is on edges, its Hessian holds it to them.
@@ -30,7 +31,7 @@ Maximum maximise_in_range(const Problem& problem, Objective& objective, Vector s
 // The slope of the log-likelihood across a maximum's edges, by the log of what they limit.
 double total_pull(const Maximum& at, const Flags& held);
 
-// Whether a loading is beyond the nearest edge.
-bool has_huge_sd(const Problem& problem, const Vector& theta);
+// Whether theta is beyond the nearest edges of a guarded ascent.
+bool is_beyond_guards(const Problem& problem, const Vector& theta);
 
 }  // namespace countmix

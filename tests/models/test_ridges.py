@@ -101,6 +101,21 @@ def test_a_truncated_level_follows_a_wide_offset_along_its_ridge(family, part):
     assert_allclose([held_at(size).llf for size in (15, 25, 40)], near, atol=2e-3)
 
 
+def test_truncated_nb1_finds_the_slope_that_sets_its_largest_counts_apart():
+    """The other rows' rates vanish, which leaves them the logarithmic series."""
+    small = [1, 3, 1, 2, 1, 1, 4, 1, 2, 1, 5, 1, 2, 1, 1, 3, 1, 2, 1, 1]
+    data = pd.DataFrame({"y": [*small, 9], "x": [*np.linspace(-2, 2, 20), 2.1]})
+    fit = quiet_fit("y ~ x", data, "nb1", truncated=True)
+
+    def loss(logs):
+        alpha, rate = np.exp(logs)
+        last = stats.nbinom(rate / alpha, 1 / (1 + alpha))
+        others = stats.logser.logpmf(small, alpha / (1 + alpha)).sum()
+        return -(others + last.logpmf(9) - last.logsf(0))
+
+    assert fit.llf > -optimize.minimize(loss, [0.5, 2]).fun - 1e-5
+
+
 @pytest.mark.parametrize("size", [-21.0, -75.0, 21.0])
 def test_a_wide_offset_does_not_start_compois_at_no_dispersion(size):
     """The counts spread too far for this family, so both levels are geometric."""

@@ -27,7 +27,7 @@ class HardCase:
     model: dict
     """The problem, less its data."""
     shortfall: float = 0.0
-    """How far below that maximum the search is known to end."""
+    """How far below that maximum the search is known to end, as at the edge of a ridge."""
     scatter: float = 0.0
     """How much further below it rounding can put the end, from one build to another. That is so
     for generalized Poisson fits that run off, or whose floored Laplace approximation has jumps."""
