@@ -29,7 +29,8 @@ LAYERS = [
 CORE = Path(__file__).parents[1] / "cpp"
 CORE_LAYERS = [
     *("numeric", "parallel", "data", "families", "wrappers", "effects", "optimiser", "likelihoods"),
-    *("statistics", "conditioning", "search", "fit", "postfit", "many", "bindings"),
+    *("statistics", "conditioning", "search", "uncertainty"),
+    *("fit", "postfit", "many", "bindings"),
 ]
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path

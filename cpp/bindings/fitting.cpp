@@ -1,4 +1,5 @@
 #include "bindings/core_order.hpp"
+#include "bindings/errors.hpp"
 #include "fit/fit.hpp"
 #include "numeric/rules.hpp"
 #include "optimiser/curvature.hpp"
@@ -46,14 +47,13 @@ std::tuple<double, Vector, Matrix> derivatives(const HeldRows& held, const Setti
   return {sums.value, order * sums.gradient, order * sums.hessian.dense() * order.transpose()};
 }
 
-Estimate fit_rows(const HeldRows& held, const Settings& settings, int threads, bool robust,
-                  const std::optional<Array<Code>>& clusters, const py::object& progress,
+Estimate fit_rows(const HeldRows& held, const Settings& settings, int threads,
+                  const HeldErrorOptions& errors, const py::object& progress,
                   const std::vector<Vector>& hints) {
-  HeldRows rows = held;
-  rows.value.clusters = rows.borrow(clusters, rows.value.size());
+  const Rows rows = errors.applied_to(held.value);
   return released(
       threads,
-      [&](Workers& workers) { return fit(rows.value, settings, robust, workers, {}, hints); },
+      [&](Workers& workers) { return fit(rows, settings, errors.value, workers, {}, hints); },
       progress);
 }
 
@@ -82,6 +82,10 @@ void bind_fitting(py::module_& module) {
       .def_readonly("root", &Estimate::root)
       .def_readonly("model_root", &Estimate::model_root)
       .def_readonly("standard_errors", &Estimate::standard_errors, copy)
+      .def_readonly("df", &Estimate::df, copy)
+      .def_property_readonly("reliability",
+                             [](const Estimate& own) { return plain_reliability(own.reliability); })
+      .def_readonly("strata", &Estimate::strata, copy)
       .def_readonly("aliased", &Estimate::aliased, copy)
       .def_readonly("null_space", &Estimate::null_space)
       .def_readonly("separation", &Estimate::separation)
@@ -90,8 +94,8 @@ void bind_fitting(py::module_& module) {
       .def_readonly("floored", &Estimate::floored)
       .def_readonly("iterations", &Estimate::iterations)
       .def_readonly("decrement", &Estimate::decrement);
-  module.def("fit", &fit_rows, "rows"_a, "settings"_a, "threads"_a, "robust"_a = false,
-             "clusters"_a = py::none(), "progress"_a = py::none(), "hints"_a = py::list());
+  module.def("fit", &fit_rows, "rows"_a, "settings"_a, "threads"_a, "errors"_a = HeldErrorOptions(),
+             "progress"_a = py::none(), "hints"_a = py::list());
   module.def("loglik", &loglik, "rows"_a, "settings"_a, "theta"_a, "threads"_a);
   module.def("derivatives", &derivatives, "rows"_a, "settings"_a, "theta"_a, "threads"_a);
 }

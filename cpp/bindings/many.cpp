@@ -1,6 +1,6 @@
 #include "many/many.hpp"
 
-#include "bindings/bindings.hpp"
+#include "bindings/errors.hpp"
 
 namespace countmix {
 namespace {
@@ -19,22 +19,22 @@ void require_compressed(const Compressed& sparse, Index count, Index entries, In
 
 py::dict fit_responses(Borrowing<Rows> held, const Settings& settings, Index count,
                        const Floats& values, const std::optional<Compressed>& sparse,
-                       const std::optional<Floats>& offsets, int threads, bool robust,
-                       const std::optional<Array<Code>>& clusters, bool statistics,
+                       const std::optional<Floats>& offsets, int threads,
+                       const HeldErrorOptions& errors, bool statistics,
                        const py::object& progress) {
   using namespace py::literals;
   const Index size = held.value.size();
   if (count < 0 || (!sparse && values.size() != count * size))
     throw py::value_error("the arrays differ in length");
   if (sparse) require_compressed(*sparse, count, values.size(), size);
-  held.value.clusters = held.borrow(clusters, size);
+  held.value = errors.applied_to(held.value);
   const Responses responses{count, values.data(), sparse ? sparse->first.data() : nullptr,
                             sparse ? sparse->second.data() : nullptr,
                             held.borrow(offsets, count * size).data()};
   const Refits found = released(
       threads,
       [&](Workers& workers) {
-        return fit_many(held.value, responses, settings, robust, statistics, workers);
+        return fit_many(held.value, responses, settings, errors.value, statistics, workers);
       },
       progress);
   const auto by_response = []<class Columns>(const Columns& columns) {
@@ -46,12 +46,13 @@ py::dict fit_responses(Borrowing<Rows> held, const Settings& settings, Index cou
   return py::dict(
       "status"_a = flat(found.status), "loglik"_a = flat(found.loglik), "nobs"_a = flat(found.nobs),
       "theta"_a = by_response(found.theta),
-      "standard_errors"_a = by_response(found.standard_errors),
-      "direction"_a = by_response(found.direction), "aliased"_a = by_response(found.aliased),
-      "runaway"_a = by_response(found.runaway), "unbounded"_a = by_response(found.unbounded),
-      "vanished"_a = by_response(found.vanished), "floored"_a = flat(found.floored),
-      "clusters"_a = flat(found.clusters), "pearson_chi2"_a = flat(found.pearson_chi2),
-      "deviance"_a = flat(found.deviance), "score_numerator"_a = flat(found.score_numerator),
+      "standard_errors"_a = by_response(found.standard_errors), "df"_a = by_response(found.df),
+      "strata"_a = by_response(found.strata), "direction"_a = by_response(found.direction),
+      "aliased"_a = by_response(found.aliased), "runaway"_a = by_response(found.runaway),
+      "unbounded"_a = by_response(found.unbounded), "vanished"_a = by_response(found.vanished),
+      "floored"_a = flat(found.floored), "clusters"_a = flat(found.clusters),
+      "pearson_chi2"_a = flat(found.pearson_chi2), "deviance"_a = flat(found.deviance),
+      "score_numerator"_a = flat(found.score_numerator),
       "score_variance"_a = flat(found.score_variance));
 }
 
@@ -60,7 +61,7 @@ py::dict fit_responses(Borrowing<Rows> held, const Settings& settings, Index cou
 void bind_many(py::module_& module) {
   using namespace py::literals;
   module.def("fit_many", &fit_responses, "rows"_a, "settings"_a, "count"_a, "values"_a, "sparse"_a,
-             "offsets"_a, "threads"_a, "robust"_a, "clusters"_a, "statistics"_a, "progress"_a);
+             "offsets"_a, "threads"_a, "errors"_a, "statistics"_a, "progress"_a);
 }
 
 }  // namespace countmix

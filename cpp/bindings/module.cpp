@@ -5,6 +5,7 @@
 namespace countmix {
 void bind_data(py::module_& module);
 void bind_text(py::module_& module);
+void bind_errors(py::module_& module);
 void bind_fitting(py::module_& module);
 void bind_many(py::module_& module);
 void bind_parts(py::module_& module);
@@ -21,6 +22,7 @@ PYBIND11_MODULE(COUNTMIX_MODULE, module) {
   pybind11::register_local_exception<countmix::TooLarge>(module, "TooLarge", PyExc_ValueError);
   countmix::bind_data(module);
   countmix::bind_text(module);
+  countmix::bind_errors(module);
   countmix::bind_fitting(module);
   countmix::bind_many(module);
   countmix::bind_parts(module);

@@ -1,4 +1,4 @@
-#include "bindings/bindings.hpp"
+#include "bindings/errors.hpp"
 #include "fit/fit.hpp"
 
 namespace countmix {
@@ -7,13 +7,16 @@ namespace {
 // Plain tuples, which any process can unpickle whichever build of the core it runs.
 using PlainQuery = std::tuple<std::vector<Matrix>, Parts, bool, bool, Vector>;
 using PlainSums = std::tuple<double, Vector, Vector, Matrix, double>;
+using PlainBread = std::tuple<Sparse, Index, Index, double, bool, bool>;
+using PlainMeat = std::tuple<Vector, Matrix, PlainForms, Vector, Matrix>;
 
 PlainQuery plain(const Query& query) {
   return {query.mixes, query.dropped, query.rough, query.floored, query.theta};
 }
 
-Estimate fit_whole(const Borrowing<Rows>& pilot, const Settings& settings, int threads, bool robust,
-                   Index rows, const py::object& sums, const py::object& score_products) {
+Estimate fit_whole(const Borrowing<Rows>& pilot, const Settings& settings, int threads,
+                   const HeldErrorOptions& errors, Index rows, const py::object& sums,
+                   const py::object& meat) {
   const auto ask_sums = [&](const Query& query) {
     const GilHeld acquire;
     NoisySums total;
@@ -22,12 +25,19 @@ Estimate fit_whole(const Borrowing<Rows>& pilot, const Settings& settings, int t
         call_python(sums, plain(query)).cast<PlainSums>();
     return total;
   };
-  const auto ask_products = [&](const Query& query) {
+  const auto ask_meat = [&](const Query& query, const Bread& bread) {
     const GilHeld acquire;
-    return call_python(score_products, plain(query)).cast<Matrix>();
+    const PlainBread given{bread.root,  bread.levels,   bread.corner,
+                           bread.units, bread.corrects, bread.sampled};
+    Meat total;
+    PlainForms pieces;
+    std::tie(total.products.diagonal, total.products.panel, pieces, total.level_pieces,
+             total.total) = call_python(meat, std::pair(plain(query), given)).cast<PlainMeat>();
+    total.pieces = forms_from(pieces);
+    return total;
   };
   return released(threads, [&](Workers& workers) {
-    return fit(pilot.value, settings, robust, workers, Whole{rows, ask_sums, ask_products});
+    return fit(pilot.value, settings, errors.value, workers, Whole{rows, ask_sums, ask_meat});
   });
 }
 
@@ -39,12 +49,16 @@ PlainSums sums_of(const Borrowing<Rows>& rows, const Settings& settings, const P
   return {sums.value, sums.gradient, sums.hessian.diagonal, sums.hessian.panel, noise};
 }
 
-Matrix products_of(Borrowing<Rows> rows, const Settings& settings, const PlainQuery& query,
-                   const std::optional<Array<Code>>& clusters, int threads) {
+PlainMeat meat_of(Borrowing<Rows> rows, const Settings& settings, const PlainQuery& query,
+                  const PlainBread& bread, const std::optional<Array<Code>>& clusters,
+                  int threads) {
   rows.value.clusters = rows.borrow(clusters, rows.value.size());
-  return released(threads, [&](Workers& workers) {
-    return part_score_products(rows.value, settings, std::make_from_tuple<Query>(query), workers);
+  const Meat meat = released(threads, [&](Workers& workers) {
+    return part_meat(rows.value, settings, std::make_from_tuple<Query>(query),
+                     std::make_from_tuple<Bread>(bread), workers);
   });
+  return {meat.products.diagonal, meat.products.panel, plain_forms(meat.pieces), meat.level_pieces,
+          meat.total};
 }
 
 std::pair<Sparse, std::optional<Separation>> find_span(const Borrowing<Rows>& rows,
@@ -70,10 +84,10 @@ std::uint64_t checksum_of(const Floats& y, const std::optional<Floats>& weights,
 
 void bind_parts(py::module_& module) {
   using namespace py::literals;
-  module.def("fit_whole", &fit_whole, "pilot"_a, "settings"_a, "threads"_a, "robust"_a, "rows"_a,
-             "sums"_a, "score_products"_a);
+  module.def("fit_whole", &fit_whole, "pilot"_a, "settings"_a, "threads"_a, "errors"_a, "rows"_a,
+             "sums"_a, "meat"_a);
   module.def("part_sums", &sums_of, "rows"_a, "settings"_a, "query"_a, "threads"_a);
-  module.def("part_score_products", &products_of, "rows"_a, "settings"_a, "query"_a, "clusters"_a,
+  module.def("part_meat", &meat_of, "rows"_a, "settings"_a, "query"_a, "bread"_a, "clusters"_a,
              "threads"_a);
   module.def("counts_checksum", &checksum_of, "y"_a, "weights"_a, "positions"_a);
   module.def("find_span", &find_span, "rows"_a, "wrapper"_a, "threads"_a);

@@ -2,8 +2,6 @@
 
 #include <bit>
 
-#include "statistics/sandwich.hpp"
-
 namespace countmix {
 namespace {
 
@@ -61,12 +59,10 @@ NoisySums part_sums(const Rows& rows, const Settings& settings, const Query& que
   return {std::move(sums), noise};
 }
 
-Matrix part_score_products(const Rows& rows, const Settings& settings, const Query& query,
-                           Workers& workers) {
+Meat part_meat(const Rows& rows, const Settings& settings, const Query& query, const Bread& bread,
+               Workers& workers) {
   const Problem part = part_problem(rows, settings, query, workers);
-  const RowScores scores =
-      make_likelihood(part.rows, part.settings, workers)->row_scores(query.theta);
-  return score_products(part.rows, part.layout(), scores, workers);
+  return find_meat(part.rows, part.settings, query.theta, bread, workers);
 }
 
 std::uint64_t counts_checksum(Index rows, const Column<double>& y, const Column<double>& weights,

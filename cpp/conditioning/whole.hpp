@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "conditioning/problem.hpp"
+#include "statistics/sandwich.hpp"
 
 namespace countmix {
 
@@ -25,7 +26,7 @@ struct NoisySums {
 struct Whole {
   Index rows;
   std::function<NoisySums(const Query&)> sums;
-  std::function<Matrix(const Query&)> score_products;  // scaled by G / (G - 1)
+  std::function<Meat(const Query&, const Bread&)> meat;
   std::vector<Matrix> mixes = {};
 
   Query query(const Problem& problem, const Vector& theta) const {
@@ -39,8 +40,8 @@ std::unique_ptr<Objective> whole_objective(const Problem& problem, Workers& work
 // One part's share. It must hold whole clusters, and no separated row.
 NoisySums part_sums(const Rows& rows, const Settings& settings, const Query& query,
                     Workers& workers);
-Matrix part_score_products(const Rows& rows, const Settings& settings, const Query& query,
-                           Workers& workers);
+Meat part_meat(const Rows& rows, const Settings& settings, const Query& query, const Bread& bread,
+               Workers& workers);
 
 // A hash of each row's count, weight and position, summed modulo 2^64 so that parts add up.
 // Weights are 1 where there are none, and positions count from 0.

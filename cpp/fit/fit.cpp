@@ -2,7 +2,8 @@
 
 #include "search/runaway.hpp"
 #include "search/search.hpp"
-#include "statistics/sandwich.hpp"
+#include "uncertainty/restricted.hpp"
+#include "uncertainty/robust.hpp"
 
 namespace countmix {
 namespace {
@@ -36,23 +37,17 @@ Vector row_norms(const Sparse& matrix) {
   return (matrix.cwiseAbs2() * Vector::Ones(matrix.cols())).cwiseSqrt();
 }
 
-Sparse robust_root(const Solution& solution, const Sparse& root, double clusters,
-                   Workers& workers) {
-  const Problem& problem = solution.problem;
-  if (const auto& whole = problem.whole) {
-    const Query query = whole->query(problem, solution.maximum.theta);
-    return sandwich_root(root, whole->score_products(query)).sparseView();
-  }
-  const RowScores scores =
-      make_likelihood(problem.rows, problem.settings, workers)->row_scores(solution.maximum.theta);
-  const Matrix meat = score_products(problem.rows, problem.layout(), scores, workers);
-  return sandwich_root(root, meat * (clusters / (clusters - 1))).sparseView();
+// A column of units and degrees of freedom for the rows, and one for each grouping.
+Matrix strata_table(const std::vector<Stratum>& strata, const Rows& rows) {
+  Matrix table = Matrix::Constant(2, 1 + std::ssize(rows.groupings), INFINITY);
+  for (Index s = 0; s < std::ssize(strata); ++s) table.col(s) << strata[s].units, strata[s].df;
+  return table;
 }
 
 }  // namespace
 
-Estimate fit(const Rows& rows, const Settings& settings, bool robust, Workers& workers,
-             std::optional<Whole> whole, std::vector<Vector> hints) {
+Estimate fit(const Rows& rows, const Settings& settings, const ErrorOptions& errors,
+             Workers& workers, std::optional<Whole> whole, std::vector<Vector> hints) {
   Prepared prepared = prepare(rows, settings, workers);
   if (whole) {
     whole->mixes = prepared.mixes;
@@ -65,12 +60,9 @@ Estimate fit(const Rows& rows, const Settings& settings, bool robust, Workers& w
   const Sparse to_user = product(prepared.to_user, placed);
   const Sparse working_root = BorderedFactor(-maximum.sums.hessian, solution.held).inverse_root();
   const Sparse model_root = product(to_user, working_root);
-  Sparse root = model_root;
   const bool huge_means = means_ran_off(solution, workers);
   const Runaways runaways =
-      find_runaways(rows, to_user, row_norms(root), solution, huge_means, workers);
-  if (robust)
-    root = product(to_user, robust_root(solution, working_root, count_clusters(rows), workers));
+      find_runaways(rows, to_user, row_norms(model_root), solution, huge_means, workers);
 
   const bool ended_well =
       (maximum.converged && solution.noise < kMostNoise) || effects_ran_off(solution);
@@ -81,6 +73,21 @@ Estimate fit(const Rows& rows, const Settings& settings, bool robust, Workers& w
                             ? Status::kSeparation
                         : on_boundary ? Status::kBoundary
                                       : Status::kConverged;
+
+  Uncertainty found;
+  if (errors.robust) {
+    found = robust_uncertainty(solution, working_root, rows, errors, workers);
+  } else if (errors.adjusted) {
+    const Regularity regularity = !ended_well                          ? Regularity::kFailed
+                                  : runaways.flags.any() || huge_means ? Regularity::kHasRunaways
+                                                                       : Regularity::kRegular;
+    found = restricted_uncertainty(prepared.problem, solution, working_root, regularity, errors,
+                                   workers);
+  }
+  const bool is_models_own = found.root.rows() == 0;
+  const Sparse root = is_models_own ? model_root : product(to_user, found.root);
+  const Sparse& whitened = found.reliability.is_sandwich ? model_root : root;
+
   Vector theta = placed * maximum.theta;
   ByRole<bool> vanished{};
   for (const Role role : prepared.problem.vanishing_roles()) {
@@ -91,8 +98,11 @@ Estimate fit(const Rows& rows, const Settings& settings, bool robust, Workers& w
           .loglik = maximum.sums.value,
           .theta = prepared.to_user * theta,
           .root = root,
-          .model_root = robust ? model_root : Sparse(),
+          .model_root = is_models_own ? Sparse() : model_root,
           .standard_errors = row_norms(root),
+          .df = combination_degrees(found.reliability, whitened).df,
+          .reliability = std::move(found.reliability),
+          .strata = strata_table(found.strata, rows),
           .aliased = prepared.aliased,
           .null_space = prepared.null_space,
           .separation = std::move(prepared.separation),

@@ -2,6 +2,7 @@
 
 #include "conditioning/prepare.hpp"
 #include "conditioning/whole.hpp"
+#include "uncertainty/error_options.hpp"
 
 namespace countmix {
 
@@ -13,7 +14,9 @@ struct Estimate {
   double loglik;
   Vector theta;
   Sparse root, model_root;
-  Vector standard_errors;
+  Vector standard_errors, df;
+  Reliability reliability;
+  Matrix strata;
   Flags aliased;
   Sparse null_space;
   std::optional<Separation> separation;
@@ -26,7 +29,7 @@ struct Estimate {
 
 // With `whole`, the rows are its pilot. `hints` are values of theta from which the search climbs
 // too.
-Estimate fit(const Rows& rows, const Settings& settings, bool robust, Workers& workers,
-             std::optional<Whole> whole = {}, std::vector<Vector> hints = {});
+Estimate fit(const Rows& rows, const Settings& settings, const ErrorOptions& errors,
+             Workers& workers, std::optional<Whole> whole = {}, std::vector<Vector> hints = {});
 
 }  // namespace countmix

@@ -1,10 +1,10 @@
 #include "many/many.hpp"
 
 #include <algorithm>
-#include <numeric>
 
+#include "data/used_levels.hpp"
 #include "postfit/diagnostics.hpp"
-#include "statistics/sandwich.hpp"
+#include "uncertainty/robust.hpp"
 
 namespace countmix {
 namespace {
@@ -18,16 +18,13 @@ Column<double> counts_of(const Responses& responses, Index j, Index size) {
   return y;
 }
 
-// Renumbers the clusters that still have rows, as a single fit does: the search and the order of
-// the groupings depend on how many there are.
-void drop_empty_clusters(Grouping& grouping, Index size) {
-  std::vector<Code> used(grouping.levels, 0), renumbered(grouping.levels);
-  for (Index i = 0; i < size; ++i) used[grouping.codes[i]] = 1;
-  std::exclusive_scan(used.begin(), used.end(), renumbered.begin(), 0);
-  Column<Code> codes = Column<Code>::allocate(size);
-  for (Index i = 0; i < size; ++i) codes.writable()[i] = renumbered[grouping.codes[i]];
-  grouping.codes = codes;
-  grouping.levels = std::reduce(used.begin(), used.end());
+// Sampling weights keep a mean of 1 over the rows that are left.
+void rescale_weights(Rows& rows, Workers& workers) {
+  Column<double> weights = Column<double>::allocate(rows.size());
+  const double mean = rows.counts.total_weight / static_cast<double>(rows.size());
+  for (Index i = 0; i < rows.size(); ++i) weights.writable()[i] = rows.weights[i] / mean;
+  rows.weights = weights;
+  rows.counts = Counts(rows.counts.y, weights, rows.size(), workers);
 }
 
 // The rows of response j. `sorted` is the shared rows after `order`, which may be empty.
@@ -56,7 +53,8 @@ Rows rows_of(const Rows& sorted, const Order& order, const Responses& responses,
   rows.counts.y = y;
   if (std::ssize(kept) < size) {
     rows = rows.take(kept, workers);
-    for (Grouping& grouping : rows.groupings) drop_empty_clusters(grouping, rows.size());
+    // As in a single fit: the search and the order of the groupings depend on their levels.
+    for (Grouping& grouping : rows.groupings) drop_empty_levels(grouping, rows.size());
     return rows;
   }
   rows.counts = Counts(y, rows.weights, size, workers);
@@ -70,7 +68,7 @@ bool has_enough_rows(const Rows& rows) {
   };
   Index width = 0;
   for (const Predictor& predictor : rows.predictors) width += predictor.design.user_width();
-  return rows.counts.total_weight >= static_cast<double>(std::max<Index>(width, 1)) &&
+  return std::round(rows.counts.total_weight) >= static_cast<double>(std::max<Index>(width, 1)) &&
          (!rows.clusters || varies(rows.clusters)) &&
          std::ranges::all_of(rows.groupings, varies, &Grouping::codes);
 }
@@ -91,13 +89,15 @@ RowStatistics statistics_at(const Rows& rows, Settings settings, const Estimate&
 
 }  // namespace
 
-Refits::Refits(Index responses, Index parameters, Index coefficients)
+Refits::Refits(Index responses, Index parameters, Index coefficients, Index groupings)
     : status(responses),
       loglik(Vector::Constant(responses, NAN)),
       nobs(responses),
       clusters(loglik),
       theta(Matrix::Constant(parameters, responses, NAN)),
       standard_errors(theta),
+      df(theta),
+      strata(Matrix::Constant(2 * (1 + groupings), responses, NAN)),
       direction(Matrix::Zero(coefficients, responses)),
       aliased(FlagMatrix::Zero(parameters, responses)),
       runaway(aliased),
@@ -114,6 +114,8 @@ void Refits::record(Index j, const Estimate& estimate) {
   loglik[j] = estimate.loglik;
   theta.col(j) = estimate.theta;
   standard_errors.col(j) = estimate.standard_errors;
+  df.col(j) = estimate.df;
+  strata.col(j) = estimate.strata.reshaped();
   aliased.col(j) = estimate.aliased;
   runaway.col(j) = estimate.runaway;
   std::ranges::copy(estimate.vanished, vanished.col(j).begin());
@@ -135,23 +137,24 @@ void Refits::record(Index j, const RowStatistics& sums) {
 }
 
 Refits fit_many(const Rows& given, const Responses& responses, const Settings& settings,
-                bool robust, bool statistics, Workers& workers) {
+                const ErrorOptions& errors, bool statistics, Workers& workers) {
   const Order order = given.cluster_order();
   const Rows sorted = order.empty() ? given : given.take(order, workers);
   Refits refits(responses.count, user_order(given, *settings.family).rows(),
-                given.design().user_width());
+                given.design().user_width(), std::ssize(given.groupings));
   workers.run(responses.count, [&](Index j) {
     Workers serial(workers);
-    const Rows rows = rows_of(sorted, order, responses, j, serial).in_cluster_order(serial);
-    refits.nobs[j] = rows.counts.total_weight;
+    Rows rows = rows_of(sorted, order, responses, j, serial).in_cluster_order(serial);
+    if (errors.sampled && rows.size() < given.size()) rescale_weights(rows, serial);
+    refits.nobs[j] = std::round(rows.counts.total_weight);
     if (!has_enough_rows(rows)) {
       refits.status[j] = static_cast<int>(Skipped::kTooFewRows);
     } else if (rows.counts.total == 0) {
       refits.status[j] = static_cast<int>(Skipped::kAllZero);
     } else {
-      const Estimate estimate = fit(rows, settings, robust, serial);
+      const Estimate estimate = fit(rows, settings, errors, serial);
       refits.record(j, estimate);
-      if (rows.clusters) refits.clusters[j] = count_clusters(rows);
+      if (rows.clusters) refits.clusters[j] = fewest_clusters(rows, errors, serial);
       if (statistics) refits.record(j, statistics_at(rows, settings, estimate, serial));
     }
     workers.count_step();

@@ -27,18 +27,18 @@ struct Refits {
 
   Eigen::VectorXi status;
   Vector loglik, nobs, clusters;
-  Matrix theta, standard_errors, direction;
+  Matrix theta, standard_errors, df, strata, direction;
   FlagMatrix aliased, runaway, unbounded, vanished;
   Flags floored;
   Vector pearson_chi2, deviance, score_numerator, score_variance;
 
-  Refits(Index responses, Index parameters, Index coefficients);
+  Refits(Index responses, Index parameters, Index coefficients, Index groupings);
   void record(Index response, const Estimate& estimate);
   void record(Index response, const RowStatistics& sums);
 };
 
 // The rows' own counts are ignored. Each finished response is one of the workers' steps.
-Refits fit_many(const Rows& rows, const Responses& responses, const Settings& settings, bool robust,
-                bool statistics, Workers& workers);
+Refits fit_many(const Rows& rows, const Responses& responses, const Settings& settings,
+                const ErrorOptions& errors, bool statistics, Workers& workers);
 
 }  // namespace countmix

@@ -1,18 +1,44 @@
+// Sandwich errors: R M R', where R R' is the model's covariance and the meat M is the sum of s s'
+// over independent units, for their whitened scores s = R' score.
+//
+// A fit draws the residuals of a unit towards zero, the more so the greater its leverage H. The
+// correction (CR2, of Bell and McCaffrey) is to use (1 - H)^(-1/2) s.
 #pragma once
 
-#include "likelihoods/likelihood.hpp"
+#include "likelihoods/choice.hpp"
+#include "statistics/degrees.hpp"
 
 namespace countmix {
 
-// The sum of score score' over the rows' clusters; over the rows themselves, each repeated by its
-// weight, if there are none.
-Matrix score_products(const Rows& rows, const Layout& layout, const RowScores& scores,
-                      Workers& workers);
+struct Bread {
+  Sparse root;
+  Index levels, corner;  // its columns, as in degrees.hpp
+  double units;          // in all the rows, of which a meat may be for a part
+  bool corrects;         // for leverage
+  bool sampled;          // the weights are sampling weights, so each row is a single unit
+};
 
-// How many terms that sum has.
+// The meats of parts that hold whole units add up.
+struct Meat {
+  // For a factor of very many levels, this leaves out the products of two different levels.
+  Bordered products;
+  // The rest are for the degrees of freedom, and are empty without the correction.
+  std::vector<Form> pieces;  // one for each unit whose leverage matters
+  Vector level_pieces;       // for each level, the sum of the squares of its units' pieces
+  Matrix total;              // under sampling weights, the corner of `Reliability::total`
+
+  Meat& operator+=(const Meat& other);
+};
+
+// The units are the rows' clusters. If there are none they are the rows themselves, each repeated
+// by its frequency weight.
+Meat find_meat(const Rows& rows, const Settings& settings, const Vector& theta, const Bread& bread,
+               Workers& workers);
+
+// How many units there are.
 double count_clusters(const Rows& rows);
 
-// A root of (R R') meat (R R'), given the root R of the model's covariance.
-Matrix sandwich_root(const Sparse& root, const Matrix& meat);
+// A root of the sandwich. Negative eigenvalues of the meat count as 0.
+Sparse sandwich_root(const Sparse& root, const Bordered& meat);
 
 }  // namespace countmix

@@ -26,6 +26,8 @@ _ByRole = Sequence[_T | None]
 
 INSTRUCTION_SET: str
 MAX_NODES: int
+WIDE_FACTOR: int
+"""With more levels than this, a factor's coefficients are worked on one by one."""
 
 class TooLarge(ValueError): ...
 
@@ -123,8 +125,14 @@ class Estimate:
     root: csc_matrix[np.float64]
     """The covariance of theta is root @ root.T; its rows are empty for what is not estimated."""
     model_root: csc_matrix[np.float64]
-    """Under robust errors, the root of the inverse information; otherwise it has no rows."""
+    """The root of the inverse information, if `root` is another; otherwise it has no rows."""
     standard_errors: _Floats
+    df: _Floats
+    """Over theta: the degrees of freedom of `standard_errors`, which may be infinite."""
+    reliability: tuple[Any, ...]
+    """The members of `Reliability` in cpp/statistics/degrees.hpp, with forms as tuples."""
+    strata: _Floats
+    """The units and the degrees of freedom, by the rows' stratum and then each grouping's."""
     aliased: _Flags
     """Over theta: columns dropped as combinations of earlier ones, in either design."""
     null_space: csc_matrix[np.float64]
@@ -140,20 +148,49 @@ class Estimate:
     iterations: int
     decrement: float
 
+class ErrorOptions:
+    """Which standard errors a fit finds. By default they are the model's large-sample ones.
+
+    `robust` errors sum scores by `clusters`, or by row. Unless `adjusted`, they are scaled by
+    G/(G - 1). With `sampled`, a row's weight does not make it several units. For two-way
+    clustering, `clusters` are cells, and each of `ways` gives every cell's cluster. `census` is for
+    `fit_whole`: the unseparated rows, the positive counts, each grouping's levels, and the units
+    of a sandwich.
+    """
+
+    def __init__(
+        self,
+        robust: bool = False,
+        adjusted: bool = False,
+        sampled: bool = False,
+        clusters: _Codes | None = None,
+        ways: Sequence[_Codes] = (),
+        census: tuple[float, float, Sequence[int], float] | None = None,
+    ) -> None: ...
+
 def fit(
     rows: Rows,
     settings: Settings,
     threads: int,
-    robust: bool = False,
-    clusters: _Codes | None = None,
+    errors: ErrorOptions = ...,
     progress: Callable[[int], object] | None = None,
     hints: Sequence[_Floats] = ...,
 ) -> Estimate:
-    """Maximum likelihood. Robust errors sum scores by `clusters`, or by row, scaled by G/(G - 1).
+    """Maximum likelihood.
 
     `progress` is called about ten times a second with the number of steps so far. `hints` are
     values of theta from which the search climbs too.
     """
+
+def combination_degrees(
+    reliability: tuple[Any, ...], combinations: csc_matrix[np.float64]
+) -> tuple[_Floats, _Floats]:
+    """The degrees of freedom and the inflation of each row; see cpp/statistics/degrees.hpp."""
+
+def joint_degrees(
+    reliability: tuple[Any, ...], combinations: csc_matrix[np.float64]
+) -> list[float]:
+    """The members of `JointDegrees` there, for the test that all the rows are 0."""
 
 def fit_many(
     rows: Rows,
@@ -163,8 +200,7 @@ def fit_many(
     sparse: tuple[NDArray[np.int64], _Codes] | None,
     offsets: _Floats | None,
     threads: int,
-    robust: bool,
-    clusters: _Codes | None,
+    errors: ErrorOptions,
     statistics: bool,
     progress: Callable[[int], object] | None,
 ) -> dict[str, NDArray[Any]]:
@@ -173,35 +209,43 @@ def fit_many(
     `values` and `offsets` are responses by rows, unless `sparse` has the starts and rows of
     compressed values. A row leaves a fit if its count is NaN or its offset is not finite.
     The arrays have a row per response: `Estimate`'s status (numbered, then 4 for all zeros and 5
-    for too few rows), loglik, theta, standard_errors, aliased, runaway, vanished and floored;
+    for too few rows), loglik, theta, standard_errors, df, strata (flat, stratum after
+    stratum), aliased, runaway, vanished and floored;
     the separation's direction and the coefficients that it leaves unbounded; nobs; the number of
     `clusters` left, or NaN; and the first four `RowStatistics`, which are NaN unless asked for.
     """
 
 _Query = tuple[list[_Floats], int, bool, bool, _Floats]
 _Sums = tuple[float, _Floats, _Floats, _Floats, float]
+_Bread = tuple[csc_matrix[np.float64], int, int, float, bool, bool]
+_Meat = tuple[_Floats, _Floats, list[Any], _Floats, _Floats]
 
 def fit_whole(
     pilot: Rows,
     settings: Settings,
     threads: int,
-    robust: bool,
+    errors: ErrorOptions,
     rows: int,
     sums: Callable[[_Query], _Sums],
-    score_products: Callable[[_Query], _Floats],
+    meat: Callable[[tuple[_Query, _Bread]], _Meat],
 ) -> Estimate:
     """`fit` for `rows` rows held elsewhere, whose span and separation the pilot shares.
 
-    The callbacks add up `part_sums`, entry by entry, and `part_score_products`, scaled by
-    G/(G - 1), over parts that hold whole clusters and no separated rows.
+    The callbacks add up `part_sums` and `part_meat`, entry by entry, over parts that hold whole
+    clusters and no separated rows.
     """
 
 def part_sums(rows: Rows, settings: Settings, query: _Query, threads: int) -> _Sums:
     """The first entry is the log-likelihood; if that is -inf, the others mean nothing."""
 
-def part_score_products(
-    rows: Rows, settings: Settings, query: _Query, clusters: _Codes | None, threads: int
-) -> _Floats: ...
+def part_meat(
+    rows: Rows,
+    settings: Settings,
+    query: _Query,
+    bread: _Bread,
+    clusters: _Codes | None,
+    threads: int,
+) -> _Meat: ...
 def counts_checksum(y: _Floats, weights: _Floats | None, positions: NDArray[np.intp] | None) -> int:
     """Without `positions`, the rows are numbered from 0."""
 

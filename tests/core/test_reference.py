@@ -35,6 +35,7 @@ def test_reference_fit(name, expected):
             method=model["method"],
             exposure=table.get("exposure"),
             zero_inflation=model.get("zero_inflation"),
+            inference="asymptotic",
         )
     llf_tolerance, estimate_tolerance, error_tolerance = TOLERANCES[model["method"]]
     terms = table["terms"]
@@ -77,7 +78,9 @@ def table_5_data(salmonella):
 )
 def test_table_5(table_5_data, family, random, aic, rate_ratio, error, tolerance):
     term = "log(dose + 10)"
-    fit = cm.fit(f"y ~ {term}{random}", table_5_data, family=family, method="laplace")
+    fit = cm.fit(
+        f"y ~ {term}{random}", table_5_data, family=family, method="laplace", inference="asymptotic"
+    )
     assert fit.aic == pytest.approx(aic, abs=tolerance)
     assert fit.rate_ratios().loc[term, "rate_ratio"] == pytest.approx(
         rate_ratio, abs=tolerance / 10

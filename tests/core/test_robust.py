@@ -1,4 +1,4 @@
-"""Sandwich errors against the formula in NumPy."""
+"""Large-sample sandwich errors against the formula in NumPy."""
 
 import numpy as np
 import pandas as pd
@@ -35,7 +35,7 @@ def numerical_sandwich(unit_logliks, point, labels, h=1e-3):
 @pytest.mark.parametrize("family", ["poisson", "quasipoisson"])
 @pytest.mark.parametrize("cluster", [None, "g"])
 def test_poisson(data, family, cluster):
-    fit = cm.fit("y ~ x1", data, family, cov="robust", cluster=cluster)
+    fit = cm.fit("y ~ x1", data, family, cov="robust", cluster=cluster, inference="asymptotic")
     X, m = np.column_stack([np.ones(len(data)), data.x1]), fit.fittedvalues.to_numpy()
     expected = sandwich(X.T * m @ X, X * (data.y.to_numpy() - m)[:, None], data[cluster or "row"])
     assert_allclose(fit.cov_params(), expected, rtol=1e-6)
@@ -43,7 +43,7 @@ def test_poisson(data, family, cluster):
 
 @pytest.mark.parametrize("family", ["olre", "nb1"])
 def test_the_familys_parameter_is_in_the_sandwich(data, family):
-    fit = cm.fit("y ~ x1", data, family, cluster="g")
+    fit = cm.fit("y ~ x1", data, family, cluster="g", inference="asymptotic")
     point = np.array([*fit.params, fit.dispersion or fit.sd["olre"] ** 2])
     y, x = data.y.to_numpy(), data.x1.to_numpy()
     expected = numerical_sandwich(
@@ -54,7 +54,9 @@ def test_the_familys_parameter_is_in_the_sandwich(data, family):
 
 @pytest.mark.parametrize("cluster", [None, "h"])
 def test_with_a_random_intercept(data, cluster):
-    fit = cm.fit("y ~ x1 + (1 | g)", data, "poisson", cov="robust", cluster=cluster)
+    fit = cm.fit(
+        "y ~ x1 + (1 | g)", data, "poisson", cov="robust", cluster=cluster, inference="asymptotic"
+    )
     y, x, z = data.y.to_numpy(), data.x1.to_numpy(), np.linspace(-7, 7, 281)
     members = pd.get_dummies(data.g).to_numpy(float)
 
@@ -83,7 +85,7 @@ def test_weights_repeat_rows(data):
 
 def test_few_clusters_warn(data):
     with pytest.warns(cm.FitWarning, match="only 5 clusters"):
-        cm.fit("y ~ x1", data, cluster="f")
+        cm.fit("y ~ x1", data, cluster="f", inference="asymptotic")
 
 
 @pytest.mark.parametrize(

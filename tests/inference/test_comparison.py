@@ -18,7 +18,9 @@ PLATES = DOSE + " + (1 | plate)"
 def test_table_5_of_payne_and_others(salmonella):
     """The published rows need 69 for the count 60. Its mixed AICs count one parameter more."""
     data = salmonella.replace({"y": {60: 69}})
-    table = cm.compare(PLATES, data, families=["poisson", "nb2"], method="laplace")
+    table = cm.compare(
+        PLATES, data, families=["poisson", "nb2"], method="laplace", inference="asymptotic"
+    )
     assert list(table.index) == ["nb2 + (1 | plate)", "poisson + (1 | plate)", "nb2", "poisson"]
     assert_allclose(table.aic, [141.02 - 2, 152.85 - 2, 140.43, 171.77], atol=5e-3)
     assert_allclose(table["rate_ratio[log(dose + 10)]"], [1.132, 1.119, 1.134, 1.119], atol=5e-4)

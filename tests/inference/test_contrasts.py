@@ -19,7 +19,7 @@ FIT = cm.fit("y ~ f + x1 + I(x2 - 1) + (1 | g)", DATA)
 def test_a_difference_is_the_coefficient_under_another_reference():
     other = cm.fit(FIT.formula, DATA.assign(f=DATA.f.cat.reorder_categories(list("cabde"))))
     found = FIT.contrast("f[T.b] - f[T.c]", alpha=0.1).iloc[0]
-    expected = [*other.tidy(0.1).iloc[2, 2:], *other.rate_ratios(0.1).iloc[2, :3]]
+    expected = [*other.tidy(0.1).iloc[2, 2:], *other.rate_ratios(0.1).iloc[2, :3], other.df.iloc[2]]
     np.testing.assert_allclose(found, expected, rtol=1e-4)
     pd.testing.assert_frame_equal(FIT.wald_test_terms()[1:], other.wald_test_terms()[1:], rtol=1e-4)
 
@@ -69,7 +69,7 @@ def test_what_is_read_is_arithmetic(text):
 
 @pytest.mark.parametrize("family", ["nb2", "quasipoisson"])
 def test_terms(family):
-    fit = cm.fit("y ~ x1 + f", DATA, family)
+    fit = cm.fit("y ~ x1 + f", DATA, family, inference="asymptotic")
     table, beta = fit.wald_test_terms(), fit.params[2:]
     chi2 = beta @ np.linalg.solve(fit.cov_params().iloc[2:, 2:], beta)
     pvalue = stats.chi2.sf(chi2, 4) if family == "nb2" else stats.f.sf(chi2 / 4, 4, fit.df_resid)
@@ -78,7 +78,7 @@ def test_terms(family):
 
 
 def test_a_wide_factor_is_tested_by_its_whole_covariance():
-    fit = cm.fit("y ~ x1 + C(k) + f", simulate(3000, row_sd=0.4, k_sd=0.1))
+    fit = cm.fit("y ~ x1 + C(k) + f", simulate(3000, row_sd=0.4, k_sd=0.1), inference="asymptotic")
     for term, chosen in (("C(k)", slice(2, 101)), ("f", slice(101, None))):
         beta, covariance = fit.params[chosen], fit.cov_params().iloc[chosen, chosen]
         expected = beta @ np.linalg.solve(covariance, beta)

@@ -90,7 +90,7 @@ def slopes(function, theta, step):
     [("nb2", "hurdle"), ("nb1", "zero_inflation"), ("genpoisson", "truncated")],
 )
 def test_profile_limits_are_where_the_written_likelihood_has_fallen(family, wrapper):
-    fit = fit_model(family, wrapper, freq_weights="w")
+    fit = fit_model(family, wrapper, freq_weights="w", inference="asymptotic")
     weights = (POSITIVE if wrapper == "truncated" else DATA).w.to_numpy()
 
     def loglik(theta):
@@ -118,7 +118,7 @@ ZEROS_BY_WOOD = "x + offset(log(days)) + (1 | wood)"
 
 @pytest.mark.parametrize("wrapper", ["hurdle", "zero_inflation"])
 def test_profile_of_an_sd_in_the_zero_part(wrapper):
-    fit = fit_model("nb2", wrapper, ZEROS_BY_WOOD)
+    fit = fit_model("nb2", wrapper, ZEROS_BY_WOOD, inference="asymptotic")
     theta = np.append(estimates(fit), fit.sd)
     for limit in fit.sd_conf_int().loc["zero: wood"]:
         best = held_maximum(lambda at: cluster_logliks(at, wrapper).sum(), theta, 6, limit)
@@ -148,7 +148,9 @@ def errors(fit):
     [("nb2", "hurdle"), ("olre", "truncated"), ("compois", "zero_inflation"), ("nb1", "truncated")],
 )
 def test_sandwich_against_differences(family, wrapper, cluster):
-    fit = fit_model(family, wrapper, freq_weights="w", cov="robust", cluster=cluster)
+    fit = fit_model(
+        family, wrapper, freq_weights="w", cov="robust", cluster=cluster, inference="asymptotic"
+    )
     data = POSITIVE if wrapper == "truncated" else DATA
     units = np.eye(WOODS)[data.wood] if cluster else None
     expected = sandwich_errors(
@@ -159,7 +161,7 @@ def test_sandwich_against_differences(family, wrapper, cluster):
 
 @pytest.mark.parametrize("wrapper", ["hurdle", "zero_inflation"])
 def test_sandwich_with_effects_in_the_zero_part(wrapper):
-    fit = fit_model("nb2", wrapper, ZEROS_BY_WOOD, cov="robust")
+    fit = fit_model("nb2", wrapper, ZEROS_BY_WOOD, cov="robust", inference="asymptotic")
     theta = np.append(estimates(fit), fit.sd)
     expected = sandwich_errors(lambda at: cluster_logliks(at, wrapper), theta, np.ones(WOODS), None)
     found = np.append(errors(fit), fit.tidy().set_index("term").std_error["zero: wood"])
@@ -180,7 +182,7 @@ def test_batches_and_saved_fits_give_the_same_tests(options, tmp_path, monkeypat
 @pytest.mark.parametrize(("name", "ratio"), [("zero", "odds"), ("dispersion", "dispersion")])
 def test_terms_and_contrasts_of_each_part(name, ratio):
     def fit_with(terms):
-        return cm.fit("y ~ x", DATA, "nb2", hurdle=terms, dispersion=terms)
+        return cm.fit("y ~ x", DATA, "nb2", hurdle=terms, dispersion=terms, inference="asymptotic")
 
     fit, from_b = fit_with("f"), fit_with("C(f, levels=['b', 'a', 'c'])")
     values, covariance = getattr(fit, COMPONENTS[name])[1:], fit.cov_params(component=name)
@@ -201,7 +203,10 @@ def test_terms_and_contrasts_of_each_part(name, ratio):
 def test_a_constant_dispersion_has_the_intervals_of_an_intercept(family):
     """The core fits dispersion="1" on its own scale, and a column of ones on the log scale."""
     data = POSITIVE.assign(one=1.0)
-    shared, column = (cm.fit("y ~ x", data, family, dispersion=d) for d in ("1", "0 + one"))
+    shared, column = (
+        cm.fit("y ~ x", data, family, dispersion=d, inference="asymptotic")
+        for d in ("1", "0 + one")
+    )
     for ask in (
         lambda fit: fit.conf_int(component="dispersion"),
         lambda fit: fit.conf_int(method="profile", component="dispersion"),
@@ -217,7 +222,7 @@ def test_a_constant_dispersion_has_the_intervals_of_an_intercept(family):
 def test_a_level_without_zeros_has_one_limit_in_the_hurdle():
     data = DATA.assign(y=DATA.y + (DATA.f == "c"))
     with pytest.warns(cm.FitWarning):
-        fit = cm.fit("y ~ x", data, "nb2", hurdle="0 + f")
+        fit = cm.fit("y ~ x", data, "nb2", hurdle="0 + f", inference="asymptotic")
     lower, upper = fit.conf_int(method="profile", component="zero").loc["f[c]"]
     assert lower == -np.inf
     assert -(data.f == "c").sum() * np.log(expit(-upper)) == pytest.approx(HALF_CRITICAL, abs=1e-3)

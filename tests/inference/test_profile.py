@@ -67,7 +67,7 @@ CASES = {
 def test_limits_lie_on_the_profile(formula, truth, options):
     data = simulate(**{"rows": 120, "h_size": 20, **truth})
     data = data.assign(w=data.row % 3 + 1, u=2 * data.x1 + 1)
-    model = cm.Model(formula, data, threads=1, **options)
+    model = cm.Model(formula, data, threads=1, inference="asymptotic", **options)
     fit = model.fit()
     for place, (lower, upper) in enumerate(fit.sd_conf_int().to_numpy()):
         assert lower <= fit.sd.iloc[place] < upper
@@ -93,7 +93,7 @@ def test_quasi_poisson_scales_the_deviance(salmonella):
 
 
 def separated(formula, data, **options):
-    model = cm.Model(formula, data, threads=1, **options)
+    model = cm.Model(formula, data, threads=1, inference="asymptotic", **options)
     with pytest.warns(cm.FitWarning):
         fit = model.fit()
     assert fit.status == "separation"

@@ -203,7 +203,8 @@ def test_separation_leaves_the_other_estimates_right(fit, data, kind):
     with pytest.warns(cm.FitWarning, match="(?i)separat|infinit"):
         separated = fit(formula, data)
     assert separated.status == "separation"
-    assert list(separated.pvalues.index[separated.pvalues.isna()]) == named
+    assert list(separated.bse.index[separated.bse.isna()]) == named
+    assert (separated.pvalues[named] < 0.05).all()
     others = fit(rest, data[~gone])
     assert_allclose(separated.llf, others.llf, atol=2e-6)
     assert_allclose(separated.params["x1"], others.params["x1"], atol=1e-5)
@@ -251,7 +252,7 @@ def test_underdispersed_counts_end_on_the_boundary(fit):
 def test_a_wide_factor_equals_its_indicator_columns(cov):
     data = simulate(3000, row_sd=0.5, h_sd=0.5, h_size=50, mean=3)
     indicators = pd.get_dummies(data.h, prefix="h", drop_first=True, dtype=float)
-    fit = partial(cm.fit, data=data.join(indicators), cov=cov)
+    fit = partial(cm.fit, data=data.join(indicators), cov=cov, inference="asymptotic")
     coded, dense = fit("y ~ x1 + f + C(h)"), fit("y ~ x1 + f + " + " + ".join(indicators))
     assert_allclose(coded.llf, dense.llf, atol=1e-8)
     assert_allclose(coded.params, dense.params, atol=1e-7)

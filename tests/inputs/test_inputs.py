@@ -173,7 +173,7 @@ def test_an_exposure_given_twice_is_refused():
         ({"offset": "log(t)"}, r"not an expression.*Add offset\(log\(t\)\) to the formula"),
         ({"exposure": "t / 1000"}, r"Add offset\(log\(t / 1000\)\)"),
         ({"exposure": np.log(np.arange(1, 7) / 2)}, "A logarithm goes in offset="),
-        ({"cluster": ["x", "t"]}, "one column's name, not a list"),
+        ({"offset": ["x", "t"]}, "one column's name, not a list"),
         ({"exposure": pd.to_timedelta(range(1, 7), unit="D")}, "Divide it by your unit of time"),
     ],
 )

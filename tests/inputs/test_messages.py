@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import countmix as cm
 
@@ -38,7 +39,7 @@ def test_a_confidence_level_is_not_taken_for_alpha(fit):
         with pytest.raises(ValueError, match=r"For 95%, pass alpha=0\.05\."):
             call(alpha=0.95)
     half = fit.conf_int(0.5)
-    assert np.allclose(half.upper - fit.params, 0.67449 * fit.bse)
+    assert np.allclose(half.upper - fit.params, stats.t.ppf(0.75, fit.df) * fit.bse)
 
 
 @pytest.mark.parametrize(

@@ -64,8 +64,8 @@ def test_bad_options(data, options, message):
 
 
 def test_unknown_option(data):
-    with pytest.raises(TypeError, match="weights"):
-        cm.fit("y ~ x1", data, weights="k")
+    with pytest.raises(TypeError, match="var_weights"):
+        cm.fit("y ~ x1", data, var_weights="k")
 
 
 def test_options_that_the_structure_rules_out(data):

@@ -50,7 +50,7 @@ class Written:
     def __init__(self, options):
         self.options = options
         self.data = DATA[DATA.y > 0] if options.get("truncated") else DATA
-        self.fit = cm.fit("y ~ x + (1 | pond)", self.data, **options)
+        self.fit = cm.fit("y ~ x + (1 | pond)", self.data, inference="asymptotic", **options)
         self.normal = {"row_effect": "normal"} if options["family"] == "olre" else {}
 
     def zero_chance(self, row):

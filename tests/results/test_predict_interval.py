@@ -26,7 +26,7 @@ def log_errors(interval):
 @pytest.mark.parametrize("kind", ["conditional", "marginal", "typical", "zero"])
 def test_the_delta_method_covers_every_parameter(kind):
     data = simulate(400, row_sd=0.4, g_sd=0.6, slope_sd=0.4, zero_share=0.2, mean=4)
-    fit = cm.fit("y ~ x1 + f + (1 + x1 | g)", data, zero_inflation="x2")
+    fit = cm.fit("y ~ x1 + f + (1 + x1 | g)", data, zero_inflation="x2", inference="asymptotic")
     new, fitted = data[:5].assign(g=-1), fit._fitted
 
     def link(step):
@@ -156,6 +156,6 @@ def test_a_separated_row_has_limits_around_its_mean_of_zero():
 @pytest.mark.parametrize("of", ["mean", "count"])
 def test_clusters_without_variance_need_no_training_rows(of, tmp_path):
     data = {"y": [2, 5, 3, 4] * 6, "g": np.repeat(range(6), 4)}
-    cm.fit("y ~ (1 | g)", data, "poisson").save(tmp_path / "fit.json")
+    cm.fit("y ~ (1 | g)", data, "poisson", inference="asymptotic").save(tmp_path / "fit.json")
     found = cm.load(tmp_path / "fit.json").predict_interval(data, of=of)
     pd.testing.assert_frame_equal(found, cm.fit("y ~ 1", data, "poisson").predict_interval(of=of))

@@ -26,8 +26,8 @@ def sloped():
 def test_wald_statistics(salmonella):
     fit = cm.fit(DOSE, salmonella)
     assert_allclose(np.sqrt(np.diag(fit.cov_params())), fit.bse)
-    assert_allclose(fit.pvalues, 2 * stats.norm.sf(abs(fit.params / fit.bse)))
-    assert_allclose(fit.conf_int(0.1).T, stats.norm.interval(0.9, fit.params, fit.bse))
+    assert_allclose(fit.pvalues, 2 * stats.t.sf(abs(fit.params / fit.bse), fit.df))
+    assert_allclose(fit.conf_int(0.1).T, stats.t.interval(0.9, fit.df, fit.params, fit.bse))
     ratios = fit.rate_ratios(0.1)
     assert list(ratios) == [
         "rate_ratio",
@@ -136,7 +136,7 @@ def test_loglike_takes_what_the_result_gives(sloped, family, random):
 
 
 def test_tidy_errors_invert_the_curvature_of_loglike(epil):
-    model = cm.Model("y ~ 1 + (1 | subject)", epil)
+    model = cm.Model("y ~ 1 + (1 | subject)", epil, inference="asymptotic")
     tidy = model.fit().tidy()
     assert list(tidy.component) == ["count", "sd", "sd"]
     assert list(tidy.term) == ["Intercept", "olre", "subject"]

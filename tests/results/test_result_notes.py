@@ -83,7 +83,7 @@ def test_separation(empty, params):
         fit = cm.fit("y ~ f", data, "poisson")
     assert (fit.status, fit.converged) == ("separation", False)
     assert_allclose(fit.params, params, atol=1e-6)
-    assert list(fit.pvalues.isna()) == list(np.isinf(params))
+    assert list(fit.bse.isna()) == list(np.isinf(params))
     for predicted in (fit.predict(), fit.predict(data)):
         assert_allclose(predicted, np.where(data.f == empty, 0, 3), rtol=1e-6)
     assert "-inf" in str(fit.summary())

@@ -104,7 +104,7 @@ def test_the_interval_of_an_overall_mean_follows_the_counts_own_spread():
     by_row = data.y - data.y.mean()
     for cluster, residuals in ((None, by_row), ("g", by_row.groupby(data.g).sum())):
         variance = len(residuals) * residuals.var() + np.sqrt(np.sum(residuals**4))
-        fit = cm.fit("y ~ 1", data, cluster=cluster)
+        fit = cm.fit("y ~ 1", data, cluster=cluster, inference="asymptotic")
         by_leverage = (fit.sd["olre"] / len(data)) ** 2
         margin = 1.959964 * np.sqrt(variance / data.y.sum() ** 2 + by_leverage)
         found = fit.predict_interval().iloc[0]

@@ -14,7 +14,7 @@ DOSE = "y ~ log(dose + 10)"
 
 
 def test_text(salmonella):
-    text = str(cm.fit(DOSE, salmonella).summary())
+    text = str(cm.fit(DOSE, salmonella, inference="asymptotic").summary())
     assert "per row" in text.splitlines()[0]
     for part in (DOSE, "quadrature", "converged", "-65.4496", "0.1208", "0.05081", "0.2822"):
         assert part in text

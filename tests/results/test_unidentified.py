@@ -21,14 +21,14 @@ def trial():
 
 def unidentified(formula, data, family="poisson"):
     with pytest.warns(cm.FitWarning, match="cannot identify"):
-        return cm.fit(formula, data, family)
+        return cm.fit(formula, data, family, inference="asymptotic")
 
 
 @pytest.mark.parametrize("unit", [1, 1e-6, 1e6])
 def test_a_slope_of_the_arm_gives_what_a_variance_for_each_arm_gives(trial, unit, tmp_path):
     data = trial.assign(arm=trial.arm * unit)
     fit = unidentified("y ~ arm + (arm | g)", data)
-    sound = cm.fit("y ~ arm + (0 + C(arm) || g)", data, "poisson")
+    sound = cm.fit("y ~ arm + (0 + C(arm) || g)", data, "poisson", inference="asymptotic")
     assert (fit.llf, fit.aic) == pytest.approx((sound.llf, sound.aic), abs=1e-5)
     np.testing.assert_allclose([fit.params, fit.bse], [sound.params, sound.bse], rtol=1e-3)
     np.testing.assert_allclose(fit.predict(), sound.predict(), rtol=1e-3)

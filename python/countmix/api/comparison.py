@@ -96,11 +96,13 @@ def _candidates(
     exposure: Any = None,
     offset: Any = None,
     freq_weights: Any = None,
+    weights: Any = None,
     zero_inflation: str | None = None,
     hurdle: str | None = None,
     truncated: bool = False,
     dispersion: str | None = None,
     method: str = "auto",
+    inference: str = "adjusted",
     cov: str = "model",
     cluster: Any = None,
     missing: str = "drop",
@@ -109,11 +111,22 @@ def _candidates(
     progress: bool | None = None,
 ) -> list[Fitted]:
     chosen = None if families is None else _read_families(families, dispersion)
-    options = read_options(POISSON.name, method, None, cov, cluster, threads, progress)
+    options = read_options(
+        POISSON.name,
+        method,
+        None,
+        cov,
+        cluster,
+        threads,
+        progress,
+        inference=inference,
+        weights=weights,
+    )
     arguments: dict[str, Any] = {
         "exposure": exposure,
         "offset": offset,
         "freq_weights": freq_weights,
+        "weights": weights,
         "zero_inflation": zero_inflation,
         "hurdle": hurdle,
         "truncated": truncated,

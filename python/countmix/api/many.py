@@ -49,8 +49,12 @@ class ManyFits(Summarised):
         return self._frame(self._count.errors, self._count.names)
 
     @property
+    def df(self) -> pd.DataFrame:
+        return self._frame(self._count.reported_df, self._count.names)
+
+    @property
     def pvalues(self) -> pd.DataFrame:
-        """Unadjusted; `tidy` has the adjusted ones too."""
+        """Each for its own response. `tidy` also has them adjusted for the number of tests."""
         return self._frame(self._count.pvalues, self._count.names)
 
     @property
@@ -138,12 +142,14 @@ def fit_many(
     exposure: Any = None,
     offset: Any = None,
     freq_weights: Any = None,
+    weights: Any = None,
     zero_inflation: str | None = None,
     hurdle: str | None = None,
     truncated: bool = False,
     dispersion: str | None = None,
     method: str = "auto",
     nodes: int | None = None,
+    inference: str = "adjusted",
     cov: str = "model",
     cluster: Any = None,
     missing: str = "drop",
@@ -176,12 +182,14 @@ def fit_many(
         exposure=exposure if own_exposure is None else None,
         offset=offset if own_offset is None else None,
         freq_weights=freq_weights,
+        weights=weights,
         zero_inflation=zero_inflation,
         hurdle=hurdle,
         truncated=truncated,
         dispersion=dispersion,
         method=method,
         nodes=nodes,
+        inference=inference,
         cov=cov,
         cluster=cluster,
         missing=missing,

@@ -32,12 +32,14 @@ class Model:
         exposure: Any = None,
         offset: Any = None,
         freq_weights: Any = None,
+        weights: Any = None,
         zero_inflation: str | None = None,
         hurdle: str | None = None,
         truncated: bool = False,
         dispersion: str | None = None,
         method: str = "auto",
         nodes: int | None = None,
+        inference: str = "adjusted",
         cov: str = "model",
         cluster: Any = None,
         missing: str = "drop",
@@ -46,7 +48,17 @@ class Model:
         progress: bool | None = None,
     ) -> None:
         check_formula_first(formula, data)
-        options = read_options(family, method, nodes, cov, cluster, threads, progress)
+        options = read_options(
+            family,
+            method,
+            nodes,
+            cov,
+            cluster,
+            threads,
+            progress,
+            inference=inference,
+            weights=weights,
+        )
         sample = prepare(
             formula,
             data,
@@ -54,6 +66,7 @@ class Model:
             exposure=exposure,
             offset=offset,
             freq_weights=freq_weights,
+            weights=weights,
             zero_inflation=zero_inflation,
             hurdle=hurdle,
             truncated=truncated,
@@ -75,12 +88,14 @@ class Model:
         exposure: Any = None,
         offset: Any = None,
         freq_weights: Any = None,
+        weights: Any = None,
         zero_inflation: str | None = None,
         hurdle: str | None = None,
         truncated: bool = False,
         dispersion: str | None = None,
         method: str = "auto",
         nodes: int | None = None,
+        inference: str = "adjusted",
         cov: str = "model",
         cluster: Any = None,
         missing: str = "drop",
@@ -88,7 +103,17 @@ class Model:
         progress: bool | None = None,
     ) -> Model:
         """X is used as it is, with no intercept added. Each of `groups` gets a random intercept."""
-        options = read_options(family, method, nodes, cov, cluster, threads, progress)
+        options = read_options(
+            family,
+            method,
+            nodes,
+            cov,
+            cluster,
+            threads,
+            progress,
+            inference=inference,
+            weights=weights,
+        )
         sample = prepare_arrays(
             y,
             X,
@@ -97,6 +122,7 @@ class Model:
             exposure=exposure,
             offset=offset,
             freq_weights=freq_weights,
+            weights=weights,
             zero_inflation=zero_inflation,
             hurdle=hurdle,
             truncated=truncated,
@@ -160,12 +186,14 @@ def fit(
     exposure: Any = None,
     offset: Any = None,
     freq_weights: Any = None,
+    weights: Any = None,
     zero_inflation: str | None = None,
     hurdle: str | None = None,
     truncated: bool = False,
     dispersion: str | None = None,
     method: str = "auto",
     nodes: int | None = None,
+    inference: str = "adjusted",
     cov: str = "model",
     cluster: Any = None,
     missing: str = "drop",
@@ -184,6 +212,8 @@ def fit(
         exposure: Time or effort at risk, on its natural scale; a column's name or an array.
         offset: Added to the log rate; a column's name or an array.
         freq_weights: How many times each row occurred; a column's name or an array.
+        weights: Sampling or propensity weights; a column's name or an array. They imply robust
+            errors, and their scale does not matter.
         zero_inflation: A right-hand side for the logit of a structural zero, such as "1". It may
             have offsets and random intercepts.
         hurdle: Likewise for the logit of any zero. Positive counts follow the family truncated
@@ -193,19 +223,25 @@ def fit(
         method: "auto" is exact wherever that is affordable, "laplace" reproduces lme4 and
             glmmTMB, and "quadrature" refuses a model that it cannot integrate.
         nodes: The number of nodes for method="quadrature".
+        inference: "adjusted" corrects errors and tests for small samples and few clusters.
+            "asymptotic" gives the large-sample ones of glmmTMB. The estimates are the same.
         cov: "model" or "robust" standard errors.
-        cluster: Labels for cluster-robust errors; a column's name or an array.
+        cluster: Labels for cluster-robust errors; a column's name or an array, or a list of two
+            of those for two-way clustering.
         missing: "drop" leaves out incomplete rows with a warning; "raise" refuses them.
         context: Further functions and values that the formula may use.
         threads: By default the usable cores. The result is the same for any number.
         progress: By default a bar appears only for long fits in a terminal or notebook.
     """
     check_formula_first(formula, data)
-    options = read_options(family, method, nodes, cov, cluster, threads, progress)
+    options = read_options(
+        family, method, nodes, cov, cluster, threads, progress, inference=inference, weights=weights
+    )
     reading: dict[str, Any] = {
         "exposure": exposure,
         "offset": offset,
         "freq_weights": freq_weights,
+        "weights": weights,
         "zero_inflation": zero_inflation,
         "hurdle": hurdle,
         "truncated": truncated,

@@ -50,7 +50,9 @@ def overdispersion(
     check_formula_first(formula, data)
     for name in others:
         raise _unknown_option(name)
-    options = read_options("poisson", method, nodes, threads=threads, progress=progress)
+    options = read_options(
+        "poisson", method, nodes, threads=threads, progress=progress, inference="asymptotic"
+    )
     arguments: dict[str, Any] = {
         "exposure": exposure,
         "offset": offset,

@@ -12,7 +12,7 @@ import pandas as pd
 
 from countmix.arguments import check_choice, check_repeats, read_seed
 from countmix.formula.parts import Role
-from countmix.inference import hypotheses, profile
+from countmix.inference import hypotheses, profile, terms
 from countmix.inference.bootstrap import Bootstrap, bootstrap
 from countmix.inference.combinations import read_combinations
 from countmix.inference.components import Component, read_component
@@ -42,6 +42,11 @@ class FitEstimates:
         return self._fitted.integration.name
 
     @property
+    def inference(self) -> str:
+        """Either "adjusted" or "asymptotic"."""
+        return self._fitted.options.inference
+
+    @property
     def status(self) -> str:
         """One of "converged", "boundary", "separation" and "not_converged"."""
         return self._fitted.estimates.status
@@ -66,13 +71,18 @@ class FitEstimates:
         return _series(self._count.errors, self._count.names)
 
     @property
+    def df(self) -> pd.Series[float]:
+        """The degrees of freedom of each coefficient's t test; infinite for a normal test."""
+        return _series(self._count.reported_df, self._count.names)
+
+    @property
     def tvalues(self) -> pd.Series[float]:
         """`params` over `bse`."""
         return _series(self._count.statistics, self._count.names)
 
     @property
     def pvalues(self) -> pd.Series[float]:
-        """Two-sided Wald tests of `params`."""
+        """Two-sided Wald tests of `params`; for an infinite one, the likelihood-ratio test."""
         return _series(self._count.pvalues, self._count.names)
 
     def cov_params(self, *, component: str = "count") -> pd.DataFrame:
@@ -105,11 +115,20 @@ class FitEstimates:
         return profile.dispersion_interval(self._fitted, alpha)
 
     def wald_test_terms(self) -> pd.DataFrame:
-        """For each term, the test that all its coefficients are 0: `statistic`, `df`, `pvalue`.
+        """Each term's Type II Wald test: `statistic`, `df`, `pvalue`, and `df_denom` for an F test.
 
-        The terms of the other parts follow the count part's, as "zero: f" and "dispersion: f".
+        A term is tested after all the others, except the interactions that contain it, so no coding
+        of a factor changes the result. The terms of the other parts follow the count part's, as
+        "zero: f" and "dispersion: f".
         """
-        return hypotheses.term_tests(self._fitted)
+        return terms.wald_tests(self._fitted)
+
+    def anova(self) -> pd.DataFrame:
+        """The same tests by the likelihood ratio, with refits: `statistic`, `df`, `pvalue`.
+
+        They are the better ones at low counts, and also work for a separated term.
+        """
+        return terms.ratio_tests(self._fitted)
 
     def contrast(
         self, *combinations: Any, alpha: float = 0.05, component: str = "count"

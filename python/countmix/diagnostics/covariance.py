@@ -8,15 +8,23 @@ import numpy as np
 from scipy.sparse import csc_matrix
 
 from countmix.model.fitted import Fitted
+from countmix.model.fitting import fit_sample
 from countmix.tables.arrays import Floats
 
 
 def model_based(fitted: Fitted) -> Fitted:
-    """The same fit with the inverse information as its covariance, which robust errors replace."""
-    if not fitted.options.robust:
+    """The same fit with the inverse information as its covariance, and large-sample tests."""
+    options = fitted.options.unadjusted()
+    if options == fitted.options:
         return fitted
-    options = replace(fitted.options, robust=False)
     return replace(fitted, options=options, estimates=fitted.estimates.model_based(), clusters=None)
+
+
+def unweighted(fitted: Fitted) -> Fitted:
+    """Sampling weights are no part of the counts' distribution, so a check fits without them."""
+    if fitted.training.sampling_weights is None:
+        return fitted
+    return fit_sample(replace(fitted.training, sampling_weights=None), fitted.options.unadjusted())
 
 
 def split_root(fitted: Fitted) -> tuple[csc_matrix[np.float64], Floats]:

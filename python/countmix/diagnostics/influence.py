@@ -27,6 +27,9 @@ class Influence:
 def influence(fitted: Fitted, units: Codes | None = None) -> Influence:
     """By training row, or by the codes `units`, under the model's own covariance."""
     fitted = model_based(fitted)
+    if units is None and fitted.training.sampling_weights is not None:
+        # A row leaves with all of its weight, where a repeated row leaves one copy at a time.
+        units = np.arange(fitted.training.placement.count, dtype=np.int32)
     vectors, signs, count_only = _directions(fitted)
     threads = fitted.options.workers
     leverage, distance = fitted.posterior.model_with_modes.influence(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -117,7 +117,7 @@ def _tallied(fitted: Fitted, n: int, rng: Generator) -> Iterator[tuple[RefitPlan
 
 
 def _plan(fitted: Fitted, sample: Sample) -> RefitPlan:
-    return plan_refits(sample, replace(fitted.options, robust=False))
+    return plan_refits(sample, fitted.options.unadjusted())
 
 
 def _percentiles(draws: pd.DataFrame, alpha: float) -> pd.DataFrame:

@@ -55,7 +55,12 @@ class Component:
         shared = fitted.shared_parameter
         names, values = dispersion_coefficients(fitted.encoding, found, shared)
         errors = np.array([dispersion_error(fitted)]) / shared  # the delta method for a log
-        return cls(role, Coefficients(names, values, errors), csr_matrix(errors[:, None]), None)
+        df = (
+            None
+            if fitted.estimates.df is None
+            else np.atleast_1d(fitted.estimates.df[fitted.layout.family])
+        )
+        return cls(role, Coefficients(names, values, errors, df), csr_matrix(errors[:, None]), None)
 
     def covariance(self) -> Floats:
         covariance = (self.root @ self.root.T).toarray()

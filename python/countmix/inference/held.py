@@ -8,7 +8,7 @@ from countmix import _core
 from countmix.formula.design import Design, Part
 from countmix.formula.parts import Role
 from countmix.model.fitted import Fitted
-from countmix.tables.arrays import Flags, Floats
+from countmix.tables.arrays import Floats
 
 HORIZON_LOG_RATE = 45
 # Distances in steps, and a change in log-likelihood between them that shows a profile to be level.
@@ -28,7 +28,7 @@ class HeldCoefficient:
         # A column that was dropped as collinear must not stand in for the one that is held.
         if role in sample.parts:
             held |= fitted.estimates.aliased[fitted.layout.places[role]]
-        self._others = _without(part.design, held)
+        self._others = part.design.without(held)
         self._known: dict[float, _core.Estimate] = {}
         self._climbed: set[tuple[float, float]] = set()  # from a neighbour's value to another
         theta = fitted.estimates.theta
@@ -90,11 +90,3 @@ class HeldCoefficient:
                 self._climbed.add((other, value))
                 hints.append(self._known[other].theta)
         return hints
-
-
-def _without(design: Design, dropped: Flags) -> Design:
-    """A dropped level joins the reference level, whose coefficient is 0."""
-    places = np.append(np.where(dropped, -1, np.cumsum(~dropped) - 1), -1)[list(design.positions)]
-    levels, dense = np.split(places, [design.coded_width])
-    positions = (*levels.tolist(), *dense[dense >= 0].tolist())
-    return Design(design.dense[dense >= 0], design.coded, positions)

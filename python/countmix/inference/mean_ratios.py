@@ -16,9 +16,9 @@ from countmix.families import NB2
 from countmix.formula.design import Sample
 from countmix.model.coefficients import Coefficients, count_coefficients
 from countmix.model.fitted import Fitted
-from countmix.model.fitting import score_clusters
 from countmix.model.options import Options
 from countmix.model.training import training_rows
+from countmix.model.units import Units
 from countmix.tables.arrays import Codes, Flags, Floats
 
 # A sandwich error is too small if it rests on few independent units, in all or in one level.
@@ -51,7 +51,8 @@ def mean_coefficients(fitted: Fitted) -> Coefficients:
         return unknown
     found = count_coefficients(nb2)
     errors, shared = _safe_errors(nb2, sample, found.errors), slice(len(own.names))
-    return Coefficients(own.names, found.values[shared], errors[shared])
+    df = None if found.df is None else found.df[shared]
+    return Coefficients(own.names, found.values[shared], errors[shared], df)
 
 
 def _has_no_single_ratio(fitted: Fitted) -> bool:
@@ -71,11 +72,11 @@ def _options(fitted: Fitted, sample: Sample) -> Options:
 
 
 def _safe_errors(nb2: Fitted, sample: Sample, sandwich: Floats) -> Floats:
-    """Where few units inform a coefficient, its error is at least the model's own."""
-    if not nb2.options.robust:
+    """Where few units inform a coefficient, an unadjusted error is at least the model's own."""
+    if nb2.options.is_adjusted or not nb2.options.robust:
         return sandwich
     model = nb2.estimates.model_based().standard_errors[nb2.layout.count]
-    units = score_clusters(sample, sample.core_rows(1))[0] if sample.groupings else sample.clusters
+    units = Units.of(sample, sample.core_rows(1)).codes if sample.groupings else sample.clusters
     enough = _well_informed(sample, units) & ((nb2.clusters or nb2.nobs) >= FEWEST_UNITS)
     return np.where(enough, sandwich, np.maximum(sandwich, model))
 

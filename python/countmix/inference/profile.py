@@ -10,11 +10,13 @@ from countmix import _core
 from countmix.errors import warn
 from countmix.formula.parts import Role
 from countmix.inference.components import Component
+from countmix.inference.critical_roots import coefficient_roots, variance_roots
 from countmix.inference.held import HeldCoefficient
 from countmix.inference.one_sided import one_sided_limits, separated_limits
 from countmix.inference.profile_limits import Quantity, profile_limit, profile_limits
 from countmix.inference.vanishing import may_vanish
-from countmix.model.coefficients import critical_value, sd_errors
+from countmix.model.coefficients import sd_errors
+from countmix.model.degrees import critical_value
 from countmix.model.fitted import Fitted
 from countmix.model.theta_layout import ROW_SD
 from countmix.progress import progress_bar
@@ -22,7 +24,7 @@ from countmix.tables.arrays import Floats
 
 
 def coefficient_intervals(fitted: Fitted, component: Component, alpha: float) -> Floats:
-    """Coefficients by (lower, upper). Quasi-Poisson's deviance is scaled by its dispersion."""
+    """Coefficients by (lower, upper)."""
     if fitted.options.robust:
         raise ValueError(
             "Profile intervals trust the likelihood, and would ignore this fit's robust errors. "
@@ -32,15 +34,16 @@ def coefficient_intervals(fitted: Fitted, component: Component, alpha: float) ->
     if place is None:
         with np.errstate(divide="ignore"):
             return np.log(_shared_interval(fitted, alpha))[None, :]
-    critical = critical_value(alpha, found.df) * math.sqrt(fitted.estimates.scale)
+    criticals = coefficient_roots(fitted, component, alpha)
     profile, separation = _profile(fitted), fitted.estimates.separation
     apart = np.zeros(len(found.names), dtype=bool)
     if role is Role.COUNT and separation is not None:
         apart = separation.unbounded & ~fitted.estimates.unestimable[place]
-    vanishes = may_vanish(fitted, role, critical)
+    vanishes = may_vanish(fitted, role, float(criticals.min(initial=math.inf)))
 
     def limits_of(j: int) -> Sequence[float]:
         name, value, error = found.names[j], found.values[j], found.errors[j]
+        critical = float(criticals[j])
         if apart[j]:
             return separated_limits(fitted, j, profile.loglik, critical)
         if vanishes and (name != "Intercept" or value == math.inf):
@@ -73,7 +76,9 @@ def sd_intervals(fitted: Fitted, alpha: float) -> Floats:
         limits[unbounded] = 0, np.inf
         known &= ~unbounded
     quantities = list(compress([*own, *_cluster_sds(fitted)], known))
-    limits[known] = _intervals(fitted, quantities, critical)
+    strata = [0] * len(own) + [1 + g for g, each in enumerate(groupings) for _ in each.sd_names]
+    roots = [variance_roots(fitted, stratum, alpha) for stratum in compress(strata, known)]
+    limits[known] = _intervals(fitted, quantities, roots)
     limits[: len(own)] **= 0.5  # the row effect's parameter is its variance
     return limits
 
@@ -105,7 +110,9 @@ def _shared_interval(fitted: Fitted, alpha: float) -> Floats:
     if math.isinf(estimate) and fitted.phi > 0:  # the core's parameter has run away
         held = HeldCoefficient(fitted, Role.DISPERSION, 0)
         return np.exp(_from_infinity(held, estimate, fitted.estimates.loglik, critical))
-    limits = _intervals(fitted, [_family_parameter(fitted)], critical)[0]
+    lower, upper = variance_roots(fitted, 0, alpha)
+    roots = (lower, upper) if fitted.family.power > 0 else (-upper, -lower)
+    limits = _intervals(fitted, [_family_parameter(fitted)], [roots])[0]
     return fitted.family.reported(limits if fitted.family.power > 0 else limits[::-1])
 
 
@@ -147,11 +154,19 @@ def _profile(fitted: Fitted) -> _core.Profile:
     return _core.Profile(rows, settings, found.theta, found.loglik, threads)
 
 
-def _intervals(fitted: Fitted, quantities: Sequence[Quantity], critical: float) -> Floats:
+def _intervals(
+    fitted: Fitted, quantities: Sequence[Quantity], roots: Sequence[tuple[float, float]]
+) -> Floats:
+    """`roots` are the signed roots at each one's limits."""
+
     def pairs() -> Iterator[Sequence[float]]:
         profile = _profile(fitted)
-        for quantity in quantities:
-            yield profile_limits(fitted, profile, quantity, critical)
+        for quantity, (lower, upper) in zip(quantities, roots, strict=True):
+            is_on_floor = quantity.estimate == quantity.floor  # which no profile can reject
+            yield [
+                profile_limit(fitted, profile, quantity, 1 if root > 0 else -1, abs(root))
+                for root in (min(lower, 0.0) if is_on_floor else lower, upper)
+            ]
 
     return _collected(fitted, [quantity.name for quantity in quantities], pairs())
 

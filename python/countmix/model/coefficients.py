@@ -2,29 +2,37 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
-from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
-from countmix.arguments import check_alpha
 from countmix.formula.design import Encoding
 from countmix.formula.parts import Role
+from countmix.model.degrees import critical_value, two_sided_pvalues
 from countmix.model.fitted import Fitted
+from countmix.model.separated import separated_pvalues
 from countmix.model.theta_layout import ThetaLayout
 from countmix.tables.arrays import Flags, Floats
 
 
 @dataclass(frozen=True, eq=False)
 class Coefficients:
-    """A value that is not finite has a standard error of NaN, and so no test and no interval."""
+    """A value that is not finite has a standard error of NaN, and so no Wald test or interval."""
 
     names: tuple[str, ...]
     values: Floats
     errors: Floats
-    df: int | Floats | None = None
-    """Student's degrees of freedom, if the scale was estimated; otherwise tests are normal."""
+    df: Floats | None = None
+    """Student's degrees of freedom for each value; None if all tests are normal."""
+    separated_pvalues: Callable[[], Floats] | None = None
+    """Gives the p-values of infinite values, which can take refits."""
+
+    @property
+    def reported_df(self) -> Floats:
+        """Infinite for a normal test, and NaN where there is no Wald test."""
+        return np.where(np.isnan(self.errors), np.nan, np.inf if self.df is None else self.df)
 
     @property
     def statistics(self) -> Floats:
@@ -33,18 +41,14 @@ class Coefficients:
 
     @property
     def pvalues(self) -> Floats:
-        below = -np.abs(self.statistics)
-        return 2 * (ndtr(below) if self.df is None else stdtr(self.df, below))
+        wald, infinite = two_sided_pvalues(self.statistics, self.df), np.isinf(self.values)
+        if self.separated_pvalues is None or not infinite.any():
+            return wald
+        return np.where(infinite, self.separated_pvalues(), wald)
 
     def interval(self, alpha: float) -> tuple[Floats, Floats]:
         critical = critical_value(alpha, self.df)
         return self.values - critical * self.errors, self.values + critical * self.errors
-
-
-def critical_value(alpha: float, df: int | Floats | None = None) -> Any:
-    """For a two-sided interval: the normal's, or Student's on `df` degrees of freedom."""
-    check_alpha(alpha)
-    return -(ndtri(alpha / 2) if df is None else stdtrit(df, alpha / 2))
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,12 +93,22 @@ class RawEstimates:
         return values
 
 
+def reported_values(fitted: Fitted) -> Floats:
+    """Theta, with infinities and NaN where the fit reports them."""
+    return RawEstimates.of(fitted).values(fitted.encoding, fitted.layout)
+
+
 def part_coefficients(fitted: Fitted, role: Role) -> Coefficients:
     """Empty if the model has no such predictor."""
-    place = fitted.layout.place(role)
-    values = RawEstimates.of(fitted).values(fitted.encoding, fitted.layout)[place]
+    place, df = fitted.layout.place(role), fitted.estimates.df
+    values = reported_values(fitted)[place]
     errors = np.where(np.isfinite(values), fitted.estimates.standard_errors[place], np.nan)
-    return Coefficients(fitted.encoding.names(role), values, errors, fitted.wald_df)
+    names, of_separated = fitted.encoding.names(role), partial(_separated_in, fitted, place)
+    return Coefficients(names, values, errors, None if df is None else df[place], of_separated)
+
+
+def _separated_in(fitted: Fitted, place: slice) -> Floats:
+    return separated_pvalues(fitted, reported_values(fitted))[place]
 
 
 def count_coefficients(fitted: Fitted) -> Coefficients:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csc_matrix
@@ -21,11 +22,25 @@ from countmix.model.probes import (
     separated_rows,
     unit_direction,
 )
+from countmix.model.reliability import Reliability
 from countmix.model.theta_layout import ThetaLayout
 from countmix.tables.arrays import Flags, Floats
 
 CONVERGED = ("converged", "boundary")
 STATUSES = (*CONVERGED, "separation", "not_converged")
+
+
+class Maximum(NamedTuple):
+    """What a likelihood-ratio test needs of a fit."""
+
+    loglik: float
+    """NaN if the fit did not converge."""
+    parameters: int
+
+    @classmethod
+    def of(cls, found: _core.Estimate | Estimates) -> Maximum:
+        loglik = math.nan if found.status == "not_converged" else found.loglik
+        return cls(loglik, int(np.count_nonzero(~found.aliased)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,15 +91,41 @@ class Estimates:
     scale: float = 1.0
     """Quasi-Poisson's Pearson ratio."""
     model_root: csc_matrix[np.float64] | None = None
-    """Where `root` is a sandwich's, that of the inverse information. It is not saved."""
+    """Where `root` is adjusted or a sandwich's, that of the inverse information."""
+    reliability: Reliability = field(default_factory=Reliability)
+    df: Floats | None = None
+    """Over theta: Student's degrees of freedom; None if all tests are normal."""
+    strata: Floats = field(default_factory=lambda: np.full((1, 2), np.inf))
+    """For the rows and then each grouping: the units from which their variance is learnt, and how
+    many of those the coefficients leave. Both are infinite where nothing was adjusted."""
+
+    @property
+    def whitening_root(self) -> csc_matrix[np.float64]:
+        """The root in whose columns `reliability` is written."""
+        if self.reliability.is_sandwich and self.model_root is not None:
+            return self.model_root
+        return self.root
+
+    def with_df(self, df: float) -> Estimates:
+        """For errors that all rest on one estimated scale."""
+        return replace(
+            self, reliability=Reliability(most_df=float(df)), df=np.full(len(self.theta), float(df))
+        )
 
     def model_based(self) -> Estimates:
-        """With the model's own covariance, in place of a robust one."""
+        """With the model's own covariance, in place of an adjusted or a robust one."""
         if self.model_root is None:
             return self
         root = self.model_root * math.sqrt(self.scale)
         errors = np.sqrt(np.bincount(root.indices, root.data**2, root.shape[0]))
-        return replace(self, root=root, standard_errors=errors, model_root=None)
+        return replace(
+            self,
+            root=root,
+            standard_errors=errors,
+            model_root=None,
+            reliability=Reliability(),
+            df=None,
+        )
 
     @classmethod
     def of(
@@ -115,6 +156,7 @@ class Estimates:
             confounded[place], unsigned[place] = examined.confounded, examined.unsigned
             if examined.alias_probe is not None:
                 probes[role] = examined.alias_probe
+        reliability, model_root = Reliability.of(found.reliability), found.model_root
         return cls(
             found.status,
             found.loglik,
@@ -131,7 +173,10 @@ class Estimates:
             unsigned if unsigned.any() else None,
             confounded if confounded.any() else None,
             cells,
-            model_root=found.model_root if found.model_root.shape[0] else None,
+            model_root=model_root if model_root.shape[0] else None,
+            reliability=reliability,
+            df=None if reliability.is_normal else np.array(found.df),
+            strata=found.strata.T,
         )
 
     @property

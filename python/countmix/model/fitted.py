@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Protocol
@@ -15,7 +15,7 @@ from countmix.families import Family, quasi_stand_in
 from countmix.formula.design import Encoding, GroupingEncoding, Predictors, Sample
 from countmix.formula.parts import Role
 from countmix.model.distribution import Distribution, Linear
-from countmix.model.estimates import Estimates
+from countmix.model.estimates import Estimates, Maximum
 from countmix.model.findings import Findings, Modes
 from countmix.model.integration import Integration
 from countmix.model.linear import fixed_predictors, with_effects
@@ -44,6 +44,9 @@ class TrainingRows(Protocol):
     ) -> tuple[Fitted, Sample] | None:
         """The fit of `for_means`, and its rows or their pilot; None if they are gone."""
 
+    def maxima(self, fitted: Fitted, models: Sequence[Callable[[Sample], Sample]]) -> list[Maximum]:
+        """Of models with fewer columns, integrated in the same way. Each must be picklable."""
+
     def by_row(self, fitted: Fitted, each: ByRow, kind: str) -> pd.Series[float]:
         """At the input's length. The rows have at least what that `kind` of prediction needs."""
 
@@ -65,14 +68,21 @@ class Fitted:
     estimates: Estimates
     nobs: int
     clusters: int | None
-    """The number of clusters over which robust errors summed scores; None if not by cluster."""
+    """The number of clusters over which robust errors summed scores, in the way that has fewer;
+    None if not by cluster."""
     data_notes: tuple[str, ...]
     sample: Sample | None
     gathered: Findings | None = field(default=None, kw_only=True)
     source: TrainingRows | None = field(default=None, kw_only=True)
     """Reads the rows again, if they were read in batches."""
-    saved_mean_ratios: tuple[Floats, Floats] | None = field(default=None, kw_only=True)
-    """In a loaded fit, the logs of the ratios of means and their errors."""
+    saved_mean_ratios: tuple[Floats, Floats, Floats | None] | None = field(
+        default=None, kw_only=True
+    )
+    """In a loaded fit, the logs of the ratios of means, their errors and degrees of freedom."""
+    saved_separated_pvalues: Floats | None = field(default=None, kw_only=True)
+    """In a loaded fit, the p-values of infinite coefficients, over theta."""
+    memo: dict[str, Floats] = field(default_factory=dict, init=False)
+    """Answers that took refits."""
 
     @property
     def family(self) -> Family:
@@ -145,11 +155,6 @@ class Fitted:
     @property
     def df_resid(self) -> int:
         return self.nobs - self.rank
-
-    @property
-    def wald_df(self) -> int | None:
-        """Student's degrees of freedom, if errors rest on an estimated scale."""
-        return self.df_resid if self.options.scales_errors else None
 
     @property
     def parameter_count(self) -> int:

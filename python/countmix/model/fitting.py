@@ -9,13 +9,13 @@ from countmix.families import OLRE
 from countmix.formula.design import Sample
 from countmix.formula.parts import Role
 from countmix.model.covariance_identification import with_unidentified
-from countmix.model.estimates import Estimates
+from countmix.model.estimates import Estimates, Maximum
 from countmix.model.fitted import Fitted
-from countmix.model.integration import choose_integration, refusing_large_models
+from countmix.model.integration import Integration, choose_integration, refusing_large_models
 from countmix.model.options import Options
 from countmix.model.theta_layout import ThetaLayout
+from countmix.model.units import Units, error_options
 from countmix.progress import progress_bar
-from countmix.tables.arrays import Codes
 
 
 def settle_family(options: Options, sample: Sample) -> Options:
@@ -29,6 +29,12 @@ def settle_family(options: Options, sample: Sample) -> Options:
             f'family="{family.name}" has no likelihood, so it cannot have random terms, zero '
             'inflation, a hurdle, truncation or a dispersion formula. Use family="nb1", whose '
             "variance is likewise linear."
+        )
+    if sample.sampling_weights is not None and sample.groupings:
+        raise FormulaError(
+            "weights cannot be used with random terms: weighting the rows of a cluster does not "
+            "weight the cluster, so the estimates would be biased. Drop the random terms, and "
+            f"pass cluster={encoding.groupings[0].factor!r}."
         )
     if has_dispersion_formula and not family.has_parameter:
         raise FormulaError(
@@ -52,41 +58,28 @@ def fit_sample(sample: Sample, options: Options, *, floored: bool = False) -> Fi
         rows = sample.core_rows(threads)
         integration = choose_integration(options, sample, rows)
         settings = replace(integration, floored=floored).core()
-        clusters, count = score_clusters(sample, rows) if options.robust else (None, None)
+        units = Units.of(sample, rows) if options.robust else Units()
+        errors = error_options(options, sample, units)
         with progress_bar(options.progress, "Fitting", "steps") as bar:
-            found = _core.fit(rows, settings, threads, options.robust, clusters, bar.under_way)
+            found = _core.fit(rows, settings, threads, errors, bar.under_way)
     estimates = read_estimates(found, sample, options)
     integration = replace(integration, floored=found.floored)
     fitted = Fitted(
-        options, sample.encoding, integration, estimates, sample.nobs, count, sample.notes, sample
+        options,
+        sample.encoding,
+        integration,
+        estimates,
+        sample.nobs,
+        units.count,
+        sample.notes,
+        sample,
     )
     return fitted if options.family.has_likelihood else as_quasi_poisson(fitted)
 
 
-def score_clusters(sample: Sample, rows: _core.Rows) -> tuple[Codes | None, int | None]:
-    """The independent units whose scores robust errors sum, and their number; None for rows."""
-    codes = sample.clusters
-    if sample.groupings:
-        outermost = rows.outermost()
-        if outermost < 0:
-            raise DataError(
-                "Robust errors need independent clusters, and crossed grouping factors leave "
-                'none. Use cov="model" without cluster.'
-            )
-        grouping = sample.groupings[outermost]
-        if codes is None:
-            return grouping.codes, grouping.levels
-        units = _core.Grouping(codes, int(codes.max()) + 1, [(None, 0)])
-        if not _core.is_nested(grouping.core(), units):
-            raise split_by_cluster(sample.encoding.groupings[outermost].factor)
-    return codes, None if codes is None else int(codes.max()) + 1
-
-
-def split_by_cluster(name: str) -> DataError:
-    return DataError(
-        f"cluster must contain the grouping factor {name!r}, but it splits some of that "
-        f"factor's levels. Cluster by {name!r} or by something coarser."
-    )
+def maximum_of(sample: Sample, integration: Integration, threads: int) -> Maximum:
+    """The sample's encoding need not describe its designs."""
+    return Maximum.of(_core.fit(sample.core_rows(threads), integration.core(), threads))
 
 
 def as_quasi_poisson(poisson: Fitted) -> Fitted:
@@ -101,4 +94,6 @@ def as_quasi_poisson(poisson: Fitted) -> Fitted:
         root=found.root * widen,
         standard_errors=found.standard_errors * widen,
     )
+    if poisson.options.scales_errors:
+        estimates = estimates.with_df(poisson.df_resid)
     return replace(poisson, estimates=estimates)

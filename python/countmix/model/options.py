@@ -1,8 +1,10 @@
 """The options of a fit, checked before any data are read."""
 
+from __future__ import annotations
+
 import os
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from countmix import _core
@@ -11,6 +13,7 @@ from countmix.families import FAMILIES, Family
 from countmix.limits import MAX_THREADS
 
 METHODS = ("auto", "laplace", "quadrature")
+INFERENCES = ("adjusted", "asymptotic")
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,15 @@ class Options:
     robust: bool
     threads: int | None
     progress: bool | None
+    inference: str
+
+    @property
+    def is_adjusted(self) -> bool:
+        return self.inference == "adjusted"
+
+    def unadjusted(self) -> Options:
+        """For a refit that needs only the model's own large-sample errors, or none."""
+        return replace(self, robust=False, inference="asymptotic")
 
     @property
     def scales_errors(self) -> bool:
@@ -54,18 +66,22 @@ def read_options(
     cluster: object = None,
     threads: int | None = None,
     progress: bool | None = None,
+    *,
+    inference: str = "adjusted",
+    weights: object = None,
 ) -> Options:
     _check_family(family)
     check_choice("method", method, METHODS)
     check_choice("cov", cov, ("model", "robust"))
+    check_choice("inference", inference, INFERENCES)
     nodes = whole_number("nodes", nodes, _core.MAX_NODES)
     if nodes is not None and method != "quadrature":
         raise ValueError(f'method="{method}" would ignore nodes={nodes}; use method="quadrature".')
     if progress is not None and not isinstance(progress, bool):
         raise ValueError(f"progress must be True, False or None, not {progress!r}.")
-    robust = cov == "robust" or cluster is not None
+    robust = cov == "robust" or cluster is not None or weights is not None
     threads = whole_number("threads", threads, MAX_THREADS)
-    return Options(FAMILIES[family], method, nodes, robust, threads, progress)
+    return Options(FAMILIES[family], method, nodes, robust, threads, progress, inference)
 
 
 def _check_family(family: object) -> None:

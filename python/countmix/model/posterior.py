@@ -107,12 +107,12 @@ class Posterior:
                 return np.array([values.sum()])
             return np.bincount(codes, values, strata.count).astype(np.float64)
 
-        rows = np.array([sample.nobs]) if codes is None else by_stratum(sample.frequencies)
+        rows = np.array([sample.nobs]) if codes is None else by_stratum(sample.powers)
         scores, row_variances = np.zeros((2, strata.count))
         if self._has_row_variance:
             shared = self.distribution.phi
             if shared is None:
-                row_variances = by_stratum(sample.frequencies * self._prior_variances(sample))
+                row_variances = by_stratum(sample.powers * self._prior_variances(sample))
             else:
                 row_variances = shared * rows
             scores_cancel = codes is None and "Intercept" in sample.encoding.fixed.names
@@ -211,7 +211,7 @@ class Posterior:
         if sample.groupings:
             log_rates += cluster_terms(sample, self.cluster_means, [Role.COUNT], threads).log_mean
         at_modes, is_zero = self._at_modes(sample), sample.counts == 0
-        means = sample.counts - self.model.expected_slopes(threads) / sample.frequencies
+        means = sample.counts - self.model.expected_slopes(threads) / sample.powers
         if wrapper.truncates:
             before_truncation = replace(self.distribution, wrapper=PLAIN)
             means += self._slopes(self.distribution, at_modes)[:, Role.COUNT]

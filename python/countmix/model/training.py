@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,9 @@ import pandas as pd
 from countmix import _core
 from countmix.formula.design import Sample
 from countmix.formula.design.overall_mean import for_means
+from countmix.model.estimates import Maximum
 from countmix.model.fitted import ByRow, Fitted, TrainingRows
-from countmix.model.fitting import fit_sample
+from countmix.model.fitting import fit_sample, maximum_of
 from countmix.model.options import Options
 from countmix.tables.arrays import Floats
 
@@ -38,6 +39,10 @@ class InMemory:
     ) -> tuple[Fitted, Sample]:
         sample = for_means(fitted.training)
         return fit_sample(sample, options_for(sample)), sample
+
+    def maxima(self, fitted: Fitted, models: Sequence[Callable[[Sample], Sample]]) -> list[Maximum]:
+        sample, threads = fitted.training, fitted.options.workers
+        return [maximum_of(model(sample), fitted.integration, threads) for model in models]
 
     def by_row(self, fitted: Fitted, each: ByRow, kind: str) -> pd.Series[float]:
         return fitted.training.placement.series(each(fitted, fitted.training))

@@ -8,11 +8,11 @@ import numpy as np
 
 from countmix.formula.design import Predictors
 from countmix.formula.parts import Role
-from countmix.model.coefficients import critical_value
+from countmix.model.degrees import critical_value
 from countmix.model.distribution import LOG_VANISHED, Linear
 from countmix.model.fitted import Fitted
 from countmix.predict.known_effects import KnownEffects
-from countmix.predict.mean_intervals import Slopes, family_slopes, link_variance
+from countmix.predict.mean_intervals import Slopes, family_slopes, link_df, link_variance
 from countmix.predict.means import (
     OTHER_PARTS,
     Averaged,
@@ -43,8 +43,10 @@ def count_interval(
 
     # The log rate is the normal whose exponential has the effects' mean.
     eta, _, omega = predictors.linear
-    widen = critical_value(alpha, fitted.wald_df) / critical_value(alpha)
-    variance = widen**2 * link_variance(fitted, rows, _log_rate_slopes(fitted, predictors), known)
+    slopes = _log_rate_slopes(fitted, predictors)
+    variance = link_variance(fitted, rows, slopes, known)
+    df = link_df(fitted, rows, slopes, known, variance)
+    variance *= (critical_value(alpha, df) / critical_value(alpha)) ** 2
     if target.kind != "typical":
         of_new_clusters = unknown_variance(fitted, rows, target.kind, Role.COUNT)
         variance += of_new_clusters

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csc_matrix
+from scipy.sparse import csc_matrix, hstack
 
 from countmix.formula.design import Predictors
 from countmix.formula.parts import Role
-from countmix.model.coefficients import critical_value
+from countmix.model.degrees import Degrees, critical_value
 from countmix.model.distribution import Values
 from countmix.model.fitted import Fitted
 from countmix.model.roots import dense_columns, split_lone_columns
@@ -54,7 +54,7 @@ def mean_interval(
             skew = slopes.by_predictor[Role.COUNT] * known.variances[Role.COUNT] / 2
 
     variance = link_variance(fitted, rows, slopes, known)
-    critical = critical_value(alpha, fitted.wald_df)
+    critical = critical_value(alpha, link_df(fitted, rows, slopes, known, variance))
     margin = critical * np.sqrt(variance)
     if known is not None:
         margin *= _student_factor(critical, variance, slopes, known)
@@ -115,8 +115,36 @@ def link_variance(
     return variance
 
 
+def link_df(
+    fitted: Fitted, rows: Predictors, slopes: Slopes, known: KnownEffects | None, variance: Floats
+) -> Floats | float:
+    """The degrees of freedom of `link_variance`, as far as it comes from the estimates."""
+    estimates, reliability = fitted.estimates, fitted.estimates.reliability
+    if not reliability.ways:
+        return max(reliability.most_df, 1.0)
+    root, levels, count = estimates.whitening_root, reliability.levels, rows.placement.count
+    along = _change_along(fitted, rows, slopes, known)
+    others = (
+        np.array([along(column) for column in root[:, levels:].T.toarray()]).reshape(-1, count).T
+    )
+    whitened = csc_matrix(np.nan_to_num(others, nan=0, posinf=0, neginf=0))
+    if levels:  # each of these columns moves one level of the design's first factor
+        codes, sizes = rows.design.coded[0][0], np.asarray(root[:, :levels].sum(axis=0)).ravel()
+        changes = np.nan_to_num(slopes.by_predictor.get(Role.COUNT, 0.0) * sizes[codes])
+        whitened = hstack(
+            [csc_matrix((changes, (np.arange(count), codes)), (count, levels)), whitened]
+        )
+    df = Degrees.of_whitened(estimates, whitened).df
+    if known is None or reliability.is_sandwich:
+        return df
+    # The known effects' share of the variance has its own allowance, in `_student_factor`.
+    of_estimates = np.asarray(whitened.power(2).sum(axis=1)).ravel()
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.asarray(df * np.fmax(variance / of_estimates, 1) ** 2)
+
+
 def _student_factor(
-    critical: float, variance: Floats, slopes: Slopes, known: KnownEffects
+    critical: Floats | float, variance: Floats, slopes: Slopes, known: KnownEffects
 ) -> Floats:
     """The known effects' variance V is itself an estimate, so the limits are Student's.
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 from countmix.errors import DataError
 from countmix.formula.design import Sample
@@ -55,11 +56,21 @@ class Prepared:
         parts = self.parts.map(for_means)
         return replace(self, pilot=pilot, separation=separation, parts=parts)
 
+    def with_fewer_columns(self, model: Variant, threads: int) -> Prepared:
+        """It has its own separation. Its encoding no longer describes its designs."""
+        whole = model if self.variant is None else partial(_in_turn, self.variant, model)
+        pilot, separation = spanning_pilot(self.stream, threads, whole)
+        return replace(self, pilot=pilot, separation=separation, parts=self.parts.map(model))
+
     def varied(self, variant: Variant | None) -> Prepared:
         if variant is None:
             return self
         parts = self.parts.map(variant)
         return replace(self, pilot=variant(self.pilot), parts=parts, variant=variant)
+
+
+def _in_turn(first: Variant, second: Variant, sample: Sample) -> Sample:
+    return second(first(sample))
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import numpy as np
 from countmix.errors import DataError, FormulaError
 from countmix.formula.design import Encoding, Placement, Sample
 from countmix.formula.design.inputs import Inputs
-from countmix.formula.design.preparation import read_data_options, resolve
+from countmix.formula.design.preparation import read_data_options, resolve, split_ways
 from countmix.formula.design.random import cluster_labels
 from countmix.formula.design.sample import DataOptions, learn_sample
 from countmix.formula.design.selection import Selection, select_rows
@@ -54,8 +54,14 @@ class Reader:
         context: Mapping[str, Any] | None = None,
         **arguments: Any,
     ) -> Reader:
-        """`arguments` are those among exposure, offset, freq_weights and cluster."""
+        """`arguments` are those among exposure, offset, freq_weights, weights and cluster."""
         header = source.header()
+        arguments["cluster"], second = split_ways(arguments.get("cluster"), header)
+        if second is not None:
+            raise DataError(
+                "Two-way clustering cannot be done in batches, since no batch holds whole clusters "
+                "of both kinds. Cluster one way, or load the data into memory."
+            )
         check_arguments(arguments, header)
         typed = TypedModel.read(formula, zero_inflation, hurdle, truncated, dispersion)
         specification = resolve(typed, header, arguments, context)
@@ -83,6 +89,9 @@ class Reader:
     def expressions(self) -> list[Expression]:
         response = self.specification.formula.response
         return [*self.specification.predictors, *([response] if response else [])]
+
+    def with_mean_weight(self, mean: float) -> Reader:
+        return replace(self, options=replace(self.options, mean_weight=mean))
 
     def inputs(self, batch: Batch) -> Inputs:
         frame = Frame(batch.with_factors(self.folder_factors).arrays())
@@ -127,6 +136,7 @@ class Reader:
                 weights=scope.weights,
                 clusters=None if clusters is None else clusters.narrow_codes(),
                 row_codes=row_codes,
+                sampling_weights=self.options.scaled(selection.sampling_weights),
                 notes=(),
                 encoding=encoding,
                 unexposed=np.empty(0, dtype=np.intp),

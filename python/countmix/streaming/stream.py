@@ -18,7 +18,7 @@ from countmix.formula.design.inputs import dropped_note
 from countmix.formula.design.random import GroupingEncoding
 from countmix.formula.design.selection import NO_ROWS_LEFT, unexposed_note
 from countmix.formula.expression import Expression
-from countmix.model.fitting import split_by_cluster
+from countmix.model.units import split_by_cluster
 from countmix.streaming.clusters import by_cluster
 from countmix.streaming.reader import Reader
 from countmix.streaming.sources.batch import Batch
@@ -47,6 +47,7 @@ class Stream:
     rows: int
     """Those that are kept."""
     nobs: int
+    positives: int
     clusters: int
     """The number of labels of the `cluster` argument."""
     levels: dict[str, Levels]
@@ -99,10 +100,12 @@ def open_stream(source: Source, reader: Reader, threads: int, tick: Tick) -> Ite
         if not found.rows:
             raise DataError(NO_ROWS_LEFT)
         _check_text(found, reader)
+        if found.sampling_total:
+            reader = reader.with_mean_weight(found.sampling_total / found.rows)
         pilot, levels = found.pilot(), _levels(found, reader)
         check_own_functions(reader, pilot)
         notes += unexposed_note(found.unexposed)
-        counts = scan.length, found.rows, found.nobs, found.clusters
+        counts = scan.length, found.rows, found.nobs, found.positives, found.clusters
         del found
         yield Stream(reader, batches, pilot, *counts, levels, tuple(notes), scan.index)
 

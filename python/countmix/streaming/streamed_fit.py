@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from countmix import _core
 from countmix.errors import DataError, warn
 from countmix.formula.design import Sample
+from countmix.model.estimates import Maximum
 from countmix.model.fitted import ByRow, Fitted
-from countmix.model.fitting import as_quasi_poisson, fit_sample, settle_family
+from countmix.model.fitting import as_quasi_poisson, fit_sample, maximum_of, settle_family
 from countmix.model.options import Options
 from countmix.model.training import counts_checksum
 from countmix.streaming.gathering import gather
@@ -22,7 +24,7 @@ from countmix.streaming.portable import on_part, portable
 from countmix.streaming.prediction import for_training_rows
 from countmix.streaming.prepared import Prepared, Variant, prepare_source
 from countmix.streaming.reader import Reader
-from countmix.streaming.search import fit_in_passes
+from countmix.streaming.search import fit_in_passes, search_in_passes
 from countmix.streaming.sources.partitions import Source
 from countmix.tables.arrays import Floats, Positions
 
@@ -82,6 +84,19 @@ class InBatches:
             warn(f"The ratios of means are NaN, since the data could not be read again: {error}")
             return None
         return refitted, prepared.pilot
+
+    def maxima(self, fitted: Fitted, models: Sequence[Callable[[Sample], Sample]]) -> list[Maximum]:
+        integration, threads = fitted.integration, fitted.options.workers
+
+        def maximum(own: Prepared) -> Maximum:
+            if own.is_in_memory:
+                return maximum_of(own.pilot, integration, threads)
+            return Maximum.of(search_in_passes(own, integration, _core.ErrorOptions(), threads))
+
+        with self._reopened(fitted.options) as prepared:
+            each = partial(counts_checksum, by_position=self.source.keeps_order())
+            self._check_unchanged(sum(prepared.parts.map(each).collect()) % 2**64)
+            return [maximum(prepared.with_fewer_columns(model, threads)) for model in models]
 
     def by_row(self, fitted: Fitted, each: ByRow, kind: str) -> pd.Series[float]:
         return for_training_rows(fitted, self.source, self.reader, each, kind)

@@ -42,8 +42,12 @@ class Survey:
     unexposed: int
     rows: int = 0
     nobs: int = 0
+    positives: int = 0
+    """The positive counts among those."""
     clusters: int = 0
     """Of the `cluster` argument."""
+    sampling_total: float = 0.0
+    """The sum of the `weights` argument."""
     levels: list[dict[str, Levels]] = field(default_factory=list)
     """For each partition that keeps a row, each grouping's labels."""
     text: dict[str, set[Any]] = field(default_factory=dict)
@@ -66,7 +70,9 @@ class Survey:
             self.unexposed + other.unexposed,
             self.rows + other.rows,
             self.nobs + other.nobs,
+            self.positives + other.positives,
             self.clusters + other.clusters,
+            self.sampling_total + other.sampling_total,
             self.levels + other.levels,
             self.text,
             self.drawn + other.drawn,
@@ -121,6 +127,11 @@ def _survey(reader: Reader, length: int, size: float, batch: Batch) -> Survey:
     found.text = _text_labels(reader, inputs, scope)
     found.rows = scope.count
     found.nobs = scope.count if scope.weights is None else int(scope.weights.sum())
+    found.positives = int(
+        np.sum((selection.y > 0) * (1 if scope.weights is None else scope.weights))
+    )
+    if selection.sampling_weights is not None:
+        found.sampling_total = float(selection.sampling_weights.sum())
     found.clusters = len(groupings.pop("").levels) if "" in groupings else 0
     found.levels = [{name: labels.levels for name, labels in groupings.items()}]
     return found

@@ -123,7 +123,9 @@ def _experiment(
     sample = rows.count_part_alone().with_part(Role.COUNT, rows.design, offset)
     method = "laplace" if fitted.options.method == "laplace" else "auto"
     options = read_options(
-        method=method, threads=fitted.options.threads if threads is None else threads
+        method=method,
+        threads=fitted.options.threads if threads is None else threads,
+        inference="asymptotic",
     )
     models = MIXED_MODELS if rows.groupings else PLAIN_MODELS
     plans = {

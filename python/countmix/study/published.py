@@ -102,7 +102,7 @@ def _plan(design: str, model: str, threads: int | None) -> RefitPlan:
     data = {"x1": x1, "x2": x2, "group": np.arange(groups).repeat(len(x1) // groups)}
     family, _, mixed = model.partition("-")
     sample = prepare("~ x1 + x2" + " + (1 | group)" * bool(mixed), data, family=family)
-    return plan_refits(sample, read_options(family, threads=threads))
+    return plan_refits(sample, read_options(family, threads=threads, inference="asymptotic"))
 
 
 def _simulate(

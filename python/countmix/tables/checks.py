@@ -134,6 +134,10 @@ def counts(values: Values, name: str, kept: Positions | None, support: Support) 
     return y
 
 
+def sampling_weights(values: Values, kept: Positions | None) -> Floats:
+    return non_negative(values, "weights", kept)
+
+
 def frequencies(values: Values, kept: Positions | None) -> Floats:
     advice = "A frequency weight says how often a row occurs; for time at risk use exposure=."
     return whole_numbers(values, "freq_weights", kept, advice)

@@ -28,7 +28,7 @@ from countmix.diagnostics.checks.shape import ShapeTests, bias_slack
 from countmix.diagnostics.checks.suspects import find_suspects
 from countmix.diagnostics.checks.uncertainty import BIAS_PER_LEVERAGE, Uncertainty
 from countmix.diagnostics.conditional import has_whole_counts
-from countmix.diagnostics.covariance import model_based
+from countmix.diagnostics.covariance import model_based, unweighted
 from countmix.diagnostics.influence import influence
 from countmix.diagnostics.predictors import (
     FactorPredictor,
@@ -93,7 +93,7 @@ class RowScores:
 def run_checks(
     fitted: Fitted, groups: Sequence[Labelling], time: Labelling | None, rng: Generator
 ) -> list[Check]:
-    fitted = model_based(fitted)
+    fitted = model_based(unweighted(fitted))
     by_row = influence(fitted)
     unknown = Uncertainty.of(fitted, by_row.leverage)
     checks, scores = _distribution(unknown, rng)

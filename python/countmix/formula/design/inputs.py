@@ -21,6 +21,8 @@ from countmix.tables.columns import Column
 from countmix.tables.frames import Frame
 from countmix.tables.labels import Labels
 
+SECOND_WAY = "cluster[1]"  # the name among the arguments of two-way clustering's second labels
+
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
@@ -28,7 +30,7 @@ class Inputs:
 
     columns: Mapping[str, Column]
     arguments: Mapping[str, Column]
-    """Those given among y, exposure, offset, freq_weights and cluster."""
+    """Those given among y, exposure, offset, freq_weights, weights, cluster and SECOND_WAY."""
     length: int
     index: pd.Index[Any] | None
 
@@ -57,8 +59,9 @@ class Inputs:
         for name in specification.predictor_columns:
             if column := self.columns.get(name):
                 check_unambiguous(column.values, name, kept, partial(meant, name))
-        if column := self.arguments.get("cluster"):
-            check_unambiguous(column.values, "cluster", kept)
+        for way in ("cluster", SECOND_WAY):
+            if column := self.arguments.get(way):
+                check_unambiguous(column.values, way, kept)
 
     def check_comparisons(self, specification: Specification) -> None:
         for name, column in self.columns.items():

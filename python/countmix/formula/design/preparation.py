@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from countmix.arguments import check_choice
 from countmix.errors import DataError, FormulaError
 from countmix.families import FAMILIES
-from countmix.formula.design.inputs import Inputs
+from countmix.formula.design.inputs import SECOND_WAY, Inputs
 from countmix.formula.design.sample import DataOptions, Sample, make_sample
 from countmix.formula.design.specification import Specification
 from countmix.formula.parse import Formula, parse
@@ -27,6 +28,7 @@ def prepare(
     exposure: Any = None,
     offset: Any = None,
     freq_weights: Any = None,
+    weights: Any = None,
     zero_inflation: str | None = None,
     hurdle: str | None = None,
     truncated: bool = False,
@@ -36,7 +38,8 @@ def prepare(
     context: Mapping[str, Any] | None = None,
 ) -> Sample:
     """Validates and encodes the data. A formula with no response gives a sample without counts."""
-    frame, arguments = Frame(data), _arguments(exposure, offset, freq_weights, cluster)
+    frame = Frame(data)
+    arguments = _arguments(frame, exposure, offset, freq_weights, weights, cluster)
     given = context.items() if isinstance(context, Mapping) else ()
     extra = {name: v for name, v in given if name not in frame and _is_column(v, frame)}
     typed = TypedModel.read(formula, zero_inflation, hurdle, truncated, dispersion)
@@ -95,6 +98,7 @@ def prepare_arrays(
     exposure: Any = None,
     offset: Any = None,
     freq_weights: Any = None,
+    weights: Any = None,
     zero_inflation: str | None = None,
     hurdle: str | None = None,
     truncated: bool = False,
@@ -116,19 +120,48 @@ def prepare_arrays(
     specification = Specification.resolve(
         typed, (*frame.names, *extra), {}, arrays=(frame.names, tuple(extra))
     )
-    arguments = {"y": y, **_arguments(exposure, offset, freq_weights, cluster)}
-    if isinstance(cluster, str) and cluster in extra:
-        arguments["cluster"] = extra[cluster]
+    arguments = {"y": y, **_arguments(frame, exposure, offset, freq_weights, weights, cluster)}
+    for way in ("cluster", SECOND_WAY):
+        if isinstance(arguments[way], str) and arguments[way] in extra:
+            arguments[way] = extra[arguments[way]]
     return _prepare(specification, frame, extra, arguments, family, missing)
 
 
-def _arguments(exposure: Any, offset: Any, freq_weights: Any, cluster: Any) -> dict[str, Any]:
+def _arguments(
+    frame: Frame, exposure: Any, offset: Any, freq_weights: Any, weights: Any, cluster: Any
+) -> dict[str, Any]:
+    first_way, second_way = split_ways(cluster, frame)
     return {
         "exposure": exposure,
         "offset": offset,
         "freq_weights": freq_weights,
-        "cluster": cluster,
+        "weights": weights,
+        "cluster": first_way,
+        SECOND_WAY: second_way,
     }
+
+
+def split_ways(cluster: Any, frame: Frame) -> tuple[Any, Any]:
+    """The `cluster` argument as one way of clustering and, or None, another.
+
+    A list is one of ways, each a column's name or an array, unless it has a label for each row.
+    """
+    if isinstance(cluster, pd.DataFrame) and cluster.shape[1] > 1:
+        cluster = [column for _, column in cluster.items()]
+    if not isinstance(cluster, list | tuple) or len(cluster) in (0, frame.length):
+        return cluster, None
+    is_short = len(cluster) <= 2
+
+    def is_way(entry: Any) -> bool:
+        if isinstance(entry, str):
+            return is_short or entry in frame
+        return bool(np.shape(entry) == (frame.length,))
+
+    if not all(map(is_way, cluster)):
+        return cluster, None
+    if not is_short:
+        raise ValueError(f"cluster takes one or two ways of clustering, not {len(cluster)}.")
+    return cluster[0], cluster[1] if len(cluster) == 2 else None
 
 
 def _prepare(

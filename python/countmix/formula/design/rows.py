@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from countmix import _core
 from countmix.formula.parts import Role
-from countmix.tables.arrays import Codes, Floats, Positions
+from countmix.tables.arrays import Codes, Flags, Floats, Positions
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +47,13 @@ class Design:
     def take(self, rows: Positions | slice) -> Design:
         coded = tuple((codes[rows], levels) for codes, levels in self.coded)
         return Design(np.ascontiguousarray(self.dense[:, rows]), coded, self.positions)
+
+    def without(self, dropped: Flags) -> Design:
+        """A dropped level joins the reference level, whose coefficient is 0."""
+        places = np.append(np.where(dropped, -1, np.cumsum(~dropped) - 1), -1)[list(self.positions)]
+        levels, dense = np.split(places, [self.coded_width])
+        positions = (*levels.tolist(), *dense[dense >= 0].tolist())
+        return Design(self.dense[dense >= 0], self.coded, positions)
 
     def with_columns(self, columns: Sequence[Floats]) -> Design:
         """Their coefficients come last."""

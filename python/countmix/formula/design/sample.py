@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from countmix import _core
 from countmix.errors import DataError, warn
 from countmix.families import Family
 from countmix.formula.design.encoding import Encoding
-from countmix.formula.design.inputs import Inputs, missing_note
+from countmix.formula.design.inputs import SECOND_WAY, Inputs, missing_note
 from countmix.formula.design.layout import Layout
 from countmix.formula.design.random import learn_groupings
 from countmix.formula.design.rows import Design, Part, Placement, Predictors
@@ -34,6 +34,14 @@ class DataOptions:
     missing: str
     exposure: str | bool
     offset: str | bool
+    mean_weight: float | None = None
+    """That of the `weights` argument over all the rows, where a sample has only some of them."""
+
+    def scaled(self, sampling_weights: Floats | None) -> Floats | None:
+        """To a mean of 1, so that their scale changes nothing."""
+        if sampling_weights is None:
+            return None
+        return sampling_weights / (self.mean_weight or sampling_weights.mean())
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +62,10 @@ class Sample(Predictors):
     options: DataOptions
     spare: tuple[Positions, Inputs] | None
     """The rows that lack only their count, with a copy of the columns to bring them back."""
+    second_clusters: Codes | None = field(default=None, kw_only=True)
+    """Under two-way clustering, the codes of the second way."""
+    sampling_weights: Floats | None = field(default=None, kw_only=True)
+    """Positive, with a mean of 1. They weight the likelihood, and each row still occurs once."""
 
     @property
     def nobs(self) -> int:
@@ -62,13 +74,24 @@ class Sample(Predictors):
 
     @property
     def total(self) -> float:
-        """The sum of the counts, each as often as its weight."""
-        return float(self.counts.sum() if self.weights is None else self.counts @ self.weights)
+        """The sum of the counts, each times its weight of either kind."""
+        weights = self.likelihood_weights
+        return float(self.counts.sum() if weights is None else self.counts @ weights)
 
     @property
     def frequencies(self) -> Floats:
         """The weights, or ones if there are none."""
         return np.ones(self.placement.count) if self.weights is None else self.weights
+
+    @property
+    def likelihood_weights(self) -> Floats | None:
+        """The powers of the rows' probabilities: frequency weights or sampling weights."""
+        return self.weights if self.sampling_weights is None else self.sampling_weights
+
+    @property
+    def powers(self) -> Floats:
+        """The `likelihood_weights`, or ones if there are none."""
+        return self.frequencies if self.sampling_weights is None else self.sampling_weights
 
     @property
     def counts(self) -> Floats:
@@ -79,7 +102,7 @@ class Sample(Predictors):
     def core_rows(self, threads: int) -> _core.Rows:
         parts = by_role({role: part.core() for role, part in self.parts.items()})
         groupings = [grouping.core() for grouping in self.groupings]
-        return _core.Rows(self.counts, parts, self.weights, groupings, threads)
+        return _core.Rows(self.counts, parts, self.likelihood_weights, groupings, threads)
 
     def with_counts(self, y: Any) -> Sample:
         """The sample for another response, which has the input's length.
@@ -116,6 +139,8 @@ class Sample(Predictors):
             weights=None if self.weights is None else self.weights[rows],
             clusters=None if self.clusters is None else self.clusters[rows],
             row_codes=None if self.row_codes is None else self.row_codes[rows],
+            second_clusters=None if self.second_clusters is None else self.second_clusters[rows],
+            sampling_weights=None if self.sampling_weights is None else self.sampling_weights[rows],
         )
 
     def resampled(self, rows: Positions) -> Sample:
@@ -188,11 +213,13 @@ class Sample(Predictors):
                 replace(row_grouping, levels=labels.levels),
                 labels.narrow_codes(),
             )
-        clusters = sample.clusters
+        clusters, second = sample.clusters, sample.second_clusters
         sample = replace(
             sample,
             groupings=tuple(groupings),
             clusters=None if clusters is None else _clusters(clusters, None),
+            second_clusters=None if second is None else _clusters(second, None),
+            sampling_weights=self.options.scaled(sample.sampling_weights),
             notes=(*self.notes, note),
             encoding=replace(self.encoding, groupings=tuple(encodings), row_grouping=row_grouping),
             row_codes=row_codes,
@@ -238,7 +265,7 @@ def learn_sample(
         pooled,
         row_grouping=row_grouping,
     )
-    cluster = inputs.arguments.get("cluster")
+    cluster, second = inputs.arguments.get("cluster"), inputs.arguments.get(SECOND_WAY)
     return Sample(
         parts=encoding.build_parts(scope, selection.offset),
         groupings=tuple(grouping.build(random, scope, codes) for grouping, codes in groupings),
@@ -246,6 +273,8 @@ def learn_sample(
         y=selection.y,
         weights=scope.weights,
         clusters=_clusters(cluster.at(scope.kept), scope.kept) if cluster else None,
+        second_clusters=_clusters(second.at(scope.kept), scope.kept) if second else None,
+        sampling_weights=options.scaled(selection.sampling_weights),
         row_codes=row_codes,
         notes=(*selection.notes, *_idle_factors(encoding.layouts)),
         encoding=encoding,

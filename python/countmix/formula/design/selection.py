@@ -30,6 +30,8 @@ class Selection:
     gaps: list[str]
     """The columns whose missing values left rows out."""
     incomplete: int
+    sampling_weights: Floats | None
+    """The kept rows' `weights` argument, on its own scale."""
 
 
 def select_rows(
@@ -49,6 +51,7 @@ def select_rows(
     if not inputs.length:
         raise DataError("The data have no rows.")
     weights, weightless = _weights(inputs)
+    is_sampled = "weights" in inputs.arguments
     gaps, other_gaps = _gaps(specification, inputs, weightless)
     names, incomplete = count_incomplete(gaps, None, missing)
     notes = [] if partial else dropped_note(names, incomplete, inputs.length)
@@ -59,7 +62,7 @@ def select_rows(
         if not (scope.count or partial):
             raise DataError(NO_ROWS_LEFT)
         scope.state = dict(state)
-        if weights is not None:
+        if weights is not None and not is_sampled:
             scope.weights = weights if scope.kept is None else weights[scope.kept]
         return scope
 
@@ -88,7 +91,10 @@ def select_rows(
     uncounted = _NONE
     if left_out is not None:
         uncounted = np.flatnonzero(left_out if unusable is None else left_out & ~unusable)
-    return Selection(scope, y, offset, notes, unexposed, uncounted, names, incomplete)
+    sampling = None
+    if weights is not None and is_sampled:
+        sampling = weights if scope.kept is None else weights[scope.kept]
+    return Selection(scope, y, offset, notes, unexposed, uncounted, names, incomplete, sampling)
 
 
 def unexposed_note(rows: int) -> list[str]:
@@ -96,13 +102,20 @@ def unexposed_note(rows: int) -> list[str]:
 
 
 def _weights(inputs: Inputs) -> tuple[Floats | None, Flags | None]:
-    """The weights at the input's length, and where they are zero."""
-    column = inputs.arguments.get("freq_weights")
+    """Either kind of weights at the input's length, and where they are zero."""
+    frequencies, sampling = inputs.arguments.get("freq_weights"), inputs.arguments.get("weights")
+    if frequencies is not None and sampling is not None:
+        raise ValueError(
+            "weights and freq_weights cannot be used together. Repeat each row as often as it "
+            "occurred, and give weights alone."
+        )
+    column = frequencies or sampling
     if column is None:
         return None, None
     given = None if column.missing is None else np.flatnonzero(~column.missing)
+    read = checks.frequencies if sampling is None else checks.sampling_weights
     weights = np.ones(inputs.length)
-    weights[slice(None) if given is None else given] = checks.frequencies(column.at(given), given)
+    weights[slice(None) if given is None else given] = read(column.at(given), given)
     return weights, weights == 0
 
 

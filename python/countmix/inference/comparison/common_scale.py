@@ -62,8 +62,7 @@ def _check_same_counts(first: Sample, other: Sample, number: int) -> None:
             "be compared. Drop the incomplete rows and fit every model to the rest."
         )
     if not (
-        np.array_equal(first.counts, other.counts)
-        and np.array_equal(first.frequencies, other.frequencies)
+        np.array_equal(first.counts, other.counts) and np.array_equal(first.powers, other.powers)
     ):
         raise DataError(
             f"The first fit and fit {number} have different responses, weights or orders of rows, "

@@ -1,15 +1,20 @@
 """The likelihood-ratio test of nested models."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from countmix.formula.parts import Role
 from countmix.inference.comparison.common_scale import on_common_scale
 from countmix.inference.comparison.nesting import Boundary, boundaries
+from countmix.inference.comparison.restrictions import restrictions
 from countmix.inference.mixtures import mixture_tail, mixture_weights
+from countmix.inference.ratio_laws import ratio_law
+from countmix.model.degrees import JointLaw
 from countmix.model.fitted import Fitted
+from countmix.model.training import training_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,9 +27,17 @@ class LikelihoodRatio:
     mixture: dict[int, float]
     """The statistic's law under the smaller model: chi-squared weights by degrees of freedom."""
     notes: tuple[str, ...]
+    df_denom: float = math.inf
+    """Where a test of coefficients is adjusted, the denominator's degrees of freedom of the F law
+    that it is referred to in place of `mixture`."""
 
 
 def likelihood_ratio_test(smaller: Fitted, larger: Fitted) -> LikelihoodRatio:
+    if any(fitted.training.sampling_weights is not None for fitted in (smaller, larger)):
+        raise ValueError(
+            "Under sampling weights a likelihood ratio has no chi-squared law. Use "
+            "wald_test_terms() or contrast()."
+        )
     small, large = on_common_scale([smaller, larger])
     edges = boundaries(small, large)
     df = large.parameter_count - small.parameter_count
@@ -44,7 +57,22 @@ def likelihood_ratio_test(smaller: Fitted, larger: Fitted) -> LikelihoodRatio:
     if statistic < -1e3 * noise:
         notes.append("The larger model has the lower likelihood, so its fit missed the maximum.")
     statistic = statistic if statistic > noise else 0.0
-    return LikelihoodRatio(statistic, mixture_tail(statistic, mixture), df, mixture, tuple(notes))
+    found = LikelihoodRatio(statistic, mixture_tail(statistic, mixture), df, mixture, tuple(notes))
+    if edges or small.family != large.family or not large.options.is_adjusted:
+        return found
+    law = _law_of_coefficients(small, large, df)
+    return replace(found, pvalue=law.ratio_pvalue(statistic), df_denom=law.denominator)
+
+
+def _law_of_coefficients(smaller: Fitted, larger: Fitted, size: int) -> JointLaw:
+    if larger.options.robust:
+        options = replace(larger.options, robust=False)
+        larger = training_rows(larger).refit(larger, options, floored=larger.integration.floored)
+    weights = restrictions(smaller, larger)
+    # The models may also differ in correlations, which are referred to the same law.
+    if weights.shape[0] == 0:
+        return JointLaw(size)
+    return ratio_law(larger, weights)._replace(size=size)
 
 
 def _correlation(larger: Fitted, edges: list[Boundary]) -> float | None:

@@ -64,7 +64,7 @@ def likelihood_ratio(poisson: Fitted, nb2: Fitted) -> float:
 
 
 def nb2_rival(poisson: Fitted) -> Fitted:
-    options = replace(poisson.options, family=NB2, robust=False)
+    options = replace(poisson.options.unadjusted(), family=NB2)
     return fit_sample(poisson.training, options)
 
 
@@ -137,7 +137,7 @@ def _twins(poisson: Fitted) -> Iterator[Fitted]:
 
 
 def _quick_fit(poisson: Fitted, sample: Sample) -> Fitted:
-    options = replace(poisson.options, method="laplace", nodes=None, robust=False, progress=False)
+    options = replace(poisson.options.unadjusted(), method="laplace", nodes=None, progress=False)
     return fit_sample(sample, options)
 
 

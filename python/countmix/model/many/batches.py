@@ -7,6 +7,7 @@ from typing import Any
 
 from countmix.model.many.refits import RefitPlan, Refits, fit_columns
 from countmix.model.many.responses import ResponseBatch, Responses
+from countmix.model.many.separated_responses import with_separated_pvalues
 from countmix.progress import progress_bar
 
 _TASKS_PER_THREAD = 4
@@ -47,4 +48,5 @@ def _for_one_thread(plan: RefitPlan) -> RefitPlan:
 def _fit(
     plan: RefitPlan, batch: ResponseBatch, progress: Callable[[int], None] | None = None
 ) -> Refits:
-    return fit_columns(plan, batch.counts, batch.offsets, progress=progress)
+    refits = fit_columns(plan, batch.counts, batch.offsets, progress=progress)
+    return with_separated_pvalues(plan, refits, batch.counts, batch.offsets)

@@ -17,13 +17,13 @@ from countmix.model.coefficients import Coefficients, RawEstimates
 from countmix.model.covariance_identification import Unidentified, find_unidentified
 from countmix.model.estimates import CONVERGED, STATUSES
 from countmix.model.examination import examine_part
-from countmix.model.fitting import score_clusters
 from countmix.model.identification import confounded_columns
 from countmix.model.integration import Integration, choose_integration, refusing_large_models
 from countmix.model.options import Options
 from countmix.model.probes import find_null_space, unit_direction
 from countmix.model.theta_layout import ThetaLayout, shared_parameter
-from countmix.tables.arrays import Codes, Flags, Floats
+from countmix.model.units import Units, error_options
+from countmix.tables.arrays import Flags, Floats
 from countmix.tables.matrices import dense
 
 REFIT_STATUSES = (*STATUSES, "all_zero", "too_few_rows")
@@ -40,7 +40,7 @@ class RefitPlan:
     """Its own counts are not used."""
     options: Options
     integration: Integration
-    clusters: Codes | None
+    units: Units
     layout: ThetaLayout
     unidentified: Unidentified
 
@@ -59,6 +59,13 @@ class Refits:
     """theta as a single fit reports it: NaN if unestimable, and infinite if separated."""
     errors: Floats
     """The standard errors of `values`; NaN where those are not finite."""
+    df: Floats
+    """Student's degrees of freedom for `errors`; infinite for a normal test."""
+    strata: Floats
+    """As in `Estimates`."""
+    separated_pvalues: Floats
+    """For infinite `values`. They are NaN until `with_separated_pvalues` finds them."""
+    vanished: Flags
     aliased: Flags
     confounded: Flags
     floored: Flags
@@ -94,10 +101,10 @@ def plan_refits(sample: Sample, options: Options) -> RefitPlan:
     with refusing_large_models():
         rows = sample.core_rows(options.workers)
         integration = choose_integration(options, sample, rows)
-        clusters = score_clusters(sample, rows)[0] if options.robust else None
+        units = Units.of(sample, rows) if options.robust else Units()
     layout = ThetaLayout.of(options.family, sample.encoding)
     unidentified = find_unidentified(sample, layout)
-    return RefitPlan(sample, options, integration, clusters, layout, unidentified)
+    return RefitPlan(sample, options, integration, units, layout, unidentified)
 
 
 def fit_columns(
@@ -113,6 +120,23 @@ def fit_columns(
     `offsets` has the same shape, and adds to the sample's offset. A row leaves a response's fit if
     its count is NaN or its offset is not finite. `progress` gets the number of responses done.
     """
+    if not isinstance(counts, np.ndarray):
+        counts = counts.tocsc()
+    statistics = statistics or not plan.options.family.has_likelihood
+    found = core_fits(plan, counts, offsets, statistics=statistics, progress=progress)
+    _skip_saturated(plan, found)
+    return _interpret(plan, found, partial(_own_rows, plan.sample, counts, offsets))
+
+
+def core_fits(
+    plan: RefitPlan,
+    counts: Any,
+    offsets: Floats | None,
+    *,
+    statistics: bool = False,
+    progress: Callable[[int], object] | None = None,
+) -> Found:
+    """As `fit_columns`, but not interpreted, so the encoding need not describe the designs."""
     options, threads = plan.options, plan.options.workers
     if counts.shape[0] != plan.sample.placement.count:
         raise ValueError("The counts need one row for each of the sample's kept rows.")
@@ -122,7 +146,7 @@ def fit_columns(
         counts = counts.tocsc()
         given, sparse = counts.data, (counts.indptr, counts.indices)
     with refusing_large_models():
-        found = _core.fit_many(
+        return _core.fit_many(
             plan.sample.core_rows(threads),
             plan.integration.core(),
             counts.shape[1],
@@ -130,20 +154,18 @@ def fit_columns(
             sparse,
             None if offsets is None else offsets.T,
             threads,
-            options.robust,
-            plan.clusters,
-            statistics or not options.family.has_likelihood,
+            error_options(options, plan.sample, plan.units),
+            statistics,
             progress,
         )
-    _skip_saturated(plan, found)
-    return _interpret(plan, found, partial(_own_rows, plan.sample, counts, offsets))
 
 
 def refit_coefficients(plan: RefitPlan, refits: Refits, role: Role = Role.COUNT) -> Coefficients:
     """Responses by one part's coefficients."""
     names, place = plan.sample.encoding.names(role), plan.layout.place(role)
-    df = refits.df_resid[:, None] if plan.options.scales_errors else None
-    return Coefficients(names, refits.values[:, place], refits.errors[:, place], df)
+    values, errors, df = refits.values[:, place], refits.errors[:, place], refits.df[:, place]
+    own_df = df if np.isfinite(df).any() else None
+    return Coefficients(names, values, errors, own_df, lambda: refits.separated_pvalues[:, place])
 
 
 def _own_rows(sample: Sample, counts: Any, offsets: Floats | None, response: int) -> Sample:
@@ -185,7 +207,7 @@ def _interpret(plan: RefitPlan, found: Found, rows_of: Callable[[int], Sample]) 
     )
     values = raw.values(plan.sample.encoding, layout)
     errors = np.where(np.isfinite(values), found["standard_errors"], np.nan)
-    df_resid = _residual_df(plan, found)
+    df_resid, df = _residual_df(plan, found), found["df"]
     loglik, unknown = found["loglik"], np.full(len(theta), np.nan)
     wrapper = plan.sample.encoding.wrapper
     parameter = shared_parameter(family, wrapper, layout, theta, found["runaway"])
@@ -194,6 +216,7 @@ def _interpret(plan: RefitPlan, found: Found, rows_of: Callable[[int], Sample]) 
         loglik, dispersion = unknown, _per_degree(found["pearson_chi2"], df_resid)
         if plan.options.scales_errors:
             errors *= np.sqrt(dispersion)[:, None]
+            df[:] = df_resid[:, None]
     sd = layout.sd(theta, parameter)
     sd[:, layout.by_sd(plan.unidentified.entries)] = np.nan
     return Refits(
@@ -204,6 +227,10 @@ def _interpret(plan: RefitPlan, found: Found, rows_of: Callable[[int], Sample]) 
         theta=theta,
         values=values,
         errors=errors,
+        df=df,
+        strata=found["strata"].reshape(len(theta), -1, 2),
+        separated_pvalues=np.full(theta.shape, np.nan),
+        vanished=found["vanished"],
         aliased=found["aliased"],
         confounded=confounded,
         floored=found["floored"],

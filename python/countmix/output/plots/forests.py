@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from countmix.arguments import check_alpha
 from countmix.errors import DataError, suggestion
 from countmix.formula.parts import Role
-from countmix.model.coefficients import critical_value
+from countmix.model.degrees import critical_value
 from countmix.model.fitted import Fitted
 from countmix.output.plots import marks, style
 from countmix.output.report.tables import random_effects
@@ -89,7 +90,8 @@ def plot_comparison(
     for term in chosen:
         if term not in known:
             raise DataError(f"The table has no rate ratio of {term!r}.{suggestion(term, known)}")
-    critical, size = critical_value(alpha), (2.1 if chosen else 4.0, 1.3 + 0.26 * len(table))
+    check_alpha(alpha)
+    size = (2.1 if chosen else 4.0, 1.3 + 0.26 * len(table))
     figure, panels = style.panels(1 + len(chosen), 4, size, margin=2.0, sharey=True)
     looks = [style.FAMILY_MARKS[family] for family in table["family"]]
 
@@ -97,6 +99,8 @@ def plot_comparison(
     for axes, term in zip(panels[1:], chosen, strict=False):
         with np.errstate(divide="ignore"):
             estimates = np.log(table[f"{prefix}{term}]"].to_numpy())
+        df = table[f"df[{term}]"].to_numpy() if f"df[{term}]" in table else None
+        critical = critical_value(alpha, df)
         limits = marks.drawable(_ratios(estimates, critical * table[f"se[{term}]"].to_numpy()))
         for place, (colour, marker) in enumerate(looks):
             axes.plot(limits[place, 1:], [place, place], color=colour, linewidth=1.4)

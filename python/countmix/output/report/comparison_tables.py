@@ -1,5 +1,6 @@
 """Models side by side, and the printed likelihood-ratio test."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
@@ -11,7 +12,15 @@ from countmix.formula.parts import Role
 from countmix.inference.comparison.likelihood_ratio import LikelihoodRatio
 from countmix.model.coefficients import count_coefficients
 from countmix.model.fitted import Fitted
-from countmix.output.report.document import Document, Heading, Paragraph, Table, number, pvalue
+from countmix.output.report.document import (
+    Document,
+    Heading,
+    Paragraph,
+    Table,
+    degrees,
+    number,
+    pvalue,
+)
 
 DROPS_RANDOM_TERMS = "drops the random terms, so it is ranked apart"
 
@@ -54,6 +63,8 @@ def _effects(fitted: Fitted) -> dict[str, float]:
     found = count_coefficients(fitted)
     with np.errstate(over="ignore"):
         columns = {"rate_ratio": np.exp(found.values), "se": found.errors, "pvalue": found.pvalues}
+    if fitted.options.is_adjusted:
+        columns["df"] = found.reported_df
     return {
         f"{kind}[{name}]": values[j]
         for j, name in enumerate(found.names)
@@ -113,6 +124,8 @@ def describe_likelihood_ratio(found: LikelihoodRatio) -> Document:
     if len(found.mixture) > 1:
         parts = (f"{weight:.3g} chi2({df})" for df, weight in found.mixture.items())
         law = " + ".join(parts) + ", as the smaller model lies on a boundary"
+    elif math.isfinite(found.df_denom):
+        law = f"F({found.df}, {degrees(found.df_denom)}), after conversion for a small sample"
     rows = [
         ("Statistic", number(found.statistic)),
         ("Added parameters", str(found.df)),

@@ -88,6 +88,13 @@ def number(value: float, digits: int = 4) -> str:
     return f"{value:#.{digits}g}" if value else "0"
 
 
+def degrees(value: float) -> str:
+    """Degrees of freedom, whose fraction matters only while they are few."""
+    if math.isnan(value):
+        return "-"
+    return f"{value:.1f}".removesuffix(".0") if value < 100 else f"{value:,.0f}"
+
+
 def pvalue(value: float) -> str:
     return "<1e-16" if value < 1e-16 else number(value, 3)
 

@@ -51,7 +51,8 @@ def fit_warnings(fitted: Fitted) -> Iterator[str]:
     yield from _runaways(fitted)
     if _has_runaway_sds(fitted) and not _sds_follow_means(fitted):
         yield _sd_runaway(fitted)
-    if fitted.clusters is not None and fitted.clusters < FEW_CLUSTERS:
+    is_adjusted = fitted.options.is_adjusted
+    if not is_adjusted and fitted.clusters is not None and fitted.clusters < FEW_CLUSTERS:
         yield f"The robust errors rest on only {fitted.clusters} clusters. {TOO_FEW_CLUSTERS}"
 
 
@@ -109,7 +110,7 @@ def _runaways(fitted: Fitted) -> Iterator[str]:
         if role in estimates.vanished or not estimates.runaway[place].any():
             continue
         names = listed(fitted.encoding.names(role), estimates.runaway[place])
-        terms = f"These terms have no finite estimate and no p-value: {names}."
+        terms = f"These terms have no finite estimate and no standard error: {names}."
         if role is Role.COUNT:
             yield _count_runaway(fitted, terms)
         elif role is Role.ZERO:

@@ -73,7 +73,7 @@ def warnings(plan: RefitPlan, refits: Refits, labels: pd.Index[Any]) -> list[str
         )
     if unidentified := unidentified_note(plan.layout, plan.unidentified.entries):
         found.append(unidentified)
-    if (few := refits.clusters < FEW_CLUSTERS).any():
+    if not plan.options.is_adjusted and (few := refits.clusters < FEW_CLUSTERS).any():
         found.append(
             f"The robust errors rest on as few as {refits.clusters[few].min():.0f} clusters "
             f"{_for_responses(few, labels)} {TOO_FEW_CLUSTERS}"

@@ -17,6 +17,8 @@ MATERIAL_GAP = 0.1
 ENOUGH_TO_DOMINATE = 15
 # A total rests on few rows if it has the precision of fewer than this, and of a tenth of them all.
 FEW_ROWS = 10
+# Below this many degrees of freedom, a 95% interval for an sd spans a factor of more than 6.
+FEW_DF = 3.5
 FLOORED = (
     "The usual Laplace approximation has no maximum here, since some effects are far from "
     "normal given the counts. This fit leaves negative curvature out of it, so it can "
@@ -29,6 +31,7 @@ def notes(fitted: Fitted) -> tuple[str, ...]:
         fit_warnings(fitted),
         _floor(fitted),
         _boundaries(fitted),
+        _few_clusters(fitted),
         _misfit(fitted),
         _totals(fitted),
     )
@@ -111,6 +114,32 @@ def _boundaries(fitted: Fitted) -> Iterator[str]:
             "There are no extra zeros: the probability of a structural zero is 0, on its boundary, "
             "so this is the fit without zero inflation."
         )
+
+
+def _few_clusters(fitted: Fitted) -> Iterator[str]:
+    """Adjusted tests still hold their level, but can show little."""
+    if not fitted.options.is_adjusted:
+        return
+    for grouping, (_, df) in zip(
+        fitted.encoding.groupings, fitted.estimates.strata[1:], strict=True
+    ):
+        if df < FEW_DF:
+            yield (
+                f"There are too few clusters of {grouping.name!r} to learn their variance from: "
+                f"{len(grouping.levels)} clusters leave it {_degrees_of_freedom(df)}. Its sd is "
+                "little more than a guess, and only a very large effect between these clusters can "
+                "be significant. More clusters would help, and more rows in them would not."
+            )
+    if fitted.clusters is not None and fitted.clusters - 1 < FEW_DF:
+        yield (
+            f"There are too few clusters to learn robust errors from: {fitted.clusters} clusters "
+            f"leave them at most {_degrees_of_freedom(fitted.clusters - 1)}, so only a very large "
+            "effect can be significant."
+        )
+
+
+def _degrees_of_freedom(df: float) -> str:
+    return "1 degree of freedom or none" if df < 1.5 else f"about {df:.0f} degrees of freedom"
 
 
 def _is_underdispersed(fitted: Fitted) -> bool:

@@ -1,10 +1,12 @@
 """The summary of a fit."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import compress
 
 import numpy as np
 
+from countmix import _core
 from countmix.families import Family
 from countmix.formula.design import Encoding
 from countmix.formula.parts import Role
@@ -17,10 +19,12 @@ from countmix.output.report.document import (
     Heading,
     Paragraph,
     Table,
+    degrees,
     number,
     pvalue,
 )
 from countmix.output.report.tables import mean_ratios, rate_ratios, spread_rows
+from countmix.tables.arrays import Flags, Floats
 
 RATIOS_DIFFER = (
     "Where a ratio of means is shown, it is over a standard error from the rate ratio. That can be "
@@ -39,10 +43,13 @@ def summarise(
 ) -> Document:
     blocks: list[Block] = [Heading(title(fitted)), Table(list(_facts(fitted)))]
     count = count_coefficients(fitted)
-    blocks += _coefficients("Coefficients (log rate)", count, alpha)
+    blocks += _coefficients(
+        "Coefficients (log rate)", count, _wide_terms(fitted, Role.COUNT), alpha
+    )
     blocks += _rate_ratios(fitted, count, of_means, alpha)
     for role, heading in _other_headings(fitted).items():
-        blocks += _coefficients(heading, part_coefficients(fitted, role), alpha)
+        found = part_coefficients(fitted, role)
+        blocks += _coefficients(heading, found, _wide_terms(fitted, role), alpha)
     spreads = [
         (f"{component} {term}", number(estimate), number(error))
         for component, term, estimate, error in spread_rows(fitted)
@@ -122,16 +129,23 @@ def _facts(fitted: Fitted) -> Iterator[tuple[str, str]]:
         yield "Clusters", ", ".join(f"{len(g.levels):,} of {g.name}" for g in encoding.groupings)
     yield "Method", _method(fitted)
     yield "Status", estimates.status.replace("_", " ")
-    if fitted.options.robust:
-        yield (
-            "Errors",
-            "robust" + (f", over {fitted.clusters:,} clusters" if fitted.clusters else ""),
-        )
+    if errors := _kind_of_errors(fitted):
+        yield "Errors", errors
     if fitted.family.has_likelihood:
         yield "Log-likelihood", f"{estimates.loglik:.4f}"
         yield "AIC, BIC", f"{fitted.aic:.2f}, {fitted.bic:.2f}"
     ratio = number(fitted.pearson_ratio)
     yield "Pearson ratio", f"{ratio} on {fitted.df_resid:,} degrees of freedom"
+
+
+def _kind_of_errors(fitted: Fitted) -> str:
+    """Empty for the model's own."""
+    options, reliability = fitted.options, fitted.estimates.reliability
+    if not options.robust:
+        is_adjusted = fitted.family.has_likelihood and not reliability.is_normal
+        return "adjusted for the size of the sample" if is_adjusted else ""
+    clusters = f", over {fitted.clusters:,} clusters" if fitted.clusters else ""
+    return f"robust{clusters}" + (", corrected for leverage" if options.is_adjusted else "")
 
 
 def _method(fitted: Fitted) -> str:
@@ -143,17 +157,48 @@ def _method(fitted: Fitted) -> str:
     return f"{integration.name} ({how or 'nothing to integrate'})"
 
 
-def _coefficients(heading: str, found: Coefficients, alpha: float) -> list[Block]:
-    statistic = "z" if found.df is None else "t"
-    header = "", "estimate", "std. error", statistic, "p-value", *_percentages(alpha)
-    columns = found.values, found.errors, found.statistics, found.pvalues, *found.interval(alpha)
-    rows = [
-        (name, number(value), number(error), number(z, 3), pvalue(p), number(lower), number(upper))
-        for name, (value, error, z, p, lower, upper) in zip(
-            found.names, np.transpose(columns).tolist(), strict=True
-        )
-    ]
-    return [Heading(heading), Table(rows, header)] if rows else []
+def _coefficients(
+    heading: str, found: Coefficients, wide: Mapping[str, range], alpha: float
+) -> list[Block]:
+    """A column of degrees of freedom comes with t tests."""
+    lower, upper = found.interval(alpha)
+    listed = _listed(found, wide)
+    columns: dict[str, tuple[Floats, Callable[[float], str]]] = {
+        "estimate": (found.values, number),
+        "std. error": (found.errors, number),
+        **({} if found.df is None else {"df": (found.reported_df, degrees)}),
+        "z" if found.df is None else "t": (found.statistics, partial(number, digits=3)),
+        "p-value": (found.pvalues, pvalue),
+    }
+    cells = [[*map(show, values[listed].tolist())] for values, show in columns.values()]
+    cells += [[*map(number, limits[listed].tolist())] for limits in (lower, upper)]
+    rows = list(zip(compress(found.names, listed), *cells, strict=True))
+    header = "", *columns, *_percentages(alpha)
+    blocks: list[Block] = [Table(rows, header)] if rows else []
+    blocks += [Paragraph(_folded(name, found.values[span])) for name, span in wide.items()]
+    return [Heading(heading), *blocks] if blocks else []
+
+
+def _wide_terms(fitted: Fitted, role: Role) -> dict[str, range]:
+    """The terms with too many coefficients to list."""
+    part = fitted.encoding.parts.get(role)
+    terms = {} if part is None else part.terms
+    return {name: span for name, span in terms.items() if len(span) > _core.WIDE_FACTOR}
+
+
+def _listed(found: Coefficients, wide: Mapping[str, range]) -> Flags:
+    listed = np.ones(len(found.names), dtype=bool)
+    for span in wide.values():
+        listed[span] = False
+    return listed
+
+
+def _folded(term: str, values: Floats) -> str:
+    finite = values[np.isfinite(values)]
+    spread = f", from {number(finite.min())} to {number(finite.max())}" if len(finite) else ""
+    lacking = len(values) - len(finite)
+    others = f", and {lacking:,} with no finite estimate" if lacking else ""
+    return f"{term}: {len(finite):,} coefficients{spread}{others}; see tidy()."
 
 
 def _percentages(alpha: float) -> tuple[str, str]:
@@ -165,6 +210,7 @@ def _rate_ratios(
 ) -> list[Block]:
     """A ratio of means stands beside each rate ratio that is over a standard error from it."""
     shown = np.array([name != "Intercept" for name in count.names], dtype=bool)
+    shown &= _listed(count, _wide_terms(fitted, Role.COUNT))
     if not shown.any():
         return []
     with np.errstate(invalid="ignore"):

@@ -18,11 +18,12 @@ from countmix.errors import DataError, FormulaError
 from countmix.families import FAMILIES
 from countmix.formula.design import Encoding
 from countmix.formula.parts import Role
-from countmix.model.coefficients import Coefficients
+from countmix.model.coefficients import Coefficients, reported_values
 from countmix.model.estimates import STATUSES, Estimates, Separation
 from countmix.model.fitted import Fitted
 from countmix.model.integration import Integration
-from countmix.model.options import METHODS, Options
+from countmix.model.options import INFERENCES, METHODS, Options
+from countmix.model.separated import separated_pvalues
 from countmix.model.theta_layout import ThetaLayout
 from countmix.output.saving.fields import (
     Fields,
@@ -33,6 +34,7 @@ from countmix.output.saving.fields import (
 )
 from countmix.output.saving.saved_encoding import read_encoding, write_encoding
 from countmix.output.saving.saved_findings import read_findings, write_findings
+from countmix.output.saving.saved_reliability import read_reliability, write_reliability
 from countmix.tables.arrays import Flags, Floats
 
 METHODS_USED = ("none", "quadrature", "laplace", "quadrature+laplace", "laplace+quadrature")
@@ -51,6 +53,7 @@ def write_fit(fitted: Fitted, of_means: Coefficients) -> dict[str, Any]:
             "group_nodes": integration.group_nodes,
             "floored": integration.floored,
         },
+        "inference": options.inference,
         "robust": options.robust,
         "robust_clusters": fitted.clusters,
         "nobs": fitted.nobs,
@@ -61,7 +64,9 @@ def write_fit(fitted: Fitted, of_means: Coefficients) -> dict[str, Any]:
         "mean_ratios": {
             "logs": write_numbers(of_means.values),
             "errors": write_numbers(of_means.errors),
+            "df": None if of_means.df is None else write_numbers(of_means.df),
         },
+        "separated_pvalues": write_numbers(separated_pvalues(fitted, reported_values(fitted))),
         **write_findings(fitted.gather()),
     }
 
@@ -79,6 +84,7 @@ def read_fit(record: Any, context: Mapping[str, Any], version: int) -> Fitted:
         fit.value("robust", bool),
         threads=None,
         progress=None,
+        inference=fit.choice("inference", INFERENCES) if fit.has("inference") else "asymptotic",
     )
     integration = Integration(
         family.core,
@@ -98,20 +104,30 @@ def read_fit(record: Any, context: Mapping[str, Any], version: int) -> Fitted:
         fit.texts("data_notes"),
         sample=None,
     )
+    size = fitted.layout.size
+    if not fit.has("inference"):  # then it has no degrees of freedom or separated tests either
+        of_separated = np.full(size, np.nan)
+        if options.scales_errors:
+            fitted = replace(fitted, estimates=fitted.estimates.with_df(fitted.df_resid))
+    else:
+        of_separated = fit.numbers("separated_pvalues", size, finite=False)
+        fitted = replace(fitted, estimates=_with_degrees(fitted, fit.part("estimates")))
     return replace(
         fitted,
+        saved_separated_pvalues=of_separated,
         gathered=read_findings(fit, fitted, version),
         saved_mean_ratios=_read_mean_ratios(fit, len(encoding.fixed.names), version),
     )
 
 
-def _read_mean_ratios(fit: Fields, width: int, version: int) -> tuple[Floats, Floats]:
+def _read_mean_ratios(
+    fit: Fields, width: int, version: int
+) -> tuple[Floats, Floats, Floats | None]:
     if version == 1:  # which did not hold them
-        return np.full(width, np.nan), np.full(width, np.nan)
+        return np.full(width, np.nan), np.full(width, np.nan), None
     ratios = fit.part("mean_ratios")
-    return ratios.numbers("logs", width, finite=False), ratios.numbers(
-        "errors", width, finite=False
-    )
+    logs, errors = (ratios.numbers(key, width, finite=False) for key in ("logs", "errors"))
+    return logs, errors, ratios.numbers("df", width, finite=False) if ratios.has("df") else None
 
 
 def _read_encoding(fit: Fields, context: Mapping[str, Any], version: int) -> Encoding:
@@ -136,18 +152,23 @@ def _read_encoding(fit: Fields, context: Mapping[str, Any], version: int) -> Enc
 
 
 def _write_estimates(estimates: Estimates) -> dict[str, Any]:
-    root, separation, unsigned = estimates.root.tocoo(), estimates.separation, estimates.unsigned
+    separation, unsigned, reliability = (
+        estimates.separation,
+        estimates.unsigned,
+        estimates.reliability,
+    )
     return {
         "status": estimates.status,
         "loglik": write_number(estimates.loglik),
         "theta": write_numbers(estimates.theta),
         "standard_errors": write_numbers(estimates.standard_errors),
-        "root": {
-            "width": root.shape[1],
-            "rows": root.row.tolist(),
-            "columns": root.col.tolist(),
-            "values": write_packed(root.data),
-        },
+        "root": _write_root(estimates.root),
+        "whitening_root": _write_root(estimates.whitening_root)
+        if reliability.is_sandwich
+        else None,
+        "reliability": write_reliability(reliability),
+        "df": None if estimates.df is None else write_numbers(estimates.df),
+        "strata": write_numbers(estimates.strata),
         "scale": write_number(estimates.scale),
         "aliased": write_flags(estimates.aliased),
         "alias_probes": {
@@ -196,6 +217,7 @@ def _read_estimates(found: Fields, layout: ThetaLayout, version: int) -> Estimat
         confounded=found.flags("confounded", size) if found.has("confounded") else None,
         zero_cells=found.texts("zero_cells") if found.has("zero_cells") else (),
         scale=found.number("scale"),
+        strata=np.full((1 + len(layout.factors), 2), np.inf),
     )
 
 
@@ -227,6 +249,30 @@ def _read_parts_of_format_1(found: Fields, layout: ThetaLayout) -> ByPart:
     if found.has("unsigned"):
         unsigned[zero] = found.flags("unsigned", zero.stop - zero.start)
     return probes, frozenset([Role.ZERO] if is_absent else []), unsigned
+
+
+def _with_degrees(fitted: Fitted, found: Fields) -> Estimates:
+    estimates, size = fitted.estimates, fitted.layout.size
+    if found.has("whitening_root"):
+        estimates = replace(estimates, model_root=_read_root(found.part("whitening_root"), size))
+    roots = (root for root in (estimates.root, estimates.model_root) if root is not None)
+    width = min(root.shape[1] for root in roots)
+    return replace(
+        estimates,
+        reliability=read_reliability(found.part("reliability"), width),
+        df=found.numbers("df", size, finite=False) if found.has("df") else None,
+        strata=found.numbers("strata", 1 + len(fitted.encoding.groupings), 2, finite=False),
+    )
+
+
+def _write_root(root: csc_matrix[Any]) -> dict[str, Any]:
+    entries = root.tocoo()
+    return {
+        "width": entries.shape[1],
+        "rows": entries.row.tolist(),
+        "columns": entries.col.tolist(),
+        "values": write_packed(entries.data),
+    }
 
 
 def _read_root(root: Fields, size: int) -> csc_matrix[Any]:

@@ -1,0 +1,30 @@
+// The options for a fit's errors, and what is found of their reliability, as Python holds them.
+#pragma once
+
+#include "bindings/bindings.hpp"
+#include "uncertainty/error_options.hpp"
+
+namespace countmix {
+
+struct HeldErrorOptions : Borrowing<ErrorOptions> {
+  Column<Code> clusters;
+  Index rows = 0;  // that have a cluster
+
+  Rows applied_to(Rows given) const {
+    if (clusters && given.size() != rows) throw py::value_error("the arrays differ in length");
+    given.clusters = clusters;
+    return given;
+  }
+};
+
+// Plain tuples, which any process can unpickle whichever build of the core it runs.
+using PlainForm = std::tuple<Vector, Matrix, bool>;
+using PlainForms = std::vector<PlainForm>;
+using PlainReliability = std::tuple<bool, Index, Index, std::vector<PlainForms>,
+                                    std::optional<PlainForm>, PlainForm, double>;
+
+PlainForms plain_forms(const std::vector<Form>& forms);
+std::vector<Form> forms_from(const PlainForms& forms);
+PlainReliability plain_reliability(const Reliability& reliability);
+
+}  // namespace countmix
