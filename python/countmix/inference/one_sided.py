@@ -46,12 +46,13 @@ def one_sided_limits(
     if inside is not None:
         limit = start + side * crossing_by_refits(excess, inside, held.step, math.inf)
     if math.isfinite(limit):
-        # Either is a sign that the refit may only have left the range that the core can evaluate.
         has_failed = held.refit(limit).status == "not_converged"
         is_far = side * (limit - start) > held.horizon
-        if has_failed and is_far:
-            limit = side * math.inf
-        elif (has_failed or is_far) and held.levels_off(start, side, best - critical**2 / 2):
+        # Either may only mean that the refit has left the range that the core can evaluate.
+        is_endless = has_failed and is_far
+        if has_failed != is_far:
+            is_endless = held.levels_off(start, side, best - critical**2 / 2)
+        if is_endless:
             limit = side * math.inf
         elif has_failed:
             limit = math.nan
