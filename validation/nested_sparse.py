@@ -1,4 +1,4 @@
-"""How far each method's sds are from the exact estimates, for three nested factors on sparse counts.
+"""How far each method's sds are from the exact ones, for three nested factors on sparse counts.
 
     PYTHONPATH=tests python validation/nested_sparse.py
 

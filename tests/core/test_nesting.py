@@ -144,3 +144,19 @@ def test_derivatives_at_huge_counts(wrapper, log_mean, sds):
     scale = np.sqrt(np.abs(np.diag(expected_hessian)))
     assert_allclose((gradient - expected_gradient) / scale, 0, atol=3e-3)
     assert_allclose((hessian - expected_hessian) / np.outer(scale, scale), 0, atol=3e-3)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_random_models_away_from_their_maximum(seed):
+    """The first grids then miss the posterior, and whole clusters of zeros have two modes."""
+    rng = np.random.default_rng(seed)
+    family, wrapper = rng.choice(["poisson", "nb2", "genpoisson"]), rng.choice(WRAPPERS)
+    sds = rng.choice([0.06, 0.14, 0.2, 0.5, 1, 2], rng.choice([3, 4]))
+    problem = deep_problem(str(family), sds, wrapper=str(wrapper))
+    y = problem.y * rng.choice([1, 5])
+    if wrapper != "truncated":
+        y *= (rng.random(INNER.max() + 1) > 0.3)[problem.factors[-1].codes]
+    beta = problem.beta + np.array([rng.uniform(-3, 3), 0, 0, 0])
+    problem = replace(problem, y=y, beta=beta, weights=problem.weights * rng.choice([1, 4]))
+    grid = np.arange(-20, 20, 0.04)
+    assert problem.loglik() == pytest.approx(on_one_grid(problem, grid), abs=1e-7)
