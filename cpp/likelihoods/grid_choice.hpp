@@ -40,7 +40,7 @@ struct ClusterTable {
 
 class GridChoice {
  public:
-  // With this many nodes, sds up to about 30 are integrated to the tolerance.
+  // A transition costs the product of two grids' sizes. Only a runaway variance needs more.
   static constexpr Index kMostNodes = 1024;
 
   // A number of nodes is the least that a trapezoid rule takes.

@@ -12,7 +12,8 @@ namespace countmix {
 //     two nested groupings   the parts are the inner grouping's clusters
 //
 // so a row is visited once for each pair of nodes, however many parts there are. The gradient and
-// Hessian are posterior moments of the rows' derivatives.
+// Hessian are posterior moments of the rows' derivatives. Nested intercepts in the count part are
+// quicker by nested_effects.hpp, and come here only for a given number of nodes.
 class Quadrature final : public BlockSum {
  public:
   static bool allows(const Rows& rows);
