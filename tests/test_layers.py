@@ -29,7 +29,7 @@ LAYERS = [
 CORE = Path(__file__).parents[1] / "cpp"
 CORE_LAYERS = [
     *("numeric", "parallel", "data", "families", "wrappers", "effects", "optimiser", "likelihoods"),
-    *("statistics", "conditioning", "search", "uncertainty"),
+    *("propagation", "integration", "statistics", "conditioning", "search", "uncertainty"),
     *("fit", "postfit", "many", "bindings"),
 ]
 MODULES = {

@@ -10,11 +10,17 @@ namespace {
 using HeldRows = Borrowing<Rows>;
 
 Settings make_settings(const std::string& family, Index row_nodes, Index group_nodes, bool floored,
-                       const std::string& wrapper) {
+                       const std::string& wrapper, Index exact_effect, bool judged) {
   if (std::min(row_nodes, group_nodes) < 0 || std::max(row_nodes, group_nodes) > kMaxNodes) {
     throw py::value_error("the number of nodes is out of range");
   }
-  return {&find_family(family), &find_wrapper(wrapper), row_nodes, group_nodes, floored};
+  return {.family = &find_family(family),
+          .wrapper = &find_wrapper(wrapper),
+          .row_nodes = row_nodes,
+          .group_nodes = group_nodes,
+          .floored = floored,
+          .exact_effect = exact_effect,
+          .judged = judged};
 }
 
 // Calls work(rows in cluster order, theta by the designs' columns, workers).
@@ -68,7 +74,7 @@ void bind_fitting(py::module_& module) {
   using namespace py::literals;
   py::class_<Settings>(module, "Settings", py::module_local())
       .def(py::init(&make_settings), "family"_a, "row_nodes"_a, "group_nodes"_a,
-           "floored"_a = false, "wrapper"_a = "none");
+           "floored"_a = false, "wrapper"_a = "none", "exact_effect"_a = -1, "judged"_a = false);
   // Members are copied out, so that they outlive the estimate.
   constexpr auto copy = py::return_value_policy::copy;
   py::class_<Separation>(module, "Separation", py::module_local())
@@ -92,6 +98,13 @@ void bind_fitting(py::module_& module) {
       .def_readonly("vanished", &Estimate::vanished)
       .def_readonly("runaway", &Estimate::runaway, copy)
       .def_readonly("floored", &Estimate::floored)
+      .def_readonly("exact_effect", &Estimate::exact_effect)
+      .def_property_readonly("integration_error",
+                             [](const Estimate& estimate) {
+                               const auto [loglik, standard_errors, share_of_sd] =
+                                   estimate.integration_error;
+                               return std::tuple(loglik, standard_errors, share_of_sd);
+                             })
       .def_readonly("iterations", &Estimate::iterations)
       .def_readonly("decrement", &Estimate::decrement);
   module.def("fit", &fit_rows, "rows"_a, "settings"_a, "threads"_a, "errors"_a = HeldErrorOptions(),

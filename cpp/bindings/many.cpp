@@ -50,9 +50,9 @@ py::dict fit_responses(Borrowing<Rows> held, const Settings& settings, Index cou
       "strata"_a = by_response(found.strata), "direction"_a = by_response(found.direction),
       "aliased"_a = by_response(found.aliased), "runaway"_a = by_response(found.runaway),
       "unbounded"_a = by_response(found.unbounded), "vanished"_a = by_response(found.vanished),
-      "floored"_a = flat(found.floored), "clusters"_a = flat(found.clusters),
-      "pearson_chi2"_a = flat(found.pearson_chi2), "deviance"_a = flat(found.deviance),
-      "score_numerator"_a = flat(found.score_numerator),
+      "floored"_a = flat(found.floored), "sd_errors"_a = flat(found.sd_errors),
+      "clusters"_a = flat(found.clusters), "pearson_chi2"_a = flat(found.pearson_chi2),
+      "deviance"_a = flat(found.deviance), "score_numerator"_a = flat(found.score_numerator),
       "score_variance"_a = flat(found.score_variance));
 }
 

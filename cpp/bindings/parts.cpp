@@ -5,13 +5,13 @@ namespace countmix {
 namespace {
 
 // Plain tuples, which any process can unpickle whichever build of the core it runs.
-using PlainQuery = std::tuple<std::vector<Matrix>, Parts, bool, bool, Vector>;
+using PlainQuery = std::tuple<std::vector<Matrix>, Parts, bool, bool, Index, Vector>;
 using PlainSums = std::tuple<double, Vector, Vector, Matrix, double>;
 using PlainBread = std::tuple<Sparse, Index, Index, double, bool, bool>;
 using PlainMeat = std::tuple<Vector, Matrix, PlainForms, Vector, Matrix>;
 
 PlainQuery plain(const Query& query) {
-  return {query.mixes, query.dropped, query.rough, query.floored, query.theta};
+  return {query.mixes, query.dropped, query.rough, query.floored, query.exact_effect, query.theta};
 }
 
 Estimate fit_whole(const Borrowing<Rows>& pilot, const Settings& settings, int threads,

@@ -18,11 +18,22 @@ class Penalised final : public ForwardingObjective {
     return sums;
   }
 
+  void add_hessian(const Vector& theta, Sums& sums) override {
+    inner_.add_hessian(theta, sums);
+    add_penalty_hessian(theta, sums);
+  }
+
+  Index add_known_hessian(const Vector& theta, Sums& sums, Purpose purpose) override {
+    const Index known = inner_.add_known_hessian(theta, sums, purpose);
+    add_penalty_hessian(theta, sums);
+    return known;
+  }
+
+ private:
   // With A the map and u the slope of g, the penalty's Hessian is k (c A'A + (1 - c) u u'), where
   // c is 1 - target / g for a length and 0 otherwise.
-  void add_hessian(const Vector& theta, Sums& sums) override {
+  void add_penalty_hessian(const Vector& theta, Sums& sums) const {
     const auto& [quantity, target, stiffness] = penalty_;
-    inner_.add_hessian(theta, sums);
     const Matrix& map = quantity.map;
     const double g = quantity.at(theta), c = !quantity.is_length ? 0 : g > 0 ? 1 - target / g : 1;
     const Vector u = quantity.slope(theta);
@@ -37,7 +48,6 @@ class Penalised final : public ForwardingObjective {
     }
   }
 
- private:
   const std::unique_ptr<Objective> likelihood_;
   const Penalty penalty_;
 };

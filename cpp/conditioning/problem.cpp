@@ -1,5 +1,6 @@
 #include "conditioning/problem.hpp"
 
+#include <bit>
 #include <numbers>
 #include <numeric>
 
@@ -67,6 +68,16 @@ std::vector<Role> Problem::vanishing_roles() const {
   return roles;
 }
 
+std::vector<Index> Problem::effect_places() const {
+  const Layout at = layout();
+  std::vector<Index> found;
+  for (Index k = 0; k < std::ssize(at.loadings); ++k) {
+    if (at.loadings[k].row == at.loadings[k].column)
+      found.push_back(std::countr_zero(parts[at.first_loading + k] / kFirstEffect));
+  }
+  return found;
+}
+
 Problem Problem::without(Parts lacking, Workers& workers) const {
   const Layout at = layout();
   Problem nested = *this;
@@ -109,6 +120,11 @@ Problem Problem::without(Parts lacking, Workers& workers) const {
   for (const Index j : kept) {
     nested.places.push_back(places[j]);
     nested.parts.push_back(parts[j]);
+  }
+  if (settings.exact_effect >= 0) {
+    const std::vector<Index> left = nested.effect_places();
+    const auto exact = std::ranges::find(left, effect_places()[settings.exact_effect]);
+    nested.settings.exact_effect = exact == left.end() ? -1 : exact - left.begin();
   }
   return nested;
 }

@@ -50,8 +50,11 @@ struct Problem {
     return rows.groupings.empty() ? settings.row_nodes == 1 && settings.family->has_row_effect
                                   : settings.group_nodes == 1;
   }
-  // Quadrature over two effects, which costs the square of its nodes.
+  // Quadrature over several effects, which takes many nodes.
   bool is_costly() const { return settings.group_nodes != 1 && layout().loadings.size() > 1; }
+
+  // Each of its effects' place among the full model's.
+  std::vector<Index> effect_places() const;
 
   // The model nested in this one that lacks these parts.
   Problem without(Parts lacking, Workers& workers) const;

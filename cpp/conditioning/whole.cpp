@@ -17,6 +17,14 @@ class WholeObjective final : public Objective {
   }
   bool exact_hessian() const override { return pilot_->exact_hessian(); }
   double noise(double) const override { return noise_; }
+  double gradient_noise() const override { return pilot_->gradient_noise(); }
+  // The error adds up over clusters, of which the pilot is a sample.
+  ApproximationError error(const Vector& theta) override {
+    const ApproximationError sampled = pilot_->error(theta);
+    const double factor =
+        static_cast<double>(problem_.size()) / static_cast<double>(problem_.rows.size());
+    return {factor * sampled.loglik, factor * sampled.gradient, factor * sampled.gains};
+  }
   double reach(const Vector& theta, const Vector& step) const override {
     return pilot_->reach(theta, step);
   }
@@ -36,10 +44,12 @@ Problem part_problem(const Rows& given, Settings settings, const Query& query, W
     columns += design.width();
   }
   settings.rough = query.rough;
-  settings.floored = query.floored;
+  if (query.floored) settings = with_floor(rows, settings);
   const Flags held = Flags::Zero(columns);
   const Problem full(std::move(rows), settings, held, workers);
-  return query.dropped ? full.without(query.dropped, workers) : full;
+  Problem part = query.dropped ? full.without(query.dropped, workers) : full;
+  part.settings.exact_effect = query.exact_effect;
+  return part;
 }
 
 }  // namespace

@@ -15,6 +15,7 @@ struct Query {
   std::vector<Matrix> mixes;  // for each predictor, as in Basis
   Parts dropped;
   bool rough, floored;
+  Index exact_effect;
   Vector theta;
 };
 
@@ -30,7 +31,8 @@ struct Whole {
   std::vector<Matrix> mixes = {};
 
   Query query(const Problem& problem, const Vector& theta) const {
-    return {mixes, problem.dropped, problem.settings.rough, problem.settings.floored, theta};
+    const Settings& settings = problem.settings;
+    return {mixes, problem.dropped, settings.rough, settings.floored, settings.exact_effect, theta};
   }
 };
 

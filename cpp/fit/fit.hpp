@@ -2,6 +2,7 @@
 
 #include "conditioning/prepare.hpp"
 #include "conditioning/whole.hpp"
+#include "fit/integration_error.hpp"
 #include "uncertainty/error_options.hpp"
 
 namespace countmix {
@@ -23,6 +24,8 @@ struct Estimate {
   ByRole<bool> vanished;
   Flags runaway;
   bool floored;
+  Index exact_effect;
+  IntegrationError integration_error;
   int iterations;
   double decrement;
 };

@@ -5,7 +5,7 @@
 namespace countmix {
 
 Laplace::Laplace(Rows rows, RowModel model, Workers& workers)
-    : BlockSum(std::move(rows), model, workers), modes_(rows_, model, workers) {
+    : NormalApproximation(std::move(rows), model, workers) {
   for (const ParameterBlock& block : layout_.blocks) {
     direct_[block.role].resize(rows_.size());
     if (modes_.design.has_effects(block.role)) continue;
@@ -13,7 +13,7 @@ Laplace::Laplace(Rows rows, RowModel model, Workers& workers)
   }
 }
 
-Sums Laplace::add_up(const Vector& theta, const Density& density, Depth) {
+Sums Laplace::approximate(const Vector& theta, const Density& density) {
   if (!modes_.search(theta, density, Modes::Accuracy::kExact)) return {NAN, {}, {}};
   if (model_.floored && !modes_.precision.factor(floor_weights())) return {NAN, {}, {}};
   modes_.precision.invert();
@@ -26,7 +26,8 @@ Sums Laplace::add_up(const Vector& theta, const Density& density, Depth) {
       modes_.height - 0.5 * modes_.precision.log_determinant() + pull.dot(modes_.remainder);
   // The modes still move by the true curvature.
   if (model_.floored && !modes_.refactor()) return {NAN, {}, {}};
-  sums.gradient += gradient(modes_.precision.solve(pull) + modes_.remainder);
+  adjoint_ = modes_.precision.solve(pull) + modes_.remainder;
+  sums.gradient += gradient();
   return sums;
 }
 
@@ -135,22 +136,6 @@ void Laplace::store_slopes(Range tile, const RowBatch& batch, const Leverages& l
   }
 }
 
-template <class Slopes>
-void Laplace::add_loading_slopes(Range tile, Vector& gradient, const Slopes& slopes) const {
-  for (Index k = 0; k < std::ssize(layout_.loadings); ++k) {
-    const Loading& loading = layout_.loadings[k];
-    const Index s = modes_.design.first_slots[loading.grouping] + loading.column;
-    const Effect& effect = rows_.groupings[loading.grouping].effects[loading.row];
-    double shares[kTile];
-    slopes(s, shares);
-    gradient[layout_.first_loading + k] +=
-        effect.values ? dot(shares, &effect.values[tile.begin], tile.size())
-                      : sum(shares, tile.size());
-    for (Index i = 0; scores_ && i < tile.size(); ++i)
-      scores_->loadings(tile.begin + i, k) += shares[i] * effect.at(tile.begin + i);
-  }
-}
-
 // A tile's whole slopes in one predictor. `shifts` is Z Lambda times the adjoint, by role.
 void Laplace::whole_slopes(Range tile, Role role, const TileByRole& shifts, double* out) const {
   const Index first = tile.begin, count = tile.size();
@@ -165,7 +150,7 @@ void Laplace::whole_slopes(Range tile, Role role, const TileByRole& shifts, doub
   }
 }
 
-Vector Laplace::gradient(const Vector& adjoint) const {
+Vector Laplace::gradient() const {
   const RandomDesign& design = modes_.design;
   return sum_blocks(workers_, row_blocks(rows_.size()), [&](Range block) {
     Vector total = Vector::Zero(layout_.size);
@@ -174,7 +159,7 @@ Vector Laplace::gradient(const Vector& adjoint) const {
       TileByRole shifts, slopes;
       for (const Role a : design.roles) {
         std::fill_n(shifts[a], count, 0.0);
-        design.add_product(tile, a, adjoint, shifts[a]);
+        design.add_product(tile, a, adjoint_, shifts[a]);
       }
       for (const ParameterBlock& own : layout_.blocks) {
         whole_slopes(tile, own.role, shifts, slopes[own.role]);
@@ -186,7 +171,7 @@ Vector Laplace::gradient(const Vector& adjoint) const {
         const double *whole = slopes[slot.role], *at_mode = &modes_.slopes[slot.role][first];
         for (Index i = 0; i < count; ++i) {
           const Index entry = slot.entry(first + i);
-          out[i] = whole[i] * modes_.u[entry] + at_mode[i] * adjoint[entry];
+          out[i] = whole[i] * modes_.u[entry] + at_mode[i] * adjoint_[entry];
         }
       });
     });
@@ -194,40 +179,35 @@ Vector Laplace::gradient(const Vector& adjoint) const {
   });
 }
 
-// Turns the rows' second derivatives into a safely negative diagonal.
-void Laplace::keep_scales(RowBatch& batch, Index count) const {
-  constexpr double kLogitCurvature = 0.1;  // a row's own is about this, and may have either sign
-  for (const ParameterBlock& a : layout_.blocks) {
-    for (const ParameterBlock& b : layout_.blocks) {
-      if (b.role < a.role) std::fill_n(batch.second(a.role, b.role), count, 0.0);
-    }
-  }
-  for (Index i = 0; i < count; ++i) batch.ee[i] = -std::abs(batch.ee[i]);
-  std::fill_n(batch.zz, count, -kLogitCurvature);
-  for (Index i = 0; model_.family->has_parameter && i < count; ++i)
-    batch.pp[i] = -std::abs(batch.pp[i]) - batch.p[i] * batch.p[i];
-}
-
-// Only the scales: the curvature in the coefficients with the effects held, and about one unit of
-// information per level for a loading.
-void Laplace::add_hessian(const Vector& theta, Sums& sums) {
-  const std::unique_ptr<Density> density = model_.at(layout_.phi_of(theta));
-  const auto add_block = [&](Range block) {
-    Sums part = zero_sums(Depth::kHessian);
-    RowBatch batch(kTile);
+// The diagonal is the change with eta of the row's slope beyond its own, h eee / 2 + ee z'c. It
+// involves the fourth derivative, which is found by a difference. Through H^-1, the determinant
+// also gives a pair of rows eee_i eee_k (z_i' H^-1 z_k)^2 / 2.
+std::optional<CurvedSlopes> Laplace::curved_slopes(const Density& density) {
+  constexpr double kStep = 1e-5;
+  const RandomDesign& design = modes_.design;
+  if (model_.floored || design.has_effects(kZero)) return std::nullopt;
+  CurvedSlopes curved{Vector(rows_.size()), modes_.precision.variances()};
+  for_blocks(workers_, row_blocks(rows_.size()), [&](Range block) {
+    RowBatch here(kTile), beside(kTile);
     for_tiles(block, [&](Range tile) {
-      modes_.load(tile, batch);
-      density->evaluate(batch, tile.size(), Depth::kHessian);
-      keep_scales(batch, tile.size());
-      add_derivatives(tile, batch, part);
+      const Index count = tile.size();
+      double shifts[kTile] = {};
+      design.add_product(tile, kCount, adjoint_, shifts);
+      modes_.load(tile, here);
+      modes_.load(tile, beside);
+      for (Index i = 0; i < count; ++i) beside.eta[i] += kStep;
+      density.evaluate(here, count, Depth::kLaplace);
+      density.evaluate(beside, count, Depth::kLaplace);
+      for (Index i = 0, row = tile.begin; i < count; ++i, ++row) {
+        auto shares = curved.shared.row(row);
+        double change = 0.5 * shares.sum() * (beside.eee[i] - here.eee[i]);
+        if (model_.joint()) change += beside.after_e[i] - here.after_e[i];
+        curved.diagonal[row] = rows_.weight(row) * (change / kStep + here.eee[i] * shifts[i]);
+        shares *= rows_.weight(row) * here.eee[i] / std::sqrt(2.0);
+      }
     });
-    return part;
-  };
-  sums.hessian = sum_blocks(workers_, row_blocks(rows_.size(), block_rows()), add_block).hessian;
-  for (Index k = 0; k < std::ssize(layout_.loadings); ++k) {
-    const auto levels = static_cast<double>(rows_.groupings[layout_.loadings[k].grouping].levels);
-    sums.hessian.on_diagonal(layout_.first_loading + k) = -4 * levels;
-  }
+  });
+  return curved;
 }
 
 }  // namespace countmix

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "likelihoods/modes.hpp"
+#include "likelihoods/normal_approximation.hpp"
 
 namespace countmix {
 
@@ -12,12 +12,10 @@ namespace countmix {
 // slope t_i = h_i eee_i / 2 in eta_i, and likewise in each other predictor. It also moves with the
 // mode, and one more solve, c = H^-1 Z't, accounts for that in every parameter at once. With
 // effects in two predictors, h_i is a 2 by 2 matrix, and t_i sums over its entries.
-class Laplace final : public BlockSum {
+class Laplace final : public NormalApproximation {
  public:
   Laplace(Rows rows, RowModel model, Workers& workers);
 
-  bool exact_hessian() const override { return false; }
-  void add_hessian(const Vector& theta, Sums& sums) override;
   double noise(double value) const override {
     return 10 * BlockSum::noise(value) + modes_.rounding();
   }
@@ -27,20 +25,17 @@ class Laplace final : public BlockSum {
   using Leverages = double[kRolesWithEffects][kRolesWithEffects][kTile];
   using TileByRole = double[kRoles][kTile];
 
-  Sums add_up(const Vector& theta, const Density& density, Depth depth) override;
+  Sums approximate(const Vector& theta, const Density& density) override;
+  std::optional<CurvedSlopes> curved_slopes(const Density& density) override;
   const RowCurvatures& floor_weights();
   Sums direct_terms(Range clusters, const Density& density);
   bool find_leverages(Range tile, const Products& products, Index place,
                       Leverages& leverages) const;
   void store_slopes(Range tile, const RowBatch& batch, const Leverages& leverages);
-  // slopes(slot, out) gives the slopes in that slot's entries of Z Lambda, for the tile's rows.
-  template <class Slopes>
-  void add_loading_slopes(Range tile, Vector& gradient, const Slopes& slopes) const;
   void whole_slopes(Range tile, Role role, const TileByRole& shifts, double* out) const;
-  Vector gradient(const Vector& adjoint) const;
-  void keep_scales(RowBatch& batch, Index count) const;
+  Vector gradient() const;
 
-  Modes modes_;
+  Vector adjoint_;  // c
   // By predictor and row: t, and for a predictor without effects its own slope too.
   ByRole<Vector> direct_;
   // For each predictor without effects, its second derivatives with those that have some.

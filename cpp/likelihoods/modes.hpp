@@ -17,6 +17,9 @@ class Modes {
   // False if there is no finite mode. Otherwise the members below describe it.
   bool search(const Vector& theta, const Density& density, Accuracy accuracy);
 
+  // Sets the loadings and the fixed predictors, and nothing else.
+  void set_parameters(const Vector& theta);
+
   // Copies a tile's first and second derivatives into `slopes` and `weights`, with its weights.
   void store_derivatives(Range tile, const RowBatch& batch);
 
@@ -43,7 +46,6 @@ class Modes {
   RowCurvatures weights;
 
  private:
-  void set_parameters(const Vector& theta);
   bool needs_new_start() const;
   void choose_start(const Density& density);
   Vector heights(const Density& density, Index s);

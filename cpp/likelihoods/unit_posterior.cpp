@@ -1,6 +1,7 @@
 #include "likelihoods/unit_posterior.hpp"
 
 #include "likelihoods/node_ladder.hpp"
+#include "likelihoods/node_weights.hpp"
 
 namespace countmix {
 namespace {
@@ -13,31 +14,6 @@ constexpr double kSharp = 1e10;
 constexpr Index kBatchSize = 3072;  // row and node pairs that stay in the cache
 // With an effect in each part, leaving the cache costs less than evaluating a unit's rows twice.
 constexpr Index kTwoPartBatchSize = 4 * kBatchSize;
-
-// The rule's estimate is about right for the skewed posteriors that need many nodes, and far too
-// high for the nearly normal ones that need few.
-double error_scale(Index nodes) { return nodes <= 12 ? 1e-2 : nodes <= 16 ? 0.1 : 4; }
-
-struct Normalised {
-  double log_total, error;
-};
-
-// Turns log weights into probabilities.
-Normalised normalise(double* weights, const Rule& rule) {
-  const Index count = padded(rule.size);
-  const double top = *std::max_element(weights, weights + rule.size);
-  Pack total{};
-  for (Index k = 0; k < count; k += kLanes) {
-    const Pack gap = load(weights + k) - top, weight = select(gap > -60.0, exp(gap), Pack{});
-    store(weights + k, weight);
-    total += weight;
-  }
-  const double scale = 1 / sum(total);
-  for (Index k = 0; k < count; k += kLanes) store(weights + k, scale * load(weights + k));
-  const double a = dot_packs(weights, rule.last.data(), count);
-  const double b = dot_packs(weights, rule.next_to_last.data(), count);
-  return {top - std::log(scale), error_scale(rule.size) * (a * a + b * b)};
-}
 
 }  // namespace
 

@@ -104,6 +104,7 @@ Refits::Refits(Index responses, Index parameters, Index coefficients, Index grou
       unbounded(FlagMatrix::Zero(coefficients, responses)),
       vanished(FlagMatrix::Zero(kRoles, responses)),
       floored(Flags::Zero(responses)),
+      sd_errors(loglik),
       pearson_chi2(loglik),
       deviance(loglik),
       score_numerator(loglik),
@@ -120,6 +121,7 @@ void Refits::record(Index j, const Estimate& estimate) {
   runaway.col(j) = estimate.runaway;
   std::ranges::copy(estimate.vanished, vanished.col(j).begin());
   floored[j] = estimate.floored;
+  sd_errors[j] = estimate.integration_error.share_of_sd;
   if (!estimate.separation) return;
   direction.col(j) = estimate.separation->direction;
   const Sparse& null_space = estimate.separation->null_space;

@@ -30,6 +30,7 @@ struct Refits {
   Matrix theta, standard_errors, df, strata, direction;
   FlagMatrix aliased, runaway, unbounded, vanished;
   Flags floored;
+  Vector sd_errors;  // each fit's `IntegrationError::share_of_sd`
   Vector pearson_chi2, deviance, score_numerator, score_variance;
 
   Refits(Index responses, Index parameters, Index coefficients, Index groupings);

@@ -20,17 +20,19 @@ Matrix unwhitened(const Matrix& root, Matrix whitened) {
 }
 
 // By forward differences of the gradient, along directions that `guess` makes orthonormal, so that
-// correlated parameters cost no accuracy. `step` is in standard errors.
+// correlated parameters cost no accuracy. The block of the first `known` parameters is taken from
+// `sums`; R is triangular, so their directions involve no others. `step` is in standard errors.
 Bordered differenced_hessian(Objective& objective, const Vector& theta, const Sums& sums,
-                             const Bordered& guess, const Constraints& constraints,
+                             Index known, const Bordered& guess, const Constraints& constraints,
                              double step = 3e-5) {
   const Matrix root = whitening(guess, constraints.held);
   const Index size = theta.size(), b = constraints.bounded;
   // Those shrink as the data grow, and the step must stay above rounding.
-  const double noise_scale = 1e4 * std::sqrt(objective.noise(0));
+  const double noise_scale =
+      std::max(1e4 * std::sqrt(objective.noise(0)), 1e6 * objective.gradient_noise());
   const double length = step * std::max({1.0, 0.01 * std::sqrt(std::abs(sums.value)), noise_scale});
   Matrix whitened = Matrix::Zero(size, size);
-  for (Index k = 0; k < size; ++k) {
+  for (Index k = known; k < size; ++k) {
     if (constraints.held[k]) continue;
     const double h = b >= 0 && root(b, k) < 0 ? -length : length;
     const Sums moved = objective.evaluate(theta + h * root.col(k));
@@ -38,6 +40,12 @@ Bordered differenced_hessian(Objective& objective, const Vector& theta, const Su
     whitened.col(k) =
         root.transpose() * constraints.held.select(0, moved.gradient - sums.gradient) / h;
   }
+  whitened.bottomLeftCorner(size - known, known) =
+      whitened.topRightCorner(known, size - known).transpose();
+  const Vector is_free = (!constraints.held.head(known)).cast<double>();
+  const Matrix directions = is_free.asDiagonal() * root.topLeftCorner(known, known);
+  whitened.topLeftCorner(known, known) =
+      directions.transpose() * sums.hessian.dense().topLeftCorner(known, known) * directions;
   return Bordered(unwhitened(root, 0.5 * (whitened + whitened.transpose())));
 }
 
@@ -47,18 +55,20 @@ Sums evaluate_with_hessian(Objective& objective, const Vector& theta,
                            const Constraints& constraints) {
   Sums sums = objective.evaluate(theta);
   if (!std::isfinite(sums.value)) return sums;
-  objective.add_hessian(theta, sums);
+  const Index known = objective.add_known_hessian(theta, sums, Objective::Purpose::kErrors);
   if (objective.exact_hessian()) return sums;
   // The guess may be poor here, so extrapolate from two steps to cancel the first-order error.
   const auto with_step = [&](double step) {
-    return differenced_hessian(objective, theta, sums, sums.hessian, constraints, step).dense();
+    return differenced_hessian(objective, theta, sums, known, sums.hessian, constraints, step)
+        .dense();
   };
   sums.hessian = Bordered(Matrix(2 * with_step(2e-4) - with_step(4e-4)));
   return sums;
 }
 
 void Differenced::add_hessian(const Vector& theta, Sums& sums) {
-  sums.hessian = differenced_hessian(inner_, theta, sums, guess_, constraints_);
+  const Index known = inner_.add_known_hessian(theta, sums, Purpose::kErrors);
+  sums.hessian = differenced_hessian(inner_, theta, sums, known, guess_, constraints_);
 }
 
 void Secant::add_hessian(const Vector& theta, Sums& sums) {
@@ -75,8 +85,9 @@ void Secant::add_hessian(const Vector& theta, Sums& sums) {
                       predicted * predicted.transpose() / expected;
     }
   } else {
-    inner_.add_hessian(theta, sums);
-    const Bordered hessian = differenced_hessian(inner_, theta, sums, sums.hessian, constraints_);
+    const Index known = inner_.add_known_hessian(theta, sums, Purpose::kSteps);
+    const Bordered hessian =
+        differenced_hessian(inner_, theta, sums, known, sums.hessian, constraints_);
     const Index size = theta.size();
     information_ = unwhitened(whitening(hessian, constraints_.held), Matrix::Identity(size, size));
     age_ = 0;

@@ -23,8 +23,18 @@ struct Sums {
   }
 };
 
+// What an approximate log-likelihood lacks of the exact one, as it estimates that itself.
+struct ApproximationError {
+  double loglik = 0;
+  Vector gradient;  // empty if there is no estimate
+  // For each random effect, how much smaller the error would be if that were the exact one.
+  Vector gains;
+};
+
 class Objective {
  public:
+  enum class Purpose { kSteps, kErrors };
+
   virtual ~Objective() = default;
 
   // The value is -inf where theta is impossible. The Hessian may be left to `add_hessian`.
@@ -33,8 +43,17 @@ class Objective {
   virtual void add_hessian(const Vector&, Sums&) {}
   // If false, the Hessian is only a guess at the scales, and the optimiser finds the real one.
   virtual bool exact_hessian() const { return true; }
+  // As `add_hessian`. Returns how many leading parameters have a block in it that is good enough
+  // for this purpose, so that only the others need to be found by differences.
+  virtual Index add_known_hessian(const Vector& theta, Sums& sums, Purpose) {
+    add_hessian(theta, sums);
+    return 0;
+  }
+  virtual ApproximationError error(const Vector& /*theta*/) { return {}; }
   // How far rounding and integration error can move a value of this size.
   virtual double noise(double value) const { return 1e-13 * (100 + std::abs(value)); }
+  // How far an inner iteration's tolerance can move the gradient, in standard errors.
+  virtual double gradient_noise() const { return 0; }
   // The largest fraction of `step` that is worth trying.
   virtual double reach(const Vector& /*theta*/, const Vector& /*step*/) const { return 1; }
 };
@@ -47,6 +66,7 @@ class ForwardingObjective : public Objective {
   void add_hessian(const Vector& theta, Sums& sums) override { inner_.add_hessian(theta, sums); }
   bool exact_hessian() const override { return inner_.exact_hessian(); }
   double noise(double value) const override { return inner_.noise(value); }
+  double gradient_noise() const override { return inner_.gradient_noise(); }
   double reach(const Vector& theta, const Vector& step) const override {
     return inner_.reach(theta, step);
   }

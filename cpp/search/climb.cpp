@@ -34,13 +34,14 @@ bool snap_singular_terms(const Problem& problem, const Maximum& at, Vector& thet
   return snapped;
 }
 
-// Each search for modes starts from the last, so where effects have two modes the Laplace
+// Each search for modes starts from the last, so where effects have two modes a normal
 // approximation can depend on the path. A maximum counts only if a fresh evaluation agrees.
 bool is_reproducible(const Problem& problem, const Maximum& at, Workers& workers) {
   const bool two_modes =
       problem.row_model().levels_off() || is_near_precision_limit(problem, at.theta);
-  if (!at.converged || !two_modes || problem.settings.group_nodes != 1 ||
-      problem.rows.groupings.empty() || problem.whole)
+  const bool is_normal =
+      problem.settings.group_nodes == 1 || is_propagated(problem.rows, problem.settings);
+  if (!at.converged || !two_modes || !is_normal || problem.rows.groupings.empty() || problem.whole)
     return true;
   const auto fresh = problem.objective(workers);
   return std::abs(fresh->evaluate(at.theta).value - at.sums.value) <
@@ -79,7 +80,20 @@ Solution ascend(const Problem& problem, const Vector& start, Reach reach, Worker
   if (!is_reproducible(problem, found, workers)) found.converged = false;
   if (const Index phi = constraints.bounded; phi >= 0)
     constraints.held[phi] = found.theta[phi] == 0;
-  return {problem, std::move(found), constraints.held, likelihood->noise(0)};
+  ApproximationError error =
+      found.converged ? likelihood->error(found.theta) : ApproximationError{};
+  return {problem, std::move(found), constraints.held, likelihood->noise(0), std::move(error)};
+}
+
+// Which effect needs quadrature most is known only once the variances are.
+Solution with_best_exact_effect(Solution first, Reach reach, Workers& workers) {
+  constexpr double kWorthwhileGain = 0.05;  // in the log-likelihood
+  Problem problem = first.problem;
+  if (first.error.gains.size() == 0 ||
+      !(first.error.gains.maxCoeff(&problem.settings.exact_effect) > kWorthwhileGain))
+    return first;
+  Solution second = ascend(problem, first.maximum.theta, reach, workers);
+  return second.maximum.converged ? second : first;
 }
 
 // Whether an ascent failed where edges would have held it back. Kinks have their own way out.
@@ -94,7 +108,8 @@ bool has_strayed(const Solution& solution) {
 // Without poles, what stops a Laplace ascent is a jump, where an effect changes its mode. There may
 // be a maximum beyond it.
 Solution climb(const Problem& problem, const Vector& start, Reach reach, Workers& workers) {
-  const Solution first = ascend(problem, start, reach, workers);
+  const Solution first =
+      with_best_exact_effect(ascend(problem, start, reach, workers), reach, workers);
   if (has_strayed(first)) {
     const Solution guarded = ascend(problem, start, Reach::kGuarded, workers);
     if (guarded.maximum.converged) return guarded;

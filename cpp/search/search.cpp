@@ -46,6 +46,21 @@ bool lacks(const Solution& solution, Parts part) {
   return strength(solution.problem, solution.maximum, information, part) < kVanished;
 }
 
+// Under expectation propagation, a model whose effect has vanished is not integrated in quite the
+// same way as the model without it, so their log-likelihoods need not tie.
+bool differs_only_by_approximation(const Solution& larger, const Solution& nested, Parts part) {
+  const Problem& problem = larger.problem;
+  if (!is_propagated(problem.rows, problem.settings) || part < kFirstEffect ||
+      !(problem.optional_parts() & part) || !larger.maximum.converged || !nested.maximum.converged)
+    return false;
+  constexpr double kLargestDiscrepancy = 0.1;
+  const double lead = larger.maximum.sums.value - nested.maximum.sums.value;
+  const BorderedFactor information(-larger.maximum.sums.hessian, larger.held);
+  return lead <
+             kLargestDiscrepancy + std::abs(larger.error.loglik) + std::abs(nested.error.loglik) &&
+         strength(problem, larger.maximum, information, part) < kVanished;
+}
+
 class Search {
  public:
   Search(const Problem& full, const std::vector<Vector>& hints, Workers& workers)
@@ -70,7 +85,12 @@ class Search {
     }
     for (Parts left = doubtful; left; left &= left - 1) {
       const Parts part = Parts{1} << std::countr_zero(left);
-      contest(best, problem, best_without(dropped | part, lacks(first, part) ? &first : nullptr));
+      const Solution& nested = best_without(dropped | part, lacks(first, part) ? &first : nullptr);
+      if (differs_only_by_approximation(best, nested, part)) {
+        best = nested;
+      } else {
+        contest(best, problem, nested);
+      }
     }
     return solutions_.emplace(dropped, std::move(best)).first->second;
   }
@@ -126,10 +146,11 @@ class Search {
 
 Solution search(const Problem& problem, Workers& workers, const std::vector<Vector>& hints) {
   const Solution plain = Search(problem, hints, workers).best_without(0);
-  if (plain.maximum.converged || !problem.is_approximate() || problem.settings.floored)
-    return plain;
+  const bool propagated = is_propagated(problem.rows, problem.settings);
+  if (plain.maximum.converged || problem.settings.floored) return plain;
+  if (propagated ? effects_ran_off(plain) : !problem.is_approximate()) return plain;
   Problem floored = problem;
-  floored.settings.floored = true;
+  floored.settings = with_floor(problem.rows, problem.settings);
   const Solution second = Search(floored, hints, workers).best_without(0);
   return second.maximum.converged || effects_ran_off(second) ? second : plain;
 }

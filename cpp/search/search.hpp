@@ -6,8 +6,8 @@ namespace countmix {
 
 // Climbs from the starting values. Any part that is then not clearly present is tried without, so
 // the result is never below a nested model's maximum, and a part that vanishes does so exactly.
-// If the Laplace approximation has no maximum, the floored one is tried. `hints` are further
-// starts.
+// If the Laplace approximation or expectation propagation has no maximum, the floored Laplace
+// approximation is tried. `hints` are further starts.
 Solution search(const Problem& problem, Workers& workers, const std::vector<Vector>& hints = {});
 
 }  // namespace countmix

@@ -10,6 +10,7 @@ struct Solution {
   Maximum maximum;
   Flags held;    // the problem's, and parameters that ended at zero
   double noise;  // of its likelihood, whatever the value
+  ApproximationError error = {};
 };
 
 }  // namespace countmix

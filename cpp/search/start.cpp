@@ -160,7 +160,7 @@ Vector from_poisson(const Problem& problem, Workers& workers, std::optional<Spre
 
 Vector starting_values(const Problem& problem, Workers& workers) {
   const Vector guess = first_guess(problem, workers);
-  if (!problem.is_costly()) return guess;
+  if (!problem.is_costly() || is_propagated(problem.rows, problem.settings)) return guess;
   const Maximum rough = rough_maximum(problem, guess, workers, kBeforeFineQuadrature);
   return std::isfinite(rough.sums.value) ? rough.theta : guess;
 }

@@ -97,6 +97,10 @@ def theta_layout(
 class Settings:
     """Nodes for the row effect and for grouped effects: 0 is exact, 1 is Laplace.
 
+    Where the grouped effects cannot be exact, 0 is expectation propagation. It starts with
+    `exact_effect` exact, counting through all groupings, or for -1 with the sparsest. If `judged`,
+    a fit with a given number of nodes spends one exact evaluation to find its error.
+
     The wrapper is "none" or "truncated", or for rows with a zero part "inflated" or "hurdle".
     """
 
@@ -107,6 +111,8 @@ class Settings:
         group_nodes: int,
         floored: bool = False,
         wrapper: str = "none",
+        exact_effect: int = -1,
+        judged: bool = False,
     ) -> None: ...
 
 class Separation:
@@ -145,6 +151,9 @@ class Estimate:
     """Over theta: parameters that ran off towards infinity during the search."""
     floored: bool
     """The Laplace approximation had no maximum, and negative curvature was left out of it."""
+    exact_effect: int
+    integration_error: tuple[float, float, float]
+    """The members of `countmix.model.integration.IntegrationError`."""
     iterations: int
     decrement: float
 
@@ -210,7 +219,7 @@ def fit_many(
     compressed values. A row leaves a fit if its count is NaN or its offset is not finite.
     The arrays have a row per response: `Estimate`'s status (numbered, then 4 for all zeros and 5
     for too few rows), loglik, theta, standard_errors, df, strata (flat, stratum after
-    stratum), aliased, runaway, vanished and floored;
+    stratum), aliased, runaway, vanished and floored; the `share_of_sd` of its error, as `sd_errors`;
     the separation's direction and the coefficients that it leaves unbounded; nobs; the number of
     `clusters` left, or NaN; and the first four `RowStatistics`, which are NaN unless asked for.
     """

@@ -34,7 +34,7 @@ def test_a_fit_says_so_and_is_near_the_exact_one(tmp_path):
     assert (abs(fit.params - exact.params) < exact.bse).all()
     fit.save(tmp_path / "fit.json")
     for each in (fit, cm.load(tmp_path / "fit.json")):
-        assert any("leaves negative curvature out" in note for note in each.notes)
+        assert any("negative curvature left out" in note for note in each.notes)
     assert (fit.sd_conf_int().lower < fit.sd).all()
 
 

@@ -67,15 +67,14 @@ def test_fits_that_all_chose_laplace_keep_it(salmonella):
     assert set(cm.compare(*fits).llf) == {fit.llf for fit in fits}
 
 
-@pytest.mark.parametrize(("family", "method"), [("nb2", "laplace"), ("olre", "quadrature+laplace")])
-def test_crossed_factors_bring_the_rest_to_laplace(family, method):
+@pytest.mark.parametrize("family", ["nb2", "olre"])
+def test_crossed_factors_leave_an_exact_fit_as_it_is(family):
     data = simulate(300, g_sd=1, g_size=3, h_size=30, row_sd=0.5)
     one = cm.fit(FIXED + " + (1 | g)", data, family)
     two = cm.fit(FIXED + " + (1 | g) + (1 | h)", data, family)
-    table = cm.compare(one, two)
-    assert set(table.method) == {method}
-    assert table.note[f"{family} + (1 | g)"] == "refitted (was quadrature)"
-    assert table.llf[f"{family} + (1 | g)"] != one.llf
+    assert set(cm.compare(one, two).llf) == {one.llf, two.llf}
+    rough = cm.fit(FIXED + " + (1 | g) + (1 | h)", data, family, method="laplace")
+    assert set(cm.compare(one, rough).llf) == {one.llf, two.llf}
 
 
 def test_different_counts_are_refused(salmonella):

@@ -81,13 +81,12 @@ def test_refusals(smaller, larger, reason):
         lr_test(smaller, larger)
 
 
-def test_candidates_share_one_method_when_the_parts_cross():
-    """Alone, the hurdle's factor would be integrated exactly."""
+def test_candidates_keep_the_default_method_when_the_parts_cross():
     table = cm.compare(
         "y ~ x1 + (1 | h)", DATA.assign(k=DATA.row % 7), families="nb2", hurdle="(1 | k)"
     )
-    assert set(table.method) == {"laplace"}
-    alone = model("nb2", data=DATA.assign(k=DATA.row % 7), hurdle="(1 | k)", method="laplace")
+    assert set(table.method) == {"quadrature", "quadrature+propagation"}
+    alone = model("nb2", data=DATA.assign(k=DATA.row % 7), hurdle="(1 | k)")
     assert table.llf["nb2, hurdle ~ (1 | k)"] == pytest.approx(alone.llf, abs=1e-6)
 
 

@@ -38,7 +38,10 @@ class FitEstimates:
 
     @property
     def method(self) -> str:
-        """What was used: "none", "quadrature", "laplace" or "quadrature+laplace"."""
+        """What was used: "none", "quadrature", "laplace", or two ways joined by "+".
+
+        "quadrature+propagation" is the default for structures that cannot be integrated exactly.
+        """
         return self._fitted.integration.name
 
     @property

@@ -35,8 +35,6 @@ class TrainingRows(Protocol):
     def checksum(self, fitted: Fitted) -> int:
         """Of the counts, their weights and, if the rows have an order, their positions."""
 
-    def allows_quadrature(self, fitted: Fitted) -> bool: ...
-
     def refit(self, fitted: Fitted, options: Options, *, floored: bool) -> Fitted: ...
 
     def fit_means(

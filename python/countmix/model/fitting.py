@@ -57,13 +57,13 @@ def fit_sample(sample: Sample, options: Options, *, floored: bool = False) -> Fi
     with refusing_large_models():
         rows = sample.core_rows(threads)
         integration = choose_integration(options, sample, rows)
-        settings = replace(integration, floored=floored).core()
+        settings = replace(integration, floored=floored).core(judged=True)
         units = Units.of(sample, rows) if options.robust else Units()
         errors = error_options(options, sample, units)
         with progress_bar(options.progress, "Fitting", "steps") as bar:
             found = _core.fit(rows, settings, threads, errors, bar.under_way)
     estimates = read_estimates(found, sample, options)
-    integration = replace(integration, floored=found.floored)
+    integration = integration.as_ended(found)
     fitted = Fitted(
         options,
         sample.encoding,

@@ -28,9 +28,6 @@ class InMemory:
     def checksum(self, fitted: Fitted) -> int:
         return counts_checksum(fitted.training)
 
-    def allows_quadrature(self, fitted: Fitted) -> bool:
-        return fitted.training.core_rows(fitted.options.workers).allows_quadrature()
-
     def refit(self, fitted: Fitted, options: Options, *, floored: bool) -> Fitted:
         return fit_sample(fitted.training, options, floored=floored)
 

@@ -34,7 +34,7 @@ def fit_in_passes(prepared: Prepared, options: Options, floored: bool) -> Fitted
     census = unseparated, stream.positives, levels, clusters or stream.nobs
     errors = error_options(options, pilot, Units(), census)
     found = search_in_passes(prepared, integration, errors, options.workers)
-    integration = replace(integration, floored=found.floored)
+    integration = integration.as_ended(found)
     estimates = replace(read_estimates(found, pilot, options), separation=prepared.separation)
     return Fitted(
         options, pilot.encoding, integration, estimates, stream.nobs, clusters, prepared.notes, None

@@ -42,11 +42,7 @@ def fit_prepared(prepared: Prepared, options: Options, *, floored: bool = False)
 
 def _with_rows_gathered(fitted: Fitted, prepared: Prepared) -> Fitted:
     complete, checksum = gather(fitted, prepared)
-    grouped = bool(fitted.encoding.groupings)
-    integrable = grouped and prepared.pilot.core_rows(1).allows_quadrature()
-    rows = InBatches(
-        prepared.source, prepared.stream.reader, checksum, integrable, prepared.variant
-    )
+    rows = InBatches(prepared.source, prepared.stream.reader, checksum, prepared.variant)
     return replace(complete, source=rows)
 
 
@@ -58,14 +54,10 @@ class InBatches:
     reader: Reader
     fitted_checksum: int
     """`counts_checksum` of all the rows, by position if the source keeps their order."""
-    is_integrable: bool
     variant: Variant | None
 
     def checksum(self, fitted: Fitted) -> int:
         return self.fitted_checksum
-
-    def allows_quadrature(self, fitted: Fitted) -> bool:
-        return self.is_integrable
 
     def refit(self, fitted: Fitted, options: Options, *, floored: bool) -> Fitted:
         with self._reopened(options) as prepared:

@@ -8,7 +8,7 @@ import numpy as np
 from countmix.errors import DataError
 from countmix.formula.design import Sample
 from countmix.model.fitted import Fitted
-from countmix.model.integration import EXACT, LAPLACE
+from countmix.model.integration import EXACT
 from countmix.model.options import Options
 from countmix.model.training import training_rows
 
@@ -16,8 +16,8 @@ from countmix.model.training import training_rows
 def on_common_scale(fits: Sequence[Fitted]) -> list[Fitted]:
     """Those that were refitted are new objects, and the rest are returned as they came.
 
-    Fits that all asked for one method keep it. Otherwise row effects become exact, and grouped
-    effects too unless some model's can only be approximated.
+    Fits that all asked for one method keep it. Otherwise each is brought to the default, which is
+    exact or nearly so.
     """
     for number, fitted in enumerate(fits, 1):
         if not fitted.family.has_likelihood:
@@ -32,8 +32,7 @@ def on_common_scale(fits: Sequence[Fitted]) -> list[Fitted]:
     asked = {(fitted.options.method, fitted.options.nodes) for fitted in fits}
     if len(asked) == 1 and fits[0].options.method != "auto":
         return _floored_alike(fits)
-    exact = all(_allows_quadrature(fitted) for fitted in fits if fitted.encoding.groupings)
-    return _floored_alike([_integrated(fitted, EXACT if exact else LAPLACE) for fitted in fits])
+    return [_by_default_method(fitted) for fitted in fits]
 
 
 def _floored_alike(fits: Sequence[Fitted]) -> list[Fitted]:
@@ -80,21 +79,13 @@ def _check_same_checksum(first: Fitted, other: Fitted, number: int) -> None:
         )
 
 
-def _allows_quadrature(fitted: Fitted) -> bool:
-    if fitted.integration.group_nodes != LAPLACE:
-        return True
-    return training_rows(fitted).allows_quadrature(fitted)
-
-
-def _integrated(fitted: Fitted, group_nodes: int) -> Fitted:
-    now, grouped = fitted.integration, bool(fitted.encoding.groupings)
+def _by_default_method(fitted: Fitted) -> Fitted:
+    now = fitted.integration
     rows_agree = not fitted.family.has_row_effect or now.row_nodes == EXACT
-    if rows_agree and (not grouped or now.group_nodes == group_nodes):
+    groups_agree = not fitted.encoding.groupings or now.group_nodes == EXACT
+    if fitted.options.method == "auto" or (rows_agree and groups_agree):
         return fitted
-    options = replace(fitted.options, method="auto", nodes=None)
-    if grouped and group_nodes == LAPLACE and _allows_quadrature(fitted):
-        options = replace(options, method="quadrature", nodes=LAPLACE)  # which leaves rows exact
-    return _refitted(fitted, options, floored=False)
+    return _refitted(fitted, replace(fitted.options, method="auto", nodes=None), floored=False)
 
 
 def _refitted(fitted: Fitted, options: Options, *, floored: bool) -> Fitted:

@@ -69,6 +69,8 @@ class Refits:
     aliased: Flags
     confounded: Flags
     floored: Flags
+    sd_errors: Floats
+    """Each fit's `IntegrationError.share_of_sd`."""
     clusters: Floats
     """The number over which robust errors summed scores; NaN if they were not by cluster."""
     sd: Floats
@@ -234,6 +236,7 @@ def _interpret(plan: RefitPlan, found: Found, rows_of: Callable[[int], Sample]) 
         aliased=found["aliased"],
         confounded=confounded,
         floored=found["floored"],
+        sd_errors=found["sd_errors"],
         clusters=found["clusters"],
         sd=sd,
         dispersion=dispersion,

@@ -9,12 +9,18 @@ from countmix.formula.parts import Role
 from countmix.model.coefficients import count_coefficients
 from countmix.model.estimates import Separation
 from countmix.model.fitted import Fitted
+from countmix.model.integration import TRUSTED_SHARE_OF_SD
 from countmix.model.theta_layout import ThetaLayout
 from countmix.tables.arrays import Flags
 
 FEW_CLUSTERS = 30
 NAMES_SHOWN = 10
 LEVELS_OFF = "this family's likelihood levels off as a mean grows"
+ROUGH_INTEGRAL = (
+    f"An sd may be wrong by over {TRUSTED_SHARE_OF_SD:.0%}, since the counts are too sparse for "
+    "this fit's approximation"
+)
+FEWER_SPARSE_TERMS = "Merge the levels of a sparse factor, or leave out a random term."
 TOO_FEW_CLUSTERS = f"With fewer than about {FEW_CLUSTERS} they tend to be too small."
 
 
@@ -51,9 +57,22 @@ def fit_warnings(fitted: Fitted) -> Iterator[str]:
     yield from _runaways(fitted)
     if _has_runaway_sds(fitted) and not _sds_follow_means(fitted):
         yield _sd_runaway(fitted)
+    if fitted.options.method == "auto":
+        yield from approximation_note(fitted)
     is_adjusted = fitted.options.is_adjusted
     if not is_adjusted and fitted.clusters is not None and fitted.clusters < FEW_CLUSTERS:
         yield f"The robust errors rest on only {fitted.clusters} clusters. {TOO_FEW_CLUSTERS}"
+
+
+def approximation_note(fitted: Fitted) -> Iterator[str]:
+    """Says so if the fit's own estimate of its integration error is too large to trust."""
+    error = fitted.integration.error
+    if error.share_of_sd > TRUSTED_SHARE_OF_SD:
+        cure = FEWER_SPARSE_TERMS if fitted.options.method == "auto" else 'Use method="auto".'
+        yield (
+            f"{ROUGH_INTEGRAL}: it is about {error.standard_errors:.1f} standard errors from the "
+            f"exact one. {cure}"
+        )
 
 
 def _has_runaway_terms(fitted: Fitted) -> bool:

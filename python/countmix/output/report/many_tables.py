@@ -9,10 +9,13 @@ import numpy as np
 import pandas as pd
 
 from countmix.inference.multiplicity import benjamini_hochberg
+from countmix.model.integration import TRUSTED_SHARE_OF_SD
 from countmix.model.many.refits import RefitPlan, Refits, refit_coefficients
 from countmix.output.report.document import Document, Heading, Paragraph, Table, number
 from countmix.output.report.fit_warnings import (
     FEW_CLUSTERS,
+    FEWER_SPARSE_TERMS,
+    ROUGH_INTEGRAL,
     TOO_FEW_CLUSTERS,
     confounded_note,
     unidentified_note,
@@ -73,6 +76,8 @@ def warnings(plan: RefitPlan, refits: Refits, labels: pd.Index[Any]) -> list[str
         )
     if unidentified := unidentified_note(plan.layout, plan.unidentified.entries):
         found.append(unidentified)
+    if (rough := refits.sd_errors > TRUSTED_SHARE_OF_SD).any():
+        found.append(f"{ROUGH_INTEGRAL}, {_for_responses(rough, labels)} {FEWER_SPARSE_TERMS}")
     if not plan.options.is_adjusted and (few := refits.clusters < FEW_CLUSTERS).any():
         found.append(
             f"The robust errors rest on as few as {refits.clusters[few].min():.0f} clusters "

@@ -10,7 +10,7 @@ from scipy.special import chdtr, ndtr
 from countmix.formula.parts import Role
 from countmix.model.fitted import Fitted
 from countmix.output.report.document import number
-from countmix.output.report.fit_warnings import LEVELS_OFF, fit_warnings, listed
+from countmix.output.report.fit_warnings import LEVELS_OFF, approximation_note, fit_warnings, listed
 
 MATERIAL_GAP = 0.1
 # With fewer rows or events than this, one row often holds half of a sum by chance.
@@ -20,16 +20,16 @@ FEW_ROWS = 10
 # Below this many degrees of freedom, a 95% interval for an sd spans a factor of more than 6.
 FEW_DF = 3.5
 FLOORED = (
-    "The usual Laplace approximation has no maximum here, since some effects are far from "
-    "normal given the counts. This fit leaves negative curvature out of it, so it can "
-    "differ from glmmTMB's, and is rougher than usual."
+    "The usual approximation has no maximum here, since some effects are far from normal given "
+    "the counts. This fit is by Laplace's approximation with negative curvature left out, so it "
+    "can differ from glmmTMB's, and is rougher than usual."
 )
 
 
 def notes(fitted: Fitted) -> tuple[str, ...]:
     found = (
         fit_warnings(fitted),
-        _floor(fitted),
+        _approximation(fitted),
         _boundaries(fitted),
         _few_clusters(fitted),
         _misfit(fitted),
@@ -38,7 +38,10 @@ def notes(fitted: Fitted) -> tuple[str, ...]:
     return (*fitted.data_notes, *chain(*found))
 
 
-def _floor(fitted: Fitted) -> Iterator[str]:
+def _approximation(fitted: Fitted) -> Iterator[str]:
+    """A method that the user chose gets a note where the default would get a warning."""
+    if fitted.options.method != "auto":
+        yield from approximation_note(fitted)
     if fitted.integration.floored:
         yield FLOORED
 

@@ -134,6 +134,12 @@ def _facts(fitted: Fitted) -> Iterator[tuple[str, str]]:
     if fitted.family.has_likelihood:
         yield "Log-likelihood", f"{estimates.loglik:.4f}"
         yield "AIC, BIC", f"{fitted.aic:.2f}, {fitted.bic:.2f}"
+    if (error := fitted.integration.error).standard_errors > 0:
+        yield (
+            "Integration error",
+            f"about {error.standard_errors:.2f} standard errors; "
+            f"{abs(error.loglik):.2f} in the log-likelihood",
+        )
     ratio = number(fitted.pearson_ratio)
     yield "Pearson ratio", f"{ratio} on {fitted.df_resid:,} degrees of freedom"
 
@@ -153,7 +159,10 @@ def _method(fitted: Fitted) -> str:
     parts = [("row effects", integration.row_nodes)] * fitted.family.has_row_effect
     parts += [("cluster effects", integration.group_nodes)] * bool(fitted.encoding.groupings)
     words = {EXACT: "exact", LAPLACE: "approximate"}
-    how = ", ".join(f"{what} {words.get(nodes, f'by {nodes} nodes')}" for what, nodes in parts)
+    ways = [f"{what} {words.get(nodes, f'by {nodes} nodes')}" for what, nodes in parts]
+    if integration.is_propagated:
+        ways[-1] = "cluster effects nearly exact"
+    how = ", ".join(ways)
     return f"{integration.name} ({how or 'nothing to integrate'})"
 
 

@@ -18,10 +18,11 @@ from countmix.errors import DataError, FormulaError
 from countmix.families import FAMILIES
 from countmix.formula.design import Encoding
 from countmix.formula.parts import Role
+from countmix.limits import MAX_RANDOM_EFFECTS
 from countmix.model.coefficients import Coefficients, reported_values
 from countmix.model.estimates import STATUSES, Estimates, Separation
 from countmix.model.fitted import Fitted
-from countmix.model.integration import Integration
+from countmix.model.integration import NO_ERROR, Integration, IntegrationError
 from countmix.model.options import INFERENCES, METHODS, Options
 from countmix.model.separated import separated_pvalues
 from countmix.model.theta_layout import ThetaLayout
@@ -37,7 +38,10 @@ from countmix.output.saving.saved_findings import read_findings, write_findings
 from countmix.output.saving.saved_reliability import read_reliability, write_reliability
 from countmix.tables.arrays import Flags, Floats
 
-METHODS_USED = ("none", "quadrature", "laplace", "quadrature+laplace", "laplace+quadrature")
+METHODS_USED = (
+    *("none", "quadrature", "laplace", "quadrature+laplace", "laplace+quadrature"),
+    "quadrature+propagation",
+)
 
 
 def write_fit(fitted: Fitted, of_means: Coefficients) -> dict[str, Any]:
@@ -52,6 +56,7 @@ def write_fit(fitted: Fitted, of_means: Coefficients) -> dict[str, Any]:
             "row_nodes": integration.row_nodes,
             "group_nodes": integration.group_nodes,
             "floored": integration.floored,
+            **_write_approximation(integration),
         },
         "inference": options.inference,
         "robust": options.robust,
@@ -94,6 +99,7 @@ def read_fit(record: Any, context: Mapping[str, Any], version: int) -> Fitted:
         method.choice("used", METHODS_USED),
         method.value("floored", bool),
     )
+    integration = _with_approximation(integration, method, version)
     fitted = Fitted(
         options,
         encoding,
@@ -118,6 +124,23 @@ def read_fit(record: Any, context: Mapping[str, Any], version: int) -> Fitted:
         gathered=read_findings(fit, fitted, version),
         saved_mean_ratios=_read_mean_ratios(fit, len(encoding.fixed.names), version),
     )
+
+
+def _write_approximation(integration: Integration) -> dict[str, Any]:
+    if integration.error == NO_ERROR:
+        return {}
+    error = write_numbers(np.array(integration.error))
+    return {"exact_effect": integration.exact_effect, "error": error}
+
+
+def _with_approximation(integration: Integration, method: Fields, version: int) -> Integration:
+    if method.has("error"):
+        error = IntegrationError(*method.numbers("error", 3, finite=False).tolist())
+        exact_effect = method.whole("exact_effect", -1, MAX_RANDOM_EFFECTS)
+        return replace(integration, exact_effect=exact_effect, error=error)
+    if version == 1 and ("laplace" in integration.name or method.has("nodes")):
+        return replace(integration, error=IntegrationError(np.nan, np.nan, np.nan))
+    return integration
 
 
 def _read_mean_ratios(

@@ -5,6 +5,7 @@
 #include "likelihoods/laplace.hpp"
 #include "likelihoods/nested_rows.hpp"
 #include "likelihoods/poisson_totals.hpp"
+#include "propagation/propagation.hpp"
 
 namespace countmix {
 namespace {
@@ -41,6 +42,16 @@ bool allows_exact_integral(const Rows& rows) {
   return Quadrature::allows(rows) || NestedEffects::allows(rows);
 }
 
+bool is_propagated(const Rows& rows, const Settings& settings) {
+  return !rows.groupings.empty() && settings.group_nodes == 0 && !allows_exact_integral(rows);
+}
+
+Settings with_floor(const Rows& rows, Settings settings) {
+  if (is_propagated(rows, settings)) settings.group_nodes = 1;
+  settings.floored = true;
+  return settings;
+}
+
 std::unique_ptr<Likelihood> make_likelihood(const Rows& rows, const Settings& settings,
                                             Workers& workers) {
   const RowModel model = settings.row_model(rows);
@@ -49,6 +60,12 @@ std::unique_ptr<Likelihood> make_likelihood(const Rows& rows, const Settings& se
   if (totals_suffice(rows, settings))
     return std::make_unique<PoissonTotals>(rows, model, NodeChoice{nodes, false}, workers);
   if (nodes == 1) return std::make_unique<Laplace>(rows, model, workers);
+  if (is_propagated(rows, settings) && !model.joint()) {
+    if (settings.exact_effect >= rows.first_effect(std::ssize(rows.groupings)))
+      throw std::invalid_argument("the model has no such effect");
+    const Index exact = settings.exact_effect < 0 ? sparsest_effect(rows) : settings.exact_effect;
+    return std::make_unique<Propagation>(rows, model, exact, settings.rough, workers);
+  }
   if (model.joint() || !allows_exact_integral(rows))
     throw std::invalid_argument("quadrature cannot integrate this model");
   // Of two nested intercepts, the product rule serves only those with a given number of nodes.

@@ -1,0 +1,61 @@
+#include "fit/integration_error.hpp"
+
+namespace countmix {
+namespace {
+
+constexpr IntegrationError kUnknown{NAN, NAN, NAN};
+
+// Whether the user asked for Laplace's approximation, or for a number of nodes.
+bool has_fixed_rule(const Problem& problem) {
+  const Settings& settings = problem.settings;
+  return (settings.row_nodes != 0 && settings.family->has_row_effect) ||
+         (settings.group_nodes != 0 && !problem.rows.groupings.empty());
+}
+
+// Such a rule is judged by one rough evaluation of the default likelihood.
+ApproximationError error_against_default(const Solution& solution, Workers& workers) {
+  const Maximum& at = solution.maximum;
+  Settings settings = solution.problem.settings.exact();
+  settings.rough = true;
+  const Sums exact = make_likelihood(solution.problem.rows, settings, workers)->evaluate(at.theta);
+  if (!std::isfinite(exact.value)) return {};
+  return {exact.value - at.sums.value, exact.gradient, {}};
+}
+
+}  // namespace
+
+// The exact maximum is one Newton step away, along the error in the gradient.
+IntegrationError integration_error(const Solution& solution, const Sparse& root, Workers& workers) {
+  constexpr double kSmallBesideError = 0.5;
+  const Problem& problem = solution.problem;
+  const bool fixed_rule = has_fixed_rule(problem);
+  if (!fixed_rule && !is_propagated(problem.rows, problem.settings)) return {};
+  if (!solution.maximum.converged) return kUnknown;
+  if (fixed_rule && (problem.whole || !problem.settings.judged)) return kUnknown;
+  const ApproximationError error =
+      fixed_rule ? error_against_default(solution, workers) : solution.error;
+  if (error.gradient.size() == 0) return kUnknown;
+
+  const Vector shifts = root * (root.transpose() * error.gradient);
+  const Vector variances = root.cwiseAbs2() * Vector::Ones(root.cols());
+  const Layout layout = problem.layout();
+  const std::vector<Matrix> lambdas = layout.lambdas(solution.maximum.theta, problem.rows);
+  IntegrationError found{error.loglik};
+  for (Index j = 0; j < layout.size; ++j) {
+    if (!(variances[j] > 0)) continue;
+    const double in_errors = std::abs(shifts[j]) / std::sqrt(variances[j]);
+    found.standard_errors = std::max(found.standard_errors, in_errors);
+    if (in_errors < kSmallBesideError) continue;
+    double share = 0;
+    if (j >= layout.first_loading) {
+      const Loading& loading = layout.loadings[j - layout.first_loading];
+      share = std::abs(shifts[j]) / lambdas[loading.grouping].row(loading.row).norm();
+    } else if (j == layout.phi && problem.settings.family->has_row_effect) {
+      share = 0.5 * std::abs(shifts[j]) / solution.maximum.theta[j];  // phi is a variance
+    }
+    found.share_of_sd = std::max(found.share_of_sd, share);
+  }
+  return found;
+}
+
+}  // namespace countmix

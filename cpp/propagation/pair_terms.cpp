@@ -1,0 +1,85 @@
+#include "propagation/pair_terms.hpp"
+
+namespace countmix {
+
+Matrix variance_shares(const Modes& modes, const Sites& sites, const ExactEffect& exact) {
+  const RandomDesign& design = modes.design;
+  const Role role = std::ranges::min(design.roles);
+  Matrix shares = modes.precision.variances().cwiseMax(0);
+  for (Index s = 0; s < design.width(); ++s) {
+    if (s == exact.slot || design.slots[s].role != role) shares.col(s).setZero();
+  }
+  const Vector totals = shares.rowwise().sum().cwiseMax(1e-300);
+  shares.array().colwise() /= totals.array();
+  shares.array().colwise() *= sites.variances.of(role, role).array();
+  return shares;
+}
+
+PairTerms pair_terms(const Rows& rows, const Modes& modes, const Sites& sites,
+                     const ExactEffect& exact, const Nonlinearity& nonlinearity) {
+  const RandomDesign& design = modes.design;
+  const Role role = std::ranges::min(design.roles);
+  const Matrix shares = variance_shares(modes, sites, exact);
+  const Matrix blocks = modes.precision.diagonal_blocks();
+  // A level's variance grows with its prior's only as far as the prior decides it, and that share
+  // is the posterior variance of its standardised effect.
+  const auto prior_share = [&](Index s, Index level) {
+    const RandomDesign::Slot& slot = design.slots[s];
+    return blocks(slot.effect, slot.first + slot.stride * level);
+  };
+  PairTerms terms{0, Vector::Zero(design.width()), Vector::Zero(design.width())};
+
+  for (Index s = 0; s < design.width(); ++s) {
+    if (design.slots[s].role != role) continue;
+    const RandomDesign::Slot slot = design.slots[s];
+    Vector sums = Vector::Zero(slot.levels), squares = sums;
+    for (Index i = 0; i < rows.size(); ++i) {
+      const double sd =
+          s == exact.slot ? slot.loaded(i) / std::sqrt(sites.conditional_precisions[slot.codes[i]])
+                          : std::copysign(std::sqrt(shares(i, s)), slot.loaded(i));
+      const double skew = nonlinearity.thirds[i] * sd * sd * sd;
+      sums[slot.codes[i]] += rows.weight(i) * skew;
+      squares[slot.codes[i]] += rows.weight(i) * nonlinearity.powers[i] * skew * skew;
+    }
+    for (Index level = 0; level < slot.levels; ++level) {
+      const double missed = (sums[level] * sums[level] - squares[level]) / 12;
+      terms.gains[s] += missed;
+      if (s == exact.slot) continue;
+      terms.loglik += missed;
+      terms.slopes[s] += 6 * missed * prior_share(s, level);
+    }
+  }
+  terms.gains.array() -= double{terms.gains[exact.slot]};
+  if (design.slots[exact.slot].role != role) return terms;
+
+  // The sum of W_i a_i epsilon_i is what v does to the level's mean, whose variance is known. So x
+  // is split into its regression on W a, and a remainder that is taken as independent.
+  const RandomDesign::Slot slot = design.slots[exact.slot];
+  const Vector &weights = modes.weights.of(role, role), &variances = sites.variances.of(role, role);
+  for (Index j = 0; j < exact.clusters(); ++j) {
+    double cross = 0, square = 0;
+    Eigen::Matrix<double, Eigen::Dynamic, 1, 0, kMaxEffects> by_slot(design.width());
+    by_slot.setZero();
+    for (Index place = exact.starts[j]; place < exact.starts[j + 1]; ++place) {
+      const Index i = exact.row(place);
+      const double pull = weights[i] * slot.loaded(i);
+      cross += nonlinearity.residual_sds[i] * pull * variances[i];
+      square += pull * pull / rows.weight(i) * variances[i];
+      for (Index s = 0; s < design.width(); ++s)
+        by_slot[s] += shares(i, s) / variances[i] * prior_share(s, design.slots[s].codes[i]);
+    }
+    if (!(square > 0)) continue;
+    const Index level = slot.codes[exact.row(exact.starts[j])];
+    const double own_share = prior_share(exact.slot, level);
+    const double moved = own_share - 1 / sites.conditional_precisions[level];
+    const double power = nonlinearity.powers[exact.row(exact.starts[j])];
+    const double missed = 0.5 * std::pow(cross / square, 2) * (moved - power * square);
+    terms.loglik += missed;
+    terms.slopes[exact.slot] += 4 * missed * own_share;
+    terms.slopes +=
+        2 * missed / static_cast<double>(exact.starts[j + 1] - exact.starts[j]) * by_slot;
+  }
+  return terms;
+}
+
+}  // namespace countmix

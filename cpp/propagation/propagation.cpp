@@ -1,0 +1,258 @@
+#include "propagation/propagation.hpp"
+
+#include "propagation/convergence.hpp"
+#include "propagation/pair_terms.hpp"
+
+namespace countmix {
+namespace {
+
+constexpr double kRoughErrorPerRow = 1e-5;
+
+double scaled_by_rows(const Rows& rows, double per_row, double least, double most) {
+  return std::clamp(per_row * static_cast<double>(rows.size()), least, most);
+}
+
+}  // namespace
+
+Index sparsest_effect(const Rows& rows) {
+  const auto sparsest = std::ranges::min_element(rows.groupings, {}, [](const Grouping& grouping) {
+    return std::pair(grouping.role, -grouping.levels);
+  });
+  return rows.first_effect(sparsest - rows.groupings.begin());
+}
+
+// The tolerances follow the optimiser's, which is looser for more rows.
+Propagation::Propagation(Rows rows, RowModel model, Index exact_effect, bool rough,
+                         Workers& workers)
+    : NormalApproximation(std::move(rows), model, workers),
+      exact_(rows_, modes_.design, exact_effect),
+      sites_(rows_, modes_.design, layout_, exact_),
+      error_per_row_(rough ? kRoughErrorPerRow : scaled_by_rows(rows_, 1e-11, 1e-8, 1e-6)),
+      tolerance_(rough ? 1e-2 : scaled_by_rows(rows_, 3e-9, 3e-6, 1e-3)) {}
+
+// A level whose rule changes moves the value by about its tolerance. The value is stationary in the
+// sites, so their error counts only as its square.
+double Propagation::noise(double value) const {
+  constexpr double kRowsThatChangeRule = 30, kMostExcused = 1e-5;
+  return 10 * BlockSum::noise(value) + modes_.rounding() + kRowsThatChangeRule * error_per_row_ +
+         std::min(shortfall_, kMostExcused) + 100 * latest_tolerance_ * latest_tolerance_;
+}
+
+Sums Propagation::approximate(const Vector& theta, const Density& density) {
+  // The error of a fit is wanted just after its Hessian, whose steps hardly change this.
+  constexpr double kHardlyMoved = 1e-2;
+  if (nonlinearity_ && !((theta - described_at_).lpNorm<Eigen::Infinity>() < kHardlyMoved))
+    nonlinearity_.reset();
+  if (!nonlinearity_) described_at_ = theta;
+  double value = NAN;
+  if (std::exchange(is_warm_, false)) {
+    follow_parameters(theta);
+    value = iterate(density, true);
+  }
+  if (!std::isfinite(value) && start_at_mode(theta, density)) value = iterate(density, false);
+  if (!std::isfinite(value)) return {NAN, {}, {}};
+  is_warm_ = true;
+  return {value, gradient(), Bordered(layout_.size, 0)};
+}
+
+// Laplace's approximation is the first guess.
+bool Propagation::start_at_mode(const Vector& theta, const Density& density) {
+  if (!modes_.u.allFinite()) modes_.u.setZero();
+  if (!modes_.search(theta, density, Modes::Accuracy::kExact)) return false;
+  sites_.reset();
+  return true;
+}
+
+// The sites stay the same functions of the rows' predictors, which theta moves.
+void Propagation::follow_parameters(const Vector& theta) {
+  const auto add_weighted_predictors = [&](double sign) {
+    const std::vector<Role>& roles = modes_.design.roles;
+    for_blocks(workers_, row_blocks(rows_.size()), [&](Range block) {
+      for (const Role a : roles) {
+        Vector predictor = modes_.fixed[a].segment(block.begin, block.size());
+        modes_.design.add_product(block, a, modes_.u, predictor.data());
+        for (const Role b : roles) {
+          modes_.slopes[b].segment(block.begin, block.size()) +=
+              sign *
+              modes_.weights.of(a, b).segment(block.begin, block.size()).cwiseProduct(predictor);
+        }
+      }
+    });
+  };
+  add_weighted_predictors(1);
+  modes_.set_parameters(theta);
+  add_weighted_predictors(-1);
+}
+
+// Returns the free energy at the fixed point, or NaN if that was not reached. If `may_be_lost`, it
+// gives up as soon as the nodes prove to be far from the posterior.
+double Propagation::iterate(const Density& density, bool may_be_lost) {
+  constexpr double kLostDistance = 4;  // squared, in posterior sds
+  Convergence convergence(tolerance_ + std::sqrt(modes_.rounding()), may_be_lost);
+  while (convergence.is_making_progress()) {
+    if (!modes_.precision.factor(modes_.weights)) {
+      modes_.weights = modes_.weights.concave();
+      if (!modes_.precision.factor(modes_.weights)) return NAN;
+    }
+    convergence.begin_pass(move_means());
+    if (!find_variances()) return NAN;
+    const double normal = normal_terms();
+    const PassOptions options{convergence.is_far() ? kRoughErrorPerRow : error_per_row_,
+                              convergence.step()};
+    const PassSums sums = update_sites(rows_, density, exact_, options, modes_, sites_, workers_);
+    if (!std::isfinite(sums.value + sums.mismatch + sums.worst)) return NAN;
+    if (may_be_lost && sums.worst > kLostDistance) return NAN;
+    if (!convergence.sites_match(sums.mismatch)) continue;
+    // This last move corrects the value and the gradient to first order.
+    const double decrement = move_means();
+    if (!convergence.means_match(decrement)) continue;
+    shortfall_ = sums.shortfall;
+    latest_tolerance_ = convergence.tolerance();
+    return sums.value + normal + 0.5 * (decrement - sums.centring);
+  }
+  return NAN;
+}
+
+// Moves m to the mean that the sites give. Returns the squared distance, in posterior sds.
+double Propagation::move_means() {
+  constexpr double kLooseSolve = 1e-3;  // the next pass makes up for its error
+  constexpr double kLongestStep = 3;    // in a predictor
+  const RandomDesign& design = modes_.design;
+  const Vector gradient = design.transposed(modes_.slopes) - modes_.u;
+  Vector step = modes_.precision.solve(gradient, kLooseSolve);
+  const double decrement = step.dot(gradient), cap = kLongestStep / design.largest_loading;
+  if (step.lpNorm<Eigen::Infinity>() > cap) step = design.capped(std::move(step), cap);
+  modes_.u += step;
+  shift_slopes(step);
+  return decrement;
+}
+
+void Propagation::shift_slopes(const Vector& step) {
+  const std::vector<Role>& roles = modes_.design.roles;
+  for_blocks(workers_, row_blocks(rows_.size()), [&](Range block) {
+    for (const Role a : roles) {
+      Vector change = Vector::Zero(block.size());
+      modes_.design.add_product(block, a, step, change.data());
+      for (const Role b : roles) {
+        modes_.slopes[b].segment(block.begin, block.size()) -=
+            modes_.weights.of(a, b).segment(block.begin, block.size()).cwiseProduct(change);
+      }
+    }
+  });
+}
+
+// Fills H_jj, tau, and the loadings' slopes through log det H. False if some H_jj is not positive.
+bool Propagation::find_variances() {
+  // Epsilon keeps some variance, since its rule gives W as a difference quotient. This changes
+  // nothing to first order, as the free energy has -w tau / 2 to match.
+  constexpr double kLeastShare = 1e-6, kLeastVariance = 1e-12;
+  const RandomDesign& design = modes_.design;
+  Vector& precisions = sites_.conditional_precisions;
+  const RandomDesign::Slot exact = design.slots[exact_.slot];
+  const Vector& exact_weights = modes_.weights.of(exact.role, exact.role);
+  precisions.setOnes(exact.levels);
+  for (Index i = 0; i < rows_.size(); ++i)
+    precisions[exact.codes[i]] += exact_weights[i] * exact.loaded(i) * exact.loaded(i);
+  if (!(precisions.minCoeff() > 0)) return false;
+  modes_.precision.invert();
+  for_blocks(workers_, design.blocks, [&](Range clusters) {
+    const Range block = design.rows_of(clusters);
+    const Index count = block.size();
+    auto loading_slopes = sites_.loading_slopes.middleRows(block.begin, count);
+    loading_slopes.setZero();
+    for (const Role b : design.roles) {
+      const Matrix products = modes_.precision.products(clusters, b);
+      for (const Role a : design.roles)
+        sites_.variances.of(a, b).segment(block.begin, count).setZero();
+      for (Index s = 0; s < design.width(); ++s) {
+        const RandomDesign::Slot slot = design.slots[s];
+        const double* product = products.col(s).data();
+        double* variance = &sites_.variances.of(slot.role, b)[block.begin];
+        for (Index i = 0; i < count; ++i) variance[i] += slot.loaded(block.begin + i) * product[i];
+        loading_slopes.col(s) -= modes_.weights.of(slot.role, b)
+                                     .segment(block.begin, count)
+                                     .cwiseProduct(products.col(s));
+      }
+      Vector& variances = sites_.variances.of(b, b);
+      for (Index i = block.begin; i < block.end; ++i) {
+        const double least = kLeastShare * std::abs(variances[i]) + kLeastVariance;
+        if (b == exact.role)
+          variances[i] -= exact.loaded(i) * exact.loaded(i) / precisions[exact.codes[i]];
+        variances[i] = std::max(variances[i], least);
+      }
+    }
+  });
+  return true;
+}
+
+// The terms of the free energy that no pass over the rows adds.
+double Propagation::normal_terms() const {
+  const double exact_squares = modes_.u(modes_.design.slots[exact_.slot].entries()).squaredNorm();
+  return 0.5 * (exact_squares - modes_.u.squaredNorm() - modes_.precision.log_determinant() +
+                sites_.conditional_precisions.array().log().sum());
+}
+
+Vector Propagation::gradient() const {
+  const RandomDesign& design = modes_.design;
+  return sum_blocks(workers_, row_blocks(rows_.size()), [&](Range block) {
+    Vector total = Vector::Zero(layout_.size);
+    for_tiles(block, [&](Range tile) {
+      for (const ParameterBlock& own : layout_.blocks) {
+        const Vector& slopes =
+            design.has_effects(own.role) ? modes_.slopes[own.role] : sites_.other_slopes[own.role];
+        add_gradient(tile, own, &slopes[tile.begin], total);
+      }
+      add_loading_slopes(tile, total, [&](Index s, double* out) {
+        const RandomDesign::Slot slot = design.slots[s];
+        const Vector& slopes = modes_.slopes[slot.role];
+        for (Index i = tile.begin; i < tile.end; ++i)
+          out[i - tile.begin] = slopes[i] * modes_.u[slot.entry(i)] + sites_.loading_slopes(i, s);
+      });
+    });
+    return total;
+  });
+}
+
+const Nonlinearity& Propagation::nonlinearity(const Density& density) {
+  if (!nonlinearity_) {
+    Nonlinearity found{Vector(rows_.size()), Vector(rows_.size()), Vector(rows_.size())};
+    update_sites(rows_, density, exact_, {error_per_row_, 0, &found}, modes_, sites_, workers_);
+    nonlinearity_ = std::move(found);
+  }
+  return *nonlinearity_;
+}
+
+// W already allows for the share alpha of each row's own residual.
+std::optional<CurvedSlopes> Propagation::curved_slopes(const Density& density) {
+  const Nonlinearity& found = nonlinearity(density);
+  Matrix shared = variance_shares(modes_, sites_, exact_);
+  shared.array().colwise() *= found.thirds.array() / std::sqrt(2.0);
+  shared.col(exact_.slot) = found.residual_sds;
+  Vector diagonal = -found.powers.cwiseProduct(shared.rowwise().squaredNorm());
+  if (rows_.weights) {
+    const Eigen::Map<const Vector> copies(rows_.weights.data(), rows_.size());
+    diagonal.array() *= copies.array();
+    shared.array().colwise() *= copies.array();
+  }
+  return CurvedSlopes{std::move(diagonal), std::move(shared)};
+}
+
+ApproximationError Propagation::error(const Vector& theta) {
+  if (!(is_warm_ && nonlinearity_ && described_at_ == theta) && !return_to(theta)) return {};
+  const Nonlinearity& found = nonlinearity(*model_.at(layout_.phi_of(theta)));
+  const PairTerms terms = pair_terms(rows_, modes_, sites_, exact_, found);
+  ApproximationError error{terms.loglik, Vector::Zero(theta.size()), Vector(terms.gains.size())};
+  const std::vector<Matrix> lambdas = layout_.lambdas(theta, rows_);
+  // A slot's loadings are a column of Lambda, and its log scale moves them all in proportion.
+  for (Index k = 0; k < std::ssize(layout_.loadings); ++k) {
+    const auto [grouping, row, column] = layout_.loadings[k];
+    const Index s = modes_.design.first_slots[grouping] + column;
+    error.gains[rows_.first_effect(grouping) + column] = terms.gains[s];
+    if (const double length = lambdas[grouping].col(column).squaredNorm(); length > 0)
+      error.gradient[layout_.first_loading + k] =
+          terms.slopes[s] * lambdas[grouping](row, column) / length;
+  }
+  return error;
+}
+
+}  // namespace countmix

@@ -1,0 +1,73 @@
+// Any structure of grouped effects: one effect by quadrature, inside expectation propagation
+// (Minka, 2001) for the rest.
+//
+// The posterior has a normal approximation with mean m and precision H = I + Z'WZ, where Z includes
+// Lambda. Write u for the exact effect, with a_i its loading in row i, and v for the rest. Given v,
+// the levels of u are independent, with precisions H_jj. What v does to a row's predictor, directly
+// and by moving u, is a deviation epsilon_i with the variance
+//
+//     tau_i = z_i' H^-1 z_i - a_i^2 / H_jj.
+//
+// Each level of u is then integrated with its rows' true likelihoods, and independent deviations:
+//
+//     r_i = log p(y | eta + a (u - m_j) + epsilon)
+//           - e epsilon + b (u - m_j) epsilon + w (epsilon^2 - tau) / 2
+//     G_j = log E_u [exp(xi ((u - m_j)^2 - V)) * the product over rows of (E exp(alpha r_i))^(1 /
+//     alpha)]
+//
+// The multipliers e, b and w make epsilon keep its mean 0, its variance tau, and no correlation
+// with u, while xi makes V the variance of u. The log-likelihood is the free energy
+//
+//     l = sum of G_j + (sum of W_i tau_i - m_v'm_v - log det H + sum of log H_jj) / 2.
+//
+// It is exact if v has no variance, or if the rows' log-likelihoods are quadratic. It is stationary
+// in m, W, V and the multipliers, so its gradient needs only posterior means of the rows' slopes.
+//
+// The power alpha (Minka, 2004) runs from expectation propagation at 1 to the variational bound at
+// 0. A level that its counts determine absorbs the sum of its rows' deviations, so they are not
+// independent. For n like rows, that sum keeps the share alpha = n V^2 / (n - 1 + V^2) of its
+// variance. With that power G is right to first order in tau, and its integral stays finite.
+#pragma once
+
+#include "likelihoods/normal_approximation.hpp"
+#include "propagation/site_pass.hpp"
+
+namespace countmix {
+
+class Propagation final : public NormalApproximation {
+ public:
+  // `exact_effect` counts through the effects of all the groupings.
+  Propagation(Rows rows, RowModel model, Index exact_effect, bool rough, Workers& workers);
+
+  double noise(double value) const override;
+  double gradient_noise() const override { return latest_tolerance_; }
+  ApproximationError error(const Vector& theta) override;
+
+ private:
+  Sums approximate(const Vector& theta, const Density& density) override;
+  std::optional<CurvedSlopes> curved_slopes(const Density& density) override;
+
+  bool start_at_mode(const Vector& theta, const Density& density);
+  void follow_parameters(const Vector& theta);
+  double iterate(const Density& density, bool may_be_lost);
+  bool find_variances();
+  double normal_terms() const;
+  double move_means();
+  void shift_slopes(const Vector& step);
+  Vector gradient() const;
+  const Nonlinearity& nonlinearity(const Density& density);
+
+  const ExactEffect exact_;
+  Sites sites_;
+  const double error_per_row_, tolerance_;
+  bool is_warm_ = false;  // whether the sites are those of an earlier theta
+  double shortfall_ = 0, latest_tolerance_ = tolerance_;
+  std::optional<Nonlinearity> nonlinearity_;
+  Vector described_at_;  // the theta of `nonlinearity_`
+};
+
+// The effect that probably gains most from being exact: the first of the count part's grouping with
+// the most levels.
+Index sparsest_effect(const Rows& rows);
+
+}  // namespace countmix

@@ -1,0 +1,107 @@
+#include "propagation/sites.hpp"
+
+namespace countmix {
+namespace {
+
+// A level's effect is known about as well as its positive counts are many. With n of them, the
+// expansion leaves an error near 1 / (8 n), and three nodes one near 1 / (120 n^2).
+constexpr std::uint8_t kFewestNodes = 2;  // which stands for the expansion where a level allows it
+
+std::uint8_t count_nodes(double positive_counts) {
+  if (positive_counts >= 60) return kFewestNodes;
+  return positive_counts >= 6 ? 3 : positive_counts >= 2 ? 5 : 9;
+}
+
+// A logit's likelihood is gentler, and has at most a quarter of a count's information.
+std::uint8_t zero_nodes(double positive_counts, double rows) {
+  return std::min(positive_counts, rows - positive_counts) >= 10 ? 3 : 5;
+}
+
+// With this many positive counts, a level absorbs its rows' deviations or has little variance.
+// Either way alpha adds under 0.001 for each level of another effect that is well known.
+constexpr double kPositivesWithoutPower = 4;
+
+Averaging averaging_for(std::uint8_t nodes) {
+  if (nodes == kFewestNodes) return Averaging::kExpansion;
+  return nodes == 3 ? Averaging::kRule : Averaging::kTiltedRule;
+}
+
+struct LevelCounts {
+  Vector rows, positives;
+};
+
+LevelCounts count_by_level(const Rows& rows, const RandomDesign::Slot& slot) {
+  LevelCounts counts{Vector::Zero(slot.levels), Vector::Zero(slot.levels)};
+  for (Index i = 0; i < rows.size(); ++i) {
+    counts.rows[slot.codes[i]] += rows.weight(i);
+    counts.positives[slot.codes[i]] += rows.weight(i) * (rows.counts.y[i] > 0);
+  }
+  return counts;
+}
+
+}  // namespace
+
+ExactEffect::ExactEffect(const Rows& rows, const RandomDesign& design, Index effect)
+    : starts(design.starts) {
+  Index g = 0;
+  while (effect >= rows.first_effect(g + 1)) ++g;
+  slot = design.first_slots[g] + effect - rows.first_effect(g);
+  if (slot >= design.leading_width) {
+    const Grouping& grouping = rows.groupings[g];
+    order = sorted_by(grouping, rows.size());
+    starts = {0};
+    for (Index place = 1; place < rows.size(); ++place) {
+      if (grouping.codes[order[place]] != grouping.codes[order[place - 1]]) starts.push_back(place);
+    }
+    starts.push_back(rows.size());
+  }
+  blocks = cluster_blocks(starts, kBlockRows / 4);
+}
+
+Sites::Sites(const Rows& rows, const RandomDesign& design, const Layout& layout,
+             const ExactEffect& exact)
+    : loading_slopes(rows.size(), design.width()) {
+  for (const Role a : design.roles) {
+    nodes[a].assign(rows.size(), kFewestNodes);
+    for (const Role b : design.roles) variances.of(a, b).resize(rows.size());
+  }
+  for (Index s = 0; s < design.width(); ++s) {
+    if (s == exact.slot) continue;
+    const RandomDesign::Slot slot = design.slots[s];
+    const LevelCounts counts = count_by_level(rows, slot);
+    for (Index i = 0; i < rows.size(); ++i) {
+      const double positives = counts.positives[slot.codes[i]];
+      const std::uint8_t wanted = slot.role == kCount
+                                      ? count_nodes(positives)
+                                      : zero_nodes(positives, counts.rows[slot.codes[i]]);
+      nodes[slot.role][i] = std::max(nodes[slot.role][i], wanted);
+    }
+  }
+
+  const RandomDesign::Slot slot = design.slots[exact.slot];
+  for (const double positives : count_by_level(rows, slot).positives)
+    averaging.push_back(positives < kPositivesWithoutPower ? Averaging::kTiltedRule
+                                                           : Averaging::kExpansion);
+  for (const Role role : design.roles) {
+    const Averaging least = role == kCount ? Averaging::kExpansion : Averaging::kRule;
+    for (Index i = 0; i < rows.size(); ++i) {
+      Averaging& own = averaging[slot.codes[i]];
+      own = std::max({own, least, averaging_for(nodes[role][i])});
+    }
+  }
+  const Index axes = std::ssize(design.roles);
+  multiplier_offsets.resize(axes * (axes + 2), rows.size());
+  variance_ratios.resize(slot.levels);
+  variance_multipliers.resize(slot.levels);
+  for (const ParameterBlock& block : layout.blocks) {
+    if (!design.has_effects(block.role)) other_slopes[block.role].resize(rows.size());
+  }
+}
+
+void Sites::reset() {
+  variance_ratios.setOnes();
+  variance_multipliers.setZero();
+  multiplier_offsets.setZero();
+}
+
+}  // namespace countmix
