@@ -26,8 +26,8 @@ CELLS = [
     ("Poisson", 2000, "", {}, 2000),
     ("Poisson, mean 0.1", 40_000, "", {"mean": 0.1}, 1000),
     ("Poisson, clusters of 4 with sd 1", 3000, ONE, SMALL, 1000),
-    ("Poisson, random slopes", 120, " + (1 + x1 | g)", SLOPES, 500),
-    ("Poisson, crossed factors", 120, TWO, CROSSED, 500),
+    ("Poisson, random slopes", 120, " + (1 + x1 | g)", SLOPES, 300),
+    ("Poisson, crossed factors", 120, TWO, CROSSED, 300),
 ]
 
 

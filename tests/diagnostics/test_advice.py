@@ -112,6 +112,13 @@ def test_errors_that_are_clustered_already_need_no_cure():
     assert found.remedy is None
 
 
+def test_a_weighted_fit_is_told_to_cluster():
+    data = drawn(CLUSTERED).assign(w=lambda d: np.exp(0.3 * d.x2))
+    call = {"formula": "y ~ x1", "data": data, "weights": "w"}
+    assert cm.fit(**call).check(groups=data[["g"]]).remedy == 'cluster="g"'
+    assert cm.fit(**call, cluster=["h", "g"]).check(groups=data[["g"]]).remedy is None
+
+
 def test_a_model_from_arrays_is_given_no_formula():
     data = drawn(CLUSTERED)
     fit = cm.Model.from_arrays(data.y, data[["x1"]].assign(one=1)).fit()

@@ -2,6 +2,7 @@
 
 from countmix.diagnostics.checks.labelling import Labelling, is_nested, model_labellings
 from countmix.diagnostics.checks.run import Check
+from countmix.diagnostics.conditional import has_whole_counts
 from countmix.families import NB1
 from countmix.formula.parts import Role
 from countmix.model.fitted import Fitted
@@ -19,6 +20,7 @@ TIME_BLOCKS = 6
 """Few long blocks are nearly independent, and the tests allow for their small number."""
 
 _ALLOWED_FOR = Advice(words="The errors are clustered so that the tests allow for it already.")
+_CLUSTER_BY_IT = Advice(words="This model takes no random terms, so pass its values as cluster.")
 
 
 def for_dependence(fitted: Fitted, check: Check) -> Advice:
@@ -26,6 +28,10 @@ def for_dependence(fitted: Fitted, check: Check) -> Advice:
     assert labels is not None
     if _is_within_error_clusters(fitted, labels.codes):
         return _ALLOWED_FOR
+    if not _takes_random_terms(fitted):
+        return (
+            _with_clusters(fitted, quoted(labels.name), "") if labels.is_column else _CLUSTER_BY_IT
+        )
     present = {grouping.name for grouping in encoding.groupings if "Intercept" in grouping.effects}
     roles = [Role.COUNT, Role.ZERO] if encoding.wrapper.has_zero_part else [Role.COUNT]
     lacking = [role for role in roles if role.qualified(labels.name) not in present]
@@ -52,7 +58,7 @@ def _for_several_series(fitted: Fitted, time: Labelling, series: Labelling) -> A
     if _is_within_error_clusters(fitted, series.codes):
         return _ALLOWED_FOR
     if series.is_column and all(is_nested(own.codes, series.codes) for own in sample.groupings):
-        return Advice({"cluster": quoted(series.name)}, purpose)
+        return _with_clusters(fitted, quoted(series.name), purpose)
     is_modelled = any(is_nested(series.codes, own.codes) for own in sample.groupings)
     if is_modelled and not sample.is_crossed(fitted.options.workers):
         return Advice({"cov": quoted("robust")}, purpose)
@@ -78,22 +84,33 @@ def _for_shared_series(fitted: Fitted, time: Labelling) -> Advice:
     values = f"data[{quoted(columns[0] if columns else time.name)}]"
     if not time.is_numeric:
         values = f"pd.factorize({values}, sort=True)[0]"
-    blocks = {"cluster": f"pd.cut({values}, {TIME_BLOCKS}, labels=False)"}
     purpose = ", which takes only long blocks of time as independent"
+    blocks = _with_clusters(fitted, f"pd.cut({values}, {TIME_BLOCKS}, labels=False)", purpose)
     crossing = [own for own in model_labellings(fitted) if not is_nested(own.codes, time.codes)]
     if not crossing:
-        return Advice(blocks, purpose)
+        return blocks
     # The clusters must contain every grouping, so those that cross them become fixed.
     fixed = {f"(1 | {written(own)})": f"C({written(own)})" for own in crossing if own.is_column}
     has_all = len(fixed) == len(crossing)
     if has_all and (formula := with_terms_replaced(fitted, Role.COUNT, fixed)):
         words = "That is for the predictors that change with time; keep this fit for the others."
-        return Advice({**formula, **blocks}, purpose, words)
+        return Advice({**formula, **blocks.changes}, purpose, words)
     names = " and ".join(own.name for own in crossing)
     return Advice(
         words=f"For errors that allow for it, give {names} fixed terms in place of random ones, "
-        f"and use {Advice(blocks).remedy}."
+        f"and use {blocks.remedy}."
     )
+
+
+def _with_clusters(fitted: Fitted, code: str, purpose: str) -> Advice:
+    words = ""
+    if fitted.training.clusters is not None:
+        words = "To keep your own clusters too, pass both in a list."
+    return Advice({"cluster": code}, purpose, words)
+
+
+def _takes_random_terms(fitted: Fitted) -> bool:
+    return fitted.training.sampling_weights is None and has_whole_counts(fitted)
 
 
 def _with_random_term(fitted: Fitted, role: Role, term: str, words: str = "") -> Advice:
@@ -101,8 +118,6 @@ def _with_random_term(fitted: Fitted, role: Role, term: str, words: str = "") ->
     if not changes:
         return Advice(words=f"Add the random term {term}. {words}")
     if not fitted.family.has_likelihood:
-        if (fitted.training.counts % 1).any():
-            return Advice(words="Fractional counts take no random terms, so cluster by it.")
         changes |= with_family(fitted, NB1)
     if fitted.options.method == "quadrature":  # which may not reach the larger model
         changes |= {"method": quoted("auto"), "nodes": "None"}
@@ -116,6 +131,7 @@ def _is_within_error_clusters(fitted: Fitted, codes: Codes) -> bool:
     """Robust errors sum over the `cluster` argument, or else over the outermost grouping."""
     sample = fitted.training
     if sample.clusters is not None:
-        return is_nested(codes, sample.clusters)
+        ways = (sample.clusters, sample.second_clusters)
+        return any(way is not None and is_nested(codes, way) for way in ways)
     outermost = (own for own in sample.groupings if own.levels == fitted.clusters)
     return any(is_nested(codes, own.codes) for own in outermost)
