@@ -100,6 +100,14 @@ def test_the_remedy_suits_the_model(truth, terms, options, check, remedy):
     assert not cm.fit(**refitted_call(call, remedy)).llf <= fit.llf
 
 
+def test_a_smooth_bend_over_the_years_is_not_taken_for_their_scatter():
+    data = survey(12, 12, mean=20, row_sd=0.3)
+    data["y"] = np.random.default_rng(1).poisson(data.y * np.exp(-0.03 * (data.year - 1995) ** 2))
+    found = cm.fit("y ~ year", data).check()
+    assert found.table.flagged["dependence: year"]
+    assert found.remedy == 'formula="y ~ ns(year, df=4)"'
+
+
 def test_a_dispersion_formula_goes_with_the_row_effect():
     table = cm.fit("y ~ x1", drawn(NARROW), dispersion="f").check().table
     assert '"poisson" without the dispersion formula' in table.finding["variance: olre"]

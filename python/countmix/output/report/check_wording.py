@@ -4,9 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from scipy.special import chdtri
-
-from countmix.diagnostics.checks.outcome import SMALLEST_PVALUE
 from countmix.diagnostics.checks.run import BETWEEN_ROWS, LEVEL, Check
 from countmix.diagnostics.checks.shape import MANY_COEFFICIENTS
 from countmix.diagnostics.conditional import Conditional
@@ -14,6 +11,7 @@ from countmix.formula.parts import Role
 from countmix.model.fitted import Fitted
 from countmix.model.statistics import row_name
 from countmix.output.report import check_advice as advice
+from countmix.output.report.check_order import is_at_poisson_limit, urgency
 from countmix.output.report.check_remedies import Advice
 from countmix.output.report.dependence_advice import for_dependence, for_serial_correlation
 from countmix.output.report.document import (
@@ -38,12 +36,6 @@ FEW_ROWS_EACH = 30
 """With fewer rows than this for each of many coefficients, a flag may be a false alarm."""
 
 _BIASED = ("dispersion", "zeros", "uniformity", "total", "variance_structure", "spread")
-
-SHARE_OF_A_BEND = 0.8
-"""A bend along one predictor also bends the whole mean, and has the simpler cure."""
-
-_VAGUE = ("dispersion", "uniformity", "total", "variance")
-"""Checks that point to no one cause, unless a rival family explains them."""
 
 _LINEAR_PREDICTORS = {
     Role.COUNT: "log mean",
@@ -120,24 +112,10 @@ def finding(fitted: Fitted, check: Check) -> Finding:
 def worth_reporting(fitted: Fitted, findings: Sequence[Finding]) -> list[Finding]:
     """Those that are flagged, in the order in which to mend them, and then the notes."""
     reported = [own for own in findings if own.verdict in ("flagged", "note")]
-    return sorted(reported, key=lambda own: (own.verdict == "note", -_urgency(fitted, own.check)))
-
-
-def _urgency(fitted: Fitted, check: Check) -> float:
-    """About what its cure would add to twice the log-likelihood. A fault's own check usually
-    promises more than the others that it sets off."""
-    if check.kind == "dispersion" and _is_at_limit(fitted):
-        return math.inf  # a variance that the family cannot hold distorts every other check
-    if check.kind == "influence":
-        return check.outcome.statistic * fitted.rank
-    if check.name == "zeros" and check.rival is not None:
-        return max(check.rival.gain, check.outcome.statistic**2)
-    if check.rival is not None:
-        return check.rival.gain
-    if check.kind in _VAGUE:
-        return -_VAGUE.index(check.kind)
-    evidence = float(chdtri(1, max(check.outcome.pvalue, SMALLEST_PVALUE)))
-    return SHARE_OF_A_BEND * evidence if check.kind == "mean_structure" else evidence
+    checks = [own.check for own in reported]
+    return sorted(
+        reported, key=lambda own: (own.verdict == "note", -urgency(fitted, own.check, checks))
+    )
 
 
 def describe_checks(fitted: Fitted, findings: Sequence[Finding]) -> Document:
@@ -176,14 +154,12 @@ def _caveat(fitted: Fitted, check: Check) -> str:
     )
 
 
-def _is_at_limit(fitted: Fitted) -> bool:
-    return Role.DISPERSION in fitted.estimates.vanished or fitted.distribution.phi == 0
-
-
 def _of_dispersion(fitted: Fitted, check: Check) -> tuple[str, Advice]:
     is_wider = check.outcome.statistic > 0
     step = (advice.for_wrong_shape if is_wider else advice.for_underdispersion)(fitted, check)
-    if not _is_at_limit(fitted):  # the dispersion fits the variance, so the shape is at fault
+    if not is_at_poisson_limit(
+        fitted
+    ):  # the dispersion fits the variance, so the shape is at fault
         has_poisson_rows = fitted.estimates.runaway[fitted.layout.place(Role.DISPERSION)].any()
         return (
             "The residuals' spread does not match the fitted dispersion, so the family's tails "
