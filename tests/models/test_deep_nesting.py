@@ -77,8 +77,8 @@ def test_a_variance_of_zero_gives_the_fit_without_it(family, idle):
     once[idle] = once[parents[-1]] if parents else 0
     twice = pd.concat([once, once.assign(twin=1)], ignore_index=True)
     twice[within] = 2 * twice[within].to_numpy() + twice[["twin"]].to_numpy()
-    full = cm.fit(FORMULA, twice, family)
-    smaller = cm.fit(FORMULA.replace(f" + (1 | {idle})", ""), twice, family)
+    full = cm.fit(FORMULA, twice, family, inference="asymptotic")
+    smaller = cm.fit(FORMULA.replace(f" + (1 | {idle})", ""), twice, family, inference="asymptotic")
     assert (full.status, full.sd[idle]) == ("boundary", 0)
     assert full.llf == pytest.approx(smaller.llf, abs=1e-7)
     assert_allclose(full.bse, smaller.bse, rtol=1e-4)
@@ -97,7 +97,7 @@ def test_robust_errors_are_the_sandwich_of_the_regions_scores(family):
     """Each region's score is differenced from the likelihood of all the others."""
     data = survey((8, 4, 4, 5), (1, 0.8, 0.8), intercept=1, family=family, seed=2)
     with pytest.warns(cm.FitWarning, match="only 8 clusters"):
-        fit = cm.fit(FORMULA, data, family, cov="robust")
+        fit = cm.fit(FORMULA, data, family, cov="robust", inference="asymptotic")
     assert fit.status == "converged"
     theta = np.hstack([estimates(fit), [fit.dispersion] if family == "nb2" else []])
     moves = 1e-3 * np.eye(len(theta))
