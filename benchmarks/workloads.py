@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
+from support.crossings import communities, power_law
 from support.simulate import simulate
 
 MILLION = 1_000_000
@@ -88,6 +89,7 @@ SLOPES = Model("poisson", "(1 + x1|g)")
 CROSSED, OLRE_CROSSED = Model("poisson", "(1|g) + (1|h)"), Model("olre", "(1|g) + (1|h)")
 NESTED, OLRE_NESTED = CROSSED.given(nested=True), OLRE_CROSSED.given(nested=True)
 WIDE_CROSSED = CROSSED.given(h_size=500)
+LARGE_CROSSING, SPARSE_CROSSING = (CROSSED.given(g_size=size, h_size=size) for size in (20, 10))
 THREE_FACTORS = replace(WIDE_CROSSED, random="(1|g) + (1|h) + (1|k)")
 WIDE_POISSON, WIDE_OLRE = (replace(m, wide=True).given(h_size=500) for m in (POISSON, OLRE))
 NB2_SPREAD, OLRE_SPREAD = (
@@ -126,6 +128,9 @@ AGAINST_PEERS = [
     Workload("crossed_100k", CROSSED, 100_000, ("glmm", "gpboost"), 6),
     Workload("olre_crossed_100k", OLRE_CROSSED, 100_000, ("gpboost", "glmm"), 20, time_limit=120),
     Workload("crossed_1m", WIDE_CROSSED, MILLION, ("gpboost_iterative", "glmm", "gpboost"), 2, 120),
+    Workload("crossed_5000_levels", LARGE_CROSSING, 100_000, ("gpboost_iterative",), 10),
+    Workload("crossed_40000_levels", SPARSE_CROSSING, 400_000, ("gpboost_iterative",), 10),
+    Workload("crossed_million_levels", SPARSE_CROSSING, 10 * MILLION),
     Workload("three_factors_1m", THREE_FACTORS, MILLION, ("gpboost_iterative", "glmm"), 2, 120),
     Workload("parts_dispersion_10k", NB2_SPREAD, 10_000, GLMMTMB, 100, time_limit=25),
     Workload("parts_dispersion_g_10k", NB2_SPREAD_G, 10_000, GLMMTMB, 100, time_limit=25),
@@ -178,6 +183,12 @@ def beside_nb2(name, model, target=3):
     return Workload(name, model, MILLION, target=target), Workload("nb2", NB2, MILLION)
 
 
+def beside_random_crossing(layout):
+    plain = Workload("large_crossing", LARGE_CROSSING, 100_000, target=3)
+    model = LARGE_CROSSING.given(crossing=layout)
+    return replace(plain, name=f"large_crossing_{layout.__name__}", model=model), plain
+
+
 SHAPES = [
     beside_nb2("parts_dispersion_1m", NB2_SPREAD),
     beside_nb2("parts_hurdle_1m", HURDLE),
@@ -194,6 +205,7 @@ SHAPES = [
     *shapes_of("zinb2_g", ZINB2_G, 100_000),
     *shapes_of("slopes", SLOPES, 100_000),
     *shapes_of("crossed", CROSSED, 100_000),
+    *map(beside_random_crossing, (power_law, communities)),
     *growth_of("olre", OLRE),
     *growth_of("poisson", POISSON),
     *growth_of("nb2", NB2),
@@ -201,4 +213,5 @@ SHAPES = [
     *growth_of("olre_g", OLRE_G),
     *growth_of("slopes", SLOPES),
     *growth_of("nested", NESTED),
+    *growth_of("large_crossing", LARGE_CROSSING),
 ]

@@ -30,6 +30,12 @@ std::vector<Index> Crossing::totals(int side) const {
   return sums;
 }
 
+Index Crossing::repeats() const {
+  Index total = 0;
+  for (const Index n : rows) total += n * (n - 1);
+  return total;
+}
+
 Lists Crossing::neighbours(int side) const {
   // Pairs that were not observed go under a key of their own, after the levels.
   const Index levels = sides[side].count;
@@ -42,11 +48,9 @@ Lists Crossing::neighbours(int side) const {
 Crossing::Association Crossing::association() const {
   const std::array<std::vector<Index>, 2> by_level = {totals(0), totals(1)};
   Association found;
-  Index sharing_both = 0;  // ordered pairs of rows
   for (Index pair = 0; pair < size(); ++pair) {
     const Index sharing = Index{rows[pair]} * (rows[pair] - 1);
     if (sharing == 0) continue;
-    sharing_both += sharing;
     const Index product = by_level[0][ends[0][pair]] * by_level[1][ends[1][pair]];
     found.strength += static_cast<double>(sharing) / static_cast<double>(product);
   }
@@ -54,7 +58,7 @@ Crossing::Association Crossing::association() const {
     Index sharing = 0;
     for (const Index n : by_level[side]) sharing += n * (n - 1);
     found.agreement[side] =
-        sharing == 0 ? 1 : static_cast<double>(sharing_both) / static_cast<double>(sharing);
+        sharing == 0 ? 1 : static_cast<double>(repeats()) / static_cast<double>(sharing);
   }
   return found;
 }

@@ -26,6 +26,8 @@ struct Crossing {
   Index size() const { return std::ssize(rows); }
   // The observed rows of each level of a side.
   std::vector<Index> totals(int side) const;
+  // The ways to pick one observed row and then another of the same pair.
+  Index repeats() const;
   // For each level of a side, the other side's levels with which it was observed.
   Lists neighbours(int side) const;
 

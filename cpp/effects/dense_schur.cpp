@@ -71,8 +71,11 @@ class DenseSchur final : public Schur {
     }
   }
 
-  void inverse_at(const int* rows, Index count, Index column, double* out) const override {
-    for (Index k = 0; k < count; ++k) out[k] = matrix_(rows[k], column);
+  double inverse_at(Index row, Index column) const override { return matrix_(row, column); }
+
+  void times_inverse(std::span<const int> effects, Index height, const double* left, double* out,
+                     double* diagonal) const override {
+    times_inverse_of(*this, effects, height, left, out, diagonal);
   }
 
  private:

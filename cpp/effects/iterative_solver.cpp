@@ -14,17 +14,13 @@ IterativeSolver::IterativeSolver(Elimination elimination, Flags observed, Worker
 }
 
 IterativeSolver::Parts::Parts(const IterativeSolver& solver, const BorderChoice& choice)
-    : graph(solver.design_, choice.propagated, solver.observed_), beliefs(graph, solver.workers_) {
-  Workers& workers = solver.workers_;
-  for (const JunctionGraph::Layer& layer : graph.layers) {
-    if (!layer.crossing) continue;
-    const Communities communities = find_communities(*layer.crossing, workers);
-    if (communities.count == 0) continue;
-    slow_directions.emplace_back(solver.design_, graph, layer, communities, solver.observed_,
-                                 workers);
-  }
+    : graph(solver.design_, choice.propagated, solver.observed_),
+      slow_directions(
+          find_slow_directions(solver.design_, graph, solver.observed_, solver.workers_)),
+      beliefs(graph, solver.workers_) {
   if (choice.effects > 0)
-    border.emplace(solver.elimination_, solver.conjugate_gradients_, choice.bordered, workers);
+    border.emplace(solver.elimination_, solver.conjugate_gradients_, choice.bordered,
+                   solver.workers_);
 }
 
 // Returns whether every row's weights are positive semidefinite.

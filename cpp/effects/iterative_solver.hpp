@@ -34,8 +34,8 @@ class IterativeSolver final : public Solver {
     Parts(const IterativeSolver& solver, const BorderChoice& choice);
 
     JunctionGraph graph;
-    BeliefPropagation beliefs;
     std::vector<SlowDirections> slow_directions;
+    BeliefPropagation beliefs;
     std::optional<Border> border;
   };
 

@@ -18,6 +18,9 @@ class JoiningOrder {
 
   // Two of the `open` layers, in the order that they have there.
   std::array<Index, 2> next(const std::vector<Index>& open) const {
+    // Independent groupings all make about as many loops. The largest, which come first, are then
+    // joined first, so that a smaller one without variance changes nothing.
+    constexpr double kClearlyFewer = 0.5;
     std::array<Index, 2> best = {};
     double fewest = INFINITY;
     for (auto x = open.begin(); x != open.end(); ++x) {
@@ -26,8 +29,9 @@ class JoiningOrder {
         for (const Index z : open) {
           if (z != *x && z != *y) total += loops(*x, z, *y) + loops(*y, z, *x);
         }
-        if (total < fewest) best = {*x, *y};
-        fewest = std::min(fewest, total);
+        if (total >= fewest - kClearlyFewer) continue;
+        best = {*x, *y};
+        fewest = total;
       }
     }
     return best;

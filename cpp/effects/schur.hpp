@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 
+#include "effects/small_blocks.hpp"
 #include "numeric/linalg.hpp"
 #include "parallel/blocks.hpp"
 
@@ -23,10 +24,37 @@ class Schur {
   virtual double log_determinant() const = 0;
   virtual void solve(Eigen::Ref<Vector> right) const = 0;
 
-  // Finds the inverse's entries within the pattern, for `inverse_at`.
+  // Finds the inverse's entries within the pattern, for the two below.
   virtual void invert() = 0;
-  // out[k] = inverse(rows[k], column), for rows on or below the diagonal.
-  virtual void inverse_at(const int* rows, Index count, Index column, double* out) const = 0;
+  // For a row on or below the diagonal.
+  virtual double inverse_at(Index row, Index column) const = 0;
+  // out <- left times the inverse's block at some effects, which are in ascending order. `left` and
+  // `out` have `height` rows and a column for each effect, and `diagonal` gets the block's own.
+  virtual void times_inverse(std::span<const int> effects, Index height, const double* left,
+                             double* out, double* diagonal) const = 0;
+
+ protected:
+  // `times_inverse` for a class whose own `inverse_at` the compiler can see.
+  template <class Final>
+  static void times_inverse_of(const Final& schur, std::span<const int> effects, Index height,
+                               const double* left, double* __restrict out, double* diagonal) {
+    with_width(height, [&]<int Q>() {
+      const Index q = known<Q>(height), count = std::ssize(effects);
+      for (Index k = count - 1; k >= 0; --k) {
+        double total[kMost<Q>];
+        diagonal[k] = schur.inverse_at(effects[k], effects[k]);
+        for (Index a = 0; a < q; ++a) total[a] = diagonal[k] * left[q * k + a];
+        for (Index later = k + 1; later < count; ++later) {
+          const double entry = schur.inverse_at(effects[later], effects[k]);
+          for (Index a = 0; a < q; ++a) {
+            total[a] += entry * left[q * later + a];
+            out[q * later + a] += entry * left[q * k + a];
+          }
+        }
+        for (Index a = 0; a < q; ++a) out[q * k + a] = total[a];
+      }
+    });
+  }
 };
 
 std::unique_ptr<Schur> dense_schur(Index size, Workers& workers);

@@ -23,31 +23,27 @@ template <int Q, class Visit>
 void DirectSolver::invert_clusters(Range clusters, const Visit& visit) const {
   const Index q = design_.leading_width;
   ClusterInverse<Q> inverse;
-  std::vector<double> column;
   for (Index j = clusters.begin; j < clusters.end; ++j) {
     const Index first = elimination_.link_starts[j],
                 count = elimination_.link_starts[j + 1] - first;
     inverse.first_link = first;
-    inverse.crosses.assign(q * count, 0.0);
-    inverse.link_variances.resize(count);
-    column.resize(count);
-    const auto cross = [&](Index k) { return Eigen::Map<Short<Q>>(&inverse.crosses[q * k], q); };
-    const auto link = [&](Index k) {
-      return Eigen::Map<const Short<Q>>(elimination_.links.col(first + k).data(), q);
-    };
-    const Eigen::Map<const Block<Q>> root(elimination_.inverse_roots.col(j).data(), q, q);
+    if (count > std::ssize(inverse.link_variances)) {
+      inverse.crosses.resize(q * count);
+      inverse.link_variances.resize(count);
+    }
+    const double* links = elimination_.links.data() + q * first;
+    if (schur_) {
+      schur_->times_inverse(std::span(elimination_.link_effects).subspan(first, count), q, links,
+                            inverse.crosses.data(), inverse.link_variances.data());
+    }
+    const Block<Q> root =
+        Eigen::Map<const Block<Q>>(elimination_.inverse_roots.col(j).data(), q, q);
     Block<Q> own = Block<Q>::Identity(q, q);
     for (Index k = 0; k < count; ++k) {
-      schur_->inverse_at(&elimination_.link_effects[first + k], count - k,
-                         elimination_.link_effects[first + k], column.data());
-      inverse.link_variances[k] = column[0];
-      Short<Q> total = cross(k) + column[0] * link(k);
-      for (Index other = k + 1; other < count; ++other) {
-        total += column[other - k] * link(other);
-        cross(other) += column[other - k] * link(k);
-      }
-      own.noalias() += total * link(k).transpose();
-      cross(k) = -root.transpose().lazyProduct(total);
+      Eigen::Map<Short<Q>> cross(&inverse.crosses[q * k], q);
+      const Short<Q> total = cross;
+      own.noalias() += total * Eigen::Map<const Short<Q>>(links + q * k, q).transpose();
+      cross = -root.transpose().lazyProduct(total);
     }
     inverse.own = root.transpose().lazyProduct(own.lazyProduct(root).eval());
     visit(j, inverse);
@@ -55,10 +51,9 @@ void DirectSolver::invert_clusters(Range clusters, const Visit& visit) const {
 }
 
 double DirectSolver::rest_covariance(Index row, Index later, Index earlier) const {
-  double covariance;
-  schur_->inverse_at(&elimination_.link_effects[elimination_.row_links(later, row)], 1,
-                     elimination_.link_effects[elimination_.row_links(earlier, row)], &covariance);
-  return covariance;
+  const std::vector<int>& effects = elimination_.link_effects;
+  return schur_->inverse_at(effects[elimination_.row_links(later, row)],
+                            effects[elimination_.row_links(earlier, row)]);
 }
 
 void DirectSolver::invert() {
@@ -73,6 +68,21 @@ Matrix DirectSolver::products(Range clusters, Role role) const {
     return design_.slots[s].role == role ? design_.loaded(row, s) : 0.0;
   };
   const double leads = design_.slots[0].role == role;
+  if (q == 1 && elimination_.rest_width == 1) {
+    // Two groupings with one effect each are the usual crossing, and need no loop over the slots.
+    const RandomDesign::Slot first = design_.slots[0], second = design_.slots[1];
+    const double follows = second.role == role;
+    const int* row_links = elimination_.row_links.data();
+    invert_clusters<1>(clusters, [&](Index j, const ClusterInverse<1>& inverse) {
+      for (Index i = design_.starts[j]; i < design_.starts[j + 1]; ++i) {
+        const double z = leads * first.loaded(i), other = follows * second.loaded(i);
+        const double cross = inverse.cross(row_links[i])[0];
+        products(i - rows.begin, 0) = inverse.own(0, 0) * z + cross * other;
+        products(i - rows.begin, 1) = cross * z + inverse.variance(row_links[i]) * other;
+      }
+    });
+    return products;
+  }
   with_width(q, [&]<int Q>() {
     invert_clusters<Q>(clusters, [&](Index j, const ClusterInverse<Q>& inverse) {
       for (Index i = design_.starts[j]; i < design_.starts[j + 1]; ++i) {
@@ -135,9 +145,9 @@ void DirectSolver::fill_diagonal_blocks(Matrix& blocks) const {
     for (Index level = design_.slots[s].first; level < end; level += width) {
       if (pattern_.links.of(level - design_.leading_size).empty()) continue;
       for (Index a = 0; a < width; ++a) {
-        const auto row = static_cast<int>(level + a - design_.leading_size);
+        const Index row = level + a - design_.leading_size;
         for (Index b = 0; b <= a; ++b) {
-          schur_->inverse_at(&row, 1, row - a + b, &blocks(a, level + b));
+          blocks(a, level + b) = schur_->inverse_at(row, row - a + b);
           blocks(b, level + a) = blocks(a, level + b);
         }
       }

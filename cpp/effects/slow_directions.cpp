@@ -57,26 +57,67 @@ std::vector<Code> tag_levels(const RandomDesign::Slot& slot, const Crossing& cro
 // The column of a community's V that moves an effect at a level with this tag.
 Index column_of(Index effect, Code tag) { return 2 * effect + (tag & 1); }
 
+// The levels of the groupings in a layer, the finest first.
+std::vector<Levels> groupings_in(const RandomDesign& design, const JunctionGraph& graph,
+                                 const JunctionGraph::Layer& layer) {
+  std::vector<Levels> all;
+  for (Index a = layer.first; a < layer.first + layer.width; ++a) {
+    const RandomDesign::Slot& slot = design.slots[graph.slots[a]];
+    if (slot.effect == 0) all.push_back(levels_of(slot));
+  }
+  std::ranges::stable_sort(all, std::greater{}, &Levels::count);
+  return all;
+}
+
+// From the finest two groupings, one on each side, that have many loops between them.
+std::optional<SlowDirections> directions_of(const RandomDesign& design, const JunctionGraph& graph,
+                                            const JunctionGraph::Layer& layer,
+                                            const Flags& observed, Workers& workers) {
+  for (const Levels& left : groupings_in(design, graph, graph.layers[layer.sides[0]])) {
+    for (const Levels& right : groupings_in(design, graph, graph.layers[layer.sides[1]])) {
+      const Crossing crossing({left, right}, design.rows(), observed);
+      const Communities communities = find_communities(crossing, workers);
+      if (communities.count > 0)
+        return SlowDirections(design, graph, layer, crossing, communities, observed, workers);
+    }
+  }
+  return {};
+}
+
 }  // namespace
 
+std::vector<SlowDirections> find_slow_directions(const RandomDesign& design,
+                                                 const JunctionGraph& graph, const Flags& observed,
+                                                 Workers& workers) {
+  std::vector<SlowDirections> all;
+  for (const JunctionGraph::Layer& layer : graph.layers) {
+    if (!layer.crossing) continue;
+    if (std::optional<SlowDirections> own = directions_of(design, graph, layer, observed, workers))
+      all.push_back(std::move(*own));
+  }
+  return all;
+}
+
 SlowDirections::SlowDirections(const RandomDesign& design, const JunctionGraph& graph,
-                               const JunctionGraph::Layer& layer, const Communities& communities,
-                               const Flags& observed, Workers& workers)
+                               const JunctionGraph::Layer& layer, const Crossing& crossing,
+                               const Communities& communities, const Flags& observed,
+                               Workers& workers)
     : workers_(workers),
       first_(layer.first),
       width_(layer.width),
       cell_width_(graph.cells().width),
       left_width_(graph.layers[layer.sides[0]].width),
       communities_(communities.count),
+      unsplit_(static_cast<double>(layer.crossing->repeats() + 1) /
+               static_cast<double>(crossing.repeats() + 1)),
       cell_tags_(width_, graph.cells().regions.count),
       levels_(Matrix::Zero(2 * width_, communities_)),
       slopes_(4 * width_ * width_, communities_ + 1) {
   for (Index a = 0; a < width_; ++a) {
     const RandomDesign::Slot slot = slots_.emplace_back(design.slots[graph.slots[first_ + a]]);
     const std::vector<Code>& tags = level_tags_.emplace_back(
-        slot.effect > 0
-            ? level_tags_.back()
-            : tag_levels(slot, *layer.crossing, a >= left_width_, communities, observed));
+        slot.effect > 0 ? level_tags_.back()
+                        : tag_levels(slot, crossing, a >= left_width_, communities, observed));
     for (const Code tag : tags) {
       if (tag >= 0) ++levels_(column_of(a, tag), tag / 2);
     }
@@ -120,8 +161,8 @@ double SlowDirections::dependence(Eigen::Ref<Vector> matrix, const Vector& level
   if (!invert_in_place(joint.data(), order, &of_joint)) return NAN;
   if (!invert_in_place(apart.data(), order, &of_apart)) return NAN;
   const Matrix once = apart.lazyProduct(coupling), twice = once.lazyProduct(once);
-  joint -= apart - (once - twice).lazyProduct(apart);
-  return of_joint.value() - of_apart.value() + twice.trace() / 2;
+  joint -= apart - unsplit_ * (once - twice).lazyProduct(apart);
+  return of_joint.value() - of_apart.value() + unsplit_ * twice.trace() / 2;
 }
 
 double SlowDirections::measure(const Matrix& cells) {

@@ -8,7 +8,8 @@
 //
 //     D(G) = log det G - log det A + tr (A^-1 C)^2 / 2
 //
-// One joined layer adds to log det H
+// Where a third grouping splits the rows that share two levels, it misses that second-order term
+// too, so only the share of it that stays in one region is added back. A joined layer adds
 //
 //     sum over communities of D(G_k) + D(G_all) - D(sum of G_k)
 //
@@ -26,9 +27,10 @@ namespace countmix {
 
 class SlowDirections {
  public:
+  // The communities are those of `crossing`, which is of a grouping from each side of the layer.
   SlowDirections(const RandomDesign& design, const JunctionGraph& graph,
-                 const JunctionGraph::Layer& layer, const Communities& communities,
-                 const Flags& observed, Workers& workers);
+                 const JunctionGraph::Layer& layer, const Crossing& crossing,
+                 const Communities& communities, const Flags& observed, Workers& workers);
 
   // Returns the addition to log det H, given the cells' evidence. NaN if a G is not positive.
   double measure(const Matrix& cells);
@@ -45,6 +47,7 @@ class SlowDirections {
   Workers& workers_;
   const Index first_, width_, cell_width_;  // of the layer's effects in a cell, and of all of them
   const Index left_width_, communities_;
+  const double unsplit_;  // the share of the second-order term that propagation has
   std::vector<RandomDesign::Slot> slots_;
   // A tag is twice the community, plus 1 if the level is pendant. It is -1 without observed rows.
   std::vector<std::vector<Code>> level_tags_;  // by effect
@@ -53,5 +56,10 @@ class SlowDirections {
   // The derivative in each community's G, as a column, and then that for rows between communities.
   Matrix slopes_;
 };
+
+// Those of each joined layer whose sides have many loops between them.
+std::vector<SlowDirections> find_slow_directions(const RandomDesign& design,
+                                                 const JunctionGraph& graph, const Flags& observed,
+                                                 Workers& workers);
 
 }  // namespace countmix

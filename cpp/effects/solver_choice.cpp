@@ -37,6 +37,10 @@ double iterative_cost(const RandomDesign& design) {
          (kPerRowAndSquaredWidth * width * width + kPerRowAndBorderEffect * border);
 }
 
+double budget_for_fit(const RandomDesign& design) {
+  return std::max(kCheap, kWorthOfExactness * iterative_cost(design));
+}
+
 double forming_cost(const Elimination& elimination) {
   double squares = 0;
   for (Index j = 0; j < elimination.design.clusters(); ++j) {
@@ -138,16 +142,16 @@ double iterative_bytes(const RandomDesign& design) {
 std::unique_ptr<Solver> choose_solver(const RandomDesign& design, double budget, Flags observed,
                                       Workers& workers) {
   require_memory(design, elimination_bytes(design));
+  // Only a direct solver could still fit, and it has a dense block as large as the widest front.
+  const double most_dense = std::cbrt(budget_for_fit(design) / kPerCubedOrder);
+  if (iterative_bytes(design) > usable_bytes() && widest_front(design, most_dense) > most_dense)
+    require_memory(design, iterative_bytes(design));
   Elimination elimination(design, workers);
   if (forced_solver == ForcedSolver::kIterative) budget = 0;
   if (forced_solver == ForcedSolver::kDirect || elimination.rest_size == 0) budget = INFINITY;
   if (std::unique_ptr<Solver> direct = direct_within(budget, elimination, workers)) return direct;
   require_memory(design, iterative_bytes(design));
   return std::make_unique<IterativeSolver>(std::move(elimination), std::move(observed), workers);
-}
-
-double budget_for_fit(const RandomDesign& design) {
-  return std::max(kCheap, kWorthOfExactness * iterative_cost(design));
 }
 
 }  // namespace

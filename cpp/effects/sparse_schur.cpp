@@ -62,12 +62,15 @@ class SparseSchur final : public Schur {
     }
   }
 
-  void inverse_at(const int* rows, Index count, Index column, double* out) const override {
+  double inverse_at(Index row, Index column) const override {
     const auto& moved = solver_->permutationP().indices();
-    for (Index k = 0; k < count; ++k) {
-      const auto [j, i] = std::minmax(moved[rows[k]], moved[column]);
-      out[k] = i == j ? inverse_diagonal_[i] : inverse_.coeff(i, j);
-    }
+    const auto [j, i] = std::minmax(moved[row], moved[column]);
+    return i == j ? inverse_diagonal_[i] : inverse_.coeff(i, j);
+  }
+
+  void times_inverse(std::span<const int> effects, Index height, const double* left, double* out,
+                     double* diagonal) const override {
+    times_inverse_of(*this, effects, height, left, out, diagonal);
   }
 
  private:

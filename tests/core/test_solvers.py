@@ -213,6 +213,15 @@ def test_iterative_errors_of_effects_are_close_to_the_exact_ones(layout):
     assert off.max() < 0.05
 
 
+@pytest.mark.parametrize("levels", [5, 100])
+def test_a_smaller_factor_without_variance_changes_nothing(levels):
+    two = system("intercepts")
+    idle = intercept(np.random.default_rng(0).integers(levels, size=two.weights.shape[1]), 0)
+    with solver("iterative"):
+        found = replace(two, factors=[*two.factors, idle]).algebra()
+        assert found.log_determinant == pytest.approx(two.algebra().log_determinant, rel=1e-12)
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_earlier_weights_leave_no_trace(name):
     problem = system(name)

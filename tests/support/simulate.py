@@ -43,6 +43,7 @@ def simulate(
     h_size=200,
     nested=False,
     uneven=False,
+    crossing=None,
     zero_share=0.0,
     zero_g_sd=0.0,
     spread_slope=0.0,
@@ -57,7 +58,8 @@ def simulate(
     lognormal shares of the rows. The slope of `x1` varies by `g`. Covariates past the fourth have
     no effect. The intercept is 0.2, unless `mean` sets the average count. The logit of an extra
     zero varies by `g` with the sd `zero_g_sd`. The logs of `dispersion` and of `row_sd` have the
-    slope `spread_slope` in `x1`.
+    slope `spread_slope` in `x1`. `crossing` is one of the layouts in `crossings.py`, for `g`
+    and `h`.
     """
     rng = np.random.default_rng(seed)
     x = rng.standard_normal((covariates, rows))
@@ -66,6 +68,8 @@ def simulate(
     shares = rng.lognormal(0, 2.5 if uneven else 0, g_levels)
     g = rng.choice(g_levels, rows, p=shares / shares.sum())
     h = g % h_levels if nested else rng.integers(h_levels, size=rows)
+    if crossing:
+        g, h = crossing(rng, rows, min(g_levels, h_levels))
     k = rng.integers(100, size=rows)
 
     spread = np.exp(spread_slope * x[0])
