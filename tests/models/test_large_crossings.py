@@ -62,8 +62,8 @@ def test_the_solvers_give_the_same_fit(name):
     np.testing.assert_allclose(found.standard_errors, exact.standard_errors, rtol=0.02)
     np.testing.assert_allclose(iterative[1], direct[1], atol=0.01)
     for approximate, reference in zip(iterative[2:], direct[2:], strict=True):
-        # A row whose curvature is negative has a leverage of 0.
-        off = np.abs(approximate - reference) / (reference + 1e-12)
+        # Leverages are about 0.1, but fall to 0 with a row's curvature.
+        off = np.abs(approximate - reference) / np.maximum(reference, 0.01)
         # Three factors this small share many pairs of levels, which make the shortest loops.
         assert np.quantile(off, 0.9) < 0.03
         assert np.max(off) < (0.15 if name == "third_factor" else 0.05)
