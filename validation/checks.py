@@ -14,6 +14,8 @@ from support.faults import FAULTS, TRUE
 TRUE_DATA_SETS, FAULTY_DATA_SETS = 400, 150
 MISLEADING_DATA_SETS = 300
 """For the faults whose designs were chosen to give false findings."""
+SLOW_DATA_SETS = 100
+"""For the fault that starts from crossed factors."""
 
 HEADERS = {
     0: "| true model | anything flagged |\n|---|---:|",
@@ -30,6 +32,8 @@ def true_row(case):
 def fault_row(case):
     """Data sets in which nothing is flagged count too, with the test that they had."""
     data_sets = FAULTY_DATA_SETS if case.null == "x4" else MISLEADING_DATA_SETS
+    if "(1 | year)" in case.fixed:
+        data_sets = SLOW_DATA_SETS
     results = []
     for seed in range(data_sets):
         steps = case.follow(seed)

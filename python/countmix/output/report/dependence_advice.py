@@ -91,7 +91,8 @@ def _for_shared_series(fitted: Fitted, time: Labelling) -> Advice:
         return blocks
     # The clusters must contain every grouping, so those that cross them become fixed.
     fixed = {f"(1 | {written(own)})": f"C({written(own)})" for own in crossing if own.is_column}
-    has_all = len(fixed) == len(crossing)
+    has_slopes = any(own.effects != ("Intercept",) for own in fitted.encoding.groupings)
+    has_all = len(fixed) == len(crossing) and not has_slopes
     if has_all and (formula := with_terms_replaced(fitted, Role.COUNT, fixed)):
         words = "That is for the predictors that change with time; keep this fit for the others."
         return Advice({**formula, **blocks.changes}, purpose, words)
