@@ -22,14 +22,14 @@ Matrix span_of(const Matrix& columns) {
 }  // namespace
 
 Leverages::Leverages(const Rows& rows, const Settings& settings, const Vector& theta,
-                     const Matrix& to_corner, bool weighted_total, Workers& workers)
+                     const Matrix& to_corner, Wanted wanted, Workers& workers)
     : rows_(rows),
       settings_(settings),
       theta_(theta),
       to_corner_(to_corner),
       workers_(workers),
       layout_(rows, *settings.family),
-      traces_(rows.size()) {
+      traces_(Vector::Zero(rows.size())) {
   for (const ParameterBlock& block : layout_.blocks) {
     if (block.role == kDispersion) continue;
     blocks_.push_back(block);
@@ -37,7 +37,7 @@ Leverages::Leverages(const Rows& rows, const Settings& settings, const Vector& t
       curvatures_[earlier.role][block.role].resize(rows.size());
   }
   const std::unique_ptr<Density> density = settings.row_model(rows).at(layout_.phi_of(theta));
-  const Index size = weighted_total ? to_corner.rows() : 0;
+  const Index size = wanted == Wanted::kWeightedTotal ? to_corner.rows() : 0;
   total_ = sum_blocks(workers, row_blocks(rows.size()), [&](Range block) {
     Matrix total = Matrix::Zero(size, size);
     RowBatch batch(kTile);
@@ -45,14 +45,17 @@ Leverages::Leverages(const Rows& rows, const Settings& settings, const Vector& t
     for_tiles(block, [&](Range tile) {
       const Index count = tile.size();
       find_curvatures(tile, *density, batch);
+      if (wanted == Wanted::kUnitsAlone) return;
       std::iota(members, members + count, static_cast<Code>(tile.begin));
       auto [left, right] = of_independent_rows(Members(members, count));
-      const Vector shares = left.cwiseProduct(right).colwise().sum();
-      traces_.segment(tile.begin, count) =
-          shares.reshaped(count, std::ssize(blocks_)).rowwise().sum().cwiseMax(0);
-      if (!weighted_total) return;
-      for (Index j = 0; j < left.cols(); ++j) left.col(j) *= rows.weight(tile.begin + j % count);
-      add_products(total, left, right);
+      Vector shares = Vector::Zero(left.rows());
+      for (Index j = 0; j < left.cols(); ++j) shares += left.col(j).cwiseProduct(right.col(j));
+      auto traces = traces_.segment(tile.begin, count);
+      for (const ParameterBlock& part : blocks_) traces += shares.segment(part.role * count, count);
+      traces = traces.cwiseMax(0);
+      if (wanted != Wanted::kWeightedTotal) return;
+      for (Index j = 0; j < left.rows(); ++j) left.row(j) *= rows.weight(tile.begin + j % count);
+      total += left.transpose() * right;
     });
     return total;
   });
@@ -72,36 +75,40 @@ void Leverages::find_curvatures(Range tile, const Density& density, RowBatch& ba
   }
 }
 
-// A column R' x for each member's row x of one part's design.
-Matrix Leverages::whitened_design(const ParameterBlock& block, Members members) const {
+// A row x' R for each member's row x of one part's design.
+void Leverages::whiten_design(const ParameterBlock& block, Members members,
+                              Eigen::Ref<Matrix> whitened) const {
   const Design& design = block.predictor->design;
   const Index count = std::ssize(members);
   Matrix dense(count, design.dense_width);
   for (Index j = 0; j < design.dense_width; ++j) {
     for (Index k = 0; k < count; ++k) dense(k, j) = design.column(j)[members[k]];
   }
-  Matrix whitened = Matrix::Zero(to_corner_.rows(), count);
+  whitened.setZero();
   const Index first_dense = block.first + design.coded_width();
-  add_products(whitened, to_corner_.middleCols(first_dense, design.dense_width), dense);
+  add_products(whitened, dense, to_corner_.middleCols(first_dense, design.dense_width));
   for (const CodedFactor& factor : design.coded) {
-    for (Index k = 0; k < count; ++k)
-      whitened.col(k) += to_corner_.col(factor.first + factor.codes[members[k]]);
+    for (Index k = 0; k < count; ++k) {
+      const double* level = to_corner_.col(factor.first + factor.codes[members[k]]).data();
+      for (Index j = 0; j < whitened.cols(); ++j) whitened(k, j) += level[j];
+    }
   }
-  return whitened;
 }
 
-// There is a column for each part and member.
+// There is a row for each part and member.
 Leverages::Factors Leverages::of_independent_rows(Members members) const {
   const Index count = std::ssize(members);
-  Matrix right(to_corner_.rows(), count * std::ssize(blocks_));
+  Matrix right(count * std::ssize(blocks_), to_corner_.rows());
   for (const ParameterBlock& block : blocks_)
-    right.middleCols(block.role * count, count) = whitened_design(block, members);
+    whiten_design(block, members, right.middleRows(block.role * count, count));
   Matrix left = Matrix::Zero(right.rows(), right.cols());
+  Vector weights(count);
   for (const ParameterBlock& a : blocks_) {
     for (const ParameterBlock& b : blocks_) {
-      const Vector& weights = curvatures_[std::min(a.role, b.role)][std::max(a.role, b.role)];
-      for (Index k = 0; k < count; ++k)
-        left.col(a.role * count + k) += weights[members[k]] * right.col(b.role * count + k);
+      const Vector& curvatures = curvatures_[std::min(a.role, b.role)][std::max(a.role, b.role)];
+      for (Index k = 0; k < count; ++k) weights[k] = curvatures[members[k]];
+      left.middleRows(a.role * count, count) +=
+          weights.asDiagonal() * right.middleRows(b.role * count, count);
     }
   }
   return {std::move(left), std::move(right)};
@@ -130,17 +137,18 @@ Leverages::Factors Leverages::of_cluster(Members members) const {
   for (Index j = 0; j < blocks_.back().first + blocks_.back().size; ++j) {
     if (information(j, j) != 0) touched.push_back(j);
   }
-  const Matrix right = to_corner_(Eigen::all, touched), block = information(touched, touched);
-  return {right * block, right};
+  const Matrix right = to_corner_(Eigen::all, touched).transpose();
+  const Matrix block = information(touched, touched);
+  return {block * right, right};
 }
 
 Leverage Leverages::of(Members members) const {
   const auto [left, right] =
       rows_.groupings.empty() ? of_independent_rows(members) : of_cluster(members);
-  if (right.cols() == 0 || right.cols() >= right.rows()) return {{}, left * right.transpose()};
-  Matrix basis = span_of(right);
-  const Matrix left_part = basis.transpose() * left, right_part = basis.transpose() * right;
-  return {std::move(basis), left_part * right_part.transpose()};
+  if (right.rows() == 0 || right.rows() >= right.cols()) return {{}, left.transpose() * right};
+  Matrix basis = span_of(right.transpose());
+  const Matrix left_part = left * basis, right_part = right * basis;
+  return {std::move(basis), left_part.transpose() * right_part};
 }
 
 }  // namespace countmix

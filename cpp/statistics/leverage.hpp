@@ -20,10 +20,12 @@ struct Leverage {
 
 class Leverages {
  public:
-  // `to_corner` is the transpose of the root's corner columns. With `weighted_total`, `total()` is
-  // found too. The arguments must outlive this.
+  // Beyond the leverages of whole units: each includes those before it.
+  enum class Wanted { kUnitsAlone, kTraces, kWeightedTotal };
+
+  // `to_corner` is the transpose of the root's corner columns. The arguments must outlive this.
   Leverages(const Rows& rows, const Settings& settings, const Vector& theta,
-            const Matrix& to_corner, bool weighted_total, Workers& workers);
+            const Matrix& to_corner, Wanted wanted, Workers& workers);
 
   // A row's information on its log rate, and its share of tr(H). Both are as if there were no
   // random effects, so with those the share is too large.
@@ -35,13 +37,14 @@ class Leverages {
   Leverage of(Members members) const;
 
  private:
-  // H = left * right'.
+  // H = left' * right.
   struct Factors {
     Matrix left, right;
   };
 
   void find_curvatures(Range tile, const Density& density, RowBatch& batch);
-  Matrix whitened_design(const ParameterBlock& block, Members members) const;
+  void whiten_design(const ParameterBlock& block, Members members,
+                     Eigen::Ref<Matrix> whitened) const;
   Factors of_independent_rows(Members members) const;
   Factors of_cluster(Members members) const;
 

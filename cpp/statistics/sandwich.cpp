@@ -283,8 +283,12 @@ Meat find_meat(const Rows& rows, const Settings& settings, const Vector& theta, 
                     Vector(bread.root.diagonal()).head(bread.levels),
                     to_rest,
                     to_rest.topRows(bread.corner)};
-  if (bread.corrects)
-    given.leverages.emplace(rows, settings, theta, given.to_corner, bread.sampled, workers);
+  if (bread.corrects) {
+    using enum Leverages::Wanted;
+    const auto for_screening = bread.units > kFewUnits ? kTraces : kUnitsAlone;
+    const auto wanted = bread.sampled ? kWeightedTotal : for_screening;
+    given.leverages.emplace(rows, settings, theta, given.to_corner, wanted, workers);
+  }
 
   const Units units(rows, workers);
   const Index size = given.layout.size;

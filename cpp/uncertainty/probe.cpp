@@ -5,8 +5,6 @@
 namespace countmix {
 namespace {
 
-// A variance that is fewer steps than this above zero is taken to be on its boundary.
-constexpr double kOnBoundary = 0.01;
 // The information of a prior under which a coefficient moves a typical row's predictor by about
 // 100. It changes nothing that the data determine, and steadies the directions that have run away.
 constexpr double kRidge = 1e-4;
@@ -142,7 +140,7 @@ Flattened Prober::change_at(Visit& at) {
 }
 
 Sensitivity Prober::probe_variance(const VarianceStep& step) {
-  const double units = step.units;
+  const double units = step.units * step.width;
   Visit at = visit(along_path(step.once));
   const double loss = 2 * at.loss / units;
   if (!(loss > 0 && std::isfinite(loss))) return {};

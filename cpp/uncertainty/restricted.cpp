@@ -59,7 +59,7 @@ Variances measure(Prober& prober, const std::vector<VarianceStep>& steps) {
     Sensitivity& own = found[k];
     if (own.step == 0) continue;
     const bool is_coefficient = step.kind == VarianceStep::Kind::kCoefficient;
-    const double own_units = is_coefficient ? 0 : step.units;
+    const double own_units = is_coefficient ? 0 : step.units * step.width;
     if (step.kind == VarianceStep::Kind::kCovariance) {
       own.information =
           2 * std::sqrt(found[step.axes[0]].information * found[step.axes[1]].information);
@@ -209,7 +209,9 @@ void adjust(Prober& prober, const Variances& variances, const Rows& rows,
   reliability.corner = prober.locations().corner();
   std::vector<Form>& pieces = reliability.ways.emplace_back();
   for (Index k = 0; k < independent.rows(); ++k) {
-    const Flattened piece = independent.row(k).transpose() / std::sqrt(2.0);
+    // Axes that grew together share their bias, but each has an error of its own.
+    const Flattened piece =
+        independent.row(k).transpose() * std::sqrt(variances.steps[k]->width / 2);
     pieces.push_back(widening.carried_over(prober.unflattened(piece)));
   }
   const Flattened bias = independent.transpose() * whitened_pulls;

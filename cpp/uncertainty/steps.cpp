@@ -19,6 +19,10 @@ constexpr double kLogitNoise = 4;
 // a predictor by more than the third has run off to a limit, and is left alone.
 constexpr double kCoefficientStep = 0.02, kMostPredictorStep = 0.05, kRanOff = 20;
 
+// A term of q effects takes q (q + 1) / 2 steps. With this many rows that would slow the fit, and
+// with this many clusters one step of all its axes gives standard errors within about 2%.
+constexpr double kCostlyRows = 5000, kEnoughToPool = 15;
+
 // The factor of L L' + v v', by Givens rotations. The signs of L's diagonal are kept.
 Matrix with_rank_one(Matrix factor, Vector v) {
   for (Index a = 0; a < v.size(); ++a) {
@@ -107,20 +111,31 @@ class Planner {
   void add_term(Index g, Index first, Index width) {
     const Matrix factor = lambdas_[g].block(first, first, width, width);
     const Spectrum axes = spectrum(factor * factor.transpose());
-    const auto with = [&](const Vector& v) {
+    const auto with = [&](const Matrix& roots) {
       Matrix lambda = lambdas_[g];
-      lambda.block(first, first, width, width) = with_rank_one(factor, v);
+      auto own = lambda.block(first, first, width, width);
+      for (Index a = 0; a < roots.cols(); ++a) own = with_rank_one(own, roots.col(a));
       return with_lambda(g, lambda);
     };
     const double units = own_units_[1 + g] * share_with_effects(g, first, width);
     const double growth = growth_for(units, coefficients_), noise = cluster_noise(g);
     const Index place = std::ssize(steps);
     Matrix roots(width, width);  // of each variance's step
+    Vector sizes(width);
     for (Index a = 0; a < width; ++a) {
       const double variance = std::max(axes.values[a], 0.0), step = growth * (variance + noise);
       roots.col(a) = std::sqrt(step) * axes.vectors.col(a);
+      sizes[a] = variance / step;
+    }
+    if (units_[0] >= kCostlyRows && units >= kEnoughToPool && sizes.minCoeff() >= kOnBoundary) {
+      VarianceStep all{VarianceStep::Kind::kVariance, 1 + g, units, with(roots)};
+      all.size = sizes.minCoeff();
+      all.width = static_cast<double>(width);
+      return steps.push_back(std::move(all));
+    }
+    for (Index a = 0; a < width; ++a) {
       steps.push_back({VarianceStep::Kind::kVariance, 1 + g, units, with(roots.col(a)),
-                       with(std::sqrt(2.0) * roots.col(a)), variance / step});
+                       with(std::sqrt(2.0) * roots.col(a)), sizes[a]});
     }
     for (Index a = 0; a < width; ++a) {
       for (Index b = 0; b < a; ++b) {

@@ -24,8 +24,11 @@ struct VarianceStep {
   // For a variance, how many steps it is above zero. For coefficients, the step in standard errors.
   double size = 0;
   std::array<Index, 2> axes = {};  // for a covariance, the places of its variances' steps
+  double width = 1;  // for a variance, the number of axes that grow together, each with the `units`
 };
 
+// A variance that is fewer steps than this above zero is taken to be on its boundary.
+inline constexpr double kOnBoundary = 0.01;
 // A covariance's step is this share of those of its two variances.
 inline constexpr double kCovarianceShare = 0.5;
 

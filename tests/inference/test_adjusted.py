@@ -163,12 +163,13 @@ def test_crossed_factors_each_give_their_own_degrees_of_freedom():
         assert_t_test(fit, two_sample(means.log_y, means[name]), name, rtol=0.04)
 
 
-def test_random_slopes_are_tested_on_the_sites_own_slopes():
-    rng, (site, step) = np.random.default_rng(6), np.divmod(np.arange(48), 6)
-    x, shared = step - 2.5, rng.normal(0, 1, 8)
-    effects = 0.6 * shared[site] + (0.2 * shared + rng.normal(0.1, 0.2, 8))[site] * x
-    data = with_counts({"site": site, "x": x}, effects + rng.normal(0, 0.2, 48))
-    slopes = data.log_y.to_numpy().reshape(8, 6) @ x[:6] / (x[:6] @ x[:6])
+@pytest.mark.parametrize(("count", "size"), [(8, 6), (16, 320)])
+def test_random_slopes_are_tested_on_the_sites_own_slopes(count, size):
+    rng, (site, step) = np.random.default_rng(6), np.divmod(np.arange(count * size), size)
+    x, shared = np.linspace(-2.5, 2.5, size)[step], rng.normal(0, 1, count)
+    effects = 0.6 * shared[site] + (0.2 * shared + rng.normal(0.1, 0.2, count))[site] * x
+    data = with_counts({"site": site, "x": x}, effects + rng.normal(0, 0.2, len(x)))
+    slopes = data.log_y.to_numpy().reshape(count, size) @ x[:size] / (x[:size] @ x[:size])
     assert_t_test(cm.fit("y ~ x + (1 + x | site)", data), stats.ttest_1samp(slopes, 0))
 
 
