@@ -97,6 +97,4 @@ def test_clustered_errors_with_5000_fixed_levels(capsys):
     assert ours() == pytest.approx(theirs(), rel=0.01)
     own, peer = best_times(ours, theirs)
     with capsys.disabled():
-        print(
-            f"\ncountmix {own:.4f} s, pyfixest {peer:.4f} s: {peer / own:.1f} times; the target is 3"
-        )
+        print(f"\ncountmix {own:.4f} s, pyfixest {peer:.4f} s: {peer / own:.1f} times; target 3")

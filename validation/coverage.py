@@ -17,39 +17,47 @@ CELLS = {
     "500 rows, mean 0.3": {"rows": 500, "mean": 0.3},
     "2,000 rows, mean 0.1": {"rows": 2000, "mean": 0.1},
     "500 rows in 50 clusters, mean 0.5": {"rows": 500, "mean": 0.5, "g_sd": CLUSTER_SD},
+    "40 rows, mean 20": {"rows": 40, "mean": 20},
+    "80 rows in 8 clusters, mean 20": {"rows": 80, "mean": 20, "g_sd": CLUSTER_SD},
 }
 COLUMNS = ("slopes, Wald", "slopes, profile", "row sd", "cluster sd")
 
 
-def covered(seed, cell):
+def covered(seed, cell, methods):
     """For each of `COLUMNS`, the share of one data set's intervals that hold the truth."""
     clustered = "g_sd" in cell
     data = simulate(row_sd=ROW_SD, seed=seed, **cell)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", cm.FitWarning)  # a missing limit counts as a miss
         fit = cm.fit(FIXED + " + (1 | g)" * clustered, data, threads=1)
-        slopes = [fit.conf_int(method=m).loc["x1":"x4"] for m in ("wald", "profile")]
+        slopes = [fit.conf_int(method=m).loc["x1":"x4"] for m in methods]
         sds = fit.sd_conf_int()
 
     def share(limits, truth):
         return np.mean((limits.lower <= truth) & (limits.upper >= truth))
 
     shares = [*(share(limits, np.array(SLOPES)) for limits in slopes), share(sds[:1], ROW_SD)]
+    if "profile" not in methods:
+        shares.insert(1, np.nan)
     return [*shares, share(sds[1:], CLUSTER_SD) if clustered else np.nan]
 
 
-def coverage(cell, replicates):
-    return 100 * np.mean([covered(seed, cell) for seed in range(replicates)], axis=0)
+def coverage(cell, replicates, methods=("wald", "profile")):
+    return 100 * np.mean([covered(seed, cell, methods) for seed in range(replicates)], axis=0)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replicates", type=int, default=1000)
-    replicates = parser.parse_args().replicates
+    parser.add_argument(
+        "--wald", action="store_true", help="skip the slopes' profiles, which are slow"
+    )
+    given = parser.parse_args()
+    replicates, methods = given.replicates, ("wald",) if given.wald else ("wald", "profile")
     print("| data |", " | ".join(COLUMNS), "|")
     print("|---" * (len(COLUMNS) + 1) + "|")
     for name, cell in CELLS.items():
-        figures = ("" if np.isnan(x) else f"{x:.1f}" for x in coverage(cell, replicates))
+        figures = ("" if np.isnan(x) else f"{x:.1f}" for x in coverage(cell, replicates, methods))
         print(f"| {name} |", " | ".join(figures), "|", flush=True)
 
 

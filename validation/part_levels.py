@@ -43,7 +43,14 @@ class Study:
 
     def fit(self, y, family, **options):
         labels = {"f": np.array(list("abc"))[self.level], "g": np.arange(ROWS) % CLUSTERS}
-        return cm.fit("y ~ x", {"y": y, "x": self.x, **labels}, family, threads=1, **options)
+        return cm.fit(
+            "y ~ x",
+            {"y": y, "x": self.x, **labels},
+            family,
+            threads=1,
+            inference="asymptotic",
+            **options,
+        )
 
 
 def compois_against_poisson(study):

@@ -156,13 +156,15 @@ def pin(model, theirs, versions):
 
 def compare(model, theirs):
     data, options = load(model), options_of(model) | {"threads": 1}
-    prepared = cm.Model(model.formula, data, model.family, method="laplace", **options)
+    prepared = cm.Model(
+        model.formula, data, model.family, method="laplace", inference="asymptotic", **options
+    )
     fit = prepared.fit()
     ours, their_llf = coefficients(fit), scalar(theirs, "llf")
     estimates, errors = differences(ours, theirs)
     changes, remarks = ["", ""], [fit.status] * (fit.status != "converged")
     if fit.method != "none":
-        default = cm.fit(model.formula, data, model.family, **options)
+        default = cm.fit(model.formula, data, model.family, inference="asymptotic", **options)
         moved, _ = differences(default.tidy().loc[ours.index], ours)
         if default.method != "laplace":
             changes = [f"{default.llf - fit.llf:+.2f}", f"{moved:.2f}"]

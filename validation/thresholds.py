@@ -138,7 +138,7 @@ def salmonella():
     term, rows = "log(dose + 10)", []
     for model, (random, family, *published) in SALMONELLA.items():
         method = "laplace" if published else "auto"
-        fit = cm.fit(f"y ~ {term}{random}", data, family, method=method)
+        fit = cm.fit(f"y ~ {term}{random}", data, family, method=method, inference="asymptotic")
         pvalue = fit.pvalues[term]
         cells = [
             "–" if np.isnan(fit.aic) else f"{fit.aic:.2f}",

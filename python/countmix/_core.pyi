@@ -218,10 +218,10 @@ def fit_many(
     `values` and `offsets` are responses by rows, unless `sparse` has the starts and rows of
     compressed values. A row leaves a fit if its count is NaN or its offset is not finite.
     The arrays have a row per response: `Estimate`'s status (numbered, then 4 for all zeros and 5
-    for too few rows), loglik, theta, standard_errors, df, strata (flat, stratum after
-    stratum), aliased, runaway, vanished and floored; the `share_of_sd` of its error, as `sd_errors`;
-    the separation's direction and the coefficients that it leaves unbounded; nobs; the number of
-    `clusters` left, or NaN; and the first four `RowStatistics`, which are NaN unless asked for.
+    for too few rows), loglik, theta, standard_errors, df, strata (flat, one after another),
+    aliased, runaway, vanished and floored; the separation's direction and the coefficients that it
+    leaves unbounded; nobs; the number of `clusters` left, or NaN; and the first four
+    `RowStatistics`, which are NaN unless asked for.
     """
 
 _Query = tuple[list[_Floats], int, bool, bool, _Floats]

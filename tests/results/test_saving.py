@@ -23,7 +23,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::countmix.FitWarning")
 
 SAVED = Path(__file__).parents[1] / "saved"
 FORMAT_1 = ["plain", "slopes", "zeros"]
-FORMAT_2 = [f"format2/{name}" for name in ("smeared", "named", "hurdle", "compois")]
+FORMAT_2 = [
+    f"format2/{name}" for name in ("smeared", "named", "hurdle", "compois", "adjusted", "clustered")
+]
 DATA = simulate(300, row_sd=0.5, g_sd=0.5, slope_sd=0.3, zero_share=0.2, mean=4, h_size=50)
 DATA = DATA.assign(t=1 + DATA.row % 3, none=DATA.y * (DATA.f != "e"), few=DATA.row % 2 + 1)
 DATA["sité"] = "Zürich " + DATA.g.astype(str)
