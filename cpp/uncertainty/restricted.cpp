@@ -112,8 +112,10 @@ Matrix floored_cholesky(const Matrix& matrix, const Vector& least) {
   return factor;
 }
 
-// The scoring step under which no variance falls below zero, by coordinate ascent.
-Vector bounded_step(const Matrix& information, const Vector& scores, const Vector& rooms) {
+// The scoring step under which no variance falls below zero, by coordinate ascent. A stratum of n
+// units that is left one degree of freedom grows n-fold, and none may grow by more.
+Vector bounded_step(const Matrix& information, const Vector& scores, const Variances& variances) {
+  const Vector most = variances.information.cwiseQuotient(variances.least_information);
   constexpr int kMostSweeps = 500;
   constexpr double kTolerance = 1e-10;
   Vector step = Vector::Zero(scores.size());
@@ -121,7 +123,7 @@ Vector bounded_step(const Matrix& information, const Vector& scores, const Vecto
     const Vector before = step;
     for (Index j = 0; j < step.size(); ++j) {
       const double remaining = (scores[j] - information.col(j).dot(step)) / information(j, j);
-      step[j] = std::max(step[j] + remaining, -rooms[j]);
+      step[j] = std::clamp(step[j] + remaining, -variances.rooms[j], most[j]);
     }
     if ((step - before).lpNorm<Eigen::Infinity>() < kTolerance) break;
   }
@@ -195,7 +197,7 @@ void adjust(Prober& prober, const Variances& variances, const Rows& rows,
   const Matrix factor = floored_cholesky(joint_information(variances, traces, rows, units) - traces,
                                          variances.least_information);
   const Vector step =
-      bounded_step(factor * factor.transpose(), variances.scores + pulls, variances.rooms);
+      bounded_step(factor * factor.transpose(), variances.scores + pulls, variances);
   const Widening widening(prober.unflattened(prober.identity() + slopes * step));
   found.root = widening.applied_to(prober.root(), root);
 

@@ -225,7 +225,7 @@ def _separation(fitted: Fitted, separation: Separation) -> str:
     return (
         f"Separation: the predictors single out rows that hold only zeros ({separation.rows:,} "
         f"of them), whose fitted mean is 0.{which} These terms have no finite estimate and no "
-        f"p-value: {listed(fitted.encoding.fixed.names, separation.unbounded)}. The other "
+        f"standard error: {listed(fitted.encoding.fixed.names, separation.unbounded)}. The other "
         f"estimates are valid. {advice}"
     )
 
