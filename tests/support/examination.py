@@ -54,9 +54,9 @@ class Problem:
         constant share of extra zeros."""
         return self.family != "compois" and self.parts in ({}, {"zero_inflation": "1"})
 
-    def model(self):
+    def model(self, inference="adjusted"):
         options = {**self.parts, "method": self.method, "threads": 1, "progress": False}
-        return cm.Model(self.formula, self.data, self.family, **options)
+        return cm.Model(self.formula, self.data, self.family, inference=inference, **options)
 
     def nested(self):
         """The problems with one part or term fewer."""
@@ -80,9 +80,9 @@ class Problem:
         fixed = self.fixed.replace("~ x", "~ offset(held)")
         return replace(self, data=self.data.assign(held=slope * self.data.x), fixed=fixed)
 
-    def fit(self):
+    def fit(self, inference="adjusted"):
         with warnings.catch_warnings(action="ignore", category=cm.FitWarning):
-            return self.model().fit()
+            return self.model(inference).fit()
 
 
 def examine(problem, fit, slack=SLACK):

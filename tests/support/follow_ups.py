@@ -17,7 +17,11 @@ MEAN_KINDS = ("conditional", "marginal", "typical")
 
 
 def profiles(problem, fit):
-    """A limit may be infinite, but it is NaN only where the estimate is."""
+    """A limit may be infinite, but it is NaN only where the estimate is.
+
+    The limits are checked against the large-sample critical value, so the fit is made again.
+    """
+    fit = problem.fit("asymptotic")
     coefficients, sds = fit.conf_int(method="profile"), fit.sd_conf_int()
     intervals = [*zip(fit.params, coefficients.to_numpy(), strict=True)]
     intervals += zip(fit.sd, sds.to_numpy(), strict=True)
