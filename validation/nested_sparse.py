@@ -7,28 +7,18 @@ errors. That makes the manual's table.
 """
 
 import warnings
-from itertools import combinations_with_replacement
 
 import numpy as np
 from scipy.optimize import minimize
 
 import countmix as cm
 from support.nested import grid_loglik, nested_codes, nested_effects
+from support.sparse_referees import second_differences
 
 SDS = {"region": 0.8, "district": 0.8, "site": 1.0}
 BRANCHES = (20, 10, 15, 2)  # regions, districts in each, sites in each, and rows in each
 MEANS = (0.03, 0.3, 3)
 FORMULA = "y ~ " + " + ".join(f"(1 | {factor})" for factor in SDS)
-
-
-def second_differences(function, at, step=0.01):
-    moves = step * np.eye(len(at))
-    found = np.empty_like(moves)
-    for a, b in combinations_with_replacement(range(len(at)), 2):
-        along, across = moves[a] + moves[b], moves[a] - moves[b]
-        ends = function(at + along) + function(at - along)
-        found[a, b] = found[b, a] = ends - function(at + across) - function(at - across)
-    return found / (4 * step**2)
 
 
 def referee(y, codes, start):
