@@ -29,7 +29,15 @@ LAYERS = [
 CORE = Path(__file__).parents[1] / "cpp"
 CORE_LAYERS = [
     *("numeric", "parallel", "data", "families", "wrappers", "effects", "optimiser", "likelihoods"),
-    *("propagation", "integration", "statistics", "conditioning", "search", "uncertainty"),
+    *(
+        "several_effects",
+        "propagation",
+        "integration",
+        "statistics",
+        "conditioning",
+        "search",
+        "uncertainty",
+    ),
     *("fit", "postfit", "many", "bindings"),
 ]
 MODULES = {

@@ -47,6 +47,16 @@ def small_factor_as_fixed(rng, mean):
     return fits, misses(fits, fixed.sd.to_numpy(), error)
 
 
+def slopes_and_small_factor(rng, mean):
+    data = pairs_with_slopes(rng, 6000, (1, 0.7, 0), mean / 0.6)
+    data["h"] = rng.permutation(6000) % 8
+    # Counts that are thinned at random stay Poisson, so this gives `h` its effects.
+    data["y"] = rng.binomial(data["y"], np.linspace(0.2, 1, 8)[data["h"]])
+    fixed = cm.fit("y ~ C(h) + (1 + x || g)", data, "poisson", inference="asymptotic")
+    fits = fit_both("y ~ (1 + x || g) + (1 | h)", data)
+    return fits, misses(fits, fixed.sd.to_numpy(), fixed._fitted.estimates.standard_errors[-2:])
+
+
 def sampled(rows, levels):
     def compare(rng, mean):
         data = crossed_pairs(rng, rows[mean], levels[mean], (1, 1), mean)
@@ -61,21 +71,22 @@ def sampled(rows, levels):
 
 
 def three_effects(rng, mean):
-    data = pairs_with_slopes(rng, 6000 if mean < 1 else 1000, (1, 0.7, 0.5), mean)
+    data = pairs_with_slopes(rng, 6000 if mean < 1 else 300, (1, 0.7, 0.5), mean)
     fits = fit_both(SLOPES, data)
-    exact, errors = maximum_near(product_rule(data, 24 if mean < 1 else 70), theta_of(fits[0]))
+    exact, errors = maximum_near(product_rule(data, 60 if mean < 1 else 150), theta_of(fits[0]))
     return fits, misses(fits, np.abs(exact[1:]), errors[1:])
 
 
 DESIGNS = {
     "3,000 pairs by 8 levels | `h` as fixed": small_factor_as_fixed,
+    "the same, with a slope for each pair | `h` as fixed": slopes_and_small_factor,
     "500 pairs by 30 levels | importance sampling": sampled(
         dict.fromkeys(MEANS, 1000), dict.fromkeys(MEANS, 30)
     ),
     "pairs by pairs: 500, 60 and 25 of each | importance sampling": sampled(
         dict(zip(MEANS, (1000, 120, 50), strict=True)), dict(zip(MEANS, (500, 60, 25), strict=True))
     ),
-    "three effects on 3,000, 3,000 and 500 pairs | a product rule": three_effects,
+    "three effects on 3,000, 3,000 and 150 pairs | a product rule": three_effects,
 }
 
 

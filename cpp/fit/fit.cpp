@@ -1,6 +1,6 @@
 #include "fit/fit.hpp"
 
-#include "propagation/propagation.hpp"
+#include "search/exact_effect.hpp"
 #include "search/runaway.hpp"
 #include "search/search.hpp"
 #include "uncertainty/restricted.hpp"
@@ -32,13 +32,6 @@ Sparse placement(const Solution& solution, Index full_size) {
     entries.emplace_back(solution.problem.places[j], j, sign);
   }
   return sparse_from(full_size, layout.size, entries);
-}
-
-// Among the full model's effects, so that a profile of that model agrees with the solution.
-Index exact_effect(const Problem& solved) {
-  if (solved.rows.groupings.empty()) return -1;
-  const Index own = solved.settings.exact_effect;
-  return solved.effect_places()[own < 0 ? sparsest_effect(solved.rows) : own];
 }
 
 Vector row_norms(const Sparse& matrix) {
@@ -117,7 +110,7 @@ Estimate fit(const Rows& rows, const Settings& settings, const ErrorOptions& err
           .vanished = vanished,
           .runaway = runaways.flags,
           .floored = solution.problem.settings.floored,
-          .exact_effect = exact_effect(solution.problem),
+          .exact_effect = exact_effect_within(solution.problem, prepared.problem),
           .integration_error = integration_error(solution, working_root, workers),
           .iterations = maximum.iterations,
           .decrement = maximum.decrement};

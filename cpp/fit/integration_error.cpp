@@ -29,7 +29,9 @@ IntegrationError integration_error(const Solution& solution, const Sparse& root,
   constexpr double kSmallBesideError = 0.5;
   const Problem& problem = solution.problem;
   const bool fixed_rule = has_fixed_rule(problem);
-  if (!fixed_rule && !is_propagated(problem.rows, problem.settings)) return {};
+  const bool is_exact = !fixed_rule && !is_propagated(problem.rows, problem.settings) &&
+                        solution.error.gradient.size() == 0;
+  if (is_exact) return {};
   if (!solution.maximum.converged) return kUnknown;
   if (fixed_rule && (problem.whole || !problem.settings.judged)) return kUnknown;
   const ApproximationError error =

@@ -6,6 +6,7 @@
 #include "likelihoods/nested_rows.hpp"
 #include "likelihoods/poisson_totals.hpp"
 #include "propagation/propagation.hpp"
+#include "several_effects/several_effects.hpp"
 
 namespace countmix {
 namespace {
@@ -39,7 +40,7 @@ bool totals_suffice(const Rows& rows, const Settings& settings) {
 }
 
 bool allows_exact_integral(const Rows& rows) {
-  return Quadrature::allows(rows) || NestedEffects::allows(rows);
+  return Quadrature::allows(rows) || NestedEffects::allows(rows) || SeveralEffects::allows(rows);
 }
 
 bool is_propagated(const Rows& rows, const Settings& settings) {
@@ -68,6 +69,9 @@ std::unique_ptr<Likelihood> make_likelihood(const Rows& rows, const Settings& se
   }
   if (model.joint() || !allows_exact_integral(rows))
     throw std::invalid_argument("quadrature cannot integrate this model");
+  if (SeveralEffects::allows(rows))
+    return std::make_unique<SeveralEffects>(rows, model, NodeChoice{nodes, settings.rough},
+                                            workers);
   // Of two nested intercepts, the product rule serves only those with a given number of nodes.
   if (!Quadrature::allows(rows) || (nodes == 0 && NestedEffects::allows(rows)))
     return make_nested(rows, settings, workers);

@@ -16,10 +16,17 @@ struct Normalised {
 // high for the nearly normal ones that need few.
 inline double error_scale(Index nodes) { return nodes <= 12 ? 1e-2 : nodes <= 16 ? 0.1 : 4; }
 
-// Turns log weights into probabilities.
-inline Normalised normalise(double* weights, const Rule& rule) {
-  const Index count = padded(rule.size);
-  const double top = *std::max_element(weights, weights + rule.size);
+// From the posterior probabilities of the rule's nodes.
+inline double rule_error(const double* weights, const Rule& rule) {
+  const double a = dot_packs(weights, rule.last.data(), padded(rule.size));
+  const double b = dot_packs(weights, rule.next_to_last.data(), padded(rule.size));
+  return error_scale(rule.size) * (a * a + b * b);
+}
+
+// Turns log weights, padded to whole packs, into probabilities. Returns the log of their total.
+inline double to_probabilities(double* weights, Index size) {
+  const Index count = padded(size);
+  const double top = *std::max_element(weights, weights + size);
   Pack total{};
   for (Index k = 0; k < count; k += kLanes) {
     const Pack gap = load(weights + k) - top, weight = select(gap > -60.0, exp(gap), Pack{});
@@ -28,9 +35,12 @@ inline Normalised normalise(double* weights, const Rule& rule) {
   }
   const double scale = 1 / sum(total);
   for (Index k = 0; k < count; k += kLanes) store(weights + k, scale * load(weights + k));
-  const double a = dot_packs(weights, rule.last.data(), count);
-  const double b = dot_packs(weights, rule.next_to_last.data(), count);
-  return {top - std::log(scale), error_scale(rule.size) * (a * a + b * b)};
+  return top - std::log(scale);
+}
+
+inline Normalised normalise(double* weights, const Rule& rule) {
+  const double log_total = to_probabilities(weights, rule.size);
+  return {log_total, rule_error(weights, rule)};
 }
 
 }  // namespace countmix

@@ -29,24 +29,32 @@ PairTerms pair_terms(const Rows& rows, const Modes& modes, const Sites& sites,
   };
   PairTerms terms{0, Vector::Zero(design.width()), Vector::Zero(design.width())};
 
+  // The sd that a slot gives a row's predictor, with the sign of its loading.
+  const auto sd = [&](Index row, Index s) {
+    const RandomDesign::Slot& slot = design.slots[s];
+    if (s != exact.slot) return std::copysign(std::sqrt(shares(row, s)), slot.loaded(row));
+    return slot.loaded(row) / std::sqrt(sites.conditional_precisions[slot.codes[row]]);
+  };
   for (Index s = 0; s < design.width(); ++s) {
-    if (design.slots[s].role != role) continue;
     const RandomDesign::Slot slot = design.slots[s];
-    Vector sums = Vector::Zero(slot.levels), squares = sums;
-    for (Index i = 0; i < rows.size(); ++i) {
-      const double sd =
-          s == exact.slot ? slot.loaded(i) / std::sqrt(sites.conditional_precisions[slot.codes[i]])
-                          : std::copysign(std::sqrt(shares(i, s)), slot.loaded(i));
-      const double skew = nonlinearity.thirds[i] * sd * sd * sd;
-      sums[slot.codes[i]] += rows.weight(i) * skew;
-      squares[slot.codes[i]] += rows.weight(i) * nonlinearity.powers[i] * skew * skew;
-    }
-    for (Index level = 0; level < slot.levels; ++level) {
-      const double missed = (sums[level] * sums[level] - squares[level]) / 12;
-      terms.gains[s] += missed;
-      if (s == exact.slot) continue;
-      terms.loglik += missed;
-      terms.slopes[s] += 6 * missed * prior_share(s, level);
+    if (slot.role != role) continue;
+    // Each effect of the same grouping takes its turn as one of the three factors of c^3.
+    for (Index other = s - slot.effect; other < s - slot.effect + slot.stride; ++other) {
+      if (s == exact.slot && other != s) continue;  // that is the second kind of term
+      Vector sums = Vector::Zero(slot.levels), squares = sums;
+      for (Index i = 0; i < rows.size(); ++i) {
+        const double skew = nonlinearity.thirds[i] * std::pow(sd(i, s), 2) * sd(i, other);
+        sums[slot.codes[i]] += rows.weight(i) * skew;
+        squares[slot.codes[i]] += rows.weight(i) * nonlinearity.powers[i] * skew * skew;
+      }
+      for (Index level = 0; level < slot.levels; ++level) {
+        const double missed = (sums[level] * sums[level] - squares[level]) / (other == s ? 12 : 4);
+        if (other == s) terms.gains[s] += missed;
+        if (s == exact.slot) continue;
+        terms.loglik += missed;
+        terms.slopes[s] += 4 * missed * prior_share(s, level);
+        terms.slopes[other] += 2 * missed * prior_share(other, level);
+      }
     }
   }
   terms.gains.array() -= double{terms.gains[exact.slot]};

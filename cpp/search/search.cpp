@@ -109,12 +109,18 @@ class Search {
     if (all == 0) return 0;
     const BorderedFactor information(-solution.maximum.sums.hessian, solution.held);
     const double least = few_parts ? kClear : kVanished;
-    Parts doubtful = 0;
+    Parts doubtful = 0, weakest = 0;
+    double lowest = INFINITY;
     for (Parts part = 1; part <= all; part *= 2) {
-      if ((all & part) && !(strength(problem, solution.maximum, information, part) > least))
-        doubtful |= part;
+      if (!(all & part)) continue;
+      const double own = strength(problem, solution.maximum, information, part);
+      if (own > least) continue;
+      doubtful |= part;
+      if (own > lowest) continue;
+      weakest = part;
+      lowest = own;
     }
-    return few_parts ? doubtful : std::bit_floor(doubtful);
+    return few_parts ? doubtful : weakest;
   }
 
   // Keeps the better of `best` and a nested model's solution, or what a climb from that leads to.

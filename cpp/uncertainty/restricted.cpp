@@ -1,5 +1,6 @@
 #include "uncertainty/restricted.hpp"
 
+#include "search/exact_effect.hpp"
 #include "uncertainty/probe.hpp"
 
 namespace countmix {
@@ -12,7 +13,9 @@ Problem with_all_variances(const Problem& full, const Solution& solution, Worker
     if (full.rows.find(role) && !solution.problem.rows.find(role)) vanished |= kPartOf[role];
   }
   Problem problem = vanished ? full.without(vanished, workers) : full;
-  problem.settings.floored = solution.problem.settings.floored;
+  const Problem& solved = solution.problem;
+  if (solved.settings.floored) problem.settings = with_floor(problem.rows, problem.settings);
+  problem.settings.exact_effect = exact_effect_within(solved, problem);
   return problem;
 }
 

@@ -11,7 +11,7 @@ STEP = 2e-4
 STENCIL = np.array([-25, 48, -36, 16, -3]) / (12 * STEP)
 
 
-def assert_derivatives_match(problem, settings):
+def assert_derivatives_match(problem, settings, tolerance=1e-5):
     rows, theta = problem.rows(), problem.theta
     value, gradient, hessian = _core.derivatives(rows, settings, theta, 1)
 
@@ -27,5 +27,5 @@ def assert_derivatives_match(problem, settings):
     # Errors are in units of each parameter's own curvature: about a standard error.
     scale = np.sqrt(1 + np.abs(np.diag(differences[:, 1:])))
     assert value == pytest.approx(_core.loglik(rows, settings, theta, 1), abs=1e-8)
-    assert_allclose((gradient - differences[:, 0]) / scale, 0, atol=1e-5)
-    assert_allclose((hessian - differences[:, 1:]) / np.outer(scale, scale), 0, atol=1e-4)
+    assert_allclose((gradient - differences[:, 0]) / scale, 0, atol=tolerance)
+    assert_allclose((hessian - differences[:, 1:]) / np.outer(scale, scale), 0, atol=10 * tolerance)

@@ -1,4 +1,4 @@
-"""Exact log-likelihoods of Poisson models that quadrature cannot integrate, and sparse data for them.
+"""Sparse Poisson data with crossed factors or three effects, and their exact log-likelihoods.
 
 Each referee is a function of theta: the intercept, then the sds. Constants are left out.
 """
@@ -20,7 +20,9 @@ def crossed_pairs(rng, rows, levels, sds, mean):
 def pairs_with_slopes(rng, rows, sds, mean):
     """Clusters of two rows, each with an intercept and slopes in `x` and `w`."""
     g, (x, w) = np.arange(rows) // 2, rng.choice([-1.0, -0.5, 0.5, 1.0], (2, rows))
-    effects = (rng.normal(0, sds, (rows // 2, 3))[g] * np.column_stack([np.ones(rows), x, w])).sum(1)
+    effects = (rng.normal(0, sds, (rows // 2, 3))[g] * np.column_stack([np.ones(rows), x, w])).sum(
+        1
+    )
     rate = np.exp(effects)
     return {"y": rng.poisson(mean * rate / rate.mean()), "g": g, "x": x, "w": w}
 
@@ -38,13 +40,15 @@ def second_differences(function, at, step=0.01):
 def maximum_near(loglik, start, step=0.01):
     """The maximum and its standard errors, by one Newton step from a start that is close to it."""
     moves = step * np.eye(len(start))
-    gradient = np.array([loglik(start + move) - loglik(start - move) for move in moves]) / (2 * step)
+    gradient = np.array([loglik(start + move) - loglik(start - move) for move in moves]) / (
+        2 * step
+    )
     covariance = np.linalg.inv(-second_differences(loglik, start, step))
     return start + covariance @ gradient, np.sqrt(np.diag(covariance))
 
 
 class _Pairs:
-    """The log-likelihood of the pairs given the effects of `h`, with `g` summed over a fine grid."""
+    """The pairs' log-likelihood given the effects of `h`, with `g` summed over a fine grid."""
 
     def __init__(self, data, intercept, sd):
         self._y, self._intercept = data["y"].reshape(-1, 2), intercept
@@ -95,13 +99,22 @@ def importance_sampled(data, near, rng, draws=4000):
             covariance = np.diag(np.diag(covariance))
         root = np.linalg.cholesky(covariance)
 
-    def loglik(theta):
+    def with_standard_effects_held(theta):
         return logsumexp(_Pairs(data, *theta[:2]).loglik(theta[2] * u) + log_ratios)
 
-    return loglik, effective
+    def with_log_rates_held(theta):
+        effects = near[0] + near[2] * u - theta[0]
+        priors = ((z**2).sum(axis=1) - (effects**2).sum(axis=1) / theta[2] ** 2) / 2
+        return logsumexp(_Pairs(data, *theta[:2]).loglik(effects) + priors) - levels * np.log(
+            theta[2]
+        )
+
+    # The draws must stay where the posterior is as theta moves.
+    is_well_known = data["y"].sum() > 20 * levels
+    return with_log_rates_held if is_well_known else with_standard_effects_held, effective
 
 
-def product_rule(data, nodes=24):
+def product_rule(data, nodes=60):
     """For `pairs_with_slopes`, by one Gauss-Hermite rule in three dimensions for all the pairs."""
     z, weights = roots_hermitenorm(nodes)
     picks = np.array(list(product(range(nodes), repeat=3)))

@@ -86,7 +86,7 @@ def choose_integration(options: Options, sample: Sample, rows: _core.Rows) -> In
     is_integrable = not grouped or rows.allows_quadrature()
     if options.method == "quadrature" and not is_integrable:
         raise ValueError(
-            'method="quadrature" needs one grouping factor with up to two effects, two nested '
+            'method="quadrature" needs one grouping factor with up to four effects, two nested '
             "factors with one each, or nested intercepts of the count part. Use "
             'method="auto" for this model.'
         )
