@@ -2,17 +2,18 @@
 // for the notation.
 #pragma once
 
-#include "likelihoods/node_weights.hpp"
-#include "propagation/row_site.hpp"
+#include "propagation/level_nodes.hpp"
 
 namespace countmix {
 
-// The term xi ((u - centre)^2 - V), as `multiplier` times ((u - centre)^2 / V - 1).
+// The term xi (d' V^-1 d - Q), where d is u less its centre.
+template <int Q>
 struct HeldVariance {
-  double variance, multiplier;
+  AxisPairs<Q> variance;
+  double multiplier;
 };
 
-template <int R>
+template <int R, int Q>
 class LevelIntegral {
  public:
   // A row's means over z, which are found at each node of u. l' is its slope.
@@ -21,73 +22,87 @@ class LevelIntegral {
                          kMoments = kZz + R * R;
 
   // `other_roles` are the predictors without effects.
-  LevelIntegral(const Rows& rows, const Density& density, const SiteStore<R>& store,
+  LevelIntegral(const Rows& rows, const Density& density, const SiteStore<R, Q>& store,
                 const std::vector<Role>& other_roles)
       : rows_(rows), density_(density), store_(store), other_roles_(other_roles) {}
 
-  // Returns G, but for its terms -w tau / 2. Sets the level's shift and sd.
-  Normalised integrate(const Rule& rule, std::span<const RowSite<R>> members, HeldVariance held,
-                       LevelPosterior& level) {
-    span_ = padded(rule.size);
+  // Returns G, but for its terms -w tau / 2. Sets the level's posterior moments.
+  double integrate(LevelNodes<Q>& nodes, std::span<const RowSite<R, Q>> members,
+                   const HeldVariance<Q>& held, LevelPosterior<Q>& level) {
+    span_ = nodes.nodes();
+    weights_ = nodes.weights();
     power_ = level.power;
-    for (std::vector<double>* values : {&offsets_, &weights_, &standard_weights_, &divergences_})
-      values->resize(span_);
+    divergences_.assign(span_, 0);
     if (std::ssize(moments_) < std::ssize(members) * kMoments * span_)
       moments_.resize(members.size() * kMoments * span_);
-    const double precision = 1 / held.variance;
+    const AxisPairs<Q> precision = held.variance.inverse();
+    for (Index a = 0; a < Q; ++a) {
+      offsets_[a].resize(span_);
+      standard_weights_[a].resize(span_);
+    }
     for (Index l = 0; l < span_; l += kLanes) {
-      const Pack offset = level.scale * load(&rule.nodes[l]), u = level.centre + offset;
-      store(&offsets_[l], offset);
-      store(&divergences_[l], Pack{});
-      store(&weights_[l], load(&rule.log_weights[l]) - 0.5 * u * u +
-                              held.multiplier * (offset * offset * precision - 1.0));
+      Pack square{};
+      for (Index a = 0; a < Q; ++a) {
+        store(&offsets_[a][l], load(nodes.effects(a) + l) - level.centre[a]);
+        for (Index b = 0; b <= a; ++b)
+          square +=
+              (a == b ? 1 : 2) * precision(a, b) * load(&offsets_[a][l]) * load(&offsets_[b][l]);
+      }
+      store(&weights_[l], load(&weights_[l]) + held.multiplier * (square - double{Q}));
     }
     add_rows(members, level.averaging);
-    Normalised found = normalise(weights_.data(), rule);
-    found.log_total += std::log(level.scale);
+    const double value = nodes.normalise();
     find_level_moments(level);
-    return found;
+    return value;
   }
 
-  RowMoments<R> moments_of(Index member) const {
-    RowMoments<R> at;
+  RowMoments<R, Q> moments_of(Index member) const {
+    RowMoments<R, Q> at;
     for (Index a = 0; a < R; ++a) {
       at.slope[a] = mean(member, kSlope + a);
-      at.slope_on_u[a] = on_u(member, kSlope + a);
+      for (Index b = 0; b < Q; ++b) at.slope_on_u(a, b) = on_u(member, kSlope + a, b);
     }
     for (Index a = 0; a < R * R; ++a) at.slope_z(a) = mean(member, kSlopeZ + a);
     if (power_ == 0) return at;
     for (Index a = 0; a < R; ++a) {
       at.z[a] = mean(member, kZ + a);
-      at.z_on_u[a] = on_u(member, kZ + a);
+      for (Index b = 0; b < Q; ++b) at.z_on_u(a, b) = on_u(member, kZ + a, b);
     }
     for (Index a = 0; a < R * R; ++a) at.zz(a) = mean(member, kZz + a);
     return at;
   }
 
   double mean(Index member, Index moment) const {
-    return dot_packs(given_u(member, moment), weights_.data(), span_);
+    return dot_packs(given_u(member, moment), weights_, span_);
   }
   // The Kullback-Leibler divergence of the rows' tilted z from their rules.
-  double divergence() const { return dot_packs(divergences_.data(), weights_.data(), span_); }
+  double divergence() const { return dot_packs(divergences_.data(), weights_, span_); }
 
-  // By node of u: a moment, the posterior weights, and u less its mean.
+  // By node of u: a moment, the posterior weights, and the whitened effects.
   const double* given_u(Index member, Index moment) const {
     return &moments_[(member * kMoments + moment) * span_];
   }
-  const std::vector<double>& weights() const { return weights_; }
-  const std::vector<double>& deviations() const { return offsets_; }
+  Index span() const { return span_; }
+  const double* weights() const { return weights_; }
+  const double* whitened(Index effect) const { return offsets_[effect].data(); }
 
  private:
   static constexpr Index kBatchNodes = 512;  // so that a batch stays in the first-level cache
   static constexpr Index kMostNodes =
       R == 1 ? kMostDeviationNodes : kMostDeviationNodes * kMostDeviationNodes;
 
-  double on_u(Index member, Index moment) const {
-    return dot_packs(given_u(member, moment), standard_weights_.data(), span_);
+  double on_u(Index member, Index moment, Index effect) const {
+    return dot_packs(given_u(member, moment), standard_weights_[effect].data(), span_);
   }
 
-  void add_rows(std::span<const RowSite<R>> members, Averaging averaging) {
+  // The sum over the exact effects of a coefficient times the effect's offset from its centre.
+  COUNTMIX_INLINE Pack along(const Eigen::Matrix<double, 1, Q>& coefficients, Index l) const {
+    Pack total = coefficients[0] * load(&offsets_[0][l]);
+    if constexpr (Q == 2) total += coefficients[1] * load(&offsets_[1][l]);
+    return total;
+  }
+
+  void add_rows(std::span<const RowSite<R, Q>> members, Averaging averaging) {
     const Depth depth = averaging == Averaging::kExpansion ? Depth::kLaplace
                         : other_roles_.empty()             ? Depth::kMode
                                                            : Depth::kHessian;
@@ -116,7 +131,7 @@ class LevelIntegral {
   }
 
   // A row's nodes come in runs over u, one run for each z.
-  void place_nodes(const RowSite<R>& row, Index at) {
+  void place_nodes(const RowSite<R, Q>& row, Index at) {
     const Index span = span_, end = at + std::ssize(*row.rule) * span;
     const auto fill = [&](double* values, double value) {
       for (Index k = at; k < end; k += kLanes) store(values + k, splat(value));
@@ -127,14 +142,13 @@ class LevelIntegral {
       if (own.role == store_.role(0) || own.role == store_.role(R - 1)) continue;
       fill(batch_->input(own.role), row.predictors[own.role]);
     }
-    const double* offsets = offsets_.data();
     for (Index axis = 0; axis < R; ++axis) {
-      const double loading = row.loadings[axis], predictor = row.predictors[store_.role(axis)];
+      const Eigen::Matrix<double, 1, Q> loadings = row.loadings.row(axis);
+      const double predictor = row.predictors[store_.role(axis)];
       double* input = batch_->input(store_.role(axis)) + at;
       for (const DeviationNode<R>& node : *row.rule) {
         const double centre = predictor + row.root.row(axis).dot(node.z);
-        for (Index l = 0; l < span; l += kLanes)
-          store(input + l, centre + loading * load(offsets + l));
+        for (Index l = 0; l < span; l += kLanes) store(input + l, centre + along(loadings, l));
         input += span;
       }
     }
@@ -143,14 +157,15 @@ class LevelIntegral {
   // Adds the row's term to the log weights of u, and writes its moments to `out`. Unless `tilts`,
   // alpha is 0, and z keeps the weights of its rule.
   template <bool tilts>
-  void average_over_z(const RowSite<R>& row, Index at, double* __restrict out) {
+  void average_over_z(const RowSite<R, Q>& row, Index at, double* __restrict out) {
     const DeviationNode<R>* nodes = row.rule->data();
     const Index count = std::ssize(*row.rule), span = span_, others = std::ssize(other_roles_);
-    double constants[kMostNodes], couplings[kMostNodes];
+    double constants[kMostNodes];
+    Eigen::Matrix<double, 1, Q> couplings[kMostNodes];
     for (Index n = 0; tilts && n < count; ++n) {
       const ByAxis<R>& z = nodes[n].z;
       constants[n] = z.dot(0.5 * row.multipliers.variance * z - row.multipliers.mean);
-      couplings[n] = z.dot(row.multipliers.coupling);
+      couplings[n] = z.transpose() * row.multipliers.coupling;
     }
     const double power = power_, copies = row.copies;
     const double *values = batch_->value + at, *slopes[R], *other_slopes[2] = {};
@@ -161,8 +176,7 @@ class LevelIntegral {
       // The exponents are r less its largest value, `top`.
       Pack exponents[kMostNodes], top = splat(-1e300);
       for (Index n = 0; tilts && n < count; ++n) {
-        exponents[n] =
-            load(values + n * span + l) + (constants[n] + couplings[n] * load(&offsets_[l]));
+        exponents[n] = load(values + n * span + l) + (constants[n] + along(couplings[n], l));
         top = max(top, exponents[n]);
       }
       Pack total{}, mean_exponent{}, sums[kMoments] = {};
@@ -201,7 +215,7 @@ class LevelIntegral {
   }
 
   // The same for a small tau in the count part alone: the mean of f is f + tau f'' / 2.
-  void expand_in_tau(const RowSite<R>& row, Index at, double* __restrict out) {
+  void expand_in_tau(const RowSite<R, Q>& row, Index at, double* __restrict out) {
     const Index span = span_;
     const double root = row.root(0, 0), tau = root * root, copies = row.copies;
     const RowBatch& batch = *batch_;
@@ -222,28 +236,41 @@ class LevelIntegral {
     }
   }
 
-  void find_level_moments(LevelPosterior& level) {
-    level.shift = dot_packs(offsets_.data(), weights_.data(), span_);
-    for (Index l = 0; l < span_; l += kLanes) {
-      store(&offsets_[l], load(&offsets_[l]) - level.shift);
-      store(&standard_weights_[l], load(&weights_[l]) * load(&offsets_[l]));
-    }
+  // Gram-Schmidt turns the offsets into whitened effects.
+  void find_level_moments(LevelPosterior<Q>& level) {
     // A level that its nodes have missed seems to have no variance at all.
-    constexpr double kLeastSd = 1e-3;
-    const double variance = dot_packs(offsets_.data(), standard_weights_.data(), span_);
-    level.sd = std::max(std::sqrt(variance), kLeastSd * level.scale);
-    const double inverse = 1 / level.sd;
-    for (Index l = 0; l < span_; l += kLanes)
-      store(&standard_weights_[l], inverse * load(&standard_weights_[l]));
+    constexpr double kLeastVariance = 1e-6;
+    level.root.setZero();
+    for (Index a = 0; a < Q; ++a) {
+      double *own = offsets_[a].data(), *weighted = standard_weights_[a].data();
+      level.shift[a] = dot_packs(own, weights_, span_);
+      if (a == 1) level.root(a, 0) = dot_packs(own, standard_weights_[0].data(), span_);
+      for (Index l = 0; l < span_; l += kLanes) {
+        Pack residual = load(own + l) - level.shift[a];
+        if (a == 1) residual -= level.root(a, 0) * load(&offsets_[0][l]);
+        store(own + l, residual);
+        store(weighted + l, load(&weights_[l]) * residual);
+      }
+      const double variance = dot_packs(own, weighted, span_);
+      level.root(a, a) = std::sqrt(std::max(variance, kLeastVariance / level.curvature(a, a)));
+      const double inverse = 1 / level.root(a, a);
+      for (Index l = 0; l < span_; l += kLanes) {
+        store(own + l, inverse * load(own + l));
+        store(weighted + l, inverse * load(weighted + l));
+      }
+    }
+    level.whitening = level.root.inverse();
   }
 
   const Rows& rows_;
   const Density& density_;
-  const SiteStore<R>& store_;
+  const SiteStore<R, Q>& store_;
   const std::vector<Role>& other_roles_;
   Index span_ = 0, capacity_ = 0;
   double power_ = 0;
-  std::vector<double> offsets_, weights_, standard_weights_, divergences_, moments_;
+  double* weights_ = nullptr;  // the nodes' own
+  std::array<std::vector<double>, Q> offsets_, standard_weights_;
+  std::vector<double> divergences_, moments_;
   std::unique_ptr<RowBatch> batch_;
 };
 

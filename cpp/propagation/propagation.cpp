@@ -1,5 +1,7 @@
 #include "propagation/propagation.hpp"
 
+#include <Eigen/LU>
+
 #include "propagation/convergence.hpp"
 #include "propagation/pair_terms.hpp"
 
@@ -141,19 +143,43 @@ void Propagation::shift_slopes(const Vector& step) {
   });
 }
 
-// Fills H_jj, tau, and the loadings' slopes through log det H. False if some H_jj is not positive.
+// The second is 0 if there is one exact effect.
+COUNTMIX_INLINE Eigen::Vector2d Propagation::exact_loadings(Index row) const {
+  const RandomDesign& design = modes_.design;
+  const bool has_two = exact_.slots.size() == 2;
+  return {design.loaded(row, exact_.slots[0]), has_two ? design.loaded(row, exact_.slots[1]) : 0};
+}
+
+// False if some H_jj is not positive definite.
+bool Propagation::find_conditional_variances() {
+  const RandomDesign::Slot slot = modes_.design.slots[exact_.slots[0]];
+  const Vector& weights = modes_.weights.of(slot.role, slot.role);
+  sites_.conditional_variances.resize(slot.levels, Eigen::Matrix2d::Identity());
+  conditional_log_determinant_ = sum_blocks(workers_, exact_.blocks, [&](Range clusters) {
+    double total = 0;
+    for (Index j = clusters.begin; j < clusters.end; ++j) {
+      Eigen::Matrix2d precision = Eigen::Matrix2d::Identity();
+      for (Index place = exact_.starts[j]; place < exact_.starts[j + 1]; ++place) {
+        const Index i = exact_.row(place);
+        const Eigen::Vector2d a = exact_loadings(i);
+        precision += weights[i] * a * a.transpose();
+      }
+      total += precision(0, 0) > 0 ? std::log(precision.determinant()) : NAN;
+      sites_.conditional_variances[slot.codes[exact_.row(exact_.starts[j])]] = precision.inverse();
+    }
+    return total;
+  });
+  return std::isfinite(conditional_log_determinant_);
+}
+
+// Fills tau, and the loadings' slopes through log det H. False if that fails.
 bool Propagation::find_variances() {
   // Epsilon keeps some variance, since its rule gives W as a difference quotient. This changes
   // nothing to first order, as the free energy has -w tau / 2 to match.
   constexpr double kLeastShare = 1e-6, kLeastVariance = 1e-12;
   const RandomDesign& design = modes_.design;
-  Vector& precisions = sites_.conditional_precisions;
-  const RandomDesign::Slot exact = design.slots[exact_.slot];
-  const Vector& exact_weights = modes_.weights.of(exact.role, exact.role);
-  precisions.setOnes(exact.levels);
-  for (Index i = 0; i < rows_.size(); ++i)
-    precisions[exact.codes[i]] += exact_weights[i] * exact.loaded(i) * exact.loaded(i);
-  if (!(precisions.minCoeff() > 0)) return false;
+  if (!find_conditional_variances()) return false;
+  const RandomDesign::Slot exact = design.slots[exact_.slots[0]];
   modes_.precision.invert();
   for_blocks(workers_, design.blocks, [&](Range clusters) {
     const Range block = design.rows_of(clusters);
@@ -176,8 +202,10 @@ bool Propagation::find_variances() {
       Vector& variances = sites_.variances.of(b, b);
       for (Index i = block.begin; i < block.end; ++i) {
         const double least = kLeastShare * std::abs(variances[i]) + kLeastVariance;
-        if (b == exact.role)
-          variances[i] -= exact.loaded(i) * exact.loaded(i) / precisions[exact.codes[i]];
+        if (b == exact.role) {
+          const Eigen::Vector2d a = exact_loadings(i);
+          variances[i] -= a.dot(sites_.conditional_variances[exact.codes[i]] * a);
+        }
         variances[i] = std::max(variances[i], least);
       }
     }
@@ -187,9 +215,11 @@ bool Propagation::find_variances() {
 
 // The terms of the free energy that no pass over the rows adds.
 double Propagation::normal_terms() const {
-  const double exact_squares = modes_.u(modes_.design.slots[exact_.slot].entries()).squaredNorm();
-  return 0.5 * (exact_squares - modes_.u.squaredNorm() - modes_.precision.log_determinant() +
-                sites_.conditional_precisions.array().log().sum());
+  double twice = conditional_log_determinant_ - modes_.precision.log_determinant();
+  for (Index s = 0; s < modes_.design.width(); ++s) {
+    if (!exact_.has(s)) twice -= modes_.u(modes_.design.slots[s].entries()).squaredNorm();
+  }
+  return twice / 2;
 }
 
 Vector Propagation::gradient() const {
@@ -227,7 +257,7 @@ std::optional<CurvedSlopes> Propagation::curved_slopes(const Density& density) {
   const Nonlinearity& found = nonlinearity(density);
   Matrix shared = variance_shares(modes_, sites_, exact_);
   shared.array().colwise() *= found.thirds.array() / std::sqrt(2.0);
-  shared.col(exact_.slot) = found.residual_sds;
+  shared.col(exact_.slots[0]) = found.residual_sds;
   Vector diagonal = -found.powers.cwiseProduct(shared.rowwise().squaredNorm());
   if (rows_.weights) {
     const Eigen::Map<const Vector> copies(rows_.weights.data(), rows_.size());

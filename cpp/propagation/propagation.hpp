@@ -1,4 +1,4 @@
-// Any structure of grouped effects: one effect by quadrature, inside expectation propagation
+// Any structure of grouped effects: one factor by quadrature, inside expectation propagation
 // (Minka, 2001) for the rest.
 //
 // The posterior has a normal approximation with mean m and precision H = I + Z'WZ, where Z includes
@@ -12,8 +12,8 @@
 //
 //     r_i = log p(y | eta + a (u - m_j) + epsilon)
 //           - e epsilon + b (u - m_j) epsilon + w (epsilon^2 - tau) / 2
-//     G_j = log E_u [exp(xi ((u - m_j)^2 - V)) * the product over rows of (E exp(alpha r_i))^(1 /
-//     alpha)]
+//     G_j = log E_u [exp(xi ((u - m_j)^2 / V - 1)) * the product over rows of (E exp(alpha r_i))^(1
+//     / alpha)]
 //
 // The multipliers e, b and w make epsilon keep its mean 0, its variance tau, and no correlation
 // with u, while xi makes V the variance of u. The log-likelihood is the free energy
@@ -27,6 +27,8 @@
 // 0. A level that its counts determine absorbs the sum of its rows' deviations, so they are not
 // independent. For n like rows, that sum keeps the share alpha = n V^2 / (n - 1 + V^2) of its
 // variance. With that power G is right to first order in tau, and its integral stays finite.
+//
+// If the factor has slopes, u is its first two effects, and these quantities become small matrices.
 #pragma once
 
 #include "likelihoods/normal_approximation.hpp"
@@ -50,6 +52,8 @@ class Propagation final : public NormalApproximation {
   bool start_at_mode(const Vector& theta, const Density& density);
   void follow_parameters(const Vector& theta);
   double iterate(const Density& density, bool may_be_lost);
+  Eigen::Vector2d exact_loadings(Index row) const;
+  bool find_conditional_variances();
   bool find_variances();
   double normal_terms() const;
   double move_means();
@@ -60,7 +64,8 @@ class Propagation final : public NormalApproximation {
   const ExactEffect exact_;
   Sites sites_;
   const double error_per_row_, tolerance_;
-  bool is_warm_ = false;  // whether the sites are those of an earlier theta
+  double conditional_log_determinant_ = 0;  // the sum of log det H_jj
+  bool is_warm_ = false;                    // whether the sites are those of an earlier theta
   double shortfall_ = 0, latest_tolerance_ = tolerance_;
   std::optional<Nonlinearity> nonlinearity_;
   Vector described_at_;  // the theta of `nonlinearity_`

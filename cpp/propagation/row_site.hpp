@@ -7,21 +7,32 @@
 
 namespace countmix {
 
-// A level of the exact effect. Its nodes are centre + scale * x.
+// By the R axes of epsilon and the Q exact effects.
+template <int R, int Q>
+using ByAxisAndEffect = Eigen::Matrix<double, R, Q>;
+
+// A level of the exact effects.
+template <int Q>
 struct LevelPosterior {
-  double centre, scale;
-  double shift, sd;  // its posterior mean is centre + shift
-  double power;      // alpha
+  // The normal distribution that places its nodes.
+  ByAxis<Q> centre;
+  AxisPairs<Q> curvature, variance;
+  // Its posterior mean is centre + shift. `root` is the Cholesky factor of its covariance.
+  ByAxis<Q> shift;
+  AxisPairs<Q> root, whitening;
+  double power;  // alpha
   Averaging averaging;
 };
 
-// Posterior moments of z and of the row's slope l'. `on_u` is the covariance with the exact effect,
-// over that effect's sd. The defaults are those of z where alpha is 0.
-template <int R>
+// Posterior moments of z and of the row's slope l'. `on_u` is the covariance with the whitened
+// exact effects. The defaults are those of z where alpha is 0.
+template <int R, int Q>
 struct RowMoments {
-  ByAxis<R> slope, slope_on_u;
+  ByAxis<R> slope;
+  ByAxisAndEffect<R, Q> slope_on_u;
   AxisPairs<R> slope_z;
-  ByAxis<R> z = ByAxis<R>::Zero(), z_on_u = ByAxis<R>::Zero();
+  ByAxis<R> z = ByAxis<R>::Zero();
+  ByAxisAndEffect<R, Q> z_on_u = ByAxisAndEffect<R, Q>::Zero();
   AxisPairs<R> zz = AxisPairs<R>::Identity();
 };
 
@@ -33,32 +44,33 @@ struct Site {
 };
 
 // They add z'(coupling (u - centre) - mean + variance z / 2) to the row's log-likelihood.
-template <int R>
+template <int R, int Q>
 struct Multipliers {
-  ByAxis<R> mean, coupling;
+  ByAxis<R> mean;
+  ByAxisAndEffect<R, Q> coupling;
   AxisPairs<R> variance;
 };
 
-template <int R>
+template <int R, int Q>
 struct RowSite {
   Index index;
   double copies;
   const DeviationRule<R>* rule;
-  ByAxis<R> loadings;  // of the exact effect
+  ByAxisAndEffect<R, Q> loadings;  // of the exact effects
   ByRole<double> predictors;
   AxisPairs<R> root;  // C
   Site<R> site;
-  Multipliers<R> multipliers;
+  Multipliers<R, Q> multipliers;
 
   // The multipliers that are right if the row's log-likelihood is that quadratic.
-  Multipliers<R> multipliers_of(const Site<R>& quadratic) const {
+  Multipliers<R, Q> multipliers_of(const Site<R>& quadratic) const {
     const AxisPairs<R> half = root * quadratic.weight;
     return {root * quadratic.slope, half * loadings, half * root};
   }
 
   // The regression of the slope on z and u. It is the derivative of G once the moments match, and
   // is exact before that for a quadratic.
-  Site<R> matched_site(const RowMoments<R>& at, const LevelPosterior& level) const {
+  Site<R> matched_site(const RowMoments<R, Q>& at, const LevelPosterior<Q>& level) const {
     AxisPairs<R> on_z = at.slope_z;
     if (level.power > 0) {
       on_z -= at.slope * at.z.transpose() + at.slope_on_u * at.z_on_u.transpose();
@@ -69,39 +81,40 @@ struct RowSite {
   }
 
   // The changes that make z standard normal and independent of u, if it is normal given u.
-  static Multipliers<R> changes(const RowMoments<R>& at, const LevelPosterior& level) {
+  static Multipliers<R, Q> changes(const RowMoments<R, Q>& at, const LevelPosterior<Q>& level) {
     const AxisPairs<R> precision = z_variance(at).inverse() / level.power;
-    const ByAxis<R> coupling = -precision * at.z_on_u / level.sd;
+    const ByAxisAndEffect<R, Q> coupling = -precision * at.z_on_u * level.whitening;
     return {precision * at.z + coupling * level.shift, coupling,
             precision - AxisPairs<R>::Identity() / level.power};
   }
 
   // Given u.
-  static AxisPairs<R> z_variance(const RowMoments<R>& at) {
+  static AxisPairs<R> z_variance(const RowMoments<R, Q>& at) {
     return at.zz - at.z * at.z.transpose() - at.z_on_u * at.z_on_u.transpose();
   }
 
   // The squared distance between this site and another, in posterior sds.
-  double distance_to(const Site<R>& other, const LevelPosterior& level) const {
-    const ByAxis<R> spread = loadings * level.scale;
-    const AxisPairs<R> change =
-        (other.weight - site.weight) * (root * root + spread * spread.transpose());
+  double distance_to(const Site<R>& other, const LevelPosterior<Q>& level) const {
+    const AxisPairs<R> change = (other.weight - site.weight) *
+                                (root * root + loadings * level.variance * loadings.transpose());
     return (root * (other.slope - site.slope)).squaredNorm() + 0.5 * (change * change).trace();
   }
 };
 
 // Reads and writes the rows' sites, in the arrays of `Modes` and `Sites`.
-template <int R>
+template <int R, int Q>
 class SiteStore {
  public:
   SiteStore(const Rows& rows, const ExactEffect& exact, Modes& modes, Sites& sites)
-      : rows_(rows), exact_(modes.design.slots[exact.slot]), modes_(modes), sites_(sites) {}
+      : rows_(rows), modes_(modes), sites_(sites) {
+    for (Index b = 0; b < Q; ++b) exact_[b] = modes.design.slots[exact.slots[b]];
+  }
 
   // The predictor of an axis.
-  Role role(Index axis) const { return R == 1 ? exact_.role : static_cast<Role>(axis); }
+  Role role(Index axis) const { return R == 1 ? exact_[0].role : static_cast<Role>(axis); }
 
   // The row's rule has at least `least_nodes` on each axis.
-  void read(Index i, Averaging averaging, Index least_nodes, RowSite<R>& row) const {
+  void read(Index i, Averaging averaging, Index least_nodes, RowSite<R, Q>& row) const {
     const auto nodes = [&](Index axis) {
       const bool has_rule = axis < R && averaging != Averaging::kExpansion;
       return has_rule ? std::max<Index>(sites_.nodes[role(axis)][i], least_nodes) : 1;
@@ -116,7 +129,8 @@ class SiteStore {
     const double per_copy = rows_.weights ? 1 / row.copies : 1;
     AxisPairs<R> tau;
     for (Index a = 0; a < R; ++a) {
-      row.loadings[a] = role(a) == exact_.role ? exact_.loaded(i) : 0;
+      for (Index b = 0; b < Q; ++b)
+        row.loadings(a, b) = role(a) == exact_[b].role ? exact_[b].loaded(i) : 0;
       row.site.slope[a] = per_copy * modes_.slopes[role(a)][i];
       for (Index b = 0; b < R; ++b) {
         row.site.weight(a, b) = per_copy * modes_.weights.of(role(a), role(b))[i];
@@ -125,34 +139,36 @@ class SiteStore {
     }
     row.root = symmetric_root<R>(tau);
     if (averaging != Averaging::kTiltedRule) return;
-    const Eigen::Matrix<double, R, R + 2> offsets = offsets_of(i).template cast<double>();
+    const Eigen::Matrix<double, R, kOffsets> offsets = offsets_of(i).template cast<double>();
     row.multipliers = row.multipliers_of(row.site);
     row.multipliers.mean += offsets.col(0);
-    row.multipliers.coupling += offsets.col(1);
+    row.multipliers.coupling += offsets.template middleCols<Q>(1);
     row.multipliers.variance += offsets.template rightCols<R>();
   }
 
-  void write(const RowSite<R>& row, bool with_multipliers) {
+  void write(const RowSite<R, Q>& row, bool with_multipliers) {
     for (Index a = 0; a < R; ++a) {
       modes_.slopes[role(a)][row.index] = row.copies * row.site.slope[a];
       for (Index b = 0; b <= a; ++b)
         modes_.weights.of(role(a), role(b))[row.index] = row.copies * row.site.weight(a, b);
     }
     if (!with_multipliers) return;
-    const Multipliers<R> quadratic = row.multipliers_of(row.site);
-    Eigen::Matrix<double, R, R + 2> offsets;
+    const Multipliers<R, Q> quadratic = row.multipliers_of(row.site);
+    Eigen::Matrix<double, R, kOffsets> offsets;
     offsets << row.multipliers.mean - quadratic.mean, row.multipliers.coupling - quadratic.coupling,
         row.multipliers.variance - quadratic.variance;
     offsets_of(row.index) = offsets.template cast<float>();
   }
 
  private:
-  Eigen::Map<Eigen::Matrix<float, R, R + 2>> offsets_of(Index row) const {
-    return Eigen::Map<Eigen::Matrix<float, R, R + 2>>(&sites_.multiplier_offsets(0, row));
+  static constexpr int kOffsets = 1 + Q + R;
+
+  Eigen::Map<Eigen::Matrix<float, R, kOffsets>> offsets_of(Index row) const {
+    return Eigen::Map<Eigen::Matrix<float, R, kOffsets>>(&sites_.multiplier_offsets(0, row));
   }
 
   const Rows& rows_;
-  const RandomDesign::Slot exact_;
+  std::array<RandomDesign::Slot, Q> exact_;
   Modes& modes_;
   Sites& sites_;
 };

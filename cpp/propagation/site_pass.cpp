@@ -1,6 +1,5 @@
 #include "propagation/site_pass.hpp"
 
-#include "likelihoods/node_ladder.hpp"
 #include "propagation/level_integral.hpp"
 
 namespace countmix {
@@ -10,7 +9,8 @@ struct Power {
   double value = 0, log_slope = 0;  // alpha, and its slope in log V
 };
 
-// alpha = n V^2 / (n - 1 + V^2), for a level of n rows whose effect has the variance V.
+// alpha = n V^2 / (n - 1 + V^2), for a level of n rows whose effect has the variance V. For two
+// effects, V is the determinant of their covariance.
 Power power_at(double variance, double rows) {
   constexpr double kLeastPower = 1e-5;   // since G divides by it
   constexpr double kMostVariance = 1.5;  // only a family that is not log-concave passes 1
@@ -21,14 +21,25 @@ Power power_at(double variance, double rows) {
   return {kLeastPower + share, log_slope};
 }
 
+// Raises the smallest eigenvalue to a floor, for families that are not log-concave.
+template <int Q>
+AxisPairs<Q> floored_curvature(const AxisPairs<Q>& curvature) {
+  constexpr double kLeastCurvature = 0.3;
+  const double mean = curvature.trace() / Q;
+  const double largest =
+      mean + (curvature - mean * AxisPairs<Q>::Identity()).norm() / std::sqrt(2.0);
+  const double smallest = Q == 1 ? mean : curvature.determinant() / largest;
+  return curvature + std::max(kLeastCurvature - smallest, 0.0) * AxisPairs<Q>::Identity();
+}
+
 // The pass over one block of levels.
-template <int R>
+template <int R, int Q>
 class BlockPass {
  public:
   BlockPass(const Rows& rows, const Density& density, const ExactEffect& exact, PassOptions options,
             Modes& modes, Sites& sites)
       : exact_(exact),
-        slot_(modes.design.slots[exact.slot]),
+        slot_(modes.design.slots[exact.slots[0]]),
         options_(options),
         means_(modes.u),
         sites_(sites),
@@ -54,12 +65,11 @@ class BlockPass {
   }
 
  private:
-  using Integral = LevelIntegral<R>;
+  using Integral = LevelIntegral<R, Q>;
 
   bool tilts() const { return level_.power > 0; }
 
   void read_level(Index cluster) {
-    constexpr double kLeastCurvature = 0.3;  // for families that are not log-concave
     const Range places{exact_.starts[cluster], exact_.starts[cluster + 1]};
     const Index first_row = exact_.row(places.begin);
     code_ = slot_.codes[first_row];
@@ -67,43 +77,48 @@ class BlockPass {
     const bool has_power = level_.averaging == Averaging::kTiltedRule;
     const Index least_nodes = options_.nonlinearity ? 3 : 0;  // two cannot show a third derivative
     members_.resize(places.size());
-    copies_ = squared_loadings_ = 0;
+    copies_ = 0;
+    squares_.setZero();
     for (Index k = 0; k < places.size(); ++k) {
-      RowSite<R>& row = members_[k];
+      RowSite<R, Q>& row = members_[k];
       store_.read(exact_.row(places.begin + k), level_.averaging, least_nodes, row);
       copies_ += row.copies;
-      squared_loadings_ += row.loadings.squaredNorm();
+      squares_ += row.loadings.transpose() * row.loadings;
       // These are the free energy's W tau / 2 and G's -w tau / 2.
       sums_.value += 0.5 * row.copies * (row.root * row.site.weight * row.root).trace();
       if (has_power) sums_.value -= 0.5 * row.copies * row.multipliers.variance.trace();
     }
-    const double scale_squared =
-        1 / std::max(sites_.conditional_precisions[code_], kLeastCurvature);
-    held_ = {sites_.variance_ratios[code_] * scale_squared, sites_.variance_multipliers[code_]};
-    power_ = has_power ? power_at(held_.variance, copies_) : Power{};
-    level_.centre = means_[slot_.entry(first_row)];
-    level_.scale = std::sqrt(scale_squared);
+    squares_ /= static_cast<double>(places.size());
+    level_.curvature = floored_curvature<Q>(conditional_variance().inverse());
+    level_.variance = level_.curvature.inverse();
+    normal_root_ = symmetric_root<Q>(level_.variance);
+    held_ = {normal_root_ * ratio() * normal_root_, sites_.variance_multipliers[code_]};
+    power_ = has_power ? power_at(held_.variance.determinant(), copies_) : Power{};
+    for (Index b = 0; b < Q; ++b)
+      level_.centre[b] = means_[slot_.entry(first_row) + exact_.slots[b] - exact_.slots[0]];
     level_.power = power_.value;
   }
 
+  AxisPairs<Q> conditional_variance() const {
+    return sites_.conditional_variances[code_].template topLeftCorner<Q, Q>();
+  }
+  auto ratio() { return sites_.variance_ratios[code_].template topLeftCorner<Q, Q>(); }
+  // How far the posterior mean is from the nodes' centre, as a squared number of sds.
+  double distance_from_centre() const { return level_.shift.dot(level_.curvature * level_.shift); }
+
   double integrate_to_tolerance() {
-    constexpr double kPriorReach = 6.5;       // no tail outlasts the prior's
     constexpr double kMostRowsCounted = 500;  // a larger level is allowed no more error
-    // The ladder's first guess is for a far tighter tolerance.
-    const double care = options_.error_per_row > 1e-7 ? 0.3 : 0.6;
-    constexpr Index kEnoughNodes = 300;
     const double tolerance = options_.error_per_row * std::min(copies_, kMostRowsCounted);
-    const double spread =
-        level_.scale * std::sqrt(squared_loadings_ / static_cast<double>(members_.size()));
-    NodeLadder ladder(care * spread, (kPriorReach + std::abs(level_.centre)) / level_.scale);
+    nodes_.adapt(level_, squares_, options_.error_per_row);
     for (double previous = INFINITY;;) {
-      const auto [value, error] = integral_.integrate(ladder.rule(), members_, held_, level_);
+      const double value = integral_.integrate(nodes_, members_, held_, level_);
       // More nodes are wasted until they are centred.
-      const bool is_centred = std::abs(level_.shift) < level_.scale;
-      if (!std::isfinite(value) || !is_centred) return value;
-      ladder.judge(error, std::abs(value - previous));
-      if (!ladder.climb(tolerance, kEnoughNodes)) {
-        if (ladder.error() > tolerance) sums_.shortfall += ladder.error();
+      if (!std::isfinite(value) || distance_from_centre() > 1) return value;
+      // The rule's estimate is far too high for a heavy tail, so agreement with the last counts.
+      const double error = std::min(nodes_.error(), 4 * std::abs(value - previous));
+      if (error <= tolerance) return value;
+      if (!nodes_.refine(tolerance / Q)) {
+        sums_.shortfall += error;
         return value;
       }
       previous = value;
@@ -111,28 +126,29 @@ class BlockPass {
   }
 
   void match_level() {
-    sums_.centring += sites_.conditional_precisions[code_] * level_.shift * level_.shift;
-    sums_.worst = std::max(sums_.worst, std::pow(level_.shift / level_.scale, 2));
+    sums_.centring += level_.shift.dot(conditional_variance().inverse() * level_.shift);
+    sums_.worst = std::max(sums_.worst, distance_from_centre());
     for (Index k = 0; k < std::ssize(members_); ++k) match_row(k);
     if (tilts()) match_variance();
   }
 
   void match_row(Index member) {
-    RowSite<R>& row = members_[member];
-    const RowMoments<R> moments = integral_.moments_of(member);
+    RowSite<R, Q>& row = members_[member];
+    const RowMoments<R, Q> moments = integral_.moments_of(member);
     const Site<R> matched = row.matched_site(moments, level_);
     sums_.mismatch += row.copies * row.distance_to(matched, level_);
     for (Index a = 0; a < std::ssize(other_roles_); ++a) {
       sites_.other_slopes[other_roles_[a]][row.index] =
           row.copies * integral_.mean(member, Integral::kOtherSlopes + a);
     }
-    // The exact effect's loading moves G by the slope's covariance with u, and it moves H_jj.
-    const ByAxis<R> with_u =
-        level_.sd * (moments.slope_on_u + matched.weight * row.root * moments.z_on_u);
-    const ByAxis<R> through_precision =
-        row.site.weight * row.loadings / sites_.conditional_precisions[code_];
-    sites_.loading_slopes(row.index, exact_.slot) +=
-        row.copies * (with_u + through_precision)[R == 1 ? kCount : slot_.role];
+    // An exact effect's loading moves G by the slope's covariance with u, and it moves H_jj.
+    const ByAxisAndEffect<R, Q> loading_slopes =
+        (moments.slope_on_u + matched.weight * row.root * moments.z_on_u) *
+            level_.root.transpose() +
+        row.site.weight * row.loadings * conditional_variance();
+    for (Index b = 0; b < Q; ++b)
+      sites_.loading_slopes(row.index, exact_.slots[b]) +=
+          row.copies * loading_slopes(R == 1 ? kCount : slot_.role, b);
 
     const double step = options_.step;
     row.site.slope += step * (matched.slope - row.site.slope);
@@ -141,15 +157,15 @@ class BlockPass {
     store_.write(row, tilts());
   }
 
-  void move_multipliers(const RowMoments<R>& moments, RowSite<R>& row) {
+  void move_multipliers(const RowMoments<R, Q>& moments, RowSite<R, Q>& row) {
     constexpr double kLeastVariance = 1e-3;  // below it, z has all its weight on one node
-    const AxisPairs<R> variance = RowSite<R>::z_variance(moments);
+    const AxisPairs<R> variance = RowSite<R, Q>::z_variance(moments);
     const double distance = moments.z.squaredNorm() + moments.z_on_u.squaredNorm();
     sums_.worst =
         std::max(sums_.worst, variance.determinant() > kLeastVariance ? distance : INFINITY);
     sums_.mismatch +=
         row.copies * (distance + 0.5 * (variance - AxisPairs<R>::Identity()).squaredNorm());
-    const Multipliers<R> changes = RowSite<R>::changes(moments, level_);
+    const Multipliers<R, Q> changes = RowSite<R, Q>::changes(moments, level_);
     row.multipliers.mean += options_.step * changes.mean;
     row.multipliers.coupling += options_.step * changes.coupling;
     row.multipliers.variance += options_.step * changes.variance;
@@ -160,34 +176,37 @@ class BlockPass {
   void match_variance() {
     const double multiplier =
         power_.log_slope * integral_.divergence() / (power_.value * power_.value);
-    const double growth = level_.sd * level_.sd / held_.variance - 1;
+    const AxisPairs<Q> in_ratio = normal_root_.inverse() * level_.root;
+    const AxisPairs<Q> growth = in_ratio * in_ratio.transpose() - ratio();
     const double change = multiplier - held_.multiplier;
-    sums_.mismatch += 2 * change * change + std::abs(multiplier) * growth * growth;
-    sites_.variance_ratios[code_] *= 1 + options_.step * growth;
+    sums_.mismatch += 2 * change * change + std::abs(multiplier) * growth.squaredNorm();
+    ratio() += options_.step * growth;
     sites_.variance_multipliers[code_] += options_.step * change;
   }
 
   // The rows' residuals are projected on their sum, to which each is proportional for Poisson rows.
   void describe_rows(Nonlinearity& nonlinearity) const {
-    const Index span = std::ssize(integral_.weights());
+    const Index span = integral_.span();
     const auto by_node = [&](const double* values) {
       return Eigen::Map<const Eigen::ArrayXd>(values, span);
     };
-    const auto residual = [&](Index k, const RowMoments<R>& moments) {
-      return by_node(integral_.given_u(k, Integral::kSlope)) - moments.slope[0] -
-             moments.slope_on_u[0] / level_.sd * by_node(integral_.deviations().data());
+    const auto find_residual = [&](Index k, const RowMoments<R, Q>& moments, Eigen::ArrayXd& out) {
+      out = by_node(integral_.given_u(k, Integral::kSlope)) - moments.slope[0];
+      for (Index b = 0; b < Q; ++b)
+        out -= moments.slope_on_u(0, b) * by_node(integral_.whitened(b));
     };
     Eigen::ArrayXd total = Eigen::ArrayXd::Zero(span), own(span);
     for (Index k = 0; k < std::ssize(members_); ++k) {
-      const RowSite<R>& row = members_[k];
-      total += row.copies * row.loadings.squaredNorm() * residual(k, integral_.moments_of(k));
+      const RowSite<R, Q>& row = members_[k];
+      find_residual(k, integral_.moments_of(k), own);
+      total += row.copies * row.loadings.squaredNorm() * own;
     }
-    const Eigen::ArrayXd weighted = by_node(integral_.weights().data()) * total;
+    const Eigen::ArrayXd weighted = by_node(integral_.weights()) * total;
     const double sd = std::sqrt(dot_packs(weighted.data(), total.data(), span));
     for (Index k = 0; k < std::ssize(members_); ++k) {
-      const RowSite<R>& row = members_[k];
-      const RowMoments<R> moments = integral_.moments_of(k);
-      own = residual(k, moments);
+      const RowSite<R, Q>& row = members_[k];
+      const RowMoments<R, Q> moments = integral_.moments_of(k);
+      find_residual(k, moments, own);
       nonlinearity.powers[row.index] = level_.power;
       nonlinearity.residual_sds[row.index] =
           sd > 0 ? dot_packs(own.data(), weighted.data(), span) / sd : 0;
@@ -204,16 +223,18 @@ class BlockPass {
   const Vector& means_;
   Sites& sites_;
   std::vector<Role> other_roles_;
-  SiteStore<R> store_;
+  SiteStore<R, Q> store_;
   Integral integral_;
   PassSums sums_;
 
   // The level in hand.
   Code code_ = 0;
-  std::vector<RowSite<R>> members_;
-  double copies_ = 0, squared_loadings_ = 0;
-  LevelPosterior level_{};
-  HeldVariance held_{};
+  std::vector<RowSite<R, Q>> members_;
+  double copies_ = 0;
+  AxisPairs<Q> squares_, normal_root_;  // of the rows' loadings, and of the level's variance
+  LevelPosterior<Q> level_{};
+  LevelNodes<Q> nodes_;
+  HeldVariance<Q> held_{};
   Power power_;
 };
 
@@ -231,9 +252,13 @@ PassSums& PassSums::operator+=(const PassSums& other) {
 PassSums update_sites(const Rows& rows, const Density& density, const ExactEffect& exact,
                       PassOptions options, Modes& modes, Sites& sites, Workers& workers) {
   return sum_blocks(workers, exact.blocks, [&](Range clusters) {
-    if (modes.design.roles.size() == 1)
-      return BlockPass<1>(rows, density, exact, options, modes, sites).run(clusters);
-    return BlockPass<2>(rows, density, exact, options, modes, sites).run(clusters);
+    const auto run = [&]<int R, int Q>() {
+      return BlockPass<R, Q>(rows, density, exact, options, modes, sites).run(clusters);
+    };
+    const bool has_one_axis = modes.design.roles.size() == 1;
+    if (exact.slots.size() == 1)
+      return has_one_axis ? run.template operator()<1, 1>() : run.template operator()<2, 1>();
+    return has_one_axis ? run.template operator()<1, 2>() : run.template operator()<2, 2>();
   });
 }
 

@@ -41,12 +41,18 @@ LevelCounts count_by_level(const Rows& rows, const RandomDesign::Slot& slot) {
 
 }  // namespace
 
+std::vector<Index> exact_with(const RandomDesign& design, Index slot) {
+  const Index effect = design.slots[slot].effect, first = slot - effect;
+  if (design.slots[slot].stride == 1) return {slot};
+  return {first, first + std::max<Index>(effect, 1)};
+}
+
 ExactEffect::ExactEffect(const Rows& rows, const RandomDesign& design, Index effect)
     : starts(design.starts) {
   Index g = 0;
   while (effect >= rows.first_effect(g + 1)) ++g;
-  slot = design.first_slots[g] + effect - rows.first_effect(g);
-  if (slot >= design.leading_width) {
+  slots = exact_with(design, design.first_slots[g] + effect - rows.first_effect(g));
+  if (slots[0] >= design.leading_width) {
     const Grouping& grouping = rows.groupings[g];
     order = sorted_by(grouping, rows.size());
     starts = {0};
@@ -66,7 +72,7 @@ Sites::Sites(const Rows& rows, const RandomDesign& design, const Layout& layout,
     for (const Role b : design.roles) variances.of(a, b).resize(rows.size());
   }
   for (Index s = 0; s < design.width(); ++s) {
-    if (s == exact.slot) continue;
+    if (exact.has(s)) continue;
     const RandomDesign::Slot slot = design.slots[s];
     const LevelCounts counts = count_by_level(rows, slot);
     for (Index i = 0; i < rows.size(); ++i) {
@@ -78,7 +84,7 @@ Sites::Sites(const Rows& rows, const RandomDesign& design, const Layout& layout,
     }
   }
 
-  const RandomDesign::Slot slot = design.slots[exact.slot];
+  const RandomDesign::Slot slot = design.slots[exact.slots[0]];
   for (const double positives : count_by_level(rows, slot).positives)
     averaging.push_back(positives < kPositivesWithoutPower ? Averaging::kTiltedRule
                                                            : Averaging::kExpansion);
@@ -90,7 +96,7 @@ Sites::Sites(const Rows& rows, const RandomDesign& design, const Layout& layout,
     }
   }
   const Index axes = std::ssize(design.roles);
-  multiplier_offsets.resize(axes * (axes + 2), rows.size());
+  multiplier_offsets.resize(axes * (1 + std::ssize(exact.slots) + axes), rows.size());
   variance_ratios.resize(slot.levels);
   variance_multipliers.resize(slot.levels);
   for (const ParameterBlock& block : layout.blocks) {
@@ -99,7 +105,7 @@ Sites::Sites(const Rows& rows, const RandomDesign& design, const Layout& layout,
 }
 
 void Sites::reset() {
-  variance_ratios.setOnes();
+  std::ranges::fill(variance_ratios, Eigen::Matrix2d::Identity());
   variance_multipliers.setZero();
   multiplier_offsets.setZero();
 }

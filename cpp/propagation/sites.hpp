@@ -5,15 +5,19 @@
 
 namespace countmix {
 
-// The effect that is integrated exactly, with the rows of each of its levels.
+// The slots that are exact with this one: itself, and one more if its grouping has another.
+std::vector<Index> exact_with(const RandomDesign& design, Index slot);
+
+// The one or two effects that are integrated exactly, with the rows of each of their levels.
 struct ExactEffect {
   // `effect` counts through the effects of all the groupings.
   ExactEffect(const Rows& rows, const RandomDesign& design, Index effect);
 
+  bool has(Index slot) const { return std::ranges::count(slots, slot) > 0; }
   Index row(Index place) const { return order.empty() ? place : order[place]; }
   Index clusters() const { return std::ssize(starts) - 1; }
 
-  Index slot;
+  std::vector<Index> slots;
   Order order;                // of the rows; empty if they are in it already
   std::vector<Index> starts;  // of the clusters, in that order
   Blocks blocks;              // of the clusters
@@ -37,15 +41,17 @@ struct Sites {
   std::array<std::vector<std::uint8_t>, kRolesWithEffects> nodes;  // for epsilon, by role and row
   std::vector<Averaging> averaging;                                // by level of the exact effect
 
-  // From the normal distribution: tau for each row, and H_jj for each level of the exact effect.
+  // From the normal distribution: tau for each row, and the inverse of H_jj for each level of the
+  // exact effects. For one effect, this and the matrices below have only their first entry.
   RowCurvatures variances;
-  Vector conditional_precisions;
+  std::vector<Eigen::Matrix2d> conditional_variances;
 
   // A column for each row: how far its multipliers are from those of its site's quadratic. So they
   // follow when the site moves. These differences are small, and G is stationary in them.
   Eigen::MatrixXf multiplier_offsets;
-  // For each level of the exact effect: its variance V times H_jj, and its multiplier xi times V.
-  Vector variance_ratios, variance_multipliers;
+  // For each level: its variance V in the coordinates that whiten H_jj, and xi.
+  std::vector<Eigen::Matrix2d> variance_ratios;
+  Vector variance_multipliers;
 
   // Weighted posterior means of the slopes in the predictors that have no effects.
   ByRole<Vector> other_slopes;

@@ -14,21 +14,9 @@ constexpr double kNoWeight = -1e300;
 
 }  // namespace
 
-void ProductRule::adapt(const Modes& modes, Range rows, Index least_nodes) {
-  const RandomDesign& design = modes.design;
-  const Index q = design.width();
-  // Negative curvature is left out, which makes the rule no wider than the prior.
-  Matrix curvature = Matrix::Identity(q, q), squares = Matrix::Zero(q, q);
-  for (Index i = rows.begin; i < rows.end; ++i) {
-    const double weight = std::max(modes.weights.of(kCount, kCount)[i], 0.0);
-    for (Index a = 0; a < q; ++a) {
-      for (Index b = 0; b < q; ++b) {
-        const double product = design.loaded(i, a) * design.loaded(i, b);
-        curvature(a, b) += weight * product;
-        squares(a, b) += product;
-      }
-    }
-  }
+void ProductRule::adapt(const Vector& centre, Matrix curvature, const Matrix& squares,
+                        Index least_nodes) {
+  const Index q = centre.size();
   cholesky(curvature);
   log_volume_ = -curvature.diagonal().array().log().sum();
   Matrix root = Matrix::Identity(q, q);
@@ -36,13 +24,13 @@ void ProductRule::adapt(const Modes& modes, Range rows, Index least_nodes) {
   const Spectrum principal =
       spectrum(root.transpose().lazyProduct(squares.lazyProduct(root).eval()));
   axes_ = root.lazyProduct(principal.vectors);
-  centre_ = modes.u.segment(design.slots[0].entry(rows.begin), q);
+  centre_ = centre;
 
   constexpr double kRounding = 1e-14;
   rungs_.assign(q, 0);
   for (Index axis = 0; axis < q; ++axis) {
     const double variance = principal.values[axis] - kRounding * principal.values[q - 1];
-    const double spread = std::sqrt(std::max(variance, 0.0) / static_cast<double>(rows.size()));
+    const double spread = std::sqrt(std::max(variance, 0.0));
     Index& rung = rungs_[axis];
     while (rung < std::ssize(kAxisSpreads) && spread > kAxisSpreads[rung]) ++rung;
     while (rung + 1 < std::ssize(kAxisSizes) && kAxisSizes[rung] < least_nodes) ++rung;

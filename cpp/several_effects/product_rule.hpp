@@ -1,11 +1,11 @@
-// An adaptive product of Gauss-Hermite rules, for one cluster's three or four effects.
+// An adaptive product of Gauss-Hermite rules, for one cluster's effects.
 //
 // Its axes are the principal ones: with the posterior whitened at its mode, they are ordered by how
 // far they move the rows' log rates. Axes that move them little take few nodes, so a cluster of two
 // rows costs little more than it would with two effects.
 #pragma once
 
-#include "likelihoods/modes.hpp"
+#include "numeric/linalg.hpp"
 #include "numeric/rules.hpp"
 
 namespace countmix {
@@ -14,8 +14,9 @@ inline constexpr Index kMostProductEffects = 4;
 
 class ProductRule {
  public:
-  // Centres and turns the rule for these rows. No axis has fewer than `least_nodes`.
-  void adapt(const Modes& modes, Range rows, Index least_nodes);
+  // `curvature` is positive definite, and `squares` is the mean over the rows of the products of
+  // their loadings. No axis has fewer than `least_nodes`.
+  void adapt(const Vector& centre, Matrix curvature, const Matrix& squares, Index least_nodes);
 
   // Nodes are padded to whole packs with ones of no weight.
   Index nodes() const { return padded(size_); }

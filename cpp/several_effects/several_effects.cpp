@@ -75,12 +75,29 @@ class SeveralEffects::Pass {
       store(to + n, load(to + n) + factor * load(values + n));
   }
 
+  void adapt_rule(Range cluster) {
+    // Negative curvature is left out, which makes the rule no wider than the prior.
+    Matrix curvature = Matrix::Identity(q_, q_), squares = Matrix::Zero(q_, q_);
+    for (Index i = cluster.begin; i < cluster.end; ++i) {
+      const double weight = std::max(owner_.modes_.weights.of(kCount, kCount)[i], 0.0);
+      for (Index a = 0; a < q_; ++a) {
+        for (Index b = 0; b < q_; ++b) {
+          const double product = design_.loaded(i, a) * design_.loaded(i, b);
+          curvature(a, b) += weight * product;
+          squares(a, b) += product;
+        }
+      }
+    }
+    rule_.adapt(owner_.modes_.u.segment(design_.slots[0].entry(cluster.begin), q_), curvature,
+                squares / static_cast<double>(cluster.size()), owner_.least_nodes_);
+  }
+
   double integrate(Range cluster) {
     constexpr double kMostRowsCounted = 500;  // a larger cluster is allowed no more error
     double copies = 0;
     for (Index i = cluster.begin; i < cluster.end; ++i) copies += rows_.weight(i);
     const double tolerance = owner_.error_per_row_ * std::min(copies, kMostRowsCounted);
-    rule_.adapt(owner_.modes_, cluster, owner_.least_nodes_);
+    adapt_rule(cluster);
     for (double previous = INFINITY;;) {
       visit_rows(cluster, Depth::kValue,
                  [&](Index i) { add_multiple(rows_.weight(i), batch_->value, rule_.weights()); });

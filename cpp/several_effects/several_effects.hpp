@@ -7,6 +7,7 @@
 #pragma once
 
 #include "likelihoods/effort.hpp"
+#include "likelihoods/modes.hpp"
 #include "several_effects/product_rule.hpp"
 
 namespace countmix {

@@ -71,7 +71,9 @@ def assert_gradient_matches(rows, model, theta, step=2e-3):
 @pytest.mark.parametrize(("family", "structure", "wrapper", "varies"), list(gradient_cases()))
 def test_the_gradient_is_that_of_the_value(family, structure, wrapper, varies):
     problem = make_problem(family, structure, wrapper=wrapper, varies=varies)
-    assert_gradient_matches(problem.rows(), problem.settings(), problem.theta)
+    for exact_effect in (0, 1):
+        model = _core.Settings(family, 0, 0, wrapper=wrapper, exact_effect=exact_effect)
+        assert_gradient_matches(problem.rows(), model, problem.theta)
 
 
 @pytest.mark.parametrize("h_size", [15, 150], ids=["by a rule", "by expansion"])
@@ -94,6 +96,15 @@ def test_it_is_exact_when_only_the_exact_effect_varies(family, exact_effect):
     assert _core.loglik(idle.rows(), model, idle.theta, 1) == pytest.approx(
         alone.loglik(), abs=1e-6
     )
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_it_is_exact_for_an_intercept_and_a_slope_beside_an_idle_factor(family):
+    problem = make_problem(family, "crossed_slopes")
+    other, slopes = problem.factors
+    idle = replace(problem, factors=[replace(other, roots=[[[0.0]]]), slopes])
+    found = _core.loglik(idle.rows(), _core.Settings(family, 0, 0, exact_effect=1), idle.theta, 1)
+    assert found == pytest.approx(replace(problem, factors=[slopes]).loglik(), abs=1e-5)
 
 
 @settings(max_examples=15, derandomize=True, deadline=None)

@@ -4,7 +4,12 @@ import numpy as np
 import pytest
 
 import countmix as cm
-from support.sparse_referees import crossed_pairs, importance_sampled, maximum_near
+from support.sparse_referees import (
+    crossed_pairs,
+    importance_sampled,
+    maximum_near,
+    pairs_with_slopes,
+)
 
 CROSSED = "y ~ (1 | g) + (1 | h)"
 
@@ -24,6 +29,15 @@ def test_the_sd_of_pairs_is_that_with_the_small_factor_as_fixed(sd, mean):
     error = referee._fitted.estimates.standard_errors[-1]
     assert abs(both.sd["g"] - referee.sd["g"]) < 0.15 * error
     assert (both.method, both.notes) == ("quadrature+propagation", ())
+
+
+def test_so_are_the_sds_of_pairs_with_slopes():
+    rng = np.random.default_rng(0)
+    data = pairs_with_slopes(rng, 1500, (1, 0.7, 0), 1) | {"h": rng.permutation(1500) % 8}
+    data["y"] = rng.binomial(data["y"], np.linspace(0.2, 1, 8)[data["h"]])
+    referee, both = fit("y ~ C(h) + (1 + x || g)", data), fit("y ~ (1 + x || g) + (1 | h)", data)
+    errors = referee._fitted.estimates.standard_errors[-2:]
+    assert (np.abs(both.sd[:2] - referee.sd) < 0.15 * errors).all()
 
 
 def test_two_sparse_factors_agree_with_importance_sampling():

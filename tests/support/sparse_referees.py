@@ -79,7 +79,7 @@ def importance_sampled(data, near, rng, draws=4000):
     """
     levels = data["h"].max() + 1
     pairs, centre, root = _Pairs(data, *near[:2]), np.zeros(levels), np.eye(levels)
-    for _ in range(12):
+    for _ in range(40):
         half = rng.standard_normal((draws // 2, levels))
         z = np.vstack([half, -half])
         u = centre + z @ root.T
