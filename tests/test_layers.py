@@ -29,16 +29,8 @@ LAYERS = [
 CORE = Path(__file__).parents[1] / "cpp"
 CORE_LAYERS = [
     *("numeric", "parallel", "data", "families", "wrappers", "effects", "optimiser", "likelihoods"),
-    *(
-        "several_effects",
-        "propagation",
-        "integration",
-        "statistics",
-        "conditioning",
-        "search",
-        "uncertainty",
-    ),
-    *("fit", "postfit", "many", "bindings"),
+    *("quadrature", "nested", "laplace", "propagation", "integration", "statistics"),
+    *("conditioning", "search", "uncertainty", "fit", "postfit", "many", "bindings"),
 ]
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path

@@ -1,5 +1,5 @@
 #include "bindings/bindings.hpp"
-#include "likelihoods/choice.hpp"
+#include "integration/choice.hpp"
 
 namespace countmix {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "conditioning/penalty.hpp"
-#include "likelihoods/choice.hpp"
+#include "integration/choice.hpp"
 
 namespace countmix {
 

@@ -1,12 +1,12 @@
-#include "likelihoods/choice.hpp"
+#include "integration/choice.hpp"
 
-#include "likelihoods/fixed_nodes.hpp"
+#include "laplace/laplace.hpp"
 #include "likelihoods/independent.hpp"
-#include "likelihoods/laplace.hpp"
-#include "likelihoods/nested_rows.hpp"
-#include "likelihoods/poisson_totals.hpp"
+#include "nested/nested_rows.hpp"
+#include "nested/poisson_totals.hpp"
 #include "propagation/propagation.hpp"
-#include "several_effects/several_effects.hpp"
+#include "quadrature/fixed_nodes.hpp"
+#include "quadrature/several_effects.hpp"
 
 namespace countmix {
 namespace {

@@ -1,9 +1,9 @@
 #include "postfit/cluster_means.hpp"
 
-#include "likelihoods/choice.hpp"
-#include "likelihoods/quadrature.hpp"
+#include "integration/choice.hpp"
 #include "postfit/exact_means.hpp"
 #include "postfit/variational_means.hpp"
+#include "quadrature/quadrature.hpp"
 
 namespace countmix {
 namespace {

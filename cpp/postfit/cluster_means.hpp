@@ -10,7 +10,7 @@
 // truncation.
 #pragma once
 
-#include "likelihoods/choice.hpp"
+#include "integration/choice.hpp"
 
 namespace countmix {
 

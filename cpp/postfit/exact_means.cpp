@@ -1,6 +1,6 @@
 #include "postfit/exact_means.hpp"
 
-#include "likelihoods/unit_posterior.hpp"
+#include "quadrature/unit_posterior.hpp"
 
 namespace countmix {
 namespace {

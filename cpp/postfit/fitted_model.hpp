@@ -4,7 +4,7 @@
 
 #include <mutex>
 
-#include "likelihoods/choice.hpp"
+#include "integration/choice.hpp"
 #include "likelihoods/modes.hpp"
 #include "postfit/cluster_means.hpp"
 

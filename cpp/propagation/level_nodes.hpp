@@ -1,10 +1,10 @@
 // The quadrature rule for one level of the Q exact effects, with an estimate of its error.
 #pragma once
 
-#include "likelihoods/node_ladder.hpp"
-#include "likelihoods/node_weights.hpp"
 #include "propagation/row_site.hpp"
-#include "several_effects/product_rule.hpp"
+#include "quadrature/node_ladder.hpp"
+#include "quadrature/node_weights.hpp"
+#include "quadrature/product_rule.hpp"
 
 namespace countmix {
 

@@ -46,13 +46,20 @@ Sums Propagation::approximate(const Vector& theta, const Density& density) {
   if (nonlinearity_ && !((theta - described_at_).lpNorm<Eigen::Infinity>() < kHardlyMoved))
     nonlinearity_.reset();
   if (!nonlinearity_) described_at_ = theta;
+  // An ascent that keeps failing is lost among several modes. It is stopped, so that the search can
+  // try another method.
+  constexpr int kMostFailures = 40;
+  if (failures_ > kMostFailures) return {NAN, {}, {}};
   double value = NAN;
   if (std::exchange(is_warm_, false)) {
     follow_parameters(theta);
     value = iterate(density, true);
   }
   if (!std::isfinite(value) && start_at_mode(theta, density)) value = iterate(density, false);
-  if (!std::isfinite(value)) return {NAN, {}, {}};
+  if (!std::isfinite(value)) {
+    ++failures_;
+    return {NAN, {}, {}};
+  }
   is_warm_ = true;
   return {value, gradient(), Bordered(layout_.size, 0)};
 }

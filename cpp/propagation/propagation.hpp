@@ -31,7 +31,7 @@
 // If the factor has slopes, u is its first two effects, and these quantities become small matrices.
 #pragma once
 
-#include "likelihoods/normal_approximation.hpp"
+#include "laplace/normal_approximation.hpp"
 #include "propagation/site_pass.hpp"
 
 namespace countmix {
@@ -65,7 +65,8 @@ class Propagation final : public NormalApproximation {
   Sites sites_;
   const double error_per_row_, tolerance_;
   double conditional_log_determinant_ = 0;  // the sum of log det H_jj
-  bool is_warm_ = false;                    // whether the sites are those of an earlier theta
+  int failures_ = 0;
+  bool is_warm_ = false;  // whether the sites are those of an earlier theta
   double shortfall_ = 0, latest_tolerance_ = tolerance_;
   std::optional<Nonlinearity> nonlinearity_;
   Vector described_at_;  // the theta of `nonlinearity_`

@@ -6,7 +6,7 @@
 // unit's own information leaves H.
 #pragma once
 
-#include "likelihoods/choice.hpp"
+#include "integration/choice.hpp"
 
 namespace countmix {
 

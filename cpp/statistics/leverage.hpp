@@ -7,7 +7,7 @@
 
 #include <span>
 
-#include "likelihoods/choice.hpp"
+#include "integration/choice.hpp"
 
 namespace countmix {
 

@@ -5,7 +5,7 @@
 // correction (CR2, of Bell and McCaffrey) is to use (1 - H)^(-1/2) s.
 #pragma once
 
-#include "likelihoods/choice.hpp"
+#include "integration/choice.hpp"
 #include "statistics/degrees.hpp"
 
 namespace countmix {

@@ -1,0 +1,73 @@
+#include "laplace/normal_approximation.hpp"
+
+namespace countmix {
+
+Sums NormalApproximation::add_up(const Vector& theta, const Density& density, Depth) {
+  latest_.reset();
+  Sums sums = approximate(theta, density);
+  if (std::isfinite(sums.value)) latest_ = theta;
+  return sums;
+}
+
+bool NormalApproximation::return_to(const Vector& theta) {
+  if (latest_ != theta) value(theta);
+  return latest_.has_value();
+}
+
+// Turns the rows' second derivatives into a safely negative diagonal.
+void NormalApproximation::keep_scales(RowBatch& batch, Index count) const {
+  constexpr double kLogitCurvature = 0.1;  // a row's own is about this, and may have either sign
+  for (const ParameterBlock& a : layout_.blocks) {
+    for (const ParameterBlock& b : layout_.blocks) {
+      if (b.role < a.role) std::fill_n(batch.second(a.role, b.role), count, 0.0);
+    }
+  }
+  for (Index i = 0; i < count; ++i) batch.ee[i] = -std::abs(batch.ee[i]);
+  std::fill_n(batch.zz, count, -kLogitCurvature);
+  for (Index i = 0; model_.family->has_parameter && i < count; ++i)
+    batch.pp[i] = -std::abs(batch.pp[i]) - batch.p[i] * batch.p[i];
+}
+
+// Only the scales: the curvature in the coefficients with the effects held, and about one unit of
+// information per level for a loading.
+void NormalApproximation::add_hessian(const Vector& theta, Sums& sums) {
+  const std::unique_ptr<Density> density = model_.at(layout_.phi_of(theta));
+  const auto add_block = [&](Range block) {
+    Sums part = zero_sums(Depth::kHessian);
+    RowBatch batch(kTile);
+    for_tiles(block, [&](Range tile) {
+      modes_.load(tile, batch);
+      density->evaluate(batch, tile.size(), Depth::kHessian);
+      keep_scales(batch, tile.size());
+      add_derivatives(tile, batch, part);
+    });
+    return part;
+  };
+  sums.hessian = sum_blocks(workers_, row_blocks(rows_.size(), block_rows()), add_block).hessian;
+  for (Index k = 0; k < std::ssize(layout_.loadings); ++k) {
+    const auto levels = static_cast<double>(rows_.groupings[layout_.loadings[k].grouping].levels);
+    sums.hessian.on_diagonal(layout_.first_loading + k) = -4 * levels;
+  }
+}
+
+Index NormalApproximation::add_known_hessian(const Vector& theta, Sums& sums, Purpose purpose) {
+  // Up to this many entries in the design, exact errors by differences take only milliseconds.
+  constexpr Index kSmallDesign = 30'000;
+  const bool found = return_to(theta);
+  add_hessian(theta, sums);
+  const Index width = rows_.design().width();
+  if (!found || !modes_.design.has_effects(kCount)) return 0;
+  const bool is_small = rows_.size() * width <= kSmallDesign;
+  // Where a likelihood levels off, the determinant can decide the curvature, even for steps.
+  if (is_small && (purpose == Purpose::kErrors || model_.levels_off())) return 0;
+  std::optional<CurvedSlopes> curved;
+  if (purpose == Purpose::kErrors) {
+    curved = curved_slopes(*model_.at(layout_.phi_of(theta)));
+    if (!curved) return 0;
+  }
+  sums.hessian.panel.topLeftCorner(width, width) =
+      coefficient_hessian(rows_.design(), modes_, curved ? &*curved : nullptr, workers_);
+  return width;
+}
+
+}  // namespace countmix

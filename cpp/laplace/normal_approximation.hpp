@@ -1,0 +1,54 @@
+// What the likelihoods share that replace the effects' posterior by a normal distribution:
+// Laplace's and expectation propagation. Both have an analytic gradient, and a Hessian only in the
+// count part's coefficients.
+#pragma once
+
+#include "laplace/coefficient_hessian.hpp"
+
+namespace countmix {
+
+class NormalApproximation : public BlockSum {
+ public:
+  NormalApproximation(Rows rows, RowModel model, Workers& workers)
+      : BlockSum(std::move(rows), model, workers), modes_(rows_, model, workers) {}
+
+  bool exact_hessian() const override { return false; }
+  void add_hessian(const Vector& theta, Sums& sums) override;
+  Index add_known_hessian(const Vector& theta, Sums& sums, Purpose purpose) override;
+
+ protected:
+  // Finds the normal distribution, and the value and gradient that it gives.
+  virtual Sums approximate(const Vector& theta, const Density& density) = 0;
+  // At the latest approximation. Empty if the Hessian has no such form.
+  virtual std::optional<CurvedSlopes> curved_slopes(const Density& density) = 0;
+
+  // Makes sure that the latest approximation is at theta. False if there is none.
+  bool return_to(const Vector& theta);
+
+  // slopes(slot, out) gives the slopes in that slot's entries of Z Lambda, for the tile's rows.
+  template <class Slopes>
+  void add_loading_slopes(Range tile, Vector& gradient, const Slopes& slopes) const {
+    for (Index k = 0; k < std::ssize(layout_.loadings); ++k) {
+      const Loading& loading = layout_.loadings[k];
+      const Index s = modes_.design.first_slots[loading.grouping] + loading.column;
+      const Effect& effect = rows_.groupings[loading.grouping].effects[loading.row];
+      double shares[kTile];
+      slopes(s, shares);
+      gradient[layout_.first_loading + k] +=
+          effect.values ? dot(shares, &effect.values[tile.begin], tile.size())
+                        : sum(shares, tile.size());
+      for (Index i = 0; scores_ && i < tile.size(); ++i)
+        scores_->loadings(tile.begin + i, k) += shares[i] * effect.at(tile.begin + i);
+    }
+  }
+
+  Modes modes_;  // the normal distribution's centre and precision
+
+ private:
+  Sums add_up(const Vector& theta, const Density& density, Depth depth) final;
+  void keep_scales(RowBatch& batch, Index count) const;
+
+  std::optional<Vector> latest_;  // the theta of the latest approximation, if it was found
+};
+
+}  // namespace countmix
