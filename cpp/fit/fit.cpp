@@ -96,7 +96,7 @@ Estimate fit(const Rows& rows, const Settings& settings, const ErrorOptions& err
     if (vanished[role]) theta = prepared.problem.with_size(theta, role, kVanishedSize);
   }
   return {.status = status,
-          .loglik = maximum.sums.value,
+          .loglik = solution.loglik(),
           .theta = prepared.to_user * theta,
           .root = root,
           .model_root = is_models_own ? Sparse() : model_root,

@@ -61,6 +61,7 @@ Sums Propagation::approximate(const Vector& theta, const Density& density) {
     return {NAN, {}, {}};
   }
   is_warm_ = true;
+  failures_ = std::max(failures_ - 1, 0);
   return {value, gradient(), Bordered(layout_.size, 0)};
 }
 

@@ -12,8 +12,8 @@
 //
 //     r_i = log p(y | eta + a (u - m_j) + epsilon)
 //           - e epsilon + b (u - m_j) epsilon + w (epsilon^2 - tau) / 2
-//     G_j = log E_u [exp(xi ((u - m_j)^2 / V - 1)) * the product over rows of (E exp(alpha r_i))^(1
-//     / alpha)]
+//     psi_i = (E exp(alpha r_i))^(1 / alpha)
+//     G_j = log E_u [exp(xi ((u - m_j)^2 / V - 1)) * the product of its rows' psi_i]
 //
 // The multipliers e, b and w make epsilon keep its mean 0, its variance tau, and no correlation
 // with u, while xi makes V the variance of u. The log-likelihood is the free energy
@@ -65,8 +65,8 @@ class Propagation final : public NormalApproximation {
   Sites sites_;
   const double error_per_row_, tolerance_;
   double conditional_log_determinant_ = 0;  // the sum of log det H_jj
-  int failures_ = 0;
-  bool is_warm_ = false;  // whether the sites are those of an earlier theta
+  int failures_ = 0;                        // less the successes since
+  bool is_warm_ = false;                    // whether the sites are those of an earlier theta
   double shortfall_ = 0, latest_tolerance_ = tolerance_;
   std::optional<Nonlinearity> nonlinearity_;
   Vector described_at_;  // the theta of `nonlinearity_`

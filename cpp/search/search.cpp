@@ -46,19 +46,36 @@ bool lacks(const Solution& solution, Parts part) {
   return strength(solution.problem, solution.maximum, information, part) < kVanished;
 }
 
-// Under expectation propagation, a model whose effect has vanished is not integrated in quite the
-// same way as the model without it, so their log-likelihoods need not tie.
-bool differs_only_by_approximation(const Solution& larger, const Solution& nested, Parts part) {
-  const Problem& problem = larger.problem;
-  if (!is_propagated(problem.rows, problem.settings) || part < kFirstEffect ||
-      !(problem.optional_parts() & part) || !larger.maximum.converged || !nested.maximum.converged)
+// Whether the model and those nested in it may be integrated or solved in different ways.
+bool is_approximated_apart(const Problem& problem) {
+  const bool is_plain_laplace =
+      problem.settings.group_nodes == 1 && !problem.row_model().levels_off();
+  return is_propagated(problem.rows, problem.settings) ||
+         (is_plain_laplace && problem.rows.groupings.size() > 1);
+}
+
+// Such models' log-likelihoods differ even where their parameters agree. So the larger one is
+// judged by its own value at the nested estimates, and a material gap there is its offset. False if
+// the two are to be compared as they stand.
+bool settle_across_approximations(Solution& best, const Solution& nested, Parts part,
+                                  Workers& workers) {
+  constexpr double kMaterialGap = 0.05;
+  const Problem& problem = best.problem;
+  if (!is_approximated_apart(problem) || part < kFirstEffect || !best.maximum.converged ||
+      !nested.maximum.converged || (problem.dropped & (part | ~nested.problem.dropped)))
     return false;
-  constexpr double kLargestDiscrepancy = 0.1;
-  const double lead = larger.maximum.sums.value - nested.maximum.sums.value;
-  const BorderedFactor information(-larger.maximum.sums.hessian, larger.held);
-  return lead <
-             kLargestDiscrepancy + std::abs(larger.error.loglik) + std::abs(nested.error.loglik) &&
-         strength(problem, larger.maximum, information, part) < kVanished;
+  const Vector at_nested = problem.embed(nested.problem, nested.maximum.theta, kVanishedSize);
+  const double own = problem.objective(workers)->evaluate(at_nested).value;
+  if (!std::isfinite(own)) return false;
+  const double gap = nested.loglik() - own, lead = best.maximum.sums.value - own;
+  if (std::abs(lead) <= margin_between(best, nested) ||
+      (lead < 0 && std::abs(gap) > kMaterialGap)) {
+    best = nested;
+    return true;
+  }
+  if (std::abs(gap) <= kMaterialGap) return false;
+  best.offset = gap;
+  return true;
 }
 
 class Search {
@@ -86,11 +103,8 @@ class Search {
     for (Parts left = doubtful; left; left &= left - 1) {
       const Parts part = Parts{1} << std::countr_zero(left);
       const Solution& nested = best_without(dropped | part, lacks(first, part) ? &first : nullptr);
-      if (differs_only_by_approximation(best, nested, part)) {
-        best = nested;
-      } else {
+      if (!settle_across_approximations(best, nested, part, workers_))
         contest(best, problem, nested);
-      }
     }
     return solutions_.emplace(dropped, std::move(best)).first->second;
   }
@@ -108,7 +122,11 @@ class Search {
     if (few_parts && (small_mixture || is_on_edge || is_near_level(solution))) return all;
     if (all == 0) return 0;
     const BorderedFactor information(-solution.maximum.sums.hessian, solution.held);
-    const double least = few_parts ? kClear : kVanished;
+    // Between solvers the gap can be several units, which would decide a test at the usual limit.
+    constexpr Index kFewestForIterativeSolver = 2000;
+    const bool may_differ =
+        is_approximated_apart(problem) && problem.rows.size() > kFewestForIterativeSolver;
+    const double least = !few_parts ? kVanished : may_differ ? 2 * kClear : kClear;
     Parts doubtful = 0, weakest = 0;
     double lowest = INFINITY;
     for (Parts part = 1; part <= all; part *= 2) {

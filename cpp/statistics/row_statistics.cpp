@@ -104,14 +104,18 @@ RowStatistics row_statistics(const Rows& rows, const RowModel& model, const Vect
         saturate(distribution, batch, count);
         for (Index i = 0; i < count; ++i) values[i] -= batch.value[i];
       }
-      const double* worst = std::max_element(chi2, chi2 + count);
+      // One copy of a row counts, or less if its weight is a fraction.
+      double shares[kTile];
+      for (Index i = 0; i < count; ++i)
+        shares[i] = chi2[i] * std::min(rows.weight(tile.begin + i), 1.0);
+      const double* worst = std::max_element(shares, shares + count);
       const double worst_chi2 = *worst;
       const auto add = [&](double* terms) {
         weigh(rows, tile, terms);
         return sum(terms, count);
       };
       part += {add(chi2),    -2 * add(values), add(numerator),
-               add(squares), add(means),       tile.begin + (worst - chi2),
+               add(squares), add(means),       tile.begin + (worst - shares),
                worst_chi2};
     });
     return part;

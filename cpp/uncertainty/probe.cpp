@@ -71,7 +71,13 @@ Prober::Prober(const Problem& problem, const Solution& solution, bool has_runawa
       information_(information_of(solution.maximum.sums.hessian)),
       factor_(information_, held_),
       root_(factor_.inverse_root()),
-      objective_(problem.objective(workers)) {}
+      objective_(problem.objective(workers)),
+      top_(solution.maximum.sums.value) {
+  // A solution on the boundary was found without the term, and so by another approximation.
+  const bool lacks_terms = solution.problem.dropped != problem.dropped;
+  if (lacks_terms && is_propagated(problem.rows, problem.settings))
+    top_ = objective_->evaluate(estimate_).value;
+}
 
 // The locations' block, with the ridge. Its leading block is diagonal only for a wide factor.
 Bordered Prober::information_of(const Bordered& hessian) const {
@@ -102,7 +108,7 @@ Prober::Visit Prober::visit(Vector theta) {
   Sums sums = objective_->evaluate(theta);
   const Vector gradient = sums.gradient.head(locations_.size);
   Vector remaining = factor_.solve(gradient);
-  const double loss = solution_.maximum.sums.value - sums.value - gradient.dot(remaining) / 2;
+  const double loss = top_ - sums.value - gradient.dot(remaining) / 2;
   return {std::move(theta), std::move(sums), std::move(remaining), loss};
 }
 

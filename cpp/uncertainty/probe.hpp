@@ -62,6 +62,7 @@ class Prober {
   const BorderedFactor factor_;
   const Sparse root_;
   const std::unique_ptr<Objective> objective_;
+  double top_;  // its value at the estimate
 };
 
 }  // namespace countmix

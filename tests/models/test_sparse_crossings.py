@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import countmix as cm
+from support.crossings import band
 from support.sparse_referees import (
     crossed_pairs,
     importance_sampled,
@@ -94,3 +95,21 @@ def test_the_default_warns_when_even_it_cannot_be_trusted():
     data = crossed_pairs(np.random.default_rng(6), 1600, 800, (3, 3), 10)
     with pytest.warns(cm.FitWarning, match="may be wrong by over 10%"):
         fit(CROSSED, data)
+
+
+@pytest.mark.parametrize("sd", [0, 0.08])
+def test_a_third_factor_is_judged_fairly_though_it_changes_the_solver(sd):
+    """A band is solved directly, and the iterative solver puts it several units lower."""
+    rng = np.random.default_rng(3)
+    g, h = band(rng, 6000, 500)
+    k = rng.integers(900, size=6000)
+    effects = rng.normal(0, 0.5, (2, 500))
+    y = rng.poisson(np.exp(1 + effects[0, g] + effects[1, h] + rng.normal(0, sd, 900)[k]))
+    data, formula = {"y": y, "g": g, "h": h, "k": k}, CROSSED + " + (1 | k)"
+    two, three = fit(CROSSED, data), fit(formula, data)
+    model = cm.Model(formula, data, "poisson")
+    at_two = model.loglike(two.params, sd={**two.sd, "k": 0})
+    assert at_two < two.llf - 1
+    gain = model.loglike(three.params, sd=three.sd) - at_two
+    assert three.llf - two.llf == pytest.approx(gain, abs=1e-3)
+    assert sd == 0 or gain > 1

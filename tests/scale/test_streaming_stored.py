@@ -90,7 +90,7 @@ def test_values_and_random_identifiers_keep_the_order_that_pandas_gives_them(fit
     assert_predicts(fit, tmp_path, pd.read_parquet(tmp_path))
 
 
-@pytest.mark.parametrize("opened", [str, ds.dataset, pq.read_table, pl.scan_parquet], ids=repr)
+@pytest.mark.parametrize("opened", [str, ds.dataset, pq.read_table, pl.scan_parquet])
 @pytest.mark.parametrize("writer", ["pandas", "dask"])
 def test_an_index_without_a_name_is_not_among_the_other_columns(tmp_path, opened, writer):
     frame = SHUFFLED[["y", "x"]]

@@ -13,7 +13,12 @@ from countmix.inference.components import Component
 from countmix.inference.critical_roots import coefficient_roots, variance_roots
 from countmix.inference.held import HeldCoefficient
 from countmix.inference.one_sided import one_sided_limits, separated_limits
-from countmix.inference.profile_limits import Quantity, profile_limit, profile_limits
+from countmix.inference.profile_limits import (
+    Quantity,
+    profile_limit,
+    profile_limits,
+    top_for_refits,
+)
 from countmix.inference.vanishing import may_vanish
 from countmix.model.coefficients import sd_errors
 from countmix.model.degrees import critical_value
@@ -45,11 +50,13 @@ def coefficient_intervals(fitted: Fitted, component: Component, alpha: float) ->
         name, value, error = found.names[j], found.values[j], found.errors[j]
         critical = float(criticals[j])
         if apart[j]:
-            return separated_limits(fitted, j, profile.loglik, critical)
+            return separated_limits(fitted, j, top_for_refits(fitted, profile), critical)
         if vanishes and (name != "Intercept" or value == math.inf):
             return -math.inf, math.inf
         if math.isinf(value):
-            return _from_infinity(HeldCoefficient(fitted, role, j), value, profile.loglik, critical)
+            return _from_infinity(
+                HeldCoefficient(fitted, role, j), value, top_for_refits(fitted, profile), critical
+            )
         picking = _picking(fitted, place.start + j)
         quantity = Quantity(name, picking, value, error, coefficient=(role, j))
         if vanishes:
@@ -151,13 +158,20 @@ def _cluster_sds(fitted: Fitted) -> Iterator[Quantity]:
 def _profile(fitted: Fitted) -> _core.Profile:
     threads, found = fitted.options.workers, fitted.estimates
     rows, settings = fitted.training.core_rows(threads), fitted.integration.core()
-    return _core.Profile(rows, settings, found.theta, found.loglik, threads)
+    # The fit may have its log-likelihood from a nested model, which was approximated otherwise.
+    # Given NaN, the profile finds its own.
+    loglik = math.nan if fitted.integration.is_propagated else found.loglik
+    return _core.Profile(rows, settings, found.theta, loglik, threads)
 
 
 def _intervals(
     fitted: Fitted, quantities: Sequence[Quantity], roots: Sequence[tuple[float, float]]
 ) -> Floats:
     """`roots` are the signed roots at each one's limits."""
+    if fitted.training.sampling_weights is not None:
+        return np.reshape(
+            [_sandwich_limits(*each) for each in zip(quantities, roots, strict=True)], (-1, 2)
+        )
 
     def pairs() -> Iterator[Sequence[float]]:
         profile = _profile(fitted)
@@ -169,6 +183,13 @@ def _intervals(
             ]
 
     return _collected(fitted, [quantity.name for quantity in quantities], pairs())
+
+
+def _sandwich_limits(quantity: Quantity, roots: tuple[float, float]) -> Floats:
+    """A sum with sampling weights is no likelihood to profile, so these are Wald's, for the log."""
+    if quantity.estimate == 0:
+        return np.array([0, np.nan])
+    return quantity.estimate * np.exp(np.array(roots) * quantity.error / quantity.estimate)
 
 
 def _collected(fitted: Fitted, names: Sequence[str], pairs: Iterator[Sequence[float]]) -> Floats:

@@ -68,7 +68,9 @@ def profile_limit(
             distance = _by_refits(refit, distance, quantity.error, room, critical)
         else:
             held = HeldCoefficient(fitted, *quantity.coefficient)
-            distance = _by_held_refits(held, profile.loglik, quantity, side, distance, critical)
+            distance = _by_held_refits(
+                held, top_for_refits(fitted, profile), quantity, side, distance, critical
+            )
     return quantity.floor if distance == room < math.inf else quantity.estimate + side * distance
 
 
@@ -83,6 +85,11 @@ def _may_have_other_maxima(fitted: Fitted) -> bool:
         return False  # a Poisson regression's log-likelihood is concave
     irregular = fitted.estimates.status != "converged" or "laplace" in fitted.integration.name
     return irregular or fitted.nobs <= FEW_ROWS
+
+
+def top_for_refits(fitted: Fitted, profile: _core.Profile) -> float:
+    """Refits are on the fit's own scale. Quasi-Poisson has none, and takes the profile's."""
+    return fitted.estimates.loglik if fitted.family.has_likelihood else profile.loglik
 
 
 def _by_held_refits(

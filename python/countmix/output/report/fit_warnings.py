@@ -70,8 +70,8 @@ def approximation_note(fitted: Fitted) -> Iterator[str]:
     if error.share_of_sd > TRUSTED_SHARE_OF_SD:
         cure = FEWER_SPARSE_TERMS if fitted.options.method == "auto" else 'Use method="auto".'
         yield (
-            f"{ROUGH_INTEGRAL}: it is about {error.standard_errors:.1f} standard errors from the "
-            f"exact one. {cure}"
+            f"{ROUGH_INTEGRAL}. The estimates are up to {error.standard_errors:.1f} standard "
+            f"errors from those of the exact likelihood. {cure}"
         )
 
 
