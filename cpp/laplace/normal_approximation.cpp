@@ -10,7 +10,10 @@ Sums NormalApproximation::add_up(const Vector& theta, const Density& density, De
 }
 
 bool NormalApproximation::return_to(const Vector& theta) {
-  if (latest_ != theta) value(theta);
+  if (latest_ == theta) return true;
+  value(theta);
+  // After a long step an inner iteration stops early, and a second visit finishes it.
+  if (latest_ && gradient_noise() > 0) value(theta);
   return latest_.has_value();
 }
 

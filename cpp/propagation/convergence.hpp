@@ -35,12 +35,10 @@ class Convergence {
 
   // What is left after a pass has made its changes is smaller than they were, by the rate.
   bool sites_match(double squared_distance) {
-    constexpr double kDamping = 0.7, kRecovery = 1.1, kLeastStep = 0.05;
     const double distance = std::sqrt(squared_distance);
     const bool rule_sufficed = !is_far() || tolerance_ > kRoughTolerance;
     rate_ = passes_ == 1 ? kFirstRate : std::clamp(distance / expected_, kUsualRate, 1.0);
-    if (passes_ > 1)
-      step_ = std::clamp(step_ * (rate_ == 1 ? kDamping : kRecovery), kLeastStep, 1.0);
+    if (passes_ > 1) adapt_step();
     if (distance < nearest_ / 2) {
       nearest_ = distance;
       last_halved_ = passes_;
@@ -55,13 +53,21 @@ class Convergence {
   }
 
  private:
+  // Slow progress at a full step is a swing between two states, which half a step ends.
+  void adapt_step() {
+    constexpr double kSlowRate = 0.6, kAfterSwing = 0.6;
+    constexpr double kDamping = 0.7, kRecovery = 1.1, kLeastStep = 0.05;
+    if (rate_ > kSlowRate) longest_step_ = kAfterSwing;
+    step_ = std::clamp(step_ * (rate_ == 1 ? kDamping : kRecovery), kLeastStep, longest_step_);
+  }
+
   static constexpr int kPatience = 20;
   static constexpr double kUsualRate = 0.1, kFirstRate = 0.2;
   static constexpr double kFarDistance = 0.3, kRoughTolerance = 3e-3;
 
   double tolerance_;
   const bool follows_step_;
-  double step_ = 1, rate_ = 1, expected_ = 0, nearest_ = INFINITY;
+  double step_ = 1, longest_step_ = 1, rate_ = 1, expected_ = 0, nearest_ = INFINITY;
   int passes_ = 0, last_halved_ = 0;
 };
 

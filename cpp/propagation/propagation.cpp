@@ -37,7 +37,7 @@ Propagation::Propagation(Rows rows, RowModel model, Index exact_effect, bool rou
 double Propagation::noise(double value) const {
   constexpr double kRowsThatChangeRule = 30, kMostExcused = 1e-5;
   return 10 * BlockSum::noise(value) + modes_.rounding() + kRowsThatChangeRule * error_per_row_ +
-         std::min(shortfall_, kMostExcused) + 100 * latest_tolerance_ * latest_tolerance_;
+         std::min(shortfall_, kMostExcused) + 4 * latest_tolerance_ * latest_tolerance_;
 }
 
 Sums Propagation::approximate(const Vector& theta, const Density& density) {
@@ -56,6 +56,7 @@ Sums Propagation::approximate(const Vector& theta, const Density& density) {
     value = iterate(density, true);
   }
   if (!std::isfinite(value) && start_at_mode(theta, density)) value = iterate(density, false);
+  if (!std::isfinite(value) && failures_ == 0) value = approach_from_small_sds(theta, density);
   if (!std::isfinite(value)) {
     ++failures_;
     return {NAN, {}, {}};
@@ -71,6 +72,23 @@ bool Propagation::start_at_mode(const Vector& theta, const Density& density) {
   if (!modes_.search(theta, density, Modes::Accuracy::kExact)) return false;
   sites_.reset();
   return true;
+}
+
+// At large sds the mode is a poor guess. So this starts where they are smaller, and raises them.
+double Propagation::approach_from_small_sds(const Vector& theta, const Density& density) {
+  const auto scaled = [&](double share) {
+    Vector at = theta;
+    at.tail(std::ssize(layout_.loadings)) *= share;
+    return at;
+  };
+  if (!start_at_mode(scaled(0.5), density)) return NAN;
+  double value = iterate(density, false);
+  for (const double share : {0.6, 0.7, 0.8, 0.9, 1.0}) {
+    if (!std::isfinite(value)) break;
+    follow_parameters(scaled(share));
+    value = iterate(density, false);
+  }
+  return value;
 }
 
 // The sites stay the same functions of the rows' predictors, which theta moves.

@@ -50,6 +50,7 @@ class Propagation final : public NormalApproximation {
   std::optional<CurvedSlopes> curved_slopes(const Density& density) override;
 
   bool start_at_mode(const Vector& theta, const Density& density);
+  double approach_from_small_sds(const Vector& theta, const Density& density);
   void follow_parameters(const Vector& theta);
   double iterate(const Density& density, bool may_be_lost);
   Eigen::Vector2d exact_loadings(Index row) const;

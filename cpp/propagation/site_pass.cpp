@@ -136,7 +136,8 @@ class BlockPass {
     RowSite<R, Q>& row = members_[member];
     const RowMoments<R, Q> moments = integral_.moments_of(member);
     const Site<R> matched = row.matched_site(moments, level_);
-    sums_.mismatch += row.copies * row.distance_to(matched, level_);
+    const double distance = row.distance_to(matched, level_);
+    sums_.mismatch += row.copies * distance;
     for (Index a = 0; a < std::ssize(other_roles_); ++a) {
       sites_.other_slopes[other_roles_[a]][row.index] =
           row.copies * integral_.mean(member, Integral::kOtherSlopes + a);
@@ -150,14 +151,18 @@ class BlockPass {
       sites_.loading_slopes(row.index, exact_.slots[b]) +=
           row.copies * loading_slopes(R == 1 ? kCount : slot_.role, b);
 
-    const double step = options_.step;
+    // Far from the fixed point, no site moves by more than this many posterior sds.
+    constexpr double kLongestMove = 0.5;
+    const double step =
+        options_.step *
+        (distance > kLongestMove * kLongestMove ? kLongestMove / std::sqrt(distance) : 1);
     row.site.slope += step * (matched.slope - row.site.slope);
     row.site.weight += step * (matched.weight - row.site.weight);
-    if (tilts()) move_multipliers(moments, row);
+    if (tilts()) move_multipliers(moments, step, row);
     store_.write(row, tilts());
   }
 
-  void move_multipliers(const RowMoments<R, Q>& moments, RowSite<R, Q>& row) {
+  void move_multipliers(const RowMoments<R, Q>& moments, double step, RowSite<R, Q>& row) {
     constexpr double kLeastVariance = 1e-3;  // below it, z has all its weight on one node
     const AxisPairs<R> variance = RowSite<R, Q>::z_variance(moments);
     const double distance = moments.z.squaredNorm() + moments.z_on_u.squaredNorm();
@@ -166,14 +171,20 @@ class BlockPass {
     sums_.mismatch +=
         row.copies * (distance + 0.5 * (variance - AxisPairs<R>::Identity()).squaredNorm());
     const Multipliers<R, Q> changes = RowSite<R, Q>::changes(moments, level_);
-    row.multipliers.mean += options_.step * changes.mean;
-    row.multipliers.coupling += options_.step * changes.coupling;
-    row.multipliers.variance += options_.step * changes.variance;
+    row.multipliers.mean += step * changes.mean;
+    row.multipliers.coupling += step * changes.coupling;
+    row.multipliers.variance += step * changes.variance;
   }
 
   // G is stationary in V if xi is its slope in V through alpha. Its slope in alpha is the rows'
   // divergence over alpha^2.
   void match_variance() {
+    // Nodes that have missed the level say nothing of its variance.
+    if (distance_from_centre() > 1) {
+      ratio().setIdentity();
+      sites_.variance_multipliers[code_] = 0;
+      return;
+    }
     const double multiplier =
         power_.log_slope * integral_.divergence() / (power_.value * power_.value);
     const AxisPairs<Q> in_ratio = normal_root_.inverse() * level_.root;

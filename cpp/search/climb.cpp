@@ -93,7 +93,9 @@ Solution with_best_exact_effect(Solution first, Reach reach, Workers& workers) {
       !(first.error.gains.maxCoeff(&problem.settings.exact_effect) > kWorthwhileGain))
     return first;
   Solution second = ascend(problem, first.maximum.theta, reach, workers);
-  return second.maximum.converged ? second : first;
+  // The gain was only an estimate. What these approximations miss is nearly always positive.
+  const bool has_gained = second.maximum.sums.value > first.maximum.sums.value;
+  return second.maximum.converged && has_gained ? second : first;
 }
 
 // Whether an ascent failed where edges would have held it back. Kinks have their own way out.

@@ -27,8 +27,8 @@ def data():
         ("y ~ x1", {"family": "poisson", "method": "quadrature"}, "none"),
         ("y ~ x1 + (1 | g)", {}, "quadrature"),
         ("y ~ x1 + (1 | g)", {"family": "nb2", "method": "quadrature", "nodes": 7}, "quadrature"),
-        (CROSSED, {}, "quadrature+laplace"),
-        (CROSSED, {"family": "poisson"}, "laplace"),
+        (CROSSED, {}, "quadrature+propagation"),
+        (CROSSED, {"family": "poisson"}, "quadrature+propagation"),
         (CROSSED, {"method": "laplace"}, "laplace"),
     ],
 )

@@ -45,7 +45,7 @@ def test_large_counts_carry_a_precision_past_the_edges_that_small_ones_set():
     rng = np.random.default_rng(3)
     g, x = np.arange(120) % 6, np.linspace(-1, 6, 120)
     y = draw_compois(rng, np.exp(x + rng.normal(0, 0.3, 6)[g]), np.full(120, 1 / 60))
-    fit = cm.fit("y ~ x + (1 | g)", pd.DataFrame({"y": y, "x": x, "g": g}), "compois")
+    fit = cm.fit("y ~ x + (1 | g)", {"y": y, "x": x, "g": g}, "compois", inference="asymptotic")
     assert fit.status == "converged"
     assert 1 / 90 < fit.dispersion < 1 / 40
     # Each cluster's rate is all but known, so the intercept has the error of a mean of six.

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import countmix as cm
+from countmix import _core
 from support.crossings import band
 from support.sparse_referees import (
     crossed_pairs,
@@ -107,9 +108,21 @@ def test_a_third_factor_is_judged_fairly_though_it_changes_the_solver(sd):
     y = rng.poisson(np.exp(1 + effects[0, g] + effects[1, h] + rng.normal(0, sd, 900)[k]))
     data, formula = {"y": y, "g": g, "h": h, "k": k}, CROSSED + " + (1 | k)"
     two, three = fit(CROSSED, data), fit(formula, data)
-    model = cm.Model(formula, data, "poisson")
-    at_two = model.loglike(two.params, sd={**two.sd, "k": 0})
+    larger = three._fitted
+    rows, model = larger.sample.core_rows(1), larger.integration.core()
+    thetas = np.append(two._fitted.estimates.theta, 0), larger.estimates.theta
+    at_two, at_three = (_core.loglik(rows, model, theta, 1) for theta in thetas)
     assert at_two < two.llf - 1
-    gain = model.loglike(three.params, sd=three.sd) - at_two
+    gain = at_three - at_two
     assert three.llf - two.llf == pytest.approx(gain, abs=1e-3)
     assert sd == 0 or gain > 1
+
+
+@pytest.mark.filterwarnings("ignore:An sd may be wrong")
+def test_large_sds_on_sparse_levels_converge_and_can_be_evaluated_afresh():
+    """Undamped passes swing between two states here, and the mode is too far off to start from."""
+    both = fit(CROSSED, crossed_pairs(np.random.default_rng(1), 1000, 450, (2.5, 2.5), 10))
+    fitted = both._fitted
+    rows, model = fitted.sample.core_rows(1), fitted.integration.core()
+    assert (both.status, both.method) == ("converged", "quadrature+propagation")
+    assert _core.loglik(rows, model, fitted.estimates.theta, 1) == pytest.approx(both.llf, abs=0.01)

@@ -64,7 +64,7 @@ def test_a_laplace_approximation_without_a_maximum_is_floored(tmp_path, monkeypa
         for data in (write_files(problem.data, tmp_path, files=1), problem.data)
     )
     assert found[0].converged
-    assert any("leaves negative curvature out" in note for note in found[0].notes)
+    assert any("negative curvature left out" in note for note in found[0].notes)
     compared = cm.compare(*found)
     assert compared.note.str.contains("refitted").sum() == 1
     pd.testing.assert_frame_equal(compared, cm.compare(*expected), rtol=1e-4)

@@ -189,7 +189,8 @@ def _sandwich_limits(quantity: Quantity, roots: tuple[float, float]) -> Floats:
     """A sum with sampling weights is no likelihood to profile, so these are Wald's, for the log."""
     if quantity.estimate == 0:
         return np.array([0, np.nan])
-    return quantity.estimate * np.exp(np.array(roots) * quantity.error / quantity.estimate)
+    share = quantity.error / quantity.estimate
+    return np.array([quantity.estimate * math.exp(root * share) for root in roots])
 
 
 def _collected(fitted: Fitted, names: Sequence[str], pairs: Iterator[Sequence[float]]) -> Floats:
