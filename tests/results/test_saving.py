@@ -97,8 +97,11 @@ def test_a_file_cut_anywhere_is_refused(tmp_path):
 
 
 def test_no_rows_are_saved(tmp_path):
-    cm.fit("y ~ x1 + f", simulate(20_000)).save(tmp_path / "fit.json")
-    assert (tmp_path / "fit.json").stat().st_size < 4000
+    sizes = []
+    for rows in (200, 20_000):
+        cm.fit("y ~ x1 + f", simulate(rows)).save(tmp_path / "fit.json")
+        sizes.append((tmp_path / "fit.json").stat().st_size)
+    assert sizes[1] < sizes[0] + 200  # for further digits
     fit = cm.load(SAVED / "slopes.json")
     for call in (fit.predict, fit.simulate, fit.sd_conf_int, lambda: fit.bootstrap(5)):
         with pytest.raises(ValueError, match="training rows"):

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from countmix.api.check_result import Checks
-from countmix.api.parameters import FitEstimates
+from countmix.api.reporting import FitReports, check_new_rows
 from countmix.arguments import check_alpha, check_choice, check_repeats, read_seed
 from countmix.diagnostics import influence, residuals
 from countmix.diagnostics.checks.labelling import read_groups, read_time
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(FitEstimates, Summarised):
+class Fit(FitReports, Summarised):
     """A fitted count model. It is immutable: every series and frame that it returns is a copy."""
 
     @property
@@ -77,7 +77,7 @@ class Fit(FitEstimates, Summarised):
                 factor, which is estimated from the rows. "normal" uses exp(sd**2 / 2).
         """
         target = means.read_target(self._fitted, kind, scale, row_effect)
-        _check_new_rows(data, exposure, offset)
+        check_new_rows(data, exposure, offset)
         fitted, each = self._fitted, partial(means.predict, target=target)
         if data is None:
             return training_rows(fitted).by_row(fitted, each, kind)
@@ -172,8 +172,8 @@ class Fit(FitEstimates, Summarised):
         if combinations:
             found = self.contrast(*combinations, alpha=alpha)
             return forests.rate_ratios(found[["rate_ratio", "ratio_lower", "ratio_upper"]], alpha)
-        found = tables.rate_ratios(self._count, alpha).drop(index="Intercept", errors="ignore")
-        return forests.rate_ratios(found[["rate_ratio", "lower", "upper"]], alpha)
+        found = tables.rate_ratios(self._count, alpha)[["rate_ratio", "lower", "upper"]]
+        return forests.coefficients(self._fitted.encoding.fixed, found, alpha)
 
     def plot_clusters(self, by: str | None = None, alpha: float = 0.05) -> Figure:
         """A forest of `random_effects` as rate ratios, for each grouping factor or for `by`."""
@@ -206,17 +206,10 @@ class Fit(FitEstimates, Summarised):
         return f"<Fit {self.formula!r}: {self.family}, {self.nobs:,} rows, {self.status}>"
 
     def _rows(self, data: Any, kind: str, exposure: Any, offset: Any) -> Predictors:
-        _check_new_rows(data, exposure, offset)
+        check_new_rows(data, exposure, offset)
         if data is None:
             return self._fitted.training
         return means.encode_for(self._fitted, kind, data, exposure, offset)
-
-
-def _check_new_rows(data: Any, exposure: Any, offset: Any) -> None:
-    if isinstance(data, str) and data in means.KINDS:
-        raise ValueError(f"The first argument is the new data. Write kind={data!r}.")
-    if data is None and (exposure is not None or offset is not None):
-        raise ValueError("exposure and offset belong to new rows: pass data as well.")
 
 
 def load(path: str | os.PathLike[str], context: Mapping[str, Any] | None = None) -> Fit:

@@ -42,24 +42,30 @@ def mean_coefficients(fitted: Fitted) -> Coefficients:
     unknown = Coefficients(own.names, *np.full((2, len(own.names)), np.nan))
     if _has_no_single_ratio(fitted):
         return unknown
-    refitted = training_rows(fitted).fit_means(fitted, partial(_options, fitted))
-    if refitted is None:
+    if (refitted := mean_model(fitted)) is None:
         return unknown
     nb2, sample = refitted
-    if nb2.estimates.status == "not_converged":
-        warn("The ratios of means are NaN, since the NB2 fit that gives them did not converge.")
-        return unknown
     found = count_coefficients(nb2)
     errors, shared = _safe_errors(nb2, sample, found.errors), slice(len(own.names))
     df = None if found.df is None else found.df[shared]
     return Coefficients(own.names, found.values[shared], errors[shared], df)
 
 
+def mean_model(fitted: Fitted) -> tuple[Fitted, Sample] | None:
+    """The NB2 fit, which is made once, and its rows or their pilot. None if it failed."""
+    if "mean model" not in fitted.memo:
+        refitted = training_rows(fitted).fit_means(fitted, partial(_options, fitted))
+        if refitted is not None and refitted[0].estimates.status == "not_converged":
+            warn("The ratios of means are NaN, since the NB2 fit that gives them did not converge.")
+            refitted = None
+        fitted.memo["mean model"] = refitted
+    found: tuple[Fitted, Sample] | None = fitted.memo["mean model"]
+    return found
+
+
 def _has_no_single_ratio(fitted: Fitted) -> bool:
     """A mean given a positive count is not proportional to the exposure, so its ratios vary."""
-    encoding = fitted.encoding
-    has_offset = encoding.exposure or encoding.offset or encoding.specification.formula.offsets
-    return bool(has_offset) and not encoding.wrapper.allows_zeros
+    return fitted.encoding.has_offset and not fitted.encoding.wrapper.allows_zeros
 
 
 def _options(fitted: Fitted, sample: Sample) -> Options:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -19,12 +19,14 @@ from countmix.model.estimates import Estimates, Maximum
 from countmix.model.findings import Findings, Modes
 from countmix.model.integration import Integration
 from countmix.model.linear import fixed_predictors, with_effects
+from countmix.model.margins import SavedMargins
 from countmix.model.options import Options
 from countmix.model.posterior import Posterior, has_row_variance
 from countmix.model.statistics import Statistics
 from countmix.model.theta_layout import FactorLayout, ThetaLayout, same_term, shared_parameter
 from countmix.tables.arrays import Floats
 
+Answer = TypeVar("Answer")
 ByRow = Callable[["Fitted", Predictors], Floats]
 """A value for each of some encoded rows. It must be picklable, to reach other processes."""
 
@@ -47,6 +49,10 @@ class TrainingRows(Protocol):
 
     def by_row(self, fitted: Fitted, each: ByRow, kind: str) -> pd.Series[float]:
         """At the input's length. The rows have at least what that `kind` of prediction needs."""
+
+    def collect(self, fitted: Fitted, each: Callable[[Fitted], Answer]) -> list[Answer]:
+        """An answer for each part of the rows, from the fit with that part as its sample. Parts
+        hold whole clusters. `each` must be picklable."""
 
     def row_effects(self, fitted: Fitted) -> tuple[Floats, pd.Index[Any] | None]:
         """The input's rows by their own effect's mode and variance, and the rows' labels."""
@@ -79,8 +85,10 @@ class Fitted:
     """In a loaded fit, the logs of the ratios of means, their errors and degrees of freedom."""
     saved_separated_pvalues: Floats | None = field(default=None, kw_only=True)
     """In a loaded fit, the p-values of infinite coefficients, over theta."""
-    memo: dict[str, Floats] = field(default_factory=dict, init=False)
-    """Answers that took refits."""
+    saved_margins: SavedMargins[Fitted] | None = field(default=None, kw_only=True)
+    """In a loaded fit, what marginal means need of the rows."""
+    memo: dict[Hashable, Any] = field(default_factory=dict, init=False)
+    """Answers that took refits, or a pass over the rows."""
 
     @property
     def family(self) -> Family:

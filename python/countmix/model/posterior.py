@@ -26,7 +26,7 @@ from countmix.model.linear import (
 from countmix.model.options import Options
 from countmix.model.smearing import Smearing, SmearingError, Totals
 from countmix.model.statistics import Statistics
-from countmix.model.strata import ONE_STRATUM, Strata
+from countmix.model.strata import ONE_STRATUM, Strata, Stratification
 from countmix.model.theta_layout import ThetaLayout
 from countmix.tables.arrays import Floats
 
@@ -98,7 +98,7 @@ class Posterior:
     def totals(self) -> list[Totals]:
         return self.find_totals(self.strata)
 
-    def find_totals(self, strata: Strata) -> list[Totals]:
+    def find_totals(self, strata: Stratification) -> list[Totals]:
         """By stratum. A partition is told the strata, so that its totals add to the others'."""
         sample, codes = self.sample, strata.codes(self.sample)
 
@@ -118,7 +118,10 @@ class Posterior:
             scores_cancel = codes is None and "Intercept" in sample.encoding.fixed.names
             if not (scores_cancel or self.distribution.wrapper.truncates):
                 scores = by_stratum(self.model.expected_slopes(self._threads))
-        found = self.model.totals(codes, strata.count, sample.clusters, self._threads)
+        units = sample.clusters
+        if units is None and sample.sampling_weights is not None:  # which make no copies of a row
+            units = np.arange(sample.placement.count, dtype=np.int32)
+        found = self.model.totals(codes, strata.count, units, self._threads)
         return [
             Totals(
                 floors=sums.floors,
@@ -133,7 +136,7 @@ class Posterior:
             for stratum, sums in enumerate(found)
         ]
 
-    def totals_gradients(self, strata: Strata) -> Floats:
+    def totals_gradients(self, strata: Stratification) -> Floats:
         """Strata by theta. Only smearing needs them."""
         if not self._has_row_variance:
             return np.zeros((strata.count, self.layout.size))

@@ -64,7 +64,7 @@ def separated_pvalues(fitted: Fitted, values: Floats) -> Floats:
         return fitted.saved_separated_pvalues
     if "separated_pvalues" not in fitted.memo:
         fitted.memo["separated_pvalues"] = _by_refits(fitted, values)
-    return fitted.memo["separated_pvalues"]
+    return np.asarray(fitted.memo["separated_pvalues"])
 
 
 def _by_refits(fitted: Fitted, values: Floats) -> Floats:

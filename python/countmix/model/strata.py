@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -15,6 +16,16 @@ from countmix.tables.arrays import Codes, Flags, Floats
 # With more combinations of levels than this, each has too few rows, and they share one factor.
 MOST_STRATA = 32
 KEY_DECIMALS = 6  # of a key, which is of order one, so that rounding error cannot change it
+
+
+class Stratification(Protocol):
+    """A division of the rows into groups that each get a smearing factor."""
+
+    @property
+    def count(self) -> int: ...
+
+    def codes(self, rows: Sample) -> Codes | None:
+        """None if there is one stratum."""
 
 
 @dataclass(frozen=True, eq=False)

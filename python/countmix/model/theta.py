@@ -57,7 +57,7 @@ def pack_theta(
         raise ValueError(f"corr names {sorted(unknown)}, which the model does not group by.")
     for part in layout.factors:
         mine, sds = np.split(sds, [len(part.grouping.effects)])
-        theta[part.place] = _factor(part, mine, corr.get(part.grouping.name))[part.entries]
+        theta[part.place] = whitened_factor(part, mine, corr.get(part.grouping.name))[part.entries]
     return theta
 
 
@@ -126,7 +126,7 @@ def _spreads(argument: str, given: Any, names: Sequence[str]) -> Floats:
     return values
 
 
-def _factor(part: FactorLayout, sd: Floats, given: Any) -> Floats:
+def whitened_factor(part: FactorLayout, sd: Floats, given: Any) -> Floats:
     """A lower-triangular root of the whitened covariance, which may be singular."""
     grouping = part.grouping
     label, linked = f"corr[{grouping.name!r}]", same_term(grouping)

@@ -12,7 +12,7 @@ from countmix import _core
 from countmix.formula.design import Sample
 from countmix.formula.design.overall_mean import for_means
 from countmix.model.estimates import Maximum
-from countmix.model.fitted import ByRow, Fitted, TrainingRows
+from countmix.model.fitted import Answer, ByRow, Fitted, TrainingRows
 from countmix.model.fitting import fit_sample, maximum_of
 from countmix.model.options import Options
 from countmix.tables.arrays import Floats
@@ -43,6 +43,9 @@ class InMemory:
 
     def by_row(self, fitted: Fitted, each: ByRow, kind: str) -> pd.Series[float]:
         return fitted.training.placement.series(each(fitted, fitted.training))
+
+    def collect(self, fitted: Fitted, each: Callable[[Fitted], Answer]) -> list[Answer]:
+        return [each(fitted)]
 
     def row_effects(self, fitted: Fitted) -> tuple[Floats, pd.Index[Any] | None]:
         sample = fitted.training

@@ -16,7 +16,7 @@ from scipy.sparse import csc_matrix, hstack
 from countmix.formula.design import Predictors
 from countmix.formula.parts import Role
 from countmix.model.degrees import Degrees, critical_value
-from countmix.model.distribution import Values
+from countmix.model.distribution import Means, Values
 from countmix.model.fitted import Fitted
 from countmix.model.roots import dense_columns, split_lone_columns
 from countmix.predict.known_effects import KnownEffects
@@ -41,9 +41,9 @@ def mean_interval(
     floor, skew = 0.0, np.zeros(1)
     could_be_positive: Flags | bool = True
     if target.kind == "dispersion":
-        link, slopes = log_dispersions(fitted, rows), _log_dispersion_slopes(fitted)
+        link, slopes = log_dispersions(fitted, rows), log_dispersion_slopes(fitted)
     elif target.kind == "zero":
-        link, slopes = _zero_logit_and_slopes(fitted, rows)
+        link, slopes = zero_logit_and_slopes(fitted, rows)
         could_be_positive = fitted.encoding.wrapper.has_zero_part
     else:
         floor = 0.0 if fitted.distribution.wrapper.allows_zeros else 1.0
@@ -218,26 +218,10 @@ def _lone_level_variance(
 def _log_mean_and_slopes(
     fitted: Fitted, rows: Predictors, target: Target, known: KnownEffects | None
 ) -> tuple[Floats, Slopes]:
-    """A truncated mean is at least 1, and so is taken less 1, which keeps its limits above that."""
     means = row_means(fitted, rows, target, with_slopes=True)
-    wrapper = fitted.distribution.wrapper
-    link = means.log_means(wrapper) if wrapper.allows_zeros else means.log_excess
-    # A hurdle's mean also has a floor, which only the zero part moves.
-    with np.errstate(invalid="ignore"):
-        excess_share: Values = np.exp(means.log_excess - link) if wrapper.is_hurdle else 1.0
-
-    by_rate = excess_share * means.by_eta if wrapper.truncates else 1.0
-    by_predictor, by_entry, _ = family_slopes(fitted, by_rate, excess_share * means.by_dispersion)
-    if wrapper.has_zero_part:
-        by_predictor[Role.ZERO] = means.by_zeta
-    if target.kind != "typical" and rows.groupings:
-        # The log rate holds half the variance of the count part's unknown effects.
-        by_variance = by_rate / 2 + excess_share * means.by_count_variance
-        by_entry |= _through_variance(fitted, rows, target.kind, Role.COUNT, by_variance)
-        by_variance = means.by_zero_variance
-        by_entry |= _through_variance(fitted, rows, target.kind, Role.ZERO, by_variance)
+    link, slopes, excess_share = slopes_of_means(fitted, rows, target.kind, means)
     if not (target.is_smeared and fitted.has_row_variance):
-        return link, Slopes(by_predictor, by_entry)
+        return link, slopes
 
     error, strata = fitted.findings.smearing_error, fitted.findings.smearing.strata.codes(rows)
     if known is not None and known.named is not None:  # whose own effects replace the correction
@@ -248,10 +232,36 @@ def _log_mean_and_slopes(
         error.gradients,
         error.noise_variances,
     )
-    return link, Slopes(by_predictor, by_entry, correction)
+    return link, slopes._replace(correction=correction)
 
 
-def _zero_logit_and_slopes(fitted: Fitted, rows: Predictors) -> tuple[Floats, Slopes]:
+def slopes_of_means(
+    fitted: Fitted, rows: Predictors, kind: str, means: Means
+) -> tuple[Floats, Slopes, Values]:
+    """The log mean, its slopes in theta, and its slope in the log of a smearing factor.
+
+    A truncated mean is at least 1, and so is taken less 1, which keeps its limits above that.
+    """
+    wrapper = fitted.distribution.wrapper
+    link = means.log_means(wrapper) if wrapper.allows_zeros else means.log_excess
+    # A hurdle's mean also has a floor, which only the zero part moves.
+    with np.errstate(invalid="ignore"):
+        excess_share: Values = np.exp(means.log_excess - link) if wrapper.is_hurdle else 1.0
+
+    by_rate = excess_share * means.by_eta if wrapper.truncates else 1.0
+    by_predictor, by_entry, _ = family_slopes(fitted, by_rate, excess_share * means.by_dispersion)
+    if wrapper.has_zero_part:
+        by_predictor[Role.ZERO] = means.by_zeta
+    if kind != "typical" and rows.groupings:
+        # The log rate holds half the variance of the count part's unknown effects.
+        by_variance = by_rate / 2 + excess_share * means.by_count_variance
+        by_entry |= _through_variance(fitted, rows, kind, Role.COUNT, by_variance)
+        by_variance = means.by_zero_variance
+        by_entry |= _through_variance(fitted, rows, kind, Role.ZERO, by_variance)
+    return link, Slopes(by_predictor, by_entry), excess_share
+
+
+def zero_logit_and_slopes(fitted: Fitted, rows: Predictors) -> tuple[Floats, Slopes]:
     logits = zero_logits(fitted, rows)
     if not fitted.distribution.wrapper.has_zero_part:
         return logits.values, Slopes({}, {})
@@ -259,7 +269,7 @@ def _zero_logit_and_slopes(fitted: Fitted, rows: Predictors) -> tuple[Floats, Sl
     return logits.values, Slopes({Role.ZERO: logits.by_zeta}, by_entry)
 
 
-def _log_dispersion_slopes(fitted: Fitted) -> Slopes:
+def log_dispersion_slopes(fitted: Fitted) -> Slopes:
     if not fitted.family.has_likelihood:
         raise ValueError("Quasi-Poisson's dispersion is the Pearson ratio, which has no interval.")
     if fitted.layout.family is None:

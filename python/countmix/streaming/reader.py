@@ -13,7 +13,7 @@ from countmix.formula.design import Encoding, Placement, Sample
 from countmix.formula.design.inputs import Inputs
 from countmix.formula.design.preparation import read_data_options, resolve, split_ways
 from countmix.formula.design.random import cluster_labels
-from countmix.formula.design.sample import DataOptions, learn_sample
+from countmix.formula.design.sample import DataOptions, copy_columns, learn_sample
 from countmix.formula.design.selection import Selection, select_rows
 from countmix.formula.design.specification import Specification
 from countmix.formula.evaluate import Scope
@@ -136,6 +136,7 @@ class Reader:
                 weights=scope.weights,
                 clusters=None if clusters is None else clusters.narrow_codes(),
                 row_codes=row_codes,
+                copies=copy_columns(encoding, scope),
                 sampling_weights=self.options.scaled(selection.sampling_weights),
                 notes=(),
                 encoding=encoding,

@@ -15,7 +15,7 @@ from countmix import _core
 from countmix.errors import DataError, warn
 from countmix.formula.design import Sample
 from countmix.model.estimates import Maximum
-from countmix.model.fitted import ByRow, Fitted
+from countmix.model.fitted import Answer, ByRow, Fitted
 from countmix.model.fitting import as_quasi_poisson, fit_sample, maximum_of, settle_family
 from countmix.model.options import Options
 from countmix.model.training import counts_checksum
@@ -93,6 +93,14 @@ class InBatches:
     def by_row(self, fitted: Fitted, each: ByRow, kind: str) -> pd.Series[float]:
         return for_training_rows(fitted, self.source, self.reader, each, kind)
 
+    def collect(self, fitted: Fitted, each: Callable[[Fitted], Answer]) -> list[Answer]:
+        bare = replace(portable(fitted), gathered=None)
+        with self._reopened(fitted.options) as prepared:
+            on_each = partial(_part_answer, bare, each, self.source.keeps_order())
+            found = list(prepared.varied(self.variant).parts.map(on_each).collect())
+        self._check_unchanged(sum(checksum for _, checksum in found) % 2**64)
+        return [answer for answer, _ in found]
+
     def row_effects(self, fitted: Fitted) -> tuple[Floats, pd.Index[Any] | None]:
         self.source.check_rows_are_known()
         with self._reopened(fitted.options) as prepared:
@@ -112,6 +120,12 @@ class InBatches:
     def _check_unchanged(self, checksum: int) -> None:
         if checksum != self.fitted_checksum:
             raise DataError("The source's counts have changed since the model was fitted.")
+
+
+def _part_answer(
+    fitted: Fitted, each: Callable[[Fitted], Answer], by_position: bool, part: Sample
+) -> tuple[Answer, int]:
+    return each(on_part(fitted, part)), counts_checksum(part, by_position=by_position)
 
 
 def _part_row_effects(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,11 @@ class Encoding:
         return self.specification.typed.wrapper
 
     @property
+    def has_offset(self) -> bool:
+        """Whether the count part has an exposure or an offset, however it was given."""
+        return bool(self.exposure or self.offset or self.specification.formula.offsets)
+
+    @property
     def fixed(self) -> Layout:
         """The count part's columns."""
         return self.parts[Role.COUNT]
@@ -102,6 +108,21 @@ class Encoding:
         specification = replace(self.specification, formulas=formulas)
         parts = {own: layout for own, layout in self.parts.items() if own is role}
         return replace(self, specification=specification, parts=parts, random=(), groupings=())
+
+    def per_unit_exposure(self) -> Encoding:
+        """For new rows with an exposure of 1, and so with no offset in the count part."""
+        specification = self.specification
+        formula = replace(specification.formula, offsets=())
+        formulas = {**specification.formulas, Role.COUNT: formula}
+        specification = replace(specification, formulas=formulas)
+        return replace(self, specification=specification, exposure=False, offset=False)
+
+    @cached_property
+    def variable_columns(self) -> list[str]:
+        """The columns on which the population's mean per unit of exposure depends."""
+        exposures = self.specification.formula.offsets
+        read = (e for e in self._expressions(groups=False) if e not in exposures)
+        return self.specification.columns_of(read)
 
     def build_parts(
         self, scope: Scope, count_offset: Floats | None, *, vetted: bool = False

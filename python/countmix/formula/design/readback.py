@@ -5,7 +5,7 @@ import numpy as np
 from countmix.formula.design.blocks import Block
 from countmix.formula.design.layout import Layout
 from countmix.formula.design.rows import Design
-from countmix.formula.design.variables import Categorical
+from countmix.formula.design.variables import Categorical, Numeric
 from countmix.tables.arrays import Codes, Floats
 from countmix.tables.labels import Labels, used_labels
 
@@ -13,6 +13,16 @@ from countmix.tables.labels import Labels, used_labels
 def dense_column(design: Design, place: int) -> Floats:
     column: Floats = design.dense[design.positions.index(place) - design.coded_width]
     return column
+
+
+def plain_columns(layout: Layout) -> dict[str, int]:
+    """The numeric columns of the data that are terms of their own, with their places."""
+    alone = ((block[0][0], span) for block, span in layout.blocks if len(block) == 1)
+    return {
+        layout.expressions[text].names[0]: span[0]
+        for text, span in alone
+        if layout.expressions[text].is_column and isinstance(layout.variables[text], Numeric)
+    }
 
 
 def factor_codes(design: Design, factor: Categorical, span: range) -> Codes:

@@ -48,6 +48,20 @@ class Design:
         coded = tuple((codes[rows], levels) for codes, levels in self.coded)
         return Design(np.ascontiguousarray(self.dense[:, rows]), coded, self.positions)
 
+    def sums(self, weights: Floats) -> Floats:
+        """X'w for each run of consecutive rows. `weights` is runs by their rows."""
+        runs, length = weights.shape
+        by_column: list[NDArray[Any]] = []
+        for codes, levels in self.coded:
+            cells = codes.reshape(runs, length) + levels * np.arange(runs)[:, None]
+            found = np.bincount(cells.ravel(), weights.ravel(), runs * levels)
+            by_column.append(found.reshape(runs, levels))
+        dense = self.dense.reshape(-1, runs, length).transpose(1, 0, 2)
+        by_column.append((dense @ weights[..., None])[..., 0])
+        sums = np.zeros((runs, self.width + 1))  # the last column takes the reference levels
+        sums[:, list(self.positions)] = np.hstack(by_column)
+        return sums[:, :-1]
+
     def without(self, dropped: Flags) -> Design:
         """A dropped level joins the reference level, whose coefficient is 0."""
         places = np.append(np.where(dropped, -1, np.cumsum(~dropped) - 1), -1)[list(self.positions)]

@@ -15,9 +15,11 @@ from countmix.formula.design.encoding import Encoding
 from countmix.formula.design.inputs import SECOND_WAY, Inputs, missing_note
 from countmix.formula.design.layout import Layout
 from countmix.formula.design.random import learn_groupings
+from countmix.formula.design.readback import dense_column, plain_columns
 from countmix.formula.design.rows import Design, Part, Placement, Predictors
 from countmix.formula.design.selection import select_rows
 from countmix.formula.design.specification import Specification
+from countmix.formula.evaluate import Scope
 from countmix.formula.misreadings import check_independent_effects, check_use_of_factors
 from countmix.formula.parts import Role, by_role
 from countmix.formula.pooling import pooled_terms
@@ -66,6 +68,8 @@ class Sample(Predictors):
     """Under two-way clustering, the codes of the second way."""
     sampling_weights: Floats | None = field(default=None, kw_only=True)
     """Positive, with a mean of 1. They weight the likelihood, and each row still occurs once."""
+    copies: Mapping[str, Values] = field(default_factory=dict, kw_only=True)
+    """The predictors' columns, as far as the count design does not hold them as they were given."""
 
     @property
     def nobs(self) -> int:
@@ -98,6 +102,12 @@ class Sample(Predictors):
         if self.y is None:
             raise DataError('There are no counts to fit: write "y ~ ...", or pass y= to fit().')
         return self.y
+
+    def column(self, name: str) -> Values:
+        """One of `Encoding.variable_columns`, at the kept rows."""
+        if name in self.copies:
+            return self.copies[name]
+        return dense_column(self.design, plain_columns(self.encoding.fixed)[name])
 
     def core_rows(self, threads: int) -> _core.Rows:
         parts = by_role({role: part.core() for role, part in self.parts.items()})
@@ -141,6 +151,7 @@ class Sample(Predictors):
             row_codes=None if self.row_codes is None else self.row_codes[rows],
             second_clusters=None if self.second_clusters is None else self.second_clusters[rows],
             sampling_weights=None if self.sampling_weights is None else self.sampling_weights[rows],
+            copies={name: values[rows] for name, values in self.copies.items()},
         )
 
     def resampled(self, rows: Positions) -> Sample:
@@ -276,12 +287,27 @@ def learn_sample(
         second_clusters=_clusters(second.at(scope.kept), scope.kept) if second else None,
         sampling_weights=options.scaled(selection.sampling_weights),
         row_codes=row_codes,
+        copies=copy_columns(encoding, scope),
         notes=(*selection.notes, *_idle_factors(encoding.layouts)),
         encoding=encoding,
         unexposed=selection.unexposed,
         options=options,
         spare=(selection.uncounted, inputs.copy()) if len(selection.uncounted) else None,
     )
+
+
+def copy_columns(encoding: Encoding, scope: Scope) -> dict[str, Values]:
+    """For `Sample.copies`. Labels take a byte a row, unless they are many."""
+    held = plain_columns(encoding.fixed)
+    copies: dict[str, Values] = {}
+    for name in (name for name in encoding.variable_columns if name not in held):
+        values = scope.columns[name].at(scope.kept)
+        if isinstance(values, Labels):
+            narrow = np.min_scalar_type(-len(values.levels))
+            copies[name] = replace(values, codes=values.codes.astype(narrow))
+        else:
+            copies[name] = values.copy() if scope.kept is None else values
+    return copies
 
 
 def _clusters(values: Values, kept: Positions | None) -> Codes:

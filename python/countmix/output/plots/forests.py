@@ -10,11 +10,13 @@ import pandas as pd
 
 from countmix.arguments import check_alpha
 from countmix.errors import DataError, suggestion
+from countmix.formula.design import Layout
 from countmix.formula.parts import Role
 from countmix.model.degrees import critical_value
 from countmix.model.fitted import Fitted
 from countmix.output.plots import marks, style
 from countmix.output.report.tables import random_effects
+from countmix.output.report.term_labels import ratio_rows
 from countmix.tables.arrays import Floats
 
 if TYPE_CHECKING:
@@ -22,14 +24,22 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+def coefficients(layout: Layout, table: pd.DataFrame, alpha: float) -> Figure:
+    """`table` is by coefficient. Reference levels join it, unless the rows go without names."""
+    rows = ratio_rows(layout)
+    if len(rows) > marks.MOST_NAMED:
+        rows = [row for row in rows if row.name is not None]
+    limits = table.reindex([row.name for row in rows], fill_value=1.0)
+    return rate_ratios(limits.set_axis([row.label for row in rows]), alpha)
+
+
 def rate_ratios(table: pd.DataFrame, alpha: float) -> Figure:
     """The table's columns are the ratio and its two limits."""
     if table.empty:
         raise DataError("The model has only an intercept, and so no rate ratio to plot.")
     limits = table.to_numpy()
-    figure, (axes,) = style.panels(1, 1, (7.0, marks.forest_height(len(table))))
+    figure, (axes,) = style.panels(1, 1, (7.0, marks.forest_height(list(table.index))))
     marks.forest(axes, list(table.index), limits, "coefficients")
-    style.log_axis(axes, "x")
     axes.set_xlabel(f"Rate ratio ({_level(alpha)})")
     if len(table) <= marks.MOST_NAMED:
         figures = axes.secondary_yaxis("right")
@@ -41,6 +51,8 @@ def rate_ratios(table: pd.DataFrame, alpha: float) -> Figure:
 
 def _written(ratio: float, lower: float, upper: float) -> str:
     """With enough digits to tell the limits apart."""
+    if ratio == lower == upper == 1:
+        return "1 (reference)"
     if not upper > lower:
         return "not estimable" if np.isnan(ratio) else f"{ratio:.3g} (no interval)"
     digits = int(np.clip(2 - np.log10(1 - lower / upper), 3, 9))
@@ -62,14 +74,13 @@ def clusters(fitted: Fitted, by: str | None, alpha: float) -> Figure:
     ]
     of_zeros = {own.name for own in fitted.encoding.groupings if own.role is Role.ZERO}
     critical = critical_value(alpha)
-    height = 0.3 + max(marks.forest_height(len(frame)) for _, _, frame in shown)
+    height = 0.3 + max(marks.forest_height(list(frame.index)) for _, _, frame in shown)
     figure, panels = style.panels(len(shown), 2, (4.2, height), margin=0.8)
     for axes, (name, effect, frame) in zip(panels, shown, strict=False):
         limits = _ratios(frame[effect].to_numpy(), critical * frame[f"se({effect})"].to_numpy())
         marks.forest(axes, list(frame.index), limits, "clusters")
-        style.log_axis(axes, "x")
         title = name if effect == "Intercept" else f"{name}: slope of {effect}"
-        axes.set_title(style.shortened(title, 36), fontsize="medium", **style.PLAIN)
+        axes.set_title(style.wrapped(title, 36), fontsize="medium", **style.PLAIN)
         ratio = "Odds ratio of a zero" if name in of_zeros else "Ratio to a typical cluster"
         axes.set_xlabel(f"{ratio} ({_level(alpha)})")
     return figure
@@ -91,7 +102,10 @@ def plot_comparison(
         if term not in known:
             raise DataError(f"The table has no rate ratio of {term!r}.{suggestion(term, known)}")
     check_alpha(alpha)
-    size = (2.1 if chosen else 4.0, 1.3 + 0.26 * len(table))
+    size = (
+        2.1 if chosen else 4.0,
+        1.3 + (0.09 + 0.17 * style.line_count(table.index)) * len(table),
+    )
     figure, panels = style.panels(1 + len(chosen), 4, size, margin=2.0, sharey=True)
     looks = [style.FAMILY_MARKS[family] for family in table["family"]]
 
@@ -106,10 +120,10 @@ def plot_comparison(
             axes.plot(limits[place, 1:], [place, place], color=colour, linewidth=1.4)
             axes.plot(limits[place, 0], place, marker, color=colour, ms=5)
         if np.isfinite(limits).any():
-            style.log_axis(axes, "x", ticks=5)
-            axes.set_autoscalex_on(False)
-            axes.axvline(1, color=style.GREY, linewidth=0.8, linestyle="--")
-        axes.set_title(style.shortened(term, 22), fontsize="medium", **style.PLAIN)
+            style.line_at_one(axes)
+            style.ratio_axis(axes, ticks=4)
+        title = table.attrs.get("labels", {}).get(term, term)
+        axes.set_title(style.wrapped(title, 20), fontsize="medium", **style.PLAIN)
         axes.set_xlabel(f"Rate ratio ({_level(alpha)})", fontsize="small")
     if "keeps_design" in table and 0 < (kept := table["keeps_design"].sum()) < len(table):
         for axes in panels[: 1 + len(chosen)]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from countmix.output.plots.style import BLUE, GREY, SKY, name_ticks
+from countmix.output.plots.style import BLUE, SKY, line_at_one, line_count, name_ticks, ratio_axis
 from countmix.tables.arrays import Floats, Positions
 
 if TYPE_CHECKING:
@@ -61,7 +61,8 @@ def bins(x: Floats, rows: int) -> list[Positions]:
 
 
 def forest(axes: Axes, labels: Sequence[object], limits: Floats, what: str) -> None:
-    """Rows of (estimate, lower, upper) about a line at 1, from the top down.
+    """Rows of (estimate, lower, upper) about a line at 1, from the top down. One that is 1
+    throughout is a reference level, and gets an open mark.
 
     More than can be named are drawn by rank, and more than can be seen at evenly spaced ranks.
     """
@@ -79,9 +80,14 @@ def forest(axes: Axes, labels: Sequence[object], limits: Floats, what: str) -> N
         axes.set_ylabel(f"Rank among {count:,} {what}{some}")
         axes.set_ylim(1.02 * count, -0.02 * count)
     estimate, lower, upper = drawable(limits).T
-    axes.axvline(1, color=GREY, linewidth=0.8, linestyle="--")
-    axes.hlines(places, lower, upper, color=BLUE, linewidth=width)
+    is_reference = (limits == 1).all(axis=1)
+    line_at_one(axes)
+    spans = ~is_reference
+    axes.hlines(places[spans], lower[spans], upper[spans], color=BLUE, linewidth=width)
     axes.plot(estimate, places, "o", color=BLUE if count <= MOST_NAMED else "black", ms=size)
+    if is_reference.any():
+        axes.plot(estimate[is_reference], places[is_reference], "o", mec=BLUE, mfc="white", ms=size)
+    ratio_axis(axes)
 
 
 def drawable(limits: Floats) -> Floats:
@@ -90,5 +96,7 @@ def drawable(limits: Floats) -> Floats:
     return np.where(known, limits.clip(1e-30, 1e30), np.nan)
 
 
-def forest_height(count: int) -> float:
-    return 1.0 + 0.26 * max(count, 3) if count <= MOST_NAMED else 4.5
+def forest_height(labels: Sequence[object]) -> float:
+    if len(labels) > MOST_NAMED:
+        return 4.5
+    return 1.0 + (0.09 + 0.17 * line_count(labels)) * max(len(labels), 3)

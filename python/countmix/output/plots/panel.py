@@ -34,10 +34,10 @@ MARGINS = {
     "hspace": 0.45,
 }
 TITLES = (
-    "Normal QQ plot",
-    "Residuals against fitted",
-    "Hanging rootogram",
-    "Variance against mean",
+    "(a) Normal QQ plot",
+    "(b) Residuals against fitted",
+    "(c) Hanging rootogram",
+    "(d) Variance against mean",
 )
 
 

@@ -18,6 +18,7 @@ from countmix.diagnostics.residuals import quantile_residuals
 from countmix.errors import DataError, suggestion
 from countmix.model.fitted import Fitted
 from countmix.output.plots import marks, style
+from countmix.output.report.term_labels import variable_label
 from countmix.tables.arrays import Floats, Positions
 
 if TYPE_CHECKING:
@@ -115,8 +116,7 @@ def _draw_boxes(axes: Axes, levels: Sequence[object], codes: Positions, z: Float
             axes.vlines(place, low, high, color=style.BLUE, linewidth=1)
             axes.bar(place, third - first, 0.55, first, color=style.SKY, zorder=1.5)
             axes.hlines(median, place - 0.275, place + 0.275, color=style.VERMILION, linewidth=2)
-    crowded = len(levels) * (1 + max(len(str(level)) for level in levels)) > 32
-    style.name_ticks(axes.xaxis, levels, 16, rotation=90 * crowded, fontsize="small")
+    style.name_levels(axes, levels, 3.4, fontsize="small")
 
 
 def _draw_funnel(axes: Axes, codes: Positions, z: Floats) -> None:
@@ -135,8 +135,10 @@ def _draw_funnel(axes: Axes, codes: Positions, z: Floats) -> None:
 def by_predictor(fitted: Fitted, by: str | Sequence[str] | None, rng: Generator) -> Figure:
     chosen, residuals = _chosen(fitted, by), Residuals.of(fitted, rng)
     figure, panels = style.panels(len(chosen), 2 if len(chosen) == 4 else 3, (3.7, 3.2))
+    expressions = (e for part in fitted.encoding.parts.values() for e in part.expressions.values())
+    labels = {expression.text: variable_label(expression, {}) for expression in expressions}
     for axes, predictor in zip(panels, chosen, strict=False):
-        across, up = style.shortened(predictor.name, 30), residuals.name
+        across, up = labels.get(predictor.name, predictor.name), residuals.name
         if not isinstance(predictor, FactorPredictor):
             draw_trend(axes, predictor.values[residuals.rows], residuals.values)
             axes.locator_params(axis="x", nbins=5)
@@ -147,7 +149,7 @@ def by_predictor(fitted: Fitted, by: str | Sequence[str] | None, rng: Generator)
             else:
                 _draw_funnel(axes, codes, residuals.values)
                 across, up = f"Rows in a level of {across}", "SD of the level's residuals"
-        axes.set_xlabel(across, **style.PLAIN)
+        axes.set_xlabel(style.wrapped(across, 36), **style.PLAIN)
         axes.set_ylabel(up)
     return figure
 

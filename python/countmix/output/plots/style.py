@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+import textwrap
+from collections.abc import Iterable, Sequence
 from itertools import cycle
+from string import ascii_lowercase
 from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
 
 from countmix.families import FAMILIES
 
@@ -20,10 +24,17 @@ SKY, GREY, PALE = "#9CCBE8", "#666666", "#DDDDDD"
 _COLOURS = (GREEN, VERMILION, "#999999", BLUE, ORANGE, PURPLE, "black")
 FAMILY_MARKS = dict(zip(FAMILIES, zip(cycle(_COLOURS), cycle("^oDsvPX*")), strict=False))
 """A colour and a marker for each family."""
+GROUP_MARKS = tuple(
+    zip((BLUE, VERMILION, GREEN, PURPLE, ORANGE, "black", GREY), "osD^vPX", strict=True)
+)
+"""A colour and a marker for each group of means. With `DASHES`, they also differ in grey print."""
+DASHES = ("-", "--", "-.", ":")
 
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 """Text properties for users' labels, whose dollar signs are not mathematics."""
 MOST_PANELS = 12
+MOST_LINES, LONGEST_WORD = 4, 44
+LETTERS_PER_INCH = 10
 
 
 def pyplot() -> Any:
@@ -58,19 +69,49 @@ def panels(
         spare.remove()
     if wanted > count:
         figure.suptitle(f"The first {count} of {wanted:,} panels")
-    return figure, list(grid.flat[:count])
+    letter_panels(kept := list(grid.flat[:count]))
+    return figure, kept
 
 
-def shortened(label: object, most: int = 44) -> str:
-    """On one line, and without its middle if it is long: labels tend to differ at their ends."""
+def letter_panels(every: Sequence[Axes]) -> None:
+    """A bold letter above the left corner of each panel, if there are several."""
+    for letter, axes in zip(ascii_lowercase, every if len(every) > 1 else (), strict=False):
+        corner: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points"}
+        axes.annotate(f"({letter})", (0, 1), (-6, 8), **corner, ha="right", fontweight="bold")
+
+
+def wrapped(label: object, width: int = 44) -> str:
+    """The whole label, on lines that break between words where they can.
+
+    Only one that would fill over `MOST_LINES` lines loses anything, and then its end.
+    """
     text = " ".join(str(label).split())
-    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+    pieces = textwrap.wrap(text, width, break_long_words=False)
+    # A word may run over the width, unless it would squeeze the plot.
+    lines = [line for piece in pieces for line in textwrap.wrap(piece, max(width, LONGEST_WORD))]
+    return "\n".join(lines[:MOST_LINES]) + "…" * (len(lines) > MOST_LINES)
 
 
-def name_ticks(axis: Axis, labels: Iterable[object], most: int = 44, **text: Any) -> None:
+def line_count(labels: Iterable[object], width: int = 44) -> int:
+    """That of the longest label, once it is wrapped."""
+    return max((wrapped(label, width).count("\n") + 1 for label in labels), default=1)
+
+
+def name_ticks(axis: Axis, labels: Iterable[object], width: int = 44, **text: Any) -> None:
     """Labels the positions 0, 1, 2, ... with plain text."""
-    names = [shortened(label, most) for label in labels]
+    names = [wrapped(label, width) for label in labels]
     axis.set_ticks(range(len(names)), names, **PLAIN, **text)
+
+
+def name_levels(axes: Axes, labels: Sequence[object], inches: float, **text: Any) -> None:
+    """Along the x axis of a plot of this width: upright if their words fit, or else slanted."""
+    room = max(int(LETTERS_PER_INCH * inches / len(labels)) - 1, 1)
+    longest = max((len(word) for label in labels for word in str(label).split()), default=0)
+    if longest <= room and line_count(labels, room) <= 3:
+        name_ticks(axes.xaxis, labels, room, **text)
+    else:
+        slant = {"rotation": 45 if room > 2 else 90, "rotation_mode": "anchor"}
+        name_ticks(axes.xaxis, labels, 30, **slant, ha="right", va="center", **text)
 
 
 def short_number(value: float, _position: object = None) -> str:
@@ -97,6 +138,42 @@ def log_axis(axes: Axes, which: Literal["x", "y"], ticks: int = 6) -> None:
         axis.set_major_locator(ticker.LogLocator(subs=subs, numticks=ticks + 1))
     axis.set_major_formatter(short_number)
     axis.set_minor_locator(ticker.NullLocator())
+
+
+def line_at_one(axes: Axes) -> None:
+    axes.axvline(1, color=GREY, linewidth=0.8, linestyle="--", zorder=1)
+
+
+def ratio_axis(axes: Axes, ticks: int = 6) -> None:
+    """A log scale across that reaches a ratio of 1, and has a tick there. Call it after drawing."""
+    axes.update_datalim([(1, 0)], updatey=False)
+    log_axis(axes, "x", ticks)
+    low, high = sorted(axes.get_xlim())
+    shown = np.array([tick for tick in axes.get_xticks() if low <= tick <= high])
+    crowds_one = np.abs(np.log(shown)) < math.log(high / low) / (2 * ticks)
+    axes.set_xticks(np.union1d(shown[~crowds_one], 1))
+
+
+def count_axis(axes: Axes, small: float) -> None:
+    """A scale upwards that is linear near 0 and logarithmic well above `small`."""
+    unit = 10.0 ** round(math.log10(small))
+    axes.set_yscale("asinh", linear_width=unit)
+    top = axes.get_ylim()[1]
+    decades = max(math.ceil(math.log10(top / unit)), 1)
+    steps = (1, 2, 5) if decades <= 2 else (1, 3) if decades <= 4 else (1,)
+    ticks = np.outer(unit * 10.0 ** np.arange(0, decades, decades // 9 + 1), steps).ravel()
+    axes.set_yticks([0, *ticks[ticks <= top]])
+    axes.set_yticks([], minor=True)
+    axes.yaxis.set_major_formatter(short_number)
+
+
+def side_legend(axes: Axes, title: str) -> None:
+    """For the user's labels, of which matplotlib would skip any that start with an underscore."""
+    names = [wrapped(line.get_label(), 20) for line in axes.lines]
+    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "alignment": "left"}
+    box = axes.legend(list(axes.lines), names, title=wrapped(title, 20), frameon=False, **place)
+    for text in (*box.get_texts(), box.get_title()):
+        text.set(**PLAIN)
 
 
 def legend(axes: Axes) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from countmix.families import FAMILIES
 from countmix.formula.design import Encoding
 from countmix.formula.parts import Role
 from countmix.limits import MAX_RANDOM_EFFECTS
-from countmix.model.coefficients import Coefficients, reported_values
+from countmix.model.coefficients import Coefficients, count_coefficients, reported_values
 from countmix.model.estimates import STATUSES, Estimates, Separation
 from countmix.model.fitted import Fitted
 from countmix.model.integration import NO_ERROR, Integration, IntegrationError
@@ -35,6 +36,7 @@ from countmix.output.saving.fields import (
 )
 from countmix.output.saving.saved_encoding import read_encoding, write_encoding
 from countmix.output.saving.saved_findings import read_findings, write_findings
+from countmix.output.saving.saved_margins import read_margins, write_margins
 from countmix.output.saving.saved_reliability import read_reliability, write_reliability
 from countmix.tables.arrays import Flags, Floats
 
@@ -73,6 +75,7 @@ def write_fit(fitted: Fitted, of_means: Coefficients) -> dict[str, Any]:
         },
         "separated_pvalues": write_numbers(separated_pvalues(fitted, reported_values(fitted))),
         **write_findings(fitted.gather()),
+        "margins": write_margins(fitted, lambda nb2: write_fit(nb2, count_coefficients(nb2))),
     }
 
 
@@ -118,8 +121,13 @@ def read_fit(record: Any, context: Mapping[str, Any], version: int) -> Fitted:
     else:
         of_separated = fit.numbers("separated_pvalues", size, finite=False)
         fitted = replace(fitted, estimates=_with_degrees(fitted, fit.part("estimates")))
+    margins = None
+    if fit.has("margins"):
+        read_model = partial(read_fit, context=context, version=version)
+        margins = read_margins(fit.part("margins"), fitted, read_model)
     return replace(
         fitted,
+        saved_margins=margins,
         saved_separated_pvalues=of_separated,
         gathered=read_findings(fit, fitted, version),
         saved_mean_ratios=_read_mean_ratios(fit, len(encoding.fixed.names), version),

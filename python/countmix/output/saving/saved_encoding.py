@@ -100,10 +100,10 @@ def _read_typed(record: Mapping[str, Any]) -> TypedModel:
     return TypedModel(texts, wrapper)
 
 
-def _write_level(level: Any) -> Any:
+def write_level(level: Any) -> Any:
     """A level of another type is saved as its text, by which new data are matched anyway."""
     if isinstance(level, tuple):
-        return [part if type(part) in _PLAIN else _write_level(part) for part in level]
+        return [part if type(part) in _PLAIN else write_level(part) for part in level]
     if isinstance(level, datetime.date):
         kind = "datetime" if isinstance(level, datetime.datetime) else "date"
         return {kind: level.isoformat()}
@@ -113,10 +113,10 @@ def _write_level(level: Any) -> Any:
     return level if is_plain else str(level)
 
 
-def _read_level(level: Any) -> Any:
+def read_level(level: Any) -> Any:
     match level:
         case list():
-            return tuple([part if type(part) in _PLAIN else _read_level(part) for part in level])
+            return tuple([part if type(part) in _PLAIN else read_level(part) for part in level])
         case {"date": text}:
             return datetime.date.fromisoformat(text)
         case {"datetime": text}:
@@ -146,7 +146,7 @@ def _write_variable(variable: Variable) -> dict[str, Any]:
         fields = None if variable.fields is None else list(variable.fields)
         return {"fields": fields, "spans_intercept": variable.spans_intercept}
     return {
-        "levels": _write_level(variable.levels),
+        "levels": write_level(variable.levels),
         "reference": variable.reference,
         "contrasts": None if variable.contrasts is None else variable.contrasts.tolist(),
         "contrast_suffixes": list(variable.contrast_suffixes),
@@ -160,7 +160,7 @@ def _read_variable(record: Mapping[str, Any]) -> Variable:
     if "levels" not in record:
         fields = None if record["fields"] is None else tuple(record["fields"])
         return Numeric(fields, bool(record["spans_intercept"]))
-    levels, suffixes = _read_level(record["levels"]), tuple(record["contrast_suffixes"])
+    levels, suffixes = read_level(record["levels"]), tuple(record["contrast_suffixes"])
     reference = range(len(levels)).index(record["reference"])
     contrasts = record["contrasts"]
     if contrasts is not None:
@@ -171,7 +171,7 @@ def _read_variable(record: Mapping[str, Any]) -> Variable:
 def _write_grouping(grouping: GroupingEncoding) -> dict[str, Any]:
     return {
         "sources": [list(source) for source in grouping.sources],
-        "levels": _write_level(grouping.levels),
+        "levels": write_level(grouping.levels),
         "transform": grouping.transform.tolist(),
     }
 
@@ -181,7 +181,7 @@ def _read_grouping(
 ) -> GroupingEncoding:
     sources = [(int(term), int(column)) for term, column in record["sources"]]
     transform = np.array(record["transform"], dtype=np.float64).reshape(len(sources), len(sources))
-    return GroupingEncoding.of(random, layouts, sources, _read_level(record["levels"]), transform)
+    return GroupingEncoding.of(random, layouts, sources, read_level(record["levels"]), transform)
 
 
 def _read_state(record: Mapping[str, Any], specification: Specification) -> dict[str, Any]:

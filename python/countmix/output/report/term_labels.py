@@ -1,0 +1,80 @@
+"""Coefficients as a reader would name them, such as "spray: B vs A" for spray[T.B]."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from itertools import product
+from typing import NamedTuple
+
+from countmix.formula.design import Layout
+from countmix.formula.design.variables import Categorical, Logical
+from countmix.formula.expression import Expression
+from countmix.inference.marginal.column_summaries import factor_column
+
+TIMES = " × "
+Renaming = Mapping[str, str]
+"""The user's names for columns."""
+
+
+class Row(NamedTuple):
+    """A line of a table or of a forest."""
+
+    label: str
+    name: str | None
+    """The coefficient's; None for a factor's reference level, whose ratio is 1."""
+
+
+def coefficient_labels(layout: Layout, renaming: Renaming | None = None) -> dict[str, str]:
+    """By coefficient. Two that would read alike keep their own names."""
+    labels = dict(zip(layout.names, layout.names, strict=True))
+    for block, span in layout.blocks:
+        parts = [_column_labels(layout, text, reduced, renaming or {}) for text, reduced in block]
+        for place, own in zip(span, product(*reversed(parts)), strict=True):
+            labels[layout.names[place]] = TIMES.join(reversed(own)) or "Intercept"
+    if len(set(labels.values())) < len(labels):
+        return {name: name for name in labels}
+    return labels
+
+
+def ratio_rows(layout: Layout, renaming: Renaming | None = None) -> list[Row]:
+    """Every coefficient but the intercept, with each factor's reference level before its own."""
+    labels, references = coefficient_labels(layout, renaming), {}
+    for block, span in layout.blocks:
+        if len(block) == 1:
+            text, reduced = block[0]
+            factor = layout.variables[text]
+            if isinstance(factor, Categorical) and reduced and factor.is_indicators(reduced):
+                name = variable_label(layout.expressions[text], renaming or {})
+                references[span[0]] = f"{name}: {factor.levels[factor.reference]}"
+    rows = []
+    for place, name in enumerate(layout.names):
+        if place in references:
+            rows.append(Row(references[place], None))
+        if name != "Intercept":
+            rows.append(Row(labels[name], name))
+    return rows
+
+
+def variable_label(expression: Expression, renaming: Renaming) -> str:
+    """Without the call that only makes it a factor, or that only protects its arithmetic."""
+    text = factor_column(expression) or expression.text
+    if text.startswith("I(") and len(expression.functions) == 1 and text.endswith(")"):
+        text = text[2:-1]
+    return renaming.get(expression.text, renaming.get(text, text))
+
+
+def versus(name: str, level: object, reference: object) -> str:
+    return f"{name}: {level} vs {reference}"
+
+
+def _column_labels(layout: Layout, text: str, reduced: bool, renaming: Renaming) -> list[str]:
+    variable, name = layout.variables[text], variable_label(layout.expressions[text], renaming)
+    if isinstance(variable, Logical):
+        variable = Categorical((False, True))
+    if not (isinstance(variable, Categorical) and variable.is_indicators(reduced)):
+        return [name + suffix for suffix in variable.suffixes(reduced)]
+    if not reduced:
+        return [f"{name}: {level}" for level in variable.levels]
+    others = list(variable.levels)
+    reference = others.pop(variable.reference)
+    return [versus(name, level, reference) for level in others]
