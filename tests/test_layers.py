@@ -24,7 +24,7 @@ LAYERS = [
     {"output", "output.report"},
     {"output.plots", "output.saving"},
     {"api"},
-    {"study"},
+    {"study", "sklearn"},
 ]
 CORE = Path(__file__).parents[1] / "cpp"
 CORE_LAYERS = [

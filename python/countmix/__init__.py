@@ -6,6 +6,7 @@ from countmix.api.many import ManyFits, fit_many
 from countmix.api.model import Model, fit
 from countmix.api.overdispersion import overdispersion
 from countmix.api.result import Fit, load
+from countmix.api.results_table import table
 from countmix.errors import DataError, FitWarning, FormulaError
 from countmix.output.plots.forests import plot_comparison
 from countmix.predict.lognormal import poisson_lognormal
@@ -29,4 +30,5 @@ __all__ = [
     "plot_comparison",
     "poisson_lognormal",
     "study",
+    "table",
 ]

@@ -45,7 +45,7 @@ def compare(*models: Any, **options: Any) -> pd.DataFrame:
     """A frame of models on one likelihood scale, best AIC first.
 
     `compare(fit, other, ...)` compares fits of the same counts, and refits any whose method of
-    integration differs.
+    integration differs. `compare({"name": fit, ...})` gives the rows those names.
 
     `compare(formula, data, ...)` fits each of `families`, and adds their rate ratios, standard
     errors on the log scale and p-values. By default these are Poisson and the families for
@@ -63,8 +63,19 @@ def compare(*models: Any, **options: Any) -> pd.DataFrame:
         raise ValueError(f"{', '.join(options)} would be ignored: these models are already fitted.")
     if not models:
         raise ValueError("compare takes fits, or a formula and data.")
-    fits = _unwrapped(models)
-    return comparison(fits, on_common_scale(fits), of_one_formula=False)
+    named = named_fits(models[0]) if len(models) == 1 and isinstance(models[0], Mapping) else {}
+    fits = _unwrapped(list(named.values()) or models)
+    return comparison(fits, on_common_scale(fits), of_one_formula=False, names=list(named))
+
+
+def named_fits(fits: object) -> dict[str, Fit]:
+    if not (isinstance(fits, Mapping) and fits):
+        raise TypeError('The models must be in a dict by name, as in {"Adjusted": fit}.')
+    named = {str(name): fit for name, fit in fits.items()}
+    if len(named) < len(fits):
+        raise ValueError("Two of the models' names read alike. Rename one.")
+    _unwrapped(list(named.values()))
+    return named
 
 
 def _check_call(arguments: Sequence[Any], options: Mapping[str, Any]) -> None:

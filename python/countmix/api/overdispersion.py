@@ -1,12 +1,19 @@
 """Is the Poisson model good enough?"""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from countmix.api.model import fit_and_warn
+from countmix.api.result import Fit
 from countmix.arguments import check_formula_first
-from countmix.formula.design import prepare
+from countmix.families import POISSON
+from countmix.formula.design import Sample, prepare
 from countmix.inference.overdispersion.measures import Measures, measure
+from countmix.model.fitted import Fitted
+from countmix.model.fitting import fit_sample
 from countmix.model.options import read_options
 from countmix.output.report.document import Document, Summarised
 from countmix.output.report.overdispersion_advice import advise, describe_overdispersion
@@ -28,8 +35,8 @@ class Overdispersion(Summarised, Measures):
 
 
 def overdispersion(
-    formula: str,
-    data: Any,
+    formula: str | Fit,
+    data: Any = None,
     *,
     exposure: Any = None,
     offset: Any = None,
@@ -46,10 +53,17 @@ def overdispersion(
 
     The arguments are those of `fit`, less those that choose another model. A row effect in the
     formula is left out, since it is what the Poisson model is being tested against.
+
+    `overdispersion(fit)` does so for a fit's own rows, and the terms of its count part.
     """
-    check_formula_first(formula, data)
     for name in others:
         raise _unknown_option(name)
+    if isinstance(formula, Fit):
+        given = data, exposure, offset, freq_weights, nodes, context, threads, progress
+        if any(value is not None for value in given) or (method, missing) != ("auto", "drop"):
+            raise ValueError("Further arguments would be ignored: a fit has its data and options.")
+        return Overdispersion(**vars(_measure_fit(formula._fitted)))
+    check_formula_first(formula, data)
     options = read_options(
         "poisson", method, nodes, threads=threads, progress=progress, inference="asymptotic"
     )
@@ -66,6 +80,28 @@ def overdispersion(
         return Overdispersion(**vars(measure_source(formula, source, options, **arguments)))
     poisson = fit_and_warn(prepare(formula, data, family="poisson", **arguments), options)
     return Overdispersion(**vars(measure(poisson)))
+
+
+def _measure_fit(fitted: Fitted) -> Measures:
+    if not fitted.encoding.wrapper.allows_zeros:
+        raise ValueError(
+            "overdispersion measures the plain Poisson model, which cannot describe truncated "
+            "counts. Use fit.check(), or cm.lr_test against the truncated Poisson fit."
+        )
+    options = replace(fitted.options.unadjusted(), family=POISSON)
+    options = options if fitted.encoding.groupings else replace(options, nodes=None)
+    if fitted.source is not None:
+        from countmix.api.streamed import measure_again
+
+        return measure_again(fitted.source, options, _check_plain_counts)
+    sample = fitted.training
+    _check_plain_counts(sample)
+    return measure(fit_sample(sample.count_part_alone().without_row_grouping(), options))
+
+
+def _check_plain_counts(sample: Sample) -> None:
+    if sample.sampling_weights is not None or np.any(sample.counts % 1):
+        raise ValueError("Overdispersion cannot be judged with weights= or fractional counts.")
 
 
 def _unknown_option(name: str) -> TypeError:

@@ -14,7 +14,7 @@ from countmix.api.parameters import FitEstimates
 from countmix.arguments import check_alpha, check_choice, shown
 from countmix.errors import DataError
 from countmix.formula.values import is_number
-from countmix.inference.marginal.average_effects import Change, Population, average_effects
+from countmix.inference.marginal.average_effects import Change, Population, log_averages
 from countmix.inference.marginal.column_summaries import column_named, summaries
 from countmix.inference.marginal.reference_grid import (
     is_numeric,
@@ -111,8 +111,8 @@ class FitReports(FitEstimates):
         fitted = self._fitted
         change = Change.of(fitted, column_named(fitted.encoding, predictor), step)
         rows = None if data is None else Population.of(fitted, data, exposure, offset)
-        model, effects = average_effects(fitted, change, scale, rows)
-        return effect_table(model, change, effects, scale, alpha)
+        model, logs = log_averages(fitted, change, scale, rows)
+        return effect_table(model, change, logs, scale, alpha)
 
     def plot_effect(
         self,

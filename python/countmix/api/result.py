@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,7 @@ from countmix.diagnostics import influence, residuals
 from countmix.diagnostics.checks.labelling import read_groups, read_time
 from countmix.diagnostics.checks.run import run_checks
 from countmix.formula.design import Predictors
+from countmix.model.assumptions import Assumptions
 from countmix.model.training import training_rows
 from countmix.output.plots import forests, panel
 from countmix.output.plots.influence_plot import influence as influence_figure
@@ -100,8 +101,12 @@ class Fit(FitReports, Summarised):
         offset: Any = None,
         *,
         row_effect: str = "estimated",
+        keep_columns: bool = False,
     ) -> pd.DataFrame:
-        """`predict` as `mean`, with `lower` and `upper` for it, or for a new count."""
+        """`predict` as `mean`, with `lower` and `upper` for it, or for a new count.
+
+        With `keep_columns`, the columns of `data` come first.
+        """
         target = means.read_target(self._fitted, kind, "response", row_effect)
         check_choice("of", of, ("mean", "count"))
         rows = self._rows(data, kind, exposure, offset)
@@ -109,17 +114,53 @@ class Fit(FitReports, Summarised):
         limits = interval(self._fitted, rows, target, alpha)
         mean = means.predict(self._fitted, rows, target)
         values = rows.placement.spread(np.column_stack([mean, *limits]))
-        return pd.DataFrame(values, rows.placement.index, ["mean", "lower", "upper"])
+        found = pd.DataFrame(values, rows.placement.index, ["mean", "lower", "upper"])
+        return tables.beside_columns(data, found) if keep_columns else found
 
-    def simulate(self, n: int = 1, seed: Any = None, *, keep_clusters: bool = False) -> Floats:
-        """An array of the input's rows by `n` new counts, as floats, with NaN in dropped rows.
+    def simulate(
+        self,
+        n: int = 1,
+        seed: Any = None,
+        *,
+        keep_clusters: bool = False,
+        data: Any = None,
+        params: Any = None,
+        sd: Any = None,
+        dispersion: float | None = None,
+        exposure: Any = None,
+        offset: Any = None,
+    ) -> Floats:
+        """New counts from the model, with every random effect drawn afresh.
 
-        Every random effect is drawn afresh; `keep_clusters` holds the clusters as estimated.
+        Args:
+            n: The number of counts for each row.
+            seed: For the draws.
+            keep_clusters: Holds the clusters' effects as they were estimated.
+            data: Planned rows, in place of the training rows.
+            params: Coefficients to assume, as a dict with any of their names. Those of other parts
+                are named like "zero: x".
+            sd: Standard deviations to assume, likewise.
+            dispersion: The family's alpha or phi to assume.
+            exposure: For `data`, if it has no column of the model's name for it.
+            offset: Likewise.
+
+        Returns:
+            An array of the input's rows by `n`, as floats, with NaN in dropped rows.
+
+        Example:
+            >>> fit.simulate(100, data=plan, params={"treated": np.log(1.3)})
         """
         check_repeats(n)
-        rng = read_seed(seed)
-        counts = simulation.simulate(self._fitted, n, rng, keep_clusters=keep_clusters)
-        return self._fitted.training.placement.spread(counts.T)
+        fitted, rng = self._fitted, read_seed(seed)
+        if data is None or keep_clusters:
+            rows = self._rows(data, "conditional", exposure, offset)
+        else:
+            _, rows = simulation.planned_rows(fitted, data, exposure, offset)
+        truth = Assumptions(params, sd, dispersion).applied(fitted)
+        if keep_clusters and truth is not fitted:
+            truth = replace(truth, gathered=fitted.gather())
+        counts = simulation.simulate(truth, n, rng, keep_clusters=keep_clusters, rows=rows)
+        return rows.placement.spread(counts.T)
 
     def residuals(self, kind: str = "quantile", seed: Any = None) -> pd.Series[float]:
         """Randomised quantile residuals, which are standard normal if the model is right.

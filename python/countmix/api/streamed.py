@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from countmix.errors import warn
 from countmix.families import Family
+from countmix.formula.design import Sample
 from countmix.inference.comparison.candidates import Candidate, fit_candidates
 from countmix.inference.overdispersion.in_batches import measure_prepared
 from countmix.inference.overdispersion.measures import Measures
-from countmix.model.fitted import Fitted
+from countmix.model.fitted import Fitted, TrainingRows
 from countmix.model.options import Options
 from countmix.output.report.fit_warnings import warn_about
 from countmix.streaming.prepared import Prepared, prepare_source
 from countmix.streaming.reader import Reader
 from countmix.streaming.sources.partitions import Source
-from countmix.streaming.streamed_fit import fit_prepared
+from countmix.streaming.streamed_fit import InBatches, fit_prepared
 
 
 @contextmanager
@@ -44,6 +45,17 @@ def measure_source(formula: str, source: Source, options: Options, **arguments: 
         poisson = fit_prepared(prepared, options)
         warn_about(poisson)
         return measure_prepared(prepared, poisson)
+
+
+def measure_again(
+    rows: TrainingRows, options: Options, check: Callable[[Sample], None]
+) -> Measures:
+    """For the count part of a model that was fitted to these rows. `check` sees their pilot."""
+    assert isinstance(rows, InBatches)
+    with prepare_source(rows.source, rows.reader, options) as given:
+        check(given.pilot)
+        prepared = given.without_row_effect().varied(Sample.count_part_alone)
+        return measure_prepared(prepared, fit_prepared(prepared, options))
 
 
 def source_candidates(

@@ -41,6 +41,8 @@ class LevelFactors:
     """Of log D: levels by theta."""
     covariance: Floats
     """Of r."""
+    units: Floats
+    """By level, the number of independent units from which that was estimated."""
 
 
 @dataclass(frozen=True, eq=False)

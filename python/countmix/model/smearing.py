@@ -59,13 +59,17 @@ class Totals:
         the total and its variance. So the sum of squares is raised by its own standard error, which
         vanishes beside it as the units grow many. Intervals then cover as they should.
         """
+        return sum(self.variance_and_error(spent))
+
+    def variance_and_error(self, spent: float) -> tuple[float, float]:
+        """The two terms of `relative_variance`: its plain estimate, and that standard error."""
         correction, units = self.counts / self.means, self.moments[0, 0]
         # For a unit's m = (1, T^2, T D, D^2), m @ square is its squared residual (T - c D)^2.
         square = np.array([0, 1, -2 * correction, correction**2])
         squares = max(self.moments[0] @ square, 0.0)
         fourth_powers = np.clip(square @ self.moments @ square, 0, squares**2)
-        variance = squares * units / max(units - spent, 1) + math.sqrt(fourth_powers)
-        return float(variance / self.counts**2) + self._hidden_variance()
+        variance = float(squares * units / max(units - spent, 1) / self.counts**2)
+        return variance + self._hidden_variance(), math.sqrt(fourth_powers) / self.counts**2
 
     def _hidden_variance(self) -> float:
         """A row with a large share h of D draws c to itself, so its residual hides its effect.

@@ -29,6 +29,9 @@ class Linearised(NamedTuple):
     values: Floats
     gradients: Floats
     noise: Floats
+    doubt: Floats
+    """If a part u of an error's variance is learnt from residuals on n degrees of freedom, the
+    square of this row's length is u / sqrt(n)."""
 
     @classmethod
     def stacked(cls, parts: Sequence[Linearised]) -> Linearised:
@@ -56,6 +59,9 @@ class Linearised(NamedTuple):
         df = np.full(len(errors), max(estimates.reliability.most_df, 1.0))
         if estimates.reliability.ways and (varies := variances > 0).any():
             df[varies] = Degrees.of(estimates, gradients[varies]).df
+        if fitted.options.is_adjusted and self.doubt.size:
+            with np.errstate(divide="ignore", invalid="ignore"):  # Satterthwaite's, if it is fewer
+                df = np.fmin(df, np.square(errors**2 / np.square(self.doubt).sum(axis=1)).clip(1))
         return np.where(known, errors, np.nan), np.where(known, df, np.nan)
 
 
@@ -72,7 +78,7 @@ def fit_smearing(fitted: Fitted, rows: Predictors) -> Smeared:
     smearing, error = fitted.findings.smearing, fitted.findings.smearing_error
     noise = np.diag(np.sqrt(error.noise_variances))
     cells = smearing.strata.codes(rows)
-    logs = Linearised(smearing.log_corrections, error.gradients, noise)
+    logs = Linearised(smearing.log_corrections, error.gradients, noise, noise[:, :0])
     return Smeared(logs, 0 if cells is None else cells)
 
 
@@ -105,9 +111,10 @@ class RowLinks:
             self._by_link = np.exp(link - log_means)
         return log_means, slopes
 
-    def summed(self, weights: Floats) -> tuple[Floats, Floats]:
-        """The gradients and the noise of the weighted sum of `values`, in each run of consecutive
-        rows. `weights` is runs by their rows; a row of weight 0 may have any slopes."""
+    def summed(self, weights: Floats) -> tuple[Floats, Floats, Floats]:
+        """The errors, as in `Linearised`, of the weighted sum of `values` in each run of
+        consecutive rows. `weights` is runs by their rows. A row of weight 0 may have any slopes.
+        """
         layout, runs = self._fitted.layout, len(weights)
         has_idle_rows = not weights.all()
 
@@ -120,8 +127,8 @@ class RowLinks:
                     product = product * factor
             return np.where(weights == 0, 0.0, product) if has_idle_rows else product
 
-        gradients, noise = np.zeros((runs, layout.size)), [np.zeros((runs, 0))]
-        by_predictor = self._slopes.by_predictor
+        gradients, doubt = np.zeros((runs, layout.size)), np.zeros((runs, 0))
+        noise, by_predictor = [doubt], self._slopes.by_predictor
         for role, slopes in by_predictor.items():
             gradients[:, layout.places[role]] = self._rows.parts[role].design.sums(weighted(slopes))
         for place, slopes in self._slopes.by_entry.items():
@@ -130,6 +137,7 @@ class RowLinks:
             shares = _by_cell(weighted(self._by_correction), smeared)
             gradients += shares @ smeared.logs.gradients
             noise.append(shares @ smeared.logs.noise)
+            doubt = shares @ smeared.logs.doubt
         if (known := self._known) is not None:
             for role in by_predictor.keys() & known.variances.keys():
                 own = weighted(by_predictor[role])
@@ -139,7 +147,7 @@ class RowLinks:
                 # This is exact if the rows share their known effects.
                 sds = np.sqrt(known.variances[role]).reshape(own.shape)
                 noise.append(np.sum(own * sds, axis=1, keepdims=True))
-        return gradients, np.hstack(noise)
+        return gradients, np.hstack(noise), doubt
 
 
 def _by_cell(weights: Floats, smeared: Smeared) -> Floats:

@@ -1,17 +1,21 @@
 """New counts from a fitted model."""
 
+from typing import Any
+
 import numpy as np
 from numpy.random import Generator
 from scipy.special import expit
 
 from countmix.errors import DataError
-from countmix.formula.design import Predictors, Sample
+from countmix.formula.design import Encoding, Predictors, Sample
+from countmix.formula.design.planned import with_own_clusters
 from countmix.limits import MAX_COUNT, MAX_SIMULATED_COUNTS
 from countmix.model.distribution import Distribution, Linear
 from countmix.model.fitted import Fitted
 from countmix.model.linear import with_effects
 from countmix.predict.quantiles import first_reaching
 from countmix.tables.arrays import Floats, Positions
+from countmix.tables.checks import refuse
 
 LEAST_SUCCESS_RATE = 0.15
 """Zeros are drawn again while this share turns positive: inversion costs about seven draws."""
@@ -47,9 +51,33 @@ class Simulator:
         return with_effects(self._linear, self._rows, effects)
 
 
-def simulate(fitted: Fitted, n: int, rng: Generator, *, keep_clusters: bool = False) -> Floats:
-    """`n` responses by the training rows. A row gets one count whatever its weight."""
-    rows = fitted.training
+def planned_rows(
+    fitted: Fitted, data: Any, exposure: Any, offset: Any
+) -> tuple[Encoding, Predictors]:
+    """New rows in clusters of their own, and the encoding that has those clusters."""
+    encoding = with_own_clusters(fitted.encoding, data)
+    return encoding, encoding.encode(data, exposure=exposure, offset=offset)
+
+
+def simulate(
+    fitted: Fitted,
+    n: int,
+    rng: Generator,
+    *,
+    keep_clusters: bool = False,
+    rows: Predictors | None = None,
+) -> Floats:
+    """`n` responses by the training rows or by `rows`. A row gets one count whatever its weight."""
+    rows = rows or fitted.training
+    if keep_clusters and any(grouping.codes.min(initial=0) < 0 for grouping in rows.groupings):
+        raise DataError("The data have new clusters, which keep_clusters=True cannot keep.")
+    if not isinstance(rows, Sample):
+        eta, *others = fitted.linear(rows, clusters=False)
+        unknown = np.isnan(np.abs([eta, *(own for own in others if own is not None)]).sum(axis=0))
+        problem, advice = "The fit cannot estimate the mean", "Give its coefficients in params=."
+        refuse(unknown, rows.placement.kept, problem, advice)
+        if not fitted.encoding.wrapper.allows_zeros:
+            refuse(np.isneginf(eta), rows.placement.kept, "A truncated count has no exposure")
     _check_size(n * rows.placement.length)
     simulator = Simulator(fitted, rows, keep_clusters=keep_clusters)
     counts = np.empty((n, rows.placement.count))

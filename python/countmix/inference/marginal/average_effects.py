@@ -102,25 +102,24 @@ class Change:
         return as_column((value,), np.zeros(rows.count, np.int32))
 
 
-def average_effects(
+def log_averages(
     fitted: Fitted, change: Change, scale: str, population: Population | None
 ) -> tuple[Fitted, Linearised]:
-    """The model that was used, and each later value's log ratio to the first, or its difference.
+    """The model that was used, and the log of the average mean at each value.
 
-    Without a `population`, the training rows serve.
+    For ratios alone, those may all be shifted by any amount. Without a `population`, the training
+    rows serve.
     """
     model = model_of_means(fitted, [change.name])
     ratios = _constant_ratios(model, change)
     if ratios is None:
-        logs = _log_averages(fitted, model, change, change.values, population)
+        logs = _over_rows(fitted, model, change, change.values, population)
     elif scale == "ratio":
         logs = ratios
     else:
-        first = _log_averages(fitted, model, change, change.values[:1], population)
+        first = _over_rows(fitted, model, change, change.values[:1], population)
         logs = Linearised(*(a + b for a, b in zip(first, ratios, strict=True)))
-    if scale != "ratio":
-        logs = logs.mapped(np.exp(logs.values), np.exp(logs.values))
-    return model, logs.take(slice(1, None)).minus(logs.take([0]))
+    return model, logs
 
 
 def _constant_ratios(model: Fitted, change: Change) -> Linearised | None:
@@ -148,7 +147,7 @@ class _Sums(NamedTuple):
     """Of the means, for each value."""
 
 
-def _log_averages(
+def _over_rows(
     fitted: Fitted, model: Fitted, change: Change, values: Levels, population: Population | None
 ) -> Linearised:
     corrections = None

@@ -33,6 +33,8 @@ from countmix.tables.labels import Levels
 
 MOST_LEVELS = 1000  # of which each costs a pass over the rows
 MOST_SAVED_LEVELS = 200
+# Chosen by simulation, so that intervals cover from 4 rows a level, and at row sds up to 1.5.
+STRETCH, MAKE_UP = 3.0, 1.5
 RANK_TOLERANCE = 1e-12
 
 
@@ -57,7 +59,12 @@ def smearing_within(fitted: Fitted, cells: Mapping[str, Codes]) -> Linearised:
     used = np.concatenate([factors.margins[margin] for margin in signs])
     covariance = factors.covariance[np.ix_(used, used)]
     gradients, noise = _split_error(fitted, factors.gradients[used], covariance)
-    logs = factors.log_corrections[used], gradients, noise
+    doubt = np.zeros((len(used), 0))
+    if fitted.encoding.groupings:  # the fit's own degrees of freedom may then count the rows
+        sizes, axes = np.linalg.eigh(np.nan_to_num(covariance))
+        df = np.maximum(factors.units[used] - 1, 1)
+        doubt = axes * np.sqrt(sizes.clip(0)) / df[:, None] ** 0.25
+    logs = factors.log_corrections[used], gradients, noise, doubt
     return Linearised(*(weights[:, used] @ array for array in logs))
 
 
@@ -198,10 +205,26 @@ def _estimate(fitted: Fitted, margins: Sequence[Margin]) -> LevelFactors:
             spent = 1 if by_cluster else max(fitted.rank * own.rows / fitted.nobs, 1)
             corrections[place] = own.counts / own.means
             gradients[place] = sums.gradients[place] / own.means
-            variances[place] = own.relative_variance(spent)
+            explained = np.sum(np.square(gradients[place] @ fitted.estimates.root))
+            variances[place] = _cautious(*own.variance_and_error(spent), float(explained))
     covariance = np.sqrt(np.outer(variances, variances)) * _correlation(sums, corrections)
+    units = np.array([own.moments[0, 0] for own in sums.totals])
     places = {margin: range(*span) for margin, span in zip(margins, pairwise(ends), strict=True)}
-    return LevelFactors(places, np.log(corrections), gradients, covariance)
+    return LevelFactors(places, np.log(corrections), gradients, covariance, units)
+
+
+def _cautious(seen: float, error: float, explained: float) -> float:
+    """The variance to use, from the one `seen` in a level's residuals with this standard `error`.
+
+    A sample of skewed counts usually lacks its share of large ones, and understates its variance.
+    That matters as far as the level departs from the model, which has `explained` a variance of its
+    own. So an excess over that is stretched, and a shortfall is partly made up. Both allowances
+    vanish as the units grow many.
+    """
+    share = error / seen if seen > 0 else 1.0
+    if seen > explained:
+        return seen + STRETCH * share * (seen - explained)
+    return seen + min(MAKE_UP * share**2, 1) * (explained - seen)
 
 
 def _correlation(sums: _Sums, corrections: Floats) -> Floats:

@@ -16,7 +16,7 @@ from countmix.model.degrees import critical_value
 from countmix.model.fitted import Fitted
 from countmix.output.plots import marks, style
 from countmix.output.report.tables import random_effects
-from countmix.output.report.term_labels import ratio_rows
+from countmix.output.report.term_labels import ratio_rows, ratio_text
 from countmix.tables.arrays import Floats
 
 if TYPE_CHECKING:
@@ -38,26 +38,17 @@ def rate_ratios(table: pd.DataFrame, alpha: float) -> Figure:
     if table.empty:
         raise DataError("The model has only an intercept, and so no rate ratio to plot.")
     limits = table.to_numpy()
-    figure, (axes,) = style.panels(1, 1, (7.0, marks.forest_height(list(table.index))))
+    longest = min(max(len(str(label)) for label in table.index), style.LONGEST_WORD)
+    width = max(7.0, 5.0 + longest / style.LETTERS_PER_INCH)
+    figure, (axes,) = style.panels(1, 1, (width, marks.forest_height(list(table.index))))
     marks.forest(axes, list(table.index), limits, "coefficients")
     axes.set_xlabel(f"Rate ratio ({_level(alpha)})")
     if len(table) <= marks.MOST_NAMED:
         figures = axes.secondary_yaxis("right")
-        style.name_ticks(figures.yaxis, [_written(*row) for row in limits])
+        style.name_ticks(figures.yaxis, [ratio_text(*row) for row in limits])
         figures.tick_params(length=0)
         figures.spines["right"].set_visible(False)
     return figure
-
-
-def _written(ratio: float, lower: float, upper: float) -> str:
-    """With enough digits to tell the limits apart."""
-    if ratio == lower == upper == 1:
-        return "1 (reference)"
-    if not upper > lower:
-        return "not estimable" if np.isnan(ratio) else f"{ratio:.3g} (no interval)"
-    digits = int(np.clip(2 - np.log10(1 - lower / upper), 3, 9))
-    texts = (f"{value:#.{digits}g}".rstrip(".") for value in (ratio, lower, upper))
-    return "{} ({}, {})".format(*texts)
 
 
 def clusters(fitted: Fitted, by: str | None, alpha: float) -> Figure:

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 CURVE_POINTS = 101
 MOST_GROUPS = len(style.GROUP_MARKS)
 MOST_LEVELS = 100
+WIDEST = 10.0  # inches
+GOLDEN = (5**0.5 - 1) / 2  # whose multiples spread evenly over an interval
 SLOT = 0.7  # of a level's unit of width, which its groups share
 TALL_TAIL = 8  # counts this many times the median mean would flatten the means on a linear axis
 
@@ -41,12 +43,15 @@ def draw_means(table: MeanTable, letters: Sequence[str] | None, *, with_data: bo
     size, groups = table.family_size, len(table.families)
     if size > MOST_LEVELS:
         raise DataError(f"A plot has room for {MOST_LEVELS} levels, not {size:,}. Choose with at=.")
-    width = float(np.clip(1.6 + size * (0.45 + 0.2 * groups), 4.2, 10))
-    figure, axes = _canvas(table, width)
+    names = table.labels(table.compared)[:size]
+    longest = max(len(word) for name in names for word in f"- {name}".split())
+    for_words = size * (longest + 2) / style.LETTERS_PER_INCH
+    width = float(np.clip(max(1.6 + size * (0.45 + 0.2 * groups), for_words), 4.2, WIDEST))
+    figure, axes = _canvas(table, width, 4.0 if for_words <= WIDEST else 5.0)
     shifts = (np.arange(groups) - (groups - 1) / 2) * SLOT / groups
     points = _points(table, is_curve=False) if with_data else None
     if points is not None:
-        jitter = np.random.default_rng(0).uniform(-0.3, 0.3, len(points.rates)) * SLOT / groups
+        jitter = (np.arange(len(points.rates)) * GOLDEN % 1 - 0.5) * 0.6 * SLOT / groups
         _scatter(axes, points, points.places + shifts[points.groups] + jitter)
     mean, lower, upper = _limits(table)
     for group, (own, name) in enumerate(zip(table.families, _group_names(table), strict=True)):
@@ -60,7 +65,7 @@ def draw_means(table: MeanTable, letters: Sequence[str] | None, *, with_data: bo
             axes.annotate(
                 text, (x, y), (0, 3), textcoords="offset points", ha="center", color=colour
             )
-    style.name_levels(axes, table.labels(table.compared)[:size], width)
+    style.name_levels(axes, names, width)
     axes.set_xlim(-0.6, size - 0.4)
     axes.margins(y=0.1)
     _finish(axes, table, points)
@@ -68,7 +73,7 @@ def draw_means(table: MeanTable, letters: Sequence[str] | None, *, with_data: bo
 
 
 def draw_curves(table: MeanTable) -> Figure:
-    figure, axes = _canvas(table, 5.6)
+    figure, axes = _canvas(table, 5.6, 4.0)
     along = np.array(table.grid.values[table.compared[0]], dtype=np.float64)
     order = np.argsort(along)
     if (points := _points(table, is_curve=True)) is not None:
@@ -83,13 +88,14 @@ def draw_curves(table: MeanTable) -> Figure:
     return figure
 
 
-def _canvas(table: MeanTable, width: float) -> tuple[Figure, Axes]:
+def _canvas(table: MeanTable, width: float, height: float) -> tuple[Figure, Axes]:
     if (groups := len(table.families)) > MOST_GROUPS:
         raise DataError(
             f"A plot can tell {MOST_GROUPS} groups apart, and {', '.join(table.by)} gives "
             f"{groups:,}. Choose some with at=."
         )
-    figure, (axes,) = style.panels(1, 1, (width + 1.3 * bool(table.by), 4.0))
+    legend = 0.8 + min(max(map(len, _group_names(table))), 20) / style.LETTERS_PER_INCH
+    figure, (axes,) = style.panels(1, 1, (width + legend * bool(table.by), height))
     return figure, axes
 
 
@@ -136,17 +142,18 @@ def _points(table: MeanTable, *, is_curve: bool) -> _Points | None:
 
 
 def _finish(axes: Axes, table: MeanTable, points: _Points | None) -> None:
-    mean = _limits(table)[0]
-    label = table.quantity
-    if points is not None and (positive := mean[mean > 0]).size:
+    mean, label = _limits(table)[0], table.quantity
+    if points is not None:
         label = label.replace("Mean count", "Count")
-        if points.rates.max(initial=0) > TALL_TAIL * np.median(positive):
-            style.count_axis(axes, float(np.quantile(positive, 0.1)))
+    positive = mean[mean > 0]
+    if positive.size and axes.dataLim.ymax > TALL_TAIL * np.median(positive):
+        style.count_axis(axes, float(np.quantile(positive, 0.1)))
+        axes.autoscale_view()
     axes.set_ylim(bottom=0)
     axes.set_xlabel(style.wrapped(", ".join(table.compared)), **style.PLAIN)
     axes.set_ylabel(style.wrapped(label, 36), **style.PLAIN)
     bands = f"Means with {100 * (1 - table.alpha):g}% intervals."
-    note = style.wrapped(" ".join([bands, *table.conditions()]), 60)
+    note = "\n".join(style.wrapped(sentence, 60) for sentence in (bands, *table.conditions()))
     axes.set_title(note, loc="left", fontsize="small", color=style.GREY, pad=8, **style.PLAIN)
     if table.by:
         style.side_legend(axes, ", ".join(table.by))

@@ -33,7 +33,7 @@ DASHES = ("-", "--", "-.", ":")
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 """Text properties for users' labels, whose dollar signs are not mathematics."""
 MOST_PANELS = 12
-MOST_LINES, LONGEST_WORD = 4, 44
+MOST_LINES, LONGEST_WORD = 6, 44
 LETTERS_PER_INCH = 10
 
 
@@ -107,11 +107,11 @@ def name_levels(axes: Axes, labels: Sequence[object], inches: float, **text: Any
     """Along the x axis of a plot of this width: upright if their words fit, or else slanted."""
     room = max(int(LETTERS_PER_INCH * inches / len(labels)) - 1, 1)
     longest = max((len(word) for label in labels for word in str(label).split()), default=0)
-    if longest <= room and line_count(labels, room) <= 3:
+    if longest <= room and line_count(labels, room) < MOST_LINES:
         name_ticks(axes.xaxis, labels, room, **text)
     else:
-        slant = {"rotation": 45 if room > 2 else 90, "rotation_mode": "anchor"}
-        name_ticks(axes.xaxis, labels, 30, **slant, ha="right", va="center", **text)
+        slant = {"rotation": 45, "va": "top"} if room > 2 else {"rotation": 90, "va": "center"}
+        name_ticks(axes.xaxis, labels, 24, **slant, ha="right", rotation_mode="anchor", **text)
 
 
 def short_number(value: float, _position: object = None) -> str:

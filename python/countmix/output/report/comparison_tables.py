@@ -21,12 +21,18 @@ from countmix.output.report.document import (
     number,
     pvalue,
 )
+from countmix.output.report.term_labels import coefficient_labels
+from countmix.tables.arrays import Flags, Floats
 
 DROPS_RANDOM_TERMS = "drops the random terms, so it is ranked apart"
 
 
 def comparison(
-    given: Sequence[Fitted], used: Sequence[Fitted], *, of_one_formula: bool
+    given: Sequence[Fitted],
+    used: Sequence[Fitted],
+    *,
+    of_one_formula: bool,
+    names: Sequence[str] | None = None,
 ) -> pd.DataFrame:
     """`used` are the `given` fits on one scale. A column of notes appears if there are any.
 
@@ -36,10 +42,13 @@ def comparison(
     is_grouped = [bool(_random_terms(fitted)) for fitted in used]
     apart = [of_one_formula and any(is_grouped) and not own for own in is_grouped]
     best = min(fitted.aic for fitted, is_apart in zip(used, apart, strict=True) if not is_apart)
+    weights = _akaike_weights(np.array([fitted.aic for fitted in used]) - best, np.array(apart))
     rows = [
         {
             "delta_aic": fitted.aic - best,  # first, since pandas hides a wide frame's middle
             "aic": fitted.aic,
+            "weight": weight,
+            "aicc": _aicc(fitted),
             "llf": fitted.estimates.loglik,
             "bic": fitted.bic,
             "parameters": fitted.parameter_count,
@@ -48,15 +57,29 @@ def comparison(
             "method": fitted.integration.name,
             **(_effects(fitted) if of_one_formula else {}),
         }
-        for fitted in used
+        for fitted, weight in zip(used, weights, strict=True)
     ]
-    frame = pd.DataFrame(rows, index=pd.Index(_labels(used), name="model"))
+    frame = pd.DataFrame(rows, index=pd.Index(names or _labels(used), name="model"))
+    if of_one_formula:  # for the plot
+        frame.attrs["labels"] = coefficient_labels(used[0].encoding.fixed)
     admit_zeros = any(fitted.encoding.wrapper.allows_zeros for fitted in used)
     if any(apart):
         frame.insert(1, "keeps_design", np.logical_not(apart))
     if any(notes := [_note(*own, admit_zeros) for own in zip(given, used, apart, strict=True)]):
         frame["note"] = notes
     return frame.iloc[np.lexsort((frame["aic"].to_numpy(), np.array(apart)))]
+
+
+def _akaike_weights(gaps: Floats, apart: Flags) -> Floats:
+    """exp(-gap / 2), as shares of the total. A model that is ranked apart has none."""
+    support = np.exp(-np.where(apart, np.nan, gaps) / 2)
+    return np.asarray(support / np.nansum(support))
+
+
+def _aicc(fitted: Fitted) -> float:
+    """AIC + 2 k (k + 1) / (n - k - 1), for k parameters and n rows."""
+    k, spare = fitted.parameter_count, fitted.nobs - fitted.parameter_count - 1
+    return fitted.aic + 2 * k * (k + 1) / spare if spare > 0 else math.inf
 
 
 def _effects(fitted: Fitted) -> dict[str, float]:

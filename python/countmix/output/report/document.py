@@ -99,7 +99,7 @@ def pvalue(value: float) -> str:
     return "<1e-16" if value < 1e-16 else number(value, 3)
 
 
-def _visible(text: str) -> str:
+def visible(text: str) -> str:
     """Spells out line breaks and terminal escapes, which labels may hold."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
@@ -110,11 +110,11 @@ def _lines(table: Table) -> list[Sequence[str]]:
 
 def _text(block: Block) -> str:
     if isinstance(block, Heading):
-        return _visible(block.text)
+        return visible(block.text)
     if isinstance(block, Paragraph):
-        text = _visible(block.text)
+        text = visible(block.text)
         return textwrap.fill(text, WIDTH, break_long_words=False, break_on_hyphens=False)
-    lines = [[_visible(cell) for cell in line] for line in _lines(block)]
+    lines = [[visible(cell) for cell in line] for line in _lines(block)]
     first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
     align = str.rjust if block.header else str.ljust
     return "\n".join(
@@ -125,7 +125,7 @@ def _text(block: Block) -> str:
 
 def _html(block: Block) -> str:
     def element(tag: str, text: str, side: str = "left") -> str:
-        return f'<{tag} style="text-align: {side}">{html.escape(_visible(text))}</{tag}>'
+        return f'<{tag} style="text-align: {side}">{html.escape(visible(text))}</{tag}>'
 
     def row(tag: str, cells: Sequence[str], side: str) -> str:
         rest = "".join(element(tag, cell, side) for cell in cells[1:])
@@ -154,6 +154,24 @@ _SYMBOLS = {
     "≠": "neq",
     "≈": "approx",
     "∞": "infty",
+    "×": "times",
+    "±": "pm",
+    "√": "surd",
+    "ς": "varsigma",
+    "ϕ": "phi",
+    "ϑ": "vartheta",
+    "ϵ": "epsilon",
+    "µ": "mu",
+    "∆": "Delta",
+    "Υ": "Upsilon",
+}
+# These Greek letters have no command, since they look like Latin ones.
+_LOOKALIKES = dict(zip("οΑΒΕΖΗΙΚΜΝΟΡΤΧ", "oABEZHIKMNOPTX", strict=True))
+_SCRIPTS = {
+    **{sign: rf"\textsuperscript{{{digit}}}" for digit, sign in enumerate("⁰¹²³⁴⁵⁶⁷⁸⁹")},
+    **{sign: rf"\textsubscript{{{digit}}}" for digit, sign in enumerate("₀₁₂₃₄₅₆₇₈₉")},
+    "⁺": r"\textsuperscript{+}",
+    "⁻": r"\textsuperscript{--}",
 }
 _LATEX_ESCAPES = str.maketrans(
     {
@@ -161,6 +179,10 @@ _LATEX_ESCAPES = str.maketrans(
         # At the start of a row, these would be read as arguments of the line break before it.
         **{character: "{" + character + "}" for character in "[]*"},
         **{sign: rf"\ensuremath{{\{command}}}" for sign, command in _SYMBOLS.items()},
+        **_LOOKALIKES,
+        **_SCRIPTS,
+        "−": r"\ensuremath{-}",
+        "–": "--",
         "\\": r"\textbackslash{}",
         "~": r"\textasciitilde{}",
         "^": r"\textasciicircum{}",
@@ -172,16 +194,20 @@ _LATEX_ESCAPES = str.maketrans(
 )
 
 
-def _latex(block: Block) -> str:
-    def escape(text: str) -> str:
-        return _visible(text).translate(_LATEX_ESCAPES)
+def latex_text(text: str) -> str:
+    """The Greek letters are those of mathematics, which take no accents."""
+    composed = unicodedata.normalize("NFC", visible(text))
+    bare = re.sub("[ΆΈ-ΐΪ-ΰϊ-ώ]", lambda match: unicodedata.normalize("NFD", match[0])[0], composed)
+    return bare.translate(_LATEX_ESCAPES)
 
+
+def _latex(block: Block) -> str:
     if isinstance(block, Heading):
-        return rf"\noindent\textbf{{{escape(block.text)}}}"
+        return rf"\noindent\textbf{{{latex_text(block.text)}}}"
     if isinstance(block, Paragraph):
-        return rf"\noindent {escape(block.text)}"
+        return rf"\noindent {latex_text(block.text)}"
     columns = "l" + "r" * (len(block.header) - 1) if block.header else r"lp{0.7\linewidth}"
-    lines = [" & ".join(map(escape, line)) + r" \\" for line in _lines(block)]
+    lines = [" & ".join(map(latex_text, line)) + r" \\" for line in _lines(block)]
     head = [rf"\noindent\begin{{tabular}}{{{columns}}}"]
     if block.header:
         head += [lines.pop(0), r"\hline"]

@@ -15,6 +15,7 @@ from countmix import limits
 from countmix.arguments import check_alpha, check_choice
 from countmix.errors import DataError
 from countmix.inference.marginal.average_effects import Change
+from countmix.inference.marginal.differences import differences
 from countmix.inference.marginal.pairwise import ADJUSTMENTS, Pairs, compact_letters, compare_means
 from countmix.inference.marginal.reference_grid import Grid, grid_means, read_levels
 from countmix.model.coefficients import Coefficients
@@ -23,7 +24,7 @@ from countmix.model.fitted import Fitted
 from countmix.output.report.document import Document, Heading, Paragraph, Table, number
 from countmix.output.report.term_labels import versus
 from countmix.predict.linearised import Linearised
-from countmix.predict.means import to_response
+from countmix.predict.means import OTHER_PARTS, to_response
 from countmix.tables.arrays import Codes, Floats
 
 QUANTITIES = {
@@ -132,17 +133,23 @@ class MeanTable:
         rows = list(zip(names, *(map(number, self.estimates[key]) for key in keys), strict=True))
         percentages = f"{50 * self.alpha:g}%", f"{100 - 50 * self.alpha:g}%"
         table = Table(rows, (", ".join(self.grid.named), "mean", "std. error", *percentages))
-        return Document([Heading(self.quantity), table, *map(Paragraph, self.conditions())])
+        notes = [Paragraph(" ".join(own))] if (own := self.conditions()) else []
+        return Document([Heading(self.quantity), table, *notes])
 
     def conditions(self) -> list[str]:
         """A sentence on what the means are averaged over, and one on what is held."""
-        grid, sentences = self.grid, []
-        if grid.averaged:
-            sentences.append(f"Averaged over {', '.join(grid.averaged)}.")
-        others = [name for name in grid.values if name not in (*grid.named, *grid.averaged)]
-        if held := [f"{name} = {shown(grid.values[name][0])}" for name in others]:
+        grid, sentences, role = self.grid, [], OTHER_PARTS.get(self.kind)
+        others = [name for name in grid.values if name not in grid.named]
+        if role is not None:  # which the other parts' columns do not move
+            specification = self.fitted.encoding.specification
+            formula = specification.formulas.get(role)
+            read = specification.columns_of(formula.predictors if formula else [])
+            others = [name for name in others if name in read]
+        if averaged := [name for name in others if name in grid.averaged]:
+            sentences.append(f"Averaged over {', '.join(averaged)}.")
+        if held := [f"{n} = {shown(grid.values[n][0], 4)}" for n in others if n not in averaged]:
             sentences.append(f"At {', '.join(held)}.")
-        return [" ".join(sentences)] if sentences else []
+        return sentences
 
     def _compared(self, control: int | None, adjust: str) -> list[Pairs]:
         check_choice("adjust", adjust, ADJUSTMENTS)
@@ -183,24 +190,30 @@ class MeanTable:
         return pd.DataFrame({**factors, **columns})
 
 
-def shown(value: object) -> str:
-    """A level as it is, and a covariate's value without the digits of rounding."""
-    return f"{value:.6g}" if isinstance(value, float) else str(value)
+def shown(value: object, digits: int = 10) -> str:
+    """A level as it is, and a covariate's value with these significant digits."""
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:.0f}" if 10**digits <= abs(value) < 1e12 else f"{value:.{digits}g}"
 
 
 def effect_table(
-    fitted: Fitted, change: Change, effects: Linearised, scale: str, alpha: float
+    fitted: Fitted, change: Change, logs: Linearised, scale: str, alpha: float
 ) -> pd.DataFrame:
+    """`logs` are those of the average means. Both scales test that the log ratio is 0."""
     name, (first, *others) = change.name, change.values
     labels = [
         f"{name}: {value:+g}" if change.is_shift else versus(name, value, first) for value in others
     ]
-    errors, df = effects.errors(fitted)
-    found = Coefficients(tuple(labels), effects.values, errors, df)
-    estimate, (lower, upper) = effects.values, found.interval(alpha)
+    before, after = logs.take(np.zeros(len(others), np.intp)), logs.take(slice(1, None))
+    log_ratios = after.minus(before)
+    errors, df = log_ratios.errors(fitted)
+    tests = Coefficients(tuple(labels), log_ratios.values, errors, df)
     if scale == "ratio":
         with np.errstate(over="ignore"):
-            estimate, lower, upper = np.exp([estimate, lower, upper])
+            estimate, lower, upper = np.exp([tests.values, *tests.interval(alpha)])
         errors = errors * estimate
+    else:
+        estimate, errors, lower, upper = differences(fitted, before, after, alpha)
     columns = {"estimate": estimate, "std_error": errors, "lower": lower, "upper": upper}
-    return pd.DataFrame({**columns, "pvalue": found.pvalues, "df": df}, labels)
+    return pd.DataFrame({**columns, "pvalue": tests.pvalues, "df": df}, labels)

@@ -24,6 +24,7 @@ from countmix.output.report.document import (
     pvalue,
 )
 from countmix.output.report.tables import mean_ratios, rate_ratios, spread_rows
+from countmix.output.report.term_labels import coefficient_labels
 from countmix.tables.arrays import Flags, Floats
 
 RATIOS_DIFFER = (
@@ -226,7 +227,8 @@ def _rate_ratios(
         differs = shown & (np.abs(of_means.values - count.values) > count.errors)
     header = ["", "ratio", *_percentages(alpha)]
     ratios = rate_ratios(count, alpha)[["rate_ratio", "lower", "upper"]].to_numpy().tolist()
-    rows = [[name, *map(number, row)] for name, row in zip(count.names, ratios, strict=True)]
+    labels = coefficient_labels(fitted.encoding.fixed).values()
+    rows = [[label, *map(number, row)] for label, row in zip(labels, ratios, strict=True)]
     if differs.any():
         header += ["ratio of means", *_percentages(alpha)]
         beside = mean_ratios(of_means, alpha).to_numpy().tolist()
@@ -234,11 +236,11 @@ def _rate_ratios(
             row.extend(map(number, values) if wanted else [""] * len(values))
     table = Table([tuple(row) for row in compress(rows, shown)], tuple(header))
     within = ", given the clusters" if fitted.encoding.groupings else ""
-    blocks: list[Block] = [Heading(f"Rate ratios ({_what_ratios_compare(fitted)}{within})"), table]
+    blocks: list[Block] = [Heading(f"Rate ratios ({what_ratios_compare(fitted)}{within})"), table]
     return [*blocks, Paragraph(RATIOS_DIFFER)] if differs.any() else blocks
 
 
-def _what_ratios_compare(fitted: Fitted) -> str:
+def what_ratios_compare(fitted: Fitted) -> str:
     rates = "typical rates" if fitted.family.has_row_effect else "means"
     if fitted.encoding.wrapper.is_plain:
         return f"of {rates}"

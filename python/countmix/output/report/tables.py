@@ -15,9 +15,14 @@ from countmix.model.coefficients import (
     part_coefficients,
     sd_errors,
 )
+from countmix.model.degrees import critical_value, scarcest
 from countmix.model.fitted import Fitted
+from countmix.model.theta_layout import ROW_SD
 from countmix.tables.arrays import Floats
+from countmix.tables.columns import is_single
+from countmix.tables.frames import Frame
 
+SIDES = np.array([-1, 1])
 TIDY_COLUMNS = (
     "component",
     "term",
@@ -34,8 +39,27 @@ def tidy(fitted: Fitted, alpha: float) -> pd.DataFrame:
     rows: list[tuple[object, ...]] = []
     for role in fitted.encoding.parts:
         rows += _tested(role.label, part_coefficients(fitted, role), alpha)
-    rows += [(*row, *[np.nan] * 4) for row in spread_rows(fitted)]
+    strata = _strata_of_sds(fitted)
+    for component, term, estimate, error in spread_rows(fitted):
+        stratum = strata[term] if component == "sd" else 0
+        limits = _log_limits(estimate, error, fitted.estimates.strata[stratum], alpha)
+        rows.append((component, term, estimate, error, np.nan, np.nan, *limits))
     return pd.DataFrame(rows, columns=list(TIDY_COLUMNS))
+
+
+def _strata_of_sds(fitted: Fitted) -> dict[str, int]:
+    """Each one's row of `Estimates.strata`."""
+    groupings = enumerate(fitted.encoding.groupings, 1)
+    return {ROW_SD: 0} | {name: place for place, own in groupings for name in own.sd_names}
+
+
+def _log_limits(estimate: float, error: float, stratum: Floats, alpha: float) -> Floats:
+    """Wald's limits on the log scale, which take no refits. At a boundary only 0 is known."""
+    if not (0 < estimate < np.inf):
+        return np.array([0 if estimate == 0 else np.nan, np.nan])
+    df, _ = scarcest(stratum[None])
+    with np.errstate(over="ignore"):
+        return np.asarray(estimate * np.exp(critical_value(alpha, df) * error / estimate * SIDES))
 
 
 def _tested(component: str, found: Coefficients, alpha: float) -> Iterator[tuple[object, ...]]:
@@ -78,6 +102,20 @@ def correlations(fitted: Fitted) -> dict[str, pd.DataFrame]:
         corr = fitted.corr(part)
         frames[part.grouping.name] = pd.DataFrame(corr, index=effects, columns=effects)
     return frames
+
+
+def beside_columns(data: Any, found: pd.DataFrame) -> pd.DataFrame:
+    """The columns of a table, and then those that were found for its rows."""
+    if data is None:
+        raise ValueError("keep_columns keeps those of new rows: pass data as well.")
+    frame = Frame(data)
+    if shared := [name for name in frame.names if name in found]:
+        raise ValueError(f"The data already have a column {shared[0]!r}. Rename it.")
+    if isinstance(data, pd.DataFrame):
+        return data.assign(**{name: found[name].to_numpy() for name in found.columns})
+    given = {name: frame.source(name) for name in frame.names}
+    plain = {name: v if is_single(v) else pd.Series(v).array for name, v in given.items()}
+    return pd.DataFrame({**plain, **{str(n): found[n].array for n in found}}, found.index)
 
 
 def level_index(levels: Sequence[Hashable], name: str | None) -> pd.Index[Any]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import product
 from typing import NamedTuple
+
+import numpy as np
 
 from countmix.formula.design import Layout
 from countmix.formula.design.variables import Categorical, Logical
@@ -36,8 +38,11 @@ def coefficient_labels(layout: Layout, renaming: Renaming | None = None) -> dict
     return labels
 
 
-def ratio_rows(layout: Layout, renaming: Renaming | None = None) -> list[Row]:
-    """Every coefficient but the intercept, with each factor's reference level before its own."""
+def ratio_rows(
+    layout: Layout, renaming: Renaming | None = None, without: Collection[str] = ()
+) -> list[Row]:
+    """The coefficients of every term but the intercept and those named, with each factor's
+    reference level before its own."""
     labels, references = coefficient_labels(layout, renaming), {}
     for block, span in layout.blocks:
         if len(block) == 1:
@@ -47,11 +52,11 @@ def ratio_rows(layout: Layout, renaming: Renaming | None = None) -> list[Row]:
                 name = variable_label(layout.expressions[text], renaming or {})
                 references[span[0]] = f"{name}: {factor.levels[factor.reference]}"
     rows = []
-    for place, name in enumerate(layout.names):
+    kept = (span for term, span in layout.terms.items() if term not in ("Intercept", *without))
+    for place in (place for span in kept for place in span):
         if place in references:
             rows.append(Row(references[place], None))
-        if name != "Intercept":
-            rows.append(Row(labels[name], name))
+        rows.append(Row(labels[layout.names[place]], layout.names[place]))
     return rows
 
 
@@ -61,6 +66,17 @@ def variable_label(expression: Expression, renaming: Renaming) -> str:
     if text.startswith("I(") and len(expression.functions) == 1 and text.endswith(")"):
         text = text[2:-1]
     return renaming.get(expression.text, renaming.get(text, text))
+
+
+def ratio_text(ratio: float, lower: float, upper: float) -> str:
+    """With enough digits to tell the limits apart."""
+    if ratio == lower == upper == 1:
+        return "1 (reference)"
+    if not upper > lower:
+        return "not estimable" if np.isnan(ratio) else f"{ratio:.3g} (no interval)"
+    digits = int(np.clip(2 - np.log10(1 - lower / upper), 3, 9))
+    texts = (f"{value:#.{digits}g}".rstrip(".") for value in (ratio, lower, upper))
+    return "{} ({}, {})".format(*texts)
 
 
 def versus(name: str, level: object, reference: object) -> str:

@@ -33,6 +33,7 @@ def write_margins(
             "log_corrections": write_packed(factors.log_corrections),
             "gradients": write_packed(factors.gradients),
             "covariance": write_packed(factors.covariance),
+            "units": write_packed(factors.units),
         },
         "mean_model": nb2 and write_model(nb2),
     }
@@ -83,5 +84,6 @@ def _read_factors(saved: Fields, sizes: dict[str, int], width: int) -> LevelFact
         margins[tuple(names)] = range(start, count)
     covariance = saved.packed("covariance", count, count)
     saved.require("covariance", not np.any(covariance.diagonal() < 0), "a covariance")
-    corrections = saved.packed("log_corrections", count)
-    return LevelFactors(margins, corrections, saved.packed("gradients", count, width), covariance)
+    corrections, units = (saved.packed(key, count) for key in ("log_corrections", "units"))
+    gradients = saved.packed("gradients", count, width)
+    return LevelFactors(margins, corrections, gradients, covariance, units)
