@@ -68,6 +68,11 @@ def test_labels_stay_text_in_every_form(fits):
     assert {len(re.findall(r"(?<!\\)\|", row)) for row in rows} == {4}
 
 
+def test_long_labels_wrap_in_latex_to_leave_room_for_the_numbers(fits):
+    assert "{tabular}{lrr}" in cm.table(fits["Crude"]).as_latex()
+    assert r"{p{\dimexpr\linewidth" in cm.table(fits["Crude"], {"f": "word " * 20}).as_latex()
+
+
 def test_named_fits_have_weights_and_a_corrected_aic(fits):
     table = cm.compare(fits)
     assert table.index.tolist() == ["Full", "Crude"]

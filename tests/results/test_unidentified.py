@@ -49,7 +49,7 @@ def test_levels_that_never_meet_have_sds_but_no_correlation(trial):
     sound = cm.fit("y ~ arm + (0 + centre || g)", trial, "poisson")
     np.testing.assert_allclose(fit.sd, sound.sd, rtol=1e-3)
     assert fit.aic == pytest.approx(sound.aic, abs=1e-4)
-    assert fit.corr["g"].isna().sum(axis=None) == 6
+    assert fit.corr["g"].isna().to_numpy().sum() == 6
     first_or_last = trial[trial.visit != np.where(trial.arm, "a", "c")]
     corr = unidentified("y ~ arm + (0 + visit | g)", first_or_last).corr["g"]
     assert np.argwhere(corr.isna()).tolist() == [[0, 2], [2, 0]]

@@ -146,7 +146,8 @@ def _finish(axes: Axes, table: MeanTable, points: _Points | None) -> None:
     if points is not None:
         label = label.replace("Mean count", "Count")
     positive = mean[mean > 0]
-    if positive.size and axes.dataLim.ymax > TALL_TAIL * np.median(positive):
+    is_count = table.kind != "zero" and positive.size
+    if is_count and axes.dataLim.ymax > TALL_TAIL * np.median(positive):
         style.count_axis(axes, float(np.quantile(positive, 0.1)))
         axes.autoscale_view()
     axes.set_ylim(bottom=0)

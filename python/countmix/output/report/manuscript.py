@@ -34,6 +34,9 @@ from countmix.output.report.term_labels import Renaming, ratio_rows, ratio_text,
 SPREAD, FIT = "Variation", "Fit"
 GREEK = {"alpha": "α", "phi": "φ"}
 SMALLEST_PVALUE = 0.001
+# In LaTeX, as shares of the font's size: a character, and the space between two columns.
+CHARACTER_EM, GAP_EM = 0.5, 0.8
+LINE_EM, LEAST_LABEL_EM = 40, 11  # a standard article's line at \footnotesize; a column of labels
 Cells = tuple[str, str]
 """An estimate and its p-value."""
 Key = tuple[str, str]
@@ -107,11 +110,12 @@ class ManuscriptTable:
 
     def as_latex(self) -> str:
         """A tabular and its note, to put in a table environment. It needs no package."""
-        width = len(self._heads) + 1
+        width, label_column = len(self._heads) + 1, self._label_column()
+        indent = r"\quad " if label_column == "l" else r"\raggedright\hangindent=2em\quad "
         names = (rf"\multicolumn{{2}}{{c}}{{{latex_text(model)}}}" for model in self._models)
         heads = (r"$p$" if head == "p" else latex_text(head) for head in self._heads)
         head = [
-            rf"\noindent\begin{{tabular}}{{l{'r' * (width - 1)}}}",
+            rf"\noindent\begin{{tabular}}{{{label_column}{'r' * (width - 1)}}}",
             r"\hline",
             *(" & ".join(["", *cells]) + r" \\" for cells in (names, heads)),
             r"\hline",
@@ -119,13 +123,14 @@ class ManuscriptTable:
         lines = []
         for name, rows in self._sections.items():
             lines.append(rf"\multicolumn{{{width}}}{{l}}{{\textit{{{latex_text(name)}}}}} \\")
-            lines += [r"\quad " + " & ".join(map(latex_text, row)) + r" \\" for row in rows]
+            lines += [indent + " & ".join(map(latex_text, row)) + r" \\" for row in rows]
         pages = (
             "\n".join([*head, *lines[first : first + ROWS_ON_A_PAGE], r"\hline", r"\end{tabular}"])
             for first in range(0, len(lines), ROWS_ON_A_PAGE)
         )
-        note = rf"\smallskip\noindent{{\footnotesize {latex_text(' '.join(self.notes))}\par}}"
-        return "\n\n".join([*pages, note]) + "\n"
+        note = rf"\smallskip\noindent {latex_text(' '.join(self.notes))}\par}}"
+        start = rf"{{\footnotesize\setlength{{\tabcolsep}}{{{GAP_EM / 2}em}}"
+        return start + "\n" + "\n\n".join([*pages, note]) + "\n"
 
     def __repr__(self) -> str:
         return self.as_text()
@@ -139,6 +144,17 @@ class ManuscriptTable:
     @property
     def _heads(self) -> list[str]:
         return [f"Estimate ({self._level})", "p"] * len(self._models)
+
+    def _label_column(self) -> str:
+        """Labels that would push the numbers off the page wrap, in the room that those leave."""
+        rows = [["", *self._heads], *(row for own in self._sections.values() for row in own)]
+        labels, *others = (CHARACTER_EM * max(map(len, own)) for own in zip(*rows, strict=True))
+        numbers = math.ceil(sum(others) + GAP_EM * (len(others) + 1))
+        if labels + 1 <= max(LINE_EM - numbers, LEAST_LABEL_EM):
+            return "l"
+        if numbers > LINE_EM - LEAST_LABEL_EM:
+            return f"p{{{LEAST_LABEL_EM}em}}"
+        return rf"p{{\dimexpr\linewidth-{numbers}em\relax}}"
 
     def _padded(self, label: str) -> list[str]:
         return [label, *[""] * len(self._heads)]
@@ -158,7 +174,9 @@ def manuscript_table(
         cells = [text for own in by_model for text in own.get(key, ("", ""))]
         sections[key[0]].append([key[1], *cells])
     level = f"{100 * (1 - alpha):g}% CI"
-    notes = [f"{name}: {_method(*own)}" for name, own in fits.items()]
+    methods = {name: _method(*own) for name, own in fits.items()}
+    shared = set(methods.values())
+    notes = list(shared) if len(shared) == 1 else [f"{n}: {own}" for n, own in methods.items()]
     notes += dict.fromkeys(note for fit, _ in fits.values() for note in _caveats(fit))
     return ManuscriptTable(tuple(fits), level, sections, tuple(notes))
 

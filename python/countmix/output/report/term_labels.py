@@ -73,7 +73,8 @@ def ratio_text(ratio: float, lower: float, upper: float) -> str:
     if ratio == lower == upper == 1:
         return "1 (reference)"
     if not upper > lower:
-        return "not estimable" if np.isnan(ratio) else f"{ratio:.3g} (no interval)"
+        size = "∞" if ratio == np.inf else f"{ratio:.3g}"
+        return "not estimable" if np.isnan(ratio) else f"{size} (no interval)"
     digits = int(np.clip(2 - np.log10(1 - lower / upper), 3, 9))
     texts = (f"{value:#.{digits}g}".rstrip(".") for value in (ratio, lower, upper))
     return "{} ({}, {})".format(*texts)
