@@ -5,6 +5,7 @@ from countmix.api.comparison import compare, lr_test
 from countmix.api.many import ManyFits, fit_many
 from countmix.api.model import Model, fit
 from countmix.api.overdispersion import overdispersion
+from countmix.api.power_analysis import power
 from countmix.api.result import Fit, load
 from countmix.api.results_table import table
 from countmix.errors import DataError, FitWarning, FormulaError
@@ -29,6 +30,7 @@ __all__ = [
     "overdispersion",
     "plot_comparison",
     "poisson_lognormal",
+    "power",
     "study",
     "table",
 ]

@@ -20,5 +20,7 @@ MAX_SAVED_BYTES = 2**29
 MAX_GRID_ROWS = 2_000_000  # of the grid over which marginal means are taken
 MAX_MEANS = 5_000
 MAX_PAIRS = 50_000
+MAX_PLANNED_ROWS = 10_000_000  # of a design that is copied for a power curve
+MAX_SIZES = 100  # of a power curve
 MAX_THREADS = 1024
 MAX_REPEATS = 10_000_000

@@ -17,6 +17,7 @@ from scipy.sparse import csr_matrix, identity
 
 from countmix import _core
 from countmix.errors import warn
+from countmix.formula.design import Encoding
 from countmix.formula.parse import term_name
 from countmix.formula.parts import Role
 from countmix.inference.ratio_laws import dispersion_law, finite_entries, ratio_law, scarcest_law
@@ -25,6 +26,7 @@ from countmix.model.estimates import Maximum
 from countmix.model.fitted import Fitted
 from countmix.model.roots import split_lone_columns
 from countmix.model.separated import without_entries
+from countmix.model.theta_layout import ThetaLayout
 from countmix.model.training import training_rows
 from countmix.tables.arrays import Flags, Floats, Positions
 from countmix.tables.checks import listing
@@ -34,7 +36,7 @@ INTERCEPT = "Intercept"
 
 
 @dataclass(frozen=True, eq=False)
-class _Term:
+class Term:
     role: Role
     name: str
     own: Flags
@@ -51,26 +53,26 @@ class _Term:
         return np.flatnonzero(self.own & kept), np.flatnonzero(self.relatives & kept)
 
 
-def _terms(fitted: Fitted) -> Iterator[_Term]:
+def model_terms(encoding: Encoding, layout: ThetaLayout) -> Iterator[Term]:
     """The intercept has no relatives: its meaning depends on the coding in any case."""
-    for role, part in fitted.encoding.parts.items():
-        formula = fitted.encoding.specification.formulas[role]
+    for role, part in encoding.parts.items():
+        formula = encoding.specification.formulas[role]
         variables = {term_name(term): {e.text for e in term} for term in formula.fixed}
-        first = fitted.layout.places[role].start
+        first = layout.places[role].start
         for name, span in part.terms.items():
-            own, relatives = np.zeros((2, fitted.layout.size), dtype=bool)
+            own, relatives = np.zeros((2, layout.size), dtype=bool)
             own[first + span.start : first + span.stop] = True
             for other, places in part.terms.items():
                 if variables[name] and variables[name] < variables[other]:
                     relatives[first + places.start : first + places.stop] = True
-            yield _Term(role, name, own, relatives)
+            yield Term(role, name, own, relatives)
 
 
 def wald_tests(fitted: Fitted) -> pd.DataFrame:
     """The statistic is chi-squared if errors are as good as known, and otherwise F."""
     estimates, rows = fitted.estimates, {}
     root = estimates.root.tocsr()
-    for term in _terms(fitted):
+    for term in model_terms(fitted.encoding, fitted.layout):
         own, relatives = term.kept_places(fitted)
         wald, law = math.nan, JointLaw(len(own), math.nan)
         if len(own) and _has_wald_test(fitted, term):
@@ -83,7 +85,7 @@ def wald_tests(fitted: Fitted) -> pd.DataFrame:
     return table.drop(columns="df_denom") if estimates.reliability.is_normal else table
 
 
-def _has_wald_test(fitted: Fitted, term: _Term) -> bool:
+def _has_wald_test(fitted: Fitted, term: Term) -> bool:
     """Dropped columns leave a test if they are the term's own or its relatives', as for an empty
     cell; or if it is the last term that they confound, whose kept columns span all that it adds."""
     estimates, layout = fitted.estimates, fitted.layout
@@ -123,7 +125,7 @@ def _dense(root: csr_matrix[np.float64]) -> Floats:
     return root[:, np.unique(root.indices)].toarray()
 
 
-def _tested_weights(fitted: Fitted, term: _Term) -> csr_matrix[np.float64]:
+def _tested_weights(fitted: Fitted, term: Term) -> csr_matrix[np.float64]:
     """What is tested is the term's coefficients, less their regression on its relatives'.
 
     Only degrees of freedom rest on this, and beside very many relatives the term's own serve.
@@ -146,7 +148,10 @@ def ratio_tests(fitted: Fitted) -> pd.DataFrame:
             "anova() trusts the likelihood, and would ignore this fit's robust errors. Use "
             "wald_test_terms()."
         )
-    estimates, terms = fitted.estimates, [t for t in _terms(fitted) if t.name != INTERCEPT]
+    estimates, terms = (
+        fitted.estimates,
+        [t for t in model_terms(fitted.encoding, fitted.layout) if t.name != INTERCEPT],
+    )
     drops = {flags.tobytes(): flags for t in terms for flags in (t.relatives, t.relatives | t.own)}
     whole = np.zeros(fitted.layout.size, dtype=bool).tobytes()
     maxima = {}
@@ -174,7 +179,7 @@ def ratio_tests(fitted: Fitted) -> pd.DataFrame:
     return pd.DataFrame(list(rows.values()), list(rows), ["statistic", "df", "pvalue"])
 
 
-def _law_for_ratio(fitted: Fitted, term: _Term, size: int) -> JointLaw:
+def _law_for_ratio(fitted: Fitted, term: Term, size: int) -> JointLaw:
     if term.role is Role.DISPERSION:
         return dispersion_law(fitted, size)
     if 0 < size == len(term.kept_places(fitted)[0]) and _has_wald_test(fitted, term):

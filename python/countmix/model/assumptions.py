@@ -18,7 +18,7 @@ from countmix.formula.values import is_number
 from countmix.model.coefficients import reported_values
 from countmix.model.estimates import Estimates
 from countmix.model.fitted import Fitted
-from countmix.model.integration import Integration
+from countmix.model.integration import choose_integration, refusing_large_models
 from countmix.model.options import Options
 from countmix.model.theta import whitened_factor
 from countmix.model.theta_layout import ThetaLayout
@@ -35,8 +35,11 @@ def coefficient_places(fitted: Fitted) -> dict[str, int]:
     }
 
 
-def unfitted(sample: Sample, options: Options, integration: Integration) -> Fitted:
+def unfitted(sample: Sample, options: Options) -> Fitted:
     """A model with every parameter at 0, which `Assumptions` are to fill."""
+    with refusing_large_models():
+        rows = replace(sample, y=np.ones(sample.placement.count)).core_rows(options.workers)
+        integration = choose_integration(options, sample, rows)
     size = ThetaLayout.of(options.family, sample.encoding).size
     zeros, none = np.zeros(size), np.zeros(size, dtype=bool)
     root = csc_matrix((size, 0))

@@ -72,18 +72,23 @@ def simulate(
     if keep_clusters and any(grouping.codes.min(initial=0) < 0 for grouping in rows.groupings):
         raise DataError("The data have new clusters, which keep_clusters=True cannot keep.")
     if not isinstance(rows, Sample):
-        eta, *others = fitted.linear(rows, clusters=False)
-        unknown = np.isnan(np.abs([eta, *(own for own in others if own is not None)]).sum(axis=0))
-        problem, advice = "The fit cannot estimate the mean", "Give its coefficients in params=."
-        refuse(unknown, rows.placement.kept, problem, advice)
-        if not fitted.encoding.wrapper.allows_zeros:
-            refuse(np.isneginf(eta), rows.placement.kept, "A truncated count has no exposure")
+        check_rows(fitted, rows)
     _check_size(n * rows.placement.length)
     simulator = Simulator(fitted, rows, keep_clusters=keep_clusters)
     counts = np.empty((n, rows.placement.count))
     for response in counts:
         response[:] = simulator.draw(rng)
     return counts
+
+
+def check_rows(fitted: Fitted, rows: Predictors) -> None:
+    """Refuses planned rows to which the model gives no distribution."""
+    eta, *others = fitted.linear(rows, clusters=False)
+    unknown = np.isnan(np.abs([eta, *(own for own in others if own is not None)]).sum(axis=0))
+    problem, advice = "The fit cannot estimate the mean", "Give its coefficients in params=."
+    refuse(unknown, rows.placement.kept, problem, advice)
+    if not fitted.encoding.wrapper.allows_zeros:
+        refuse(np.isneginf(eta), rows.placement.kept, "A truncated count has no exposure")
 
 
 def expanded(sample: Sample) -> Sample:

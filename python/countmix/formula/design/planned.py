@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +15,7 @@ from countmix.formula.design.inputs import Inputs, union
 from countmix.formula.design.random import cluster_labels
 from countmix.formula.design.rows import Predictors
 from countmix.formula.design.sample import DataOptions, Sample
-from countmix.limits import MAX_SIMULATED_COUNTS
+from countmix.limits import MAX_PLANNED_ROWS
 from countmix.tables.arrays import Codes, Floats, Positions
 from countmix.tables.checks import Support, check_design_size, listing
 from countmix.tables.frames import Frame, matrix_frame
@@ -81,22 +82,24 @@ def read_unit(sample: Sample, unit: str | None) -> tuple[str, Codes | None]:
     return unit, codes.get(unit)
 
 
-def resized(sample: Sample, units: Codes | None, size: int, key: Floats) -> Sample:
+def resized(sample: Sample, units: Codes | None, size: int, keys: Sequence[Floats]) -> Sample:
     """A design like the sample's, with this many units. Each copy of a cluster is a new cluster.
 
-    The units are sorted by their rows' mean `key`, and taken at even steps. So the key keeps its
-    distribution, and treatments stay as balanced as they were.
+    The units are sorted by their rows' mean of the first key, then by their total of the second,
+    and taken at even steps. So treatments stay as balanced as they were.
     """
     own = np.arange(sample.placement.count) if units is None else units
     lengths = np.bincount(own)
-    if (total := size * lengths.mean()) > MAX_SIMULATED_COUNTS:
+    if (total := size * lengths.mean()) > MAX_PLANNED_ROWS:
         raise DataError(
-            f"A size of {size:,} would take about {total:,.0f} rows, which is too many."
+            f"A size of {size:,} would take about {total:,.0f} rows; the limit is "
+            f"{MAX_PLANNED_ROWS:,}."
         )
     check_design_size(len(sample.design.dense), int(total))
     # Ties are shuffled, since even steps through a design in its own order could skip a level.
     ties = np.random.default_rng(0).permutation(len(lengths))
-    order = np.lexsort((ties, np.round(np.bincount(own, key) / lengths, 9)))
+    first, second = (np.bincount(own, key) for key in keys)
+    order = np.lexsort((ties, second.astype(np.float32), np.round(first / lengths, 9)))
     chosen = order[(2 * np.arange(size) + 1) * len(order) // (2 * size)]
     copies = np.arange(size).repeat(lengths[chosen])
     within = np.arange(len(copies)) - (np.cumsum(lengths[chosen]) - lengths[chosen])[copies]

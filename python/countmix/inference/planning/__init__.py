@@ -1,0 +1,1 @@
+"""The power of a planned study, by simulation."""

@@ -1,0 +1,79 @@
+"""The test that a planned study will use, and its p-values for simulated responses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from countmix.arguments import shown
+from countmix.errors import FormulaError, suggestion
+from countmix.formula.parts import Role
+from countmix.inference.terms import INTERCEPT, model_terms, wald_tests
+from countmix.model.assumptions import coefficient_places
+from countmix.model.fitted import Fitted
+from countmix.model.fitting import fit_sample
+from countmix.model.many.batches import fit_responses
+from countmix.model.many.refits import RefitPlan, refit_coefficients
+from countmix.model.many.responses import Responses
+from countmix.tables.arrays import Floats, Positions
+from countmix.tables.checks import listing
+from countmix.tables.matrices import read_matrix
+
+
+@dataclass(frozen=True, eq=False)
+class PlannedTest:
+    label: str
+    role: Role
+    places: Positions
+    """In theta, of the coefficients that are tested."""
+    is_whole_term: bool
+
+    @classmethod
+    def read(cls, model: Fitted, name: object) -> PlannedTest:
+        """A term with one coefficient, and in no interaction, has that coefficient's test."""
+        if not isinstance(name, str):
+            raise TypeError(f"term must name a coefficient or a term, not {shown(name)}.")
+        places, terms = coefficient_places(model), list(model_terms(model.encoding, model.layout))
+        for term in terms:
+            own = np.flatnonzero(term.own)
+            if name in places and places[name] in own:
+                return cls(name, term.role, np.array([places[name]]), False)
+        for term in terms:
+            if name == term.label and len(own := np.flatnonzero(term.own)):
+                return cls(name, term.role, own, len(own) > 1 or bool(term.relatives.any()))
+        labels = [term.label for term in terms if term.name != INTERCEPT]
+        raise FormulaError(
+            f"There is no coefficient or term {name!r} to test."
+            f"{suggestion(name, [*labels, *places])} The terms are {listing(labels) or 'none'}."
+        )
+
+    @property
+    def method(self) -> str:
+        return "the Wald test of the whole term" if self.is_whole_term else "the coefficient's test"
+
+    def pvalues(self, plan: RefitPlan, counts: Floats) -> Floats:
+        """For each column of `counts`; NaN if its fit failed, or gave no test."""
+        if self.is_whole_term:
+            return _one_by_one(plan, counts, lambda fit: wald_tests(fit)["pvalue"][self.label])
+        responses = Responses(plan.sample, read_matrix(counts, "counts"), None, None)
+        refits = fit_responses(plan, responses, None)
+        place = self.places[0] - plan.layout.places[self.role].start
+        pvalues = refit_coefficients(plan, refits, self.role).pvalues[:, place]
+        return np.where(refits.status == "not_converged", np.nan, pvalues)
+
+
+def _one_by_one(plan: RefitPlan, counts: Floats, test: Callable[[Fitted], float]) -> Floats:
+    """For a test that needs a whole fit's covariance, which many fits do not keep."""
+    options = replace(plan.options, threads=1)
+
+    def pvalue(y: Floats) -> float:
+        if not y.any():
+            return np.nan
+        fitted = fit_sample(replace(plan.sample, y=np.ascontiguousarray(y)), options)
+        return np.nan if fitted.estimates.status == "not_converged" else test(fitted)
+
+    with ThreadPoolExecutor(plan.options.workers) as pool:
+        return np.array(list(pool.map(pvalue, counts.T)))

@@ -1,0 +1,92 @@
+"""The designs of a planned study, each with the model that is assumed to be true."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from countmix.errors import DataError
+from countmix.formula.design import Sample
+from countmix.formula.design.planned import as_sample, data_options, read_unit, resized
+from countmix.inference.planning.planned_test import PlannedTest
+from countmix.model.fitted import Fitted
+from countmix.predict.simulation import expanded, planned_rows
+from countmix.tables.arrays import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Studies:
+    unit: str
+    """What a size counts: "rows", a grouping's name, or "size" if the user's function decides."""
+    by_size: dict[int, Fitted]
+
+    @classmethod
+    def of(
+        cls,
+        truth: Fitted,
+        test: PlannedTest,
+        data: Any,
+        sizes: Sequence[int] | None,
+        unit: str | None,
+        *arguments: Any,
+    ) -> Studies:
+        """The `arguments` are the exposure and the offset of `data`."""
+        if _has_labelled_clusters(truth) and not truth.encoding.groupings:
+            raise DataError(
+                "This model leaves its clusters to cluster=, so it would simulate independent rows "
+                "and overstate the power. Give it a term such as (1 | g) in place of that option."
+            )
+        if callable(data):
+            if sizes is None or unit is not None:
+                raise ValueError("A function as data= needs sizes= to be called with, and no unit.")
+            samples = {size: _design(truth, data(size), *arguments) for size in sizes}
+            unit = "size"
+        else:
+            sample = _design(truth, data, *arguments)
+            unit, units = read_unit(sample, unit)
+            if sizes is None:
+                samples = {sample.nobs if units is None else int(units.max()) + 1: sample}
+            else:
+                keys = _balanced(_with_design(truth, sample), test)
+                samples = {size: resized(sample, units, size, keys) for size in sizes}
+        return cls(unit, {size: _with_design(truth, own) for size, own in samples.items()})
+
+
+def _has_labelled_clusters(truth: Fitted) -> bool:
+    return (truth.clusters if truth.sample is None else truth.sample.clusters) is not None
+
+
+def _design(truth: Fitted, data: Any, exposure: Any, offset: Any) -> Sample:
+    """Rows of their own, of which none was dropped or has a frequency weight."""
+    if data is None:
+        if truth.sample is None:
+            raise ValueError("This fit does not hold its rows, so pass the planned ones as data=.")
+        sample = expanded(truth.sample)
+        return sample.resampled(np.arange(sample.placement.count))
+    given = truth.sample
+    if given is not None and not (given.clusters is None and given.sampling_weights is None):
+        raise DataError(
+            "Planned rows cannot take this model's cluster= or weights=. Pass a cm.Model of the "
+            "planned rows in place of the fit, with the fit's params and sd."
+        )
+    encoding, rows = planned_rows(truth, data, exposure, offset)
+    return as_sample(rows, encoding, data_options(encoding, truth.family))
+
+
+def _with_design(truth: Fitted, sample: Sample) -> Fitted:
+    return replace(truth, encoding=sample.encoding, sample=sample, nobs=sample.nobs, source=None)
+
+
+def _balanced(study: Fitted, test: PlannedTest) -> list[Floats]:
+    """The values by row whose spread a design of any size must keep: first the tested term's, with
+    a different number for each of its levels, and then the rates."""
+    sample, part = study.training, study.encoding.parts[test.role]
+    first = test.places[0] - study.layout.places[test.role].start
+    span = next(span for span in part.terms.values() if first in span)
+    weights = np.zeros(len(part.names))
+    weights[span] = np.arange(1, len(span) + 1)
+    of_term = sample.parts[test.role].design.core().times(weights, 1)
+    return [of_term, np.exp(study.linear(sample, clusters=False).eta)]
