@@ -1,6 +1,6 @@
 """How often the intervals of `means` and `effects` cover, for the tables in docs/reporting.md.
 
-    PYTHONPATH=tests python validation/reporting.py [--runs 1000] [--only TEXT]
+    python validation/reporting.py [--runs 2000] [--only TEXT]
 
 The true means are found here, from the simulation's own parameters.
 """
@@ -162,7 +162,7 @@ def rejections(scenario, rng):
 
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--runs", type=int, default=2000)
     parser.add_argument("--only", default="")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", cm.FitWarning)
