@@ -113,6 +113,16 @@ bool is_negligible(const Objective& objective, const Maximum& at, const Directio
   return objective.reach(at.theta, step * (0.5 / size)) >= 1;  // in case the units are large
 }
 
+// Coefficients that run to infinity never have a negligible step, but the others still do.
+void take_last_step_of_others(const Objective& objective, Maximum& at, const Vector& step,
+                              Constraints constraints, double size) {
+  constraints.held = constraints.held || step.array().abs() >= size;
+  const Direction others = direction_along(at.edges, at, constraints);
+  if (!is_negligible(objective, at, others, constraints, size)) return;
+  at.theta += others.step;
+  at.sums.value += others.decrement / 2;
+}
+
 // Towards a limit at infinity, such as no extra zeros, every step is the same and the decrement
 // falls only by a factor of e. Returns how many such steps to take at once.
 double steps_to_take(const Direction& direction, const Direction& last, double tolerance) {
@@ -149,6 +159,7 @@ Maximum newton(Objective& objective, Maximum at, const Constraints& constraints,
         at.decrement < goal.tolerance || (within_noise && at.decrement > last.decrement / 2);
     if (stationary && (direction.semidefinite || direction.escape.size() == 0)) {
       at.converged = direction.semidefinite;
+      if (close) take_last_step_of_others(objective, at, direction.step, constraints, unseen);
       break;
     }
     const double before = at.sums.value, steps = steps_to_take(direction, last, goal.tolerance);
