@@ -14,7 +14,7 @@ import numpy as np
 from glmmtmb import run_glmmtmb
 from libraries import LIBRARIES
 
-SECONDS_OF_ROUNDS = 2
+SECONDS_OF_ROUNDS, LEAST_ROUNDS = 2, 3
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,18 @@ def time_rounds(benchmark, library, workload):
         return first
     result = benchmark.pedantic(LIBRARIES[library], (workload.model, data), rounds=rounds)
     return _timing(min(benchmark.stats.stats.min, first.seconds), result)
+
+
+def best_times(*calls):
+    """The calls take turns, so that a busy spell slows them alike."""
+    best, rounds, end = np.full(len(calls), np.inf), 0, time.perf_counter() + SECONDS_OF_ROUNDS
+    while rounds < LEAST_ROUNDS or time.perf_counter() < end:
+        for place, call in enumerate(calls):
+            start = time.perf_counter()
+            call()
+            best[place] = min(best[place], time.perf_counter() - start)
+        rounds += 1
+    return best
 
 
 def _serve(connection, task, library, workload):

@@ -1,6 +1,5 @@
 """The cost of adjusted errors beside large-sample ones, and clustered errors beside pyfixest's."""
 
-import time
 from functools import partial
 
 import numpy as np
@@ -8,9 +7,9 @@ import pandas as pd
 import pytest
 
 import countmix as cm
+from measure import best_times
 from support.simulate import FIXED, simulate
 
-SECONDS, LEAST_ROUNDS = 2, 3
 # Rows; the rest of the formula; the family; arguments of `simulate`; arguments of `fit`.
 MODELS = {
     "olre_100": (100, "", "olre", {"row_sd": 0.8}, {}),
@@ -48,18 +47,6 @@ MODELS = {
     "clustered_100k": (100_000, "", "nb2", {"row_sd": 0.8, "g_sd": 0.6}, {"cluster": "g"}),
     "fifty_clustered_100k": (100_000, "", "nb2", {"g_sd": 0.6, "g_size": 2000}, {"cluster": "g"}),
 }
-
-
-def best_times(*calls):
-    """The calls take turns, so that a busy spell slows them alike."""
-    best, rounds, end = np.full(len(calls), np.inf), 0, time.perf_counter() + SECONDS
-    while rounds < LEAST_ROUNDS or time.perf_counter() < end:
-        for place, call in enumerate(calls):
-            start = time.perf_counter()
-            call()
-            best[place] = min(best[place], time.perf_counter() - start)
-        rounds += 1
-    return best
 
 
 @pytest.mark.filterwarnings("ignore::countmix.FitWarning")

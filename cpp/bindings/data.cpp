@@ -20,7 +20,8 @@ void require_codes_below(const Array<Code>& codes, Index levels) {
 
 Borrowing<Design> make_design(const Floats& dense,
                               const std::vector<std::pair<Array<Code>, Index>>& coded,
-                              std::vector<Index> positions) {
+                              std::vector<Index> positions,
+                              const std::vector<std::tuple<Index, Index, double>>& penalised) {
   Borrowing<Design> held;
   Design& design = held.value;
   design.dense_width = dense.shape(0);
@@ -34,12 +35,19 @@ Borrowing<Design> make_design(const Floats& dense,
   }
   design.positions = std::move(positions);
   if (design.coded_width() != first) throw py::value_error("each column needs one position");
+  Index curves = 0;
+  for (const auto& [column, curve, weight] : penalised) {
+    if (column < 0 || column >= design.dense_width || curve < 0 || curve > curves || !(weight > 0))
+      throw py::value_error("a penalised column is malformed");
+    curves = std::max(curves, curve + 1);
+    design.penalised.push_back({column, curve, weight});
+  }
   return held;
 }
 
 SizedGrouping make_grouping(const Array<Code>& codes, Index levels,
-                            const std::vector<std::pair<OptionalFloats, int>>& effects,
-                            Index role) {
+                            const std::vector<std::pair<OptionalFloats, int>>& effects, Index role,
+                            const std::shared_ptr<Prior>& prior) {
   if (role < 0 || role >= kRolesWithEffects) throw py::value_error("that part has no effects");
   require_codes_below(codes, levels);
   if (effects.empty() || std::ssize(effects) > kMaxEffects)
@@ -48,6 +56,8 @@ SizedGrouping make_grouping(const Array<Code>& codes, Index levels,
   held.value = {held.borrow<Code>(codes, held.rows), levels, {}, static_cast<Role>(role)};
   for (const auto& [values, term] : effects)
     held.value.effects.push_back({held.borrow(values, held.rows), term});
+  if (prior && prior->levels() != levels) throw py::value_error("the prior has other levels");
+  held.value.effects.back().prior = prior;
   return held;
 }
 
@@ -83,7 +93,8 @@ Borrowing<Rows> make_rows(const Floats& y, const GivenPredictors& predictors,
 
 // For a model of this shape: each role's stretch of theta, and each loading's place in Lambda.
 py::tuple theta_layout(const std::string& family, const ByRole<std::optional<Index>>& widths,
-                       const std::vector<std::vector<int>>& terms) {
+                       const std::vector<std::vector<int>>& terms,
+                       const std::vector<bool>& has_angle) {
   Rows shape;
   for (const Role role : {kCount, kZero, kDispersion}) {
     if (!widths[role]) continue;
@@ -93,6 +104,8 @@ py::tuple theta_layout(const std::string& family, const ByRole<std::optional<Ind
   for (const std::vector<int>& own : terms) {
     shape.groupings.emplace_back();
     for (const int term : own) shape.groupings.back().effects.push_back({{}, term});
+    if (has_angle.at(shape.groupings.size() - 1))
+      shape.groupings.back().effects.back().prior = autoregressive_prior(Vector::Zero(1), 1);
   }
   const Layout layout(shape, find_family(family));
   ByRole<std::optional<std::pair<Index, Index>>> blocks;
@@ -109,7 +122,7 @@ py::tuple theta_layout(const std::string& family, const ByRole<std::optional<Ind
 void bind_data(py::module_& module) {
   using namespace py::literals;
   py::class_<Borrowing<Design>>(module, "Design", py::module_local())
-      .def(py::init(&make_design), "dense"_a, "coded"_a, "positions"_a)
+      .def(py::init(&make_design), "dense"_a, "coded"_a, "positions"_a, "penalised"_a = py::tuple())
       .def(
           "times",
           [](const Borrowing<Design>& held, const Vector& coefficients, int threads) {
@@ -125,14 +138,15 @@ void bind_data(py::module_& module) {
           },
           "coefficients"_a, "threads"_a);
   py::class_<SizedGrouping>(module, "Grouping", py::module_local())
-      .def(py::init(&make_grouping), "codes"_a, "levels"_a, "effects"_a, "role"_a = 0);
+      .def(py::init(&make_grouping), "codes"_a, "levels"_a, "effects"_a, "role"_a = 0,
+           "prior"_a = py::none());
   py::class_<Borrowing<Rows>>(module, "Rows", py::module_local())
       .def(py::init(&make_rows), "y"_a, "predictors"_a, "weights"_a, "groupings"_a, "threads"_a)
       .def("has_zero_part", [](const Borrowing<Rows>& rows) { return !!rows.value.find(kZero); })
       .def("outermost", [](const Borrowing<Rows>& rows) { return rows.value.outermost(); })
       .def("allows_quadrature",
            [](const Borrowing<Rows>& rows) { return allows_exact_integral(rows.value); });
-  module.def("theta_layout", &theta_layout, "family"_a, "widths"_a, "terms"_a);
+  module.def("theta_layout", &theta_layout, "family"_a, "widths"_a, "terms"_a, "has_angle"_a);
   module.def(
       "is_nested",
       [](const SizedGrouping& inner, const SizedGrouping& outer) {

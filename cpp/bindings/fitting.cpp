@@ -10,7 +10,8 @@ namespace {
 using HeldRows = Borrowing<Rows>;
 
 Settings make_settings(const std::string& family, Index row_nodes, Index group_nodes, bool floored,
-                       const std::string& wrapper, Index exact_effect, bool judged) {
+                       const std::string& wrapper, Index exact_effect, bool judged,
+                       const std::optional<ByRole<Vector>>& smoothness) {
   if (std::min(row_nodes, group_nodes) < 0 || std::max(row_nodes, group_nodes) > kMaxNodes) {
     throw py::value_error("the number of nodes is out of range");
   }
@@ -20,7 +21,8 @@ Settings make_settings(const std::string& family, Index row_nodes, Index group_n
           .group_nodes = group_nodes,
           .floored = floored,
           .exact_effect = exact_effect,
-          .judged = judged};
+          .judged = judged,
+          .smoothness = smoothness.value_or(ByRole<Vector>{})};
 }
 
 // Calls work(rows in cluster order, theta by the designs' columns, workers).
@@ -74,7 +76,8 @@ void bind_fitting(py::module_& module) {
   using namespace py::literals;
   py::class_<Settings>(module, "Settings", py::module_local())
       .def(py::init(&make_settings), "family"_a, "row_nodes"_a, "group_nodes"_a,
-           "floored"_a = false, "wrapper"_a = "none", "exact_effect"_a = -1, "judged"_a = false);
+           "floored"_a = false, "wrapper"_a = "none", "exact_effect"_a = -1, "judged"_a = false,
+           "smoothness"_a = py::none());
   // Members are copied out, so that they outlive the estimate.
   constexpr auto copy = py::return_value_policy::copy;
   py::class_<Separation>(module, "Separation", py::module_local())
@@ -105,6 +108,10 @@ void bind_fitting(py::module_& module) {
                                    estimate.integration_error;
                                return std::tuple(loglik, standard_errors, share_of_sd);
                              })
+      .def_readonly("smoothness", &Estimate::smoothness, copy)
+      .def_readonly("penalty", &Estimate::penalty)
+      .def_readonly("edf", &Estimate::edf, copy)
+      .def_readonly("test_df", &Estimate::test_df, copy)
       .def_readonly("iterations", &Estimate::iterations)
       .def_readonly("decrement", &Estimate::decrement);
   module.def("fit", &fit_rows, "rows"_a, "settings"_a, "threads"_a, "errors"_a = HeldErrorOptions(),

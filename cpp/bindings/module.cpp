@@ -3,6 +3,7 @@
 #include "numeric/rules.hpp"
 
 namespace countmix {
+void bind_structures(py::module_& module);
 void bind_data(py::module_& module);
 void bind_text(py::module_& module);
 void bind_errors(py::module_& module);
@@ -20,6 +21,7 @@ PYBIND11_MODULE(COUNTMIX_MODULE, module) {
   module.attr("INSTRUCTION_SET") = COUNTMIX_BUILD;
   module.attr("MAX_NODES") = countmix::kMaxNodes;
   pybind11::register_local_exception<countmix::TooLarge>(module, "TooLarge", PyExc_ValueError);
+  countmix::bind_structures(module);
   countmix::bind_data(module);
   countmix::bind_text(module);
   countmix::bind_errors(module);

@@ -86,7 +86,7 @@ Vector in_original(const Basis& basis, Vector working) {
 }
 
 // Returns the next mix, or nothing if the working columns are good as they are.
-std::optional<Matrix> orthogonalise(Basis& basis, const Bordered& gram) {
+std::optional<Matrix> orthogonalise(Basis& basis, const Bordered& gram, const Flags& penalised) {
   const Index coded = basis.design.coded_width();
   Elimination elimination(gram, basis.held);
   Matrix mix = Matrix::Zero(gram.size(), basis.design.dense_width);
@@ -94,7 +94,8 @@ std::optional<Matrix> orthogonalise(Basis& basis, const Bordered& gram) {
   for (Index j = gram.leading(); j < gram.size(); ++j) {
     check_interruption();
     const double left = elimination.reduce(j), whole = gram.on_diagonal(j);
-    if (basis.held[j]) {
+    if (penalised[j]) mix(j, j - coded) = 1;
+    if (basis.held[j] || penalised[j]) {
       elimination.reject(j);
       continue;
     }
@@ -130,10 +131,13 @@ Basis find_basis(const Design& design, const Flags& unused, const RowFilter& fil
   Basis basis{design, {}, {}, {}, Matrix(design.width(), 0), Vector(design.width())};
   Bordered gram = gram_matrix(design, filter, workers);
   for (Index j = 0; j < design.width(); ++j) basis.norms[j] = std::sqrt(gram.on_diagonal(j));
-  basis.empty = basis.norms.array() == 0 && !unused;
+  Flags penalised = Flags::Zero(design.width());
+  for (const PenalisedColumn& own : design.penalised)
+    penalised[design.coded_width() + own.column] = true;
+  basis.empty = basis.norms.array() == 0 && !unused && !penalised;
   basis.held = basis.empty || unused;
   for (int round = 0; round < 8; ++round) {
-    std::optional<Matrix> mix = orthogonalise(basis, gram);
+    std::optional<Matrix> mix = orthogonalise(basis, gram, penalised);
     if (!mix) break;
     basis.mix = std::move(*mix);
     basis.design = design;  // frees the last round's copy first

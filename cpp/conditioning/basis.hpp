@@ -21,7 +21,8 @@ struct Basis {
 // Which rows count: all of them, or those where this column is positive.
 using RowFilter = Column<double>;
 
-// Columns that are `unused` are treated as absent.
+// Columns that are `unused` are treated as absent. A penalty keeps its columns identified whatever
+// the rows, so those stay as they are.
 Basis find_basis(const Design& design, const Flags& unused, const RowFilter& filter,
                  Workers& workers);
 

@@ -4,14 +4,15 @@
 
 namespace countmix {
 
-// Least squares of a column of ones on a design.
+// Least squares of a column of ones on a design's columns that have no penalty.
 struct ConstantFit {
   BorderedFactor gram;  // X'WX
   Vector coefficients;  // those that come closest to adding 1 to every row
 };
 
-inline ConstantFit fit_constant(const Design& design, const Column<double>& weights,
-                                const Flags& held) {
+inline ConstantFit fit_constant(const Design& design, const Column<double>& weights, Flags held) {
+  for (const PenalisedColumn& own : design.penalised)
+    held[design.coded_width() + own.column] = true;
   Bordered gram(design.width(), design.diagonal_width());
   Vector totals = Vector::Zero(design.width());
   const Vector ones = Vector::Ones(kTile);

@@ -3,36 +3,21 @@
 namespace countmix {
 namespace {
 
-class Penalised final : public ForwardingObjective {
+class Penalised final : public PenalisedObjective {
  public:
   Penalised(std::unique_ptr<Objective> likelihood, Penalty penalty)
-      : ForwardingObjective(*likelihood),
-        likelihood_(std::move(likelihood)),
-        penalty_(std::move(penalty)) {}
-
-  Sums evaluate(const Vector& theta) override {
-    const auto& [quantity, target, stiffness] = penalty_;
-    Sums sums = inner_.evaluate(theta);
-    sums.value -= penalty_.at(theta);
-    sums.gradient -= stiffness * (quantity.at(theta) - target) * quantity.slope(theta);
-    return sums;
-  }
-
-  void add_hessian(const Vector& theta, Sums& sums) override {
-    inner_.add_hessian(theta, sums);
-    add_penalty_hessian(theta, sums);
-  }
-
-  Index add_known_hessian(const Vector& theta, Sums& sums, Purpose purpose) override {
-    const Index known = inner_.add_known_hessian(theta, sums, purpose);
-    add_penalty_hessian(theta, sums);
-    return known;
-  }
+      : PenalisedObjective(std::move(likelihood)), penalty_(std::move(penalty)) {}
 
  private:
+  void subtract_penalty(const Vector& theta, Sums& sums) const override {
+    const auto& [quantity, target, stiffness] = penalty_;
+    sums.value -= penalty_.at(theta);
+    sums.gradient -= stiffness * (quantity.at(theta) - target) * quantity.slope(theta);
+  }
+
   // With A the map and u the slope of g, the penalty's Hessian is k (c A'A + (1 - c) u u'), where
   // c is 1 - target / g for a length and 0 otherwise.
-  void add_penalty_hessian(const Vector& theta, Sums& sums) const {
+  void subtract_curvature(const Vector& theta, Bordered& hessian) const override {
     const auto& [quantity, target, stiffness] = penalty_;
     const Matrix& map = quantity.map;
     const double g = quantity.at(theta), c = !quantity.is_length ? 0 : g > 0 ? 1 - target / g : 1;
@@ -42,17 +27,33 @@ class Penalised final : public ForwardingObjective {
       if (map.col(i).isZero(0)) continue;
       involved.push_back(i);
       for (const Index j : involved) {
-        (i == j ? sums.hessian.on_diagonal(i) : sums.hessian.lower(i, j)) -=
+        (i == j ? hessian.on_diagonal(i) : hessian.lower(i, j)) -=
             stiffness * (c * map.col(i).dot(map.col(j)) + (1 - c) * u[i] * u[j]);
       }
     }
   }
 
-  const std::unique_ptr<Objective> likelihood_;
   const Penalty penalty_;
 };
 
 }  // namespace
+
+Sums PenalisedObjective::evaluate(const Vector& theta) {
+  Sums sums = inner_.evaluate(theta);
+  if (std::isfinite(sums.value)) subtract_penalty(theta, sums);
+  return sums;
+}
+
+void PenalisedObjective::add_hessian(const Vector& theta, Sums& sums) {
+  inner_.add_hessian(theta, sums);
+  subtract_curvature(theta, sums.hessian);
+}
+
+Index PenalisedObjective::add_known_hessian(const Vector& theta, Sums& sums, Purpose purpose) {
+  const Index known = inner_.add_known_hessian(theta, sums, purpose);
+  subtract_curvature(theta, sums.hessian);
+  return known;
+}
 
 double Quantity::at(const Vector& theta) const {
   const Vector image = map * theta;

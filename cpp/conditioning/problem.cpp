@@ -39,13 +39,16 @@ double Problem::observations() const {
   return whole ? static_cast<double>(whole->rows) : rows.counts.total_weight;
 }
 
+std::unique_ptr<Objective> Problem::likelihood(Workers& workers) const {
+  return whole ? whole_objective(*this, workers) : make_likelihood(rows, settings, workers);
+}
+
 std::unique_ptr<Objective> Problem::objective(Workers& workers) const {
-  if (whole) return whole_objective(*this, workers);
-  auto likelihood = make_likelihood(rows, settings, workers);
-  if (!penalty) return likelihood;
+  auto smooth = smoothed(likelihood(workers), roughness());
+  if (!penalty) return smooth;
   Penalty own = *penalty;
   own.quantity.map = penalty->quantity.map(Eigen::all, places);
-  return penalised(std::move(likelihood), std::move(own));
+  return penalised(std::move(smooth), std::move(own));
 }
 
 Constraints Problem::constraints() const {

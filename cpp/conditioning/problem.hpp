@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "conditioning/penalty.hpp"
-#include "integration/choice.hpp"
+#include "conditioning/roughness.hpp"
 
 namespace countmix {
 
@@ -39,10 +39,13 @@ struct Problem {
 
   Layout layout() const { return {rows, *settings.family}; }
   RowModel row_model() const { return settings.row_model(rows); }
+  Roughness roughness() const { return {rows, settings}; }
   bool is_mixture() const { return settings.wrapper->is_mixture(); }
   Index size() const;
   // Rows, each counted as often as its weight.
   double observations() const;
+  std::unique_ptr<Objective> likelihood(Workers& workers) const;
+  // The likelihood, less any penalties.
   std::unique_ptr<Objective> objective(Workers& workers) const;
   Constraints constraints() const;
   Parts optional_parts() const;

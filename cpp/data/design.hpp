@@ -15,6 +15,14 @@ struct CodedFactor {
   Index first, levels;  // its columns
 };
 
+// A dense column of a smooth. Its coefficient b costs the log-likelihood
+// smoothness * weight * b^2 / 2, with one smoothness for all the columns of a curve.
+struct PenalisedColumn {
+  Index column;  // among the dense ones
+  Index curve;   // counting through the design's own
+  double weight;
+};
+
 struct Design {
   Index rows = 0;
   std::vector<CodedFactor> coded;  // the widest first: its block of X'WX is kept as a diagonal
@@ -22,6 +30,7 @@ struct Design {
   Index dense_width = 0;
   // Each column's place among the user's coefficients, or -1 for a reference level.
   std::vector<Index> positions;
+  std::vector<PenalisedColumn> penalised = {};
 
   Index width() const { return std::ssize(positions); }
   Index coded_width() const { return width() - dense_width; }

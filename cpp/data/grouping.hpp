@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "data/predictor.hpp"
+#include "data/prior.hpp"
 
 namespace countmix {
 
@@ -12,6 +13,8 @@ inline constexpr Index kMaxEffects = 32;  // over all the groupings of a model
 struct Effect {
   Column<double> values;  // its column of Z within a level; empty for an intercept
   int term;               // effects of one term are correlated
+  // Null if the levels' effects are independent. An effect with a prior is a term by itself.
+  std::shared_ptr<const Prior> prior = nullptr;
 
   double at(Index row) const { return values ? values[row] : 1.0; }
 };
@@ -23,7 +26,11 @@ struct Grouping {
   Role role = kCount;  // of the predictor that the effects add to
 
   Index width() const { return std::ssize(effects); }
-  bool is_intercept() const { return width() == 1 && !effects[0].values; }
+  bool has_prior() const {
+    return std::ranges::any_of(effects, [](const Effect& own) { return own.prior != nullptr; });
+  }
+  // Whether it has a single intercept that is independent between its levels.
+  bool is_intercept() const { return width() == 1 && !effects[0].values && !effects[0].prior; }
   Grouping take(const Order& order, Workers& workers) const;
 };
 

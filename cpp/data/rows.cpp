@@ -49,7 +49,7 @@ Index Rows::leading() const {
 }
 
 Index Rows::outermost() const {
-  if (groupings.empty()) return -1;
+  if (groupings.empty() || has_priors()) return -1;
   const auto coarsest = std::ranges::min_element(groupings, {}, &Grouping::levels);
   for (const Grouping& grouping : groupings) {
     if (&grouping != &*coarsest && !is_nested(grouping, *coarsest, size())) return -1;
@@ -58,6 +58,7 @@ Index Rows::outermost() const {
 }
 
 std::vector<Index> Rows::nesting() const {
+  if (has_priors()) return {};
   std::vector<Index> chain(groupings.size());
   std::iota(chain.begin(), chain.end(), 0);
   std::ranges::stable_sort(chain, {}, [&](Index g) { return groupings[g].levels; });

@@ -24,11 +24,13 @@ struct Rows {
   static Rows empty(Index size);
   Rows take(const Order& order, Workers& workers) const;
 
+  // Whether any effect is correlated between levels. No cluster is then independent of the others.
+  bool has_priors() const { return std::ranges::any_of(groupings, &Grouping::has_prior); }
   // The number of effects in the groupings before this one.
   Index first_effect(Index grouping) const;
   // The grouping with the most random effects, whose block of their precision is eliminated first.
   Index leading() const;
-  // The grouping that contains all the others, or -1 if there are none or some are crossed.
+  // The grouping that contains all the others, or -1 if there is none or effects have priors.
   Index outermost() const;
   // The groupings from the outermost inwards, if each is within the one before; otherwise empty.
   std::vector<Index> nesting() const;

@@ -14,9 +14,18 @@ Eigen::Map<const Matrix> as_rows(const std::vector<Pack>& packs) {
 BorderChoice::BorderChoice(const RandomDesign& design) {
   constexpr Index kMostEntries = 64'000'000;  // of Y, which with R takes up to a gigabyte
   const auto size = [&](Index s) { return design.slots[s].levels * design.slots[s].stride; };
-  for (Index s = 0; s < design.width(); s += design.slots[s].stride) propagated.push_back(s);
+  bool is_constrained = false;
+  for (Index s = 0; s < design.width(); s += design.slots[s].stride) {
+    // A grouping's prior is on its last effect.
+    const RandomDesign::Structured* own = design.structure_of(s + design.slots[s].stride - 1);
+    (own ? bordered : propagated).push_back(s);
+    if (own) effects += size(s);
+    is_constrained = is_constrained || (own && !own->prior->constraints.empty());
+  }
+  is_possible = !is_constrained && propagated.size() >= 2 && propagated[0] == 0 &&
+                effects <= std::min(Border::kMostEffects, 4 * kMostEntries / design.size);
   std::ranges::stable_sort(propagated, std::greater{}, size);
-  const Index most = std::min(Border::kMostEffects, kMostEntries / design.size);
+  const Index most = std::min(Border::kMostByChoice, kMostEntries / design.size);
   while (propagated.size() > 2 && effects + size(propagated.back()) <= most) {
     effects += size(propagated.back());
     bordered.push_back(propagated.back());
@@ -43,6 +52,34 @@ void Border::start_from_scratch() {
     columns_[k / kLanes][effects_[k]][k % kLanes] = 1;
 }
 
+// With P0 and P = L L' for Y'HY without and with the priors, H^-1 gains Y (P^-1 - P0^-1) Y'. That
+// is R' (I - L' P0^-1 L) R.
+bool Border::add_priors_and_factor(Matrix& precision) {
+  const RandomDesign& design = elimination_.design;
+  if (design.structured.empty()) return cholesky(precision);
+  Matrix without = precision;
+  for (const RandomDesign::Structured& own : design.structured) {
+    const RandomDesign::Slot& slot = design.slots[own.slot];
+    const Index first =
+        std::ranges::find(effects_, slot.first - design.leading_size) - effects_.begin();
+    for (Index j = 0; j < slot.levels; ++j) {
+      for (Sparse::InnerIterator it(own.precision->lower, j); it; ++it)
+        precision(first + slot.stride * it.row(), first + slot.stride * j) +=
+            it.value() - (it.row() == j);
+    }
+  }
+  if (!cholesky(precision) || !cholesky(without)) return false;
+  Matrix ratio = precision.triangularView<Eigen::Lower>();
+  solve_lower(without, ratio);
+  change_.setIdentity(ratio.rows(), ratio.rows());
+  add_products(change_, ratio.transpose(), ratio.transpose(), -1);
+  return true;
+}
+
+Matrix Border::change_by_priors(const Eigen::Ref<const Matrix>& right) const {
+  return roots_.transpose() * (change_ * (roots_ * right));
+}
+
 double Border::measure() {
   constexpr double kTolerance = 1e-9;  // the error in Y'HY is of the order of its square
   const RandomDesign& design = elimination_.design;
@@ -66,7 +103,7 @@ double Border::measure() {
     elimination_.substitute_back(whole.data());
     roots_.middleRows<kLanes>(kLanes * k) = as_rows(whole);
   }
-  if (!cholesky(precision)) return NAN;
+  if (!add_priors_and_factor(precision)) return NAN;
   for_blocks(workers_, row_blocks(design.size), [&](Range some) {
     solve_lower(precision, roots_.middleCols(some.begin, some.size()));
   });

@@ -6,6 +6,9 @@
 //         [ B' D ]        [    I    ]    H^-1 = diag(A^-1, 0) + Y (Y'HY)^-1 Y'
 //
 // A column of Y minimises y'Hy given its last entries, which takes one solve.
+//
+// A grouping with a prior goes here too. The other parts take its precision to be I, which changes
+// only D. So Y stays the same, and Y'HY gains Q - I.
 #pragma once
 
 #include "effects/conjugate_gradients.hpp"
@@ -18,17 +21,22 @@ struct BorderChoice {
 
   std::vector<Index> propagated, bordered;
   Index effects = 0;  // in the border
+  bool is_possible;   // false unless the border can hold every grouping that has a prior
 };
 
 class Border {
  public:
-  static constexpr Index kMostEffects = 64;  // each costs a solve for every determinant
+  // Each effect costs a solve for every determinant. Those with a prior have nowhere else to go.
+  static constexpr Index kMostByChoice = 64, kMostEffects = 256;
 
   Border(const Elimination& elimination, const ConjugateGradients& solver,
          const std::vector<Index>& first_slots, Workers& workers);
 
   // Returns log det Y'HY, or NaN if H is not positive definite. It starts from the last Y.
   double measure();
+
+  // What the priors add to H^-1 times some columns.
+  Matrix change_by_priors(const Eigen::Ref<const Matrix>& right) const;
 
   // R, where R'R = Y (Y'HY)^-1 Y' is the addition to H^-1. Its columns are whole packs.
   const Matrix& roots() const { return roots_; }
@@ -39,6 +47,7 @@ class Border {
 
  private:
   void start_from_scratch();
+  bool add_priors_and_factor(Matrix& precision);
 
   const Elimination& elimination_;
   const ConjugateGradients& solver_;
@@ -46,6 +55,7 @@ class Border {
   std::vector<Index> effects_;              // as entries of the Schur complement
   std::vector<std::vector<Pack>> columns_;  // of Y, without the leading grouping's rows
   Matrix roots_;
+  Matrix change_;  // the priors add R' times this times R to H^-1
 };
 
 }  // namespace countmix

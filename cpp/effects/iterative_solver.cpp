@@ -44,13 +44,24 @@ bool IterativeSolver::keep_weights(const RowCurvatures& weights) {
 
 bool IterativeSolver::factor(const RowCurvatures& weights) {
   log_determinant_.reset();
+  of_border_.reset();
   const bool is_concave = keep_weights(weights);
   if (!elimination_.factor(weights) || !conjugate_gradients_.update()) return false;
-  return is_concave || conjugate_gradients_.is_positive_definite();
+  if (!is_concave && !conjugate_gradients_.is_positive_definite()) return false;
+  return design_.structured.empty() || std::isfinite(measure_border());  // which solves then need
+}
+
+double IterativeSolver::measure_border() {
+  if (!parts_) parts_.emplace(*this, BorderChoice(design_));
+  if (!of_border_) of_border_ = parts_->border ? parts_->border->measure() : 0;
+  return *of_border_;
 }
 
 void IterativeSolver::solve(Eigen::Ref<Matrix> right, double tolerance) const {
+  const bool has_priors = !design_.structured.empty();
+  const Matrix change = has_priors ? parts_->border->change_by_priors(right) : Matrix();
   elimination_.solve(right, [&](auto* x) { conjugate_gradients_.solve_rest(x, tolerance); });
+  if (has_priors) right += change;
 }
 
 // A cell lies within one leading cluster, so no two tasks add to the same one.
@@ -84,14 +95,14 @@ void IterativeSolver::add_up_cells() {
 
 void IterativeSolver::invert() {
   if (log_determinant_) return;
-  if (!parts_) parts_.emplace(*this, BorderChoice(design_));
+  const double of_border = measure_border();
   add_up_cells();
   Matrix& cells = parts_->beliefs.cells();
   double total = 0;
   for (SlowDirections& slow : parts_->slow_directions) total += slow.measure(cells);
   total += parts_->beliefs.run();
   for (const SlowDirections& slow : parts_->slow_directions) slow.add_to_cells(cells);
-  if (parts_->border) total += parts_->border->measure();
+  total += of_border;
   if (std::isnan(total)) cells.setConstant(NAN);
   log_determinant_ = total;
 }
@@ -189,6 +200,19 @@ void IterativeSolver::fill_diagonal_blocks(Matrix& blocks) const {
         blocks(b, entry) += parts_->border->covariance(entry, entry - slot.effect + b);
     }
   }
+}
+
+Vector IterativeSolver::prior_covariances(Index structured) const {
+  const RandomDesign::Structured& own = design_.structured[structured];
+  const RandomDesign::Slot& slot = design_.slots[own.slot];
+  const Sparse& lower = own.precision->lower;
+  Vector covariances(lower.nonZeros());
+  for (Index j = 0, k = 0; j < slot.levels; ++j) {
+    for (Sparse::InnerIterator it(lower, j); it; ++it)
+      covariances[k++] = parts_->border->covariance(slot.first + slot.stride * it.row(),
+                                                    slot.first + slot.stride * j);
+  }
+  return covariances;
 }
 
 }  // namespace countmix

@@ -15,7 +15,7 @@ namespace countmix {
 
 class IterativeSolver final : public Solver {
  public:
-  // The design has two groupings or more.
+  // The design has two groupings or more without a prior, and its `BorderChoice` is possible.
   IterativeSolver(Elimination elimination, Flags observed, Workers& workers);
   bool is_iterative() const override { return true; }
 
@@ -27,6 +27,7 @@ class IterativeSolver final : public Solver {
   Matrix products(Range clusters, Role role) const override;
   void fill_diagonal_blocks(Matrix& blocks) const override;
   void for_row_covariances(const RowVisit& visit) const override;
+  Vector prior_covariances(Index structured) const override;
 
  private:
   // The three parts, with the graph that they work on.
@@ -40,6 +41,7 @@ class IterativeSolver final : public Solver {
   };
 
   bool keep_weights(const RowCurvatures& weights);
+  double measure_border();
   void add_up_cells();
   void add_border_products(Range rows, Role role, Matrix& products) const;
 
@@ -50,7 +52,8 @@ class IterativeSolver final : public Solver {
   ConjugateGradients conjugate_gradients_;
   RowCurvatures weights_;
   std::optional<Parts> parts_;
-  std::optional<double> log_determinant_;  // once the parts have followed the last factor
+  // Once the parts have followed the last factor: the log-determinant, and the border's share.
+  std::optional<double> log_determinant_, of_border_;
 };
 
 }  // namespace countmix

@@ -65,4 +65,10 @@ void Precision::for_row_covariances(const RowVisit& visit) const {
   solver_->for_row_covariances(visit);
 }
 
+Sparse Precision::prior_covariances(const RandomDesign::Structured& own) const {
+  Sparse covariances = own.precision->lower;
+  covariances.coeffs() = solver_->prior_covariances(&own - design_.structured.data());
+  return covariances;
+}
+
 }  // namespace countmix

@@ -1,5 +1,6 @@
-// H = I + (Z Lambda)' W (Z Lambda), the curvature of the penalised log-likelihood in u. A `Solver`
-// does the algebra, and the design decides which one.
+// H = Q + (Z Lambda)' W (Z Lambda), the curvature of the penalised log-likelihood in u. A `Solver`
+// does the algebra, and the design decides which one. Where a prior constrains u, solutions and
+// covariances keep to its constraints.
 #pragma once
 
 #include <functional>
@@ -23,7 +24,9 @@ class Precision {
   Precision(const RandomDesign& design, const Precision& fitted, Flags observed);
   ~Precision();
 
-  bool block_diagonal() const { return design_.size == design_.leading_size; }
+  bool block_diagonal() const {
+    return design_.size == design_.leading_size && design_.structured.empty();
+  }
   // If so, a factor costs less than a solve, and a loose solve less than a tight one.
   bool is_iterative() const;
 
@@ -36,7 +39,7 @@ class Precision {
   // its approximation. They are all NaN where that does not exist, next to a singular H.
   double log_determinant() const;
 
-  // Finds H^-1 where H has entries, for the four below.
+  // Finds H^-1 where H has entries, for the calls below.
   void invert();
   // For each row of some leading clusters, H^-1 times that row of one predictor's Z Lambda, at the
   // row's own slots.
@@ -47,6 +50,8 @@ class Precision {
   Matrix diagonal_blocks() const;
   // Calls visit(row, H^-1 at that row's slots) for every row in turn.
   void for_row_covariances(const RowVisit& visit) const;
+  // H^-1 at the stored entries of one slot's Q.
+  Sparse prior_covariances(const RandomDesign::Structured& own) const;
 
  private:
   const RandomDesign& design_;

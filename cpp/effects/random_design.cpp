@@ -12,6 +12,8 @@ RandomDesign::RandomDesign(const Rows& rows, Workers& workers)
       const Effect& effect = grouping.effects[a];
       const bool varies =
           effect.values || std::ranges::count(grouping.effects, effect.term, &Effect::term) > 1;
+      if (const Prior* prior = effect.prior.get())
+        structured.push_back({width(), rows.first_effect(g) + a, prior, 0, prior->at(0)});
       columns_.push_back(Column<double>::allocate(varies ? rows.size() : 1));
       slots.push_back({grouping.codes.data(), grouping.role, a, size + a, grouping.width(),
                        grouping.levels, columns_.back().writable(), varies ? -1 : 0});
@@ -51,6 +53,34 @@ void RandomDesign::set_lambdas(const std::vector<Matrix>& lambdas) {
   }
 }
 
+void RandomDesign::set_angles(const Vector& angles) {
+  for (Structured& own : structured) {
+    if (own.angle == angles[own.effect]) continue;
+    own.angle = angles[own.effect];
+    own.precision = own.prior->at(own.angle);
+  }
+}
+
+Vector RandomDesign::prior_times(const Vector& u) const {
+  Vector product = u;
+  for (const Structured& own : structured) {
+    const auto entries = slots[own.slot].entries();
+    product(entries) = symmetric_product(own.precision->lower, u(entries));
+  }
+  return product;
+}
+
+double RandomDesign::prior_log_determinant() const {
+  double total = 0;
+  for (const Structured& own : structured) total += own.precision->log_determinant;
+  return total;
+}
+
+const RandomDesign::Structured* RandomDesign::structure_of(Index slot) const {
+  const auto found = std::ranges::find(structured, slot, &Structured::slot);
+  return found == structured.end() ? nullptr : &*found;
+}
+
 void RandomDesign::add_product(Range tile, Role role, const Vector& u,
                                double* __restrict out) const {
   for (Index s = 0; s < width(); ++s) {
@@ -62,11 +92,18 @@ void RandomDesign::add_product(Range tile, Role role, const Vector& u,
 }
 
 Vector RandomDesign::capped(Vector step, double cap) const {
+  for (const Structured& own : structured) {
+    auto tied = step(slots[own.slot].entries());
+    tied *= std::min(1.0, cap / tied.lpNorm<Eigen::Infinity>());
+  }
   for (const Index first : first_slots) {
     const Slot& slot = slots[first];
     for (Index level = 0; level < slot.levels; ++level) {
       auto own = step.segment(slot.first + level * slot.stride, slot.stride);
-      own *= std::min(1.0, cap / own.lpNorm<Eigen::Infinity>());
+      const double share = std::min(1.0, cap / own.lpNorm<Eigen::Infinity>());
+      for (Index a = 0; share < 1 && a < slot.stride; ++a) {
+        if (!structure_of(first + a)) own[a] *= share;
+      }
     }
   }
   return step;

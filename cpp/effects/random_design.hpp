@@ -7,9 +7,9 @@
 
 namespace countmix {
 
-// Z Lambda, which takes the standard normal effects u to the rows. A row touches one entry of u for
+// Z Lambda, which takes the standardised effects u to the rows. A row touches one entry of u for
 // each effect of each grouping: its slots. The leading grouping has the first slots and the first
-// entries of u; the others' are "the rest".
+// entries of u; the others' are "the rest". The precision Q of u is I, but for slots with priors.
 class RandomDesign {
  public:
   struct Slot {
@@ -26,16 +26,32 @@ class RandomDesign {
     auto entries() const { return Eigen::seqN(first, levels, stride); }
   };
 
+  // A slot whose effect has a prior.
+  struct Structured {
+    Index slot, effect;  // the effect counts through all the groupings
+    const Prior* prior;
+    double angle;
+    std::shared_ptr<const PriorPrecision> precision;  // at that angle
+  };
+
   // The rows must be in cluster order, and outlive this.
   RandomDesign(const Rows& rows, Workers& workers);
 
   void set_lambdas(const std::vector<Matrix>& lambdas);
+  // There is one for each effect, as `Layout::angles` gives them.
+  void set_angles(const Vector& angles);
+
+  Vector prior_times(const Vector& u) const;  // Q u
+  double prior_log_determinant() const;
+  // Null if the slot's levels are independent.
+  const Structured* structure_of(Index slot) const;
 
   // out += a tile's rows of Z Lambda u, for one predictor
   void add_product(Range tile, Role role, const Vector& u, double* out) const;
   // (Z Lambda)' values, where each predictor with effects has a value for each row
   Vector transposed(std::span<const Vector> values) const;
   // Shortens each level's part of a step in u until no entry exceeds `cap`, keeping its direction.
+  // Levels that a prior ties together are shortened alike.
   Vector capped(Vector step, double cap) const;
 
   double loaded(Index row, Index s) const { return slots[s].loaded(row); }
@@ -57,6 +73,7 @@ class RandomDesign {
 
   Index leading_width, leading_size, size = 0;
   std::vector<Slot> slots;
+  std::vector<Structured> structured;
   std::vector<Role> roles;         // of the predictors that have effects
   std::vector<Index> first_slots;  // by grouping
   std::vector<Index> starts;       // of the leading grouping's clusters

@@ -22,6 +22,8 @@ class Solver {
   // The blocks come as the prior's.
   virtual void fill_diagonal_blocks(Matrix& blocks) const = 0;
   virtual void for_row_covariances(const RowVisit& visit) const = 0;
+  // The values alone, for one of the design's structured slots. Not every solver takes priors.
+  virtual Vector prior_covariances(Index /*structured*/) const { return {}; }
 };
 
 }  // namespace countmix

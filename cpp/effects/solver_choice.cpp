@@ -4,6 +4,7 @@
 
 #include "effects/direct_solver.hpp"
 #include "effects/iterative_solver.hpp"
+#include "effects/sparse_solver.hpp"
 
 #if __has_include(<unistd.h>)
 #include <unistd.h>
@@ -19,6 +20,7 @@ std::atomic<ForcedSolver> forced_solver = ForcedSolver::kNone;
 constexpr double kPerSquaredLink = 1.2;      // forming S and reading its inverse, for a cluster
 constexpr double kPerCubedOrder = 1.0 / 30;  // factoring and inverting a dense S
 constexpr double kPerSparseOperation = 3;
+constexpr double kPerPanelOperation = 0.3;     // of a sparse factor whose work is in large panels
 constexpr double kPerRowAndSquaredWidth = 15;  // for the iterative solver
 constexpr double kPerRowAndBorderEffect = 8;
 
@@ -139,9 +141,36 @@ double iterative_bytes(const RandomDesign& design) {
   return elimination_bytes(design) + static_cast<double>(design.rows() * per_row);
 }
 
+// Null if the iterative solver is the better one.
+std::unique_ptr<Solver> direct_with_priors(const RandomDesign& design, double budget) {
+  // Those of a dense matrix of 5,000 effects, or of a map with half a million areas.
+  constexpr double kMostOperations = 5e10;
+  const bool has_choice =
+      BorderChoice(design).is_possible && forced_solver != ForcedSolver::kDirect;
+  if (forced_solver == ForcedSolver::kIterative) budget = 0;
+  const double operations =
+      has_choice ? std::min(budget / kPerPanelOperation, kMostOperations) : kMostOperations;
+  const double most_front = std::cbrt(3 * operations);
+  std::unique_ptr<Solver> solver;
+  if (widest_front(design, most_front) <= most_front)
+    solver = SparseSolver::within(operations, design);
+  if (solver || has_choice) return solver;
+  throw TooLarge(
+      "This model's random terms link too many levels with each other. Beside large crossed terms, "
+      "ar1() and known() may have " +
+      std::to_string(Border::kMostEffects) +
+      " levels in all, and bym() cannot be used. Leave out one of those terms.");
+}
+
 std::unique_ptr<Solver> choose_solver(const RandomDesign& design, double budget, Flags observed,
                                       Workers& workers) {
   require_memory(design, elimination_bytes(design));
+  if (!design.structured.empty()) {
+    if (std::unique_ptr<Solver> direct = direct_with_priors(design, budget)) return direct;
+    require_memory(design, iterative_bytes(design));
+    return std::make_unique<IterativeSolver>(Elimination(design, workers), std::move(observed),
+                                             workers);
+  }
   // Only a direct solver could still fit, and it has a dense block as large as the widest front.
   const double most_dense = std::cbrt(budget_for_fit(design) / kPerCubedOrder);
   if (iterative_bytes(design) > usable_bytes() && widest_front(design, most_dense) > most_dense)

@@ -1,15 +1,17 @@
-#include <Eigen/SparseCholesky>
 #include <algorithm>
 
 #include "effects/schur.hpp"
+#include "numeric/sparse_factor.hpp"
 
 namespace countmix {
 namespace {
 
 class SparseSchur final : public Schur {
  public:
-  SparseSchur(Sparse pattern, double operations)
-      : matrix_(std::move(pattern)), operations_(operations) {}
+  SparseSchur(Sparse matrix, SparsePattern pattern)
+      : matrix_(std::move(matrix)), factor_(std::move(pattern)) {
+    places_ = factor_.pattern().places(matrix_);
+  }
 
   void take_column(Index column, double* work) override {
     for (Sparse::InnerIterator it(matrix_, column); it; ++it)
@@ -17,55 +19,16 @@ class SparseSchur final : public Schur {
   }
 
   bool factor() override {
-    // The work takes the solver with it, so after an interruption the next call makes another.
-    solver_ = interruptibly(operations_, [solver = std::move(solver_), matrix = matrix_]() mutable {
-      if (!solver) {
-        solver = std::make_unique<Factor>();
-        solver->analyzePattern(matrix);
-      }
-      solver->factorize(matrix);
-      return std::move(solver);
-    });
-    return solver_->info() == Eigen::Success && (solver_->vectorD().array() > 0).all();
+    factor_.cleared_entries()(places_) = matrix_.coeffs();
+    return factor_.factor();
   }
 
-  double log_determinant() const override { return solver_->vectorD().array().log().sum(); }
-  void solve(Eigen::Ref<Vector> right) const override { right = solver_->solve(Vector(right)); }
-
-  // Takahashi's recurrence, from the last column backwards: with l the column of L below the
-  // diagonal, z = -Z l and Z_jj = 1 / d_j - l' z. It needs Z only where L has entries.
-  void invert() override {
-    const Sparse& lower = solver_->matrixL().nestedExpression();
-    const int *starts = lower.outerIndexPtr(), *rows = lower.innerIndexPtr();
-    const double* l = lower.valuePtr();
-    inverse_ = lower;
-    inverse_diagonal_ = solver_->vectorD().cwiseInverse();
-    double* z = inverse_.valuePtr();
-    std::vector<int> place(lower.rows(), -1);
-    for (Index j = lower.cols() - 1; j >= 0; --j) {
-      constexpr int kLongColumn = 100;
-      const int begin = starts[j], end = starts[j + 1];
-      if (end - begin > kLongColumn) check_interruption();
-      for (int a = begin; a < end; ++a) {
-        place[rows[a]] = a;
-        z[a] = -inverse_diagonal_[rows[a]] * l[a];
-      }
-      for (int a = begin; a < end; ++a) {
-        for (int entry = starts[rows[a]]; entry < starts[rows[a] + 1]; ++entry) {
-          const int b = place[rows[entry]];
-          if (b < begin || b >= end) continue;
-          z[b] -= z[entry] * l[a];
-          z[a] -= z[entry] * l[b];
-        }
-      }
-      for (int a = begin; a < end; ++a) inverse_diagonal_[j] -= l[a] * z[a];
-    }
-  }
+  double log_determinant() const override { return factor_.log_determinant(); }
+  void solve(Eigen::Ref<Vector> right) const override { factor_.solve(right); }
+  void invert() override { factor_.invert(); }
 
   double inverse_at(Index row, Index column) const override {
-    const auto& moved = solver_->permutationP().indices();
-    const auto [j, i] = std::minmax(moved[row], moved[column]);
-    return i == j ? inverse_diagonal_[i] : inverse_.coeff(i, j);
+    return factor_.inverse()[factor_.pattern().place(row, column)];
   }
 
   void times_inverse(std::span<const int> effects, Index height, const double* left, double* out,
@@ -74,35 +37,10 @@ class SparseSchur final : public Schur {
   }
 
  private:
-  using Factor = Eigen::SimplicialLDLT<Sparse>;
-
-  Sparse matrix_, inverse_;
-  const double operations_;
-  Vector inverse_diagonal_;
-  std::unique_ptr<Factor> solver_;
+  Sparse matrix_;
+  SparseFactor factor_;
+  std::vector<Index> places_;  // of the matrix's entries in the factor
 };
-
-// How many operations factoring would take. Eigen's own analysis allocates the factor before it can
-// be asked; this walks the elimination tree, and stops once it is past `budget`.
-double factoring_cost(const Sparse& lower, double budget) {
-  Eigen::PermutationMatrix<Eigen::Dynamic, Eigen::Dynamic, int> order;
-  Eigen::AMDOrdering<int>()(lower.selfadjointView<Eigen::Lower>(), order);
-  Sparse upper(lower.rows(), lower.cols());
-  upper.selfadjointView<Eigen::Upper>() =
-      lower.selfadjointView<Eigen::Lower>().twistedBy(order.inverse());
-  std::vector<Index> parent(lower.rows(), -1), seen_in = parent, entries(lower.rows(), 0);
-  double operations = 0;  // the sum of squares of the factor's column counts
-  for (Index k = 0; k < upper.cols() && operations <= budget; ++k) {
-    seen_in[k] = k;
-    for (Sparse::InnerIterator it(upper, k); it; ++it) {
-      for (Index i = it.row(); std::exchange(seen_in[i], k) != k; i = parent[i]) {
-        if (parent[i] < 0) parent[i] = k;
-        operations += static_cast<double>(2 * entries[i]++ + 1);
-      }
-    }
-  }
-  return operations;
-}
 
 }  // namespace
 
@@ -126,9 +64,9 @@ std::unique_ptr<Schur> sparse_schur(Index size, const Schur::Pattern& pattern,
     workers.check();
   }
   lower.finalize();
-  const double operations = factoring_cost(lower, most_operations);
-  if (operations > most_operations) return nullptr;
-  return std::make_unique<SparseSchur>(std::move(lower), operations);
+  std::optional<SparsePattern> analysed = SparsePattern::analyse(lower, {}, most_operations);
+  if (!analysed) return nullptr;
+  return std::make_unique<SparseSchur>(std::move(lower), std::move(*analysed));
 }
 
 }  // namespace countmix

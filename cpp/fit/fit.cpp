@@ -2,7 +2,7 @@
 
 #include "search/exact_effect.hpp"
 #include "search/runaway.hpp"
-#include "search/search.hpp"
+#include "search/smoothness.hpp"
 #include "uncertainty/restricted.hpp"
 #include "uncertainty/robust.hpp"
 
@@ -20,7 +20,7 @@ Sparse placement(const Solution& solution, Index full_size) {
   Entries entries;
   for (Index j = 0; j < layout.size; ++j) {
     double sign = 1;
-    if (j >= layout.first_loading) {
+    if (j >= layout.first_loading && !layout.is_angle(j)) {
       const Loading& own = layout.loadings[j - layout.first_loading];
       const auto diagonal = std::ranges::find_if(layout.loadings, [&](const Loading& other) {
         return other.grouping == own.grouping && other.row == own.column &&
@@ -55,7 +55,7 @@ Estimate fit(const Rows& rows, const Settings& settings, const ErrorOptions& err
     prepared.problem.whole = std::make_shared<const Whole>(std::move(*whole));
   }
   for (Vector& hint : hints) hint = prepared.working(hint);
-  const Solution solution = search(prepared.problem, workers, hints);
+  const Solution solution = search_with_smoothness(prepared.problem, workers, hints);
   const Maximum& maximum = solution.maximum;
   const Sparse placed = placement(solution, prepared.to_user.cols());
   const Sparse to_user = product(prepared.to_user, placed);
@@ -95,6 +95,9 @@ Estimate fit(const Rows& rows, const Settings& settings, const ErrorOptions& err
     vanished[role] = !solution.problem.rows.find(role);
     if (vanished[role]) theta = prepared.problem.with_size(theta, role, kVanishedSize);
   }
+  // No basis mixes penalised columns with others, so they reach the user's theta as they are.
+  const Roughness roughness = solution.problem.roughness();
+  const Shrinkage shrinkage(to_user.cwiseAbs() * roughness.curvatures(), model_root);
   return {.status = status,
           .loglik = solution.loglik(),
           .theta = prepared.to_user * theta,
@@ -112,6 +115,10 @@ Estimate fit(const Rows& rows, const Settings& settings, const ErrorOptions& err
           .floored = solution.problem.settings.floored,
           .exact_effect = exact_effect_within(solution.problem, prepared.problem),
           .integration_error = integration_error(solution, working_root, workers),
+          .smoothness = prepared.problem.settings.smoothness,
+          .penalty = roughness.at(maximum.theta),
+          .edf = 1 - shrinkage.lost.array(),
+          .test_df = 1 - shrinkage.lost_for_tests.array(),
           .iterations = maximum.iterations,
           .decrement = maximum.decrement};
 }

@@ -26,6 +26,9 @@ struct Estimate {
   bool floored;
   Index exact_effect;
   IntegrationError integration_error;
+  ByRole<Vector> smoothness;
+  double penalty;
+  Vector edf, test_df;
   int iterations;
   double decrement;
 };

@@ -17,7 +17,9 @@ ApproximationError error_against_default(const Solution& solution, Workers& work
   const Maximum& at = solution.maximum;
   Settings settings = solution.problem.settings.exact();
   settings.rough = true;
-  const Sums exact = make_likelihood(solution.problem.rows, settings, workers)->evaluate(at.theta);
+  const Problem& problem = solution.problem;
+  const Sums exact = smoothed(make_likelihood(problem.rows, settings, workers), problem.roughness())
+                         ->evaluate(at.theta);
   if (!std::isfinite(exact.value)) return {};
   return {exact.value - at.sums.value, exact.gradient, {}};
 }
@@ -47,7 +49,7 @@ IntegrationError integration_error(const Solution& solution, const Sparse& root,
     if (!(variances[j] > 0)) continue;
     const double in_errors = std::abs(shifts[j]) / std::sqrt(variances[j]);
     found.standard_errors = std::max(found.standard_errors, in_errors);
-    if (in_errors < kSmallBesideError) continue;
+    if (in_errors < kSmallBesideError || layout.is_angle(j)) continue;
     double share = 0;
     if (j >= layout.first_loading) {
       const Loading& loading = layout.loadings[j - layout.first_loading];

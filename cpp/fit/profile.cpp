@@ -36,7 +36,8 @@ Profile::Profile(Prepared prepared, const FittedMaximum& maximum, Workers& worke
       loglik_(maximum.loglik) {
   const Problem& problem = prepared_.problem;
   if (std::isnan(loglik_))
-    loglik_ = make_likelihood(problem.rows, problem.settings, workers)->value(estimate_);
+    loglik_ = make_likelihood(problem.rows, problem.settings, workers)->value(estimate_) -
+              problem.roughness().at(estimate_);
 }
 
 Problem Profile::with_penalty(Penalty penalty) const {

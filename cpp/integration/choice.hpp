@@ -16,6 +16,8 @@ struct Settings {
   Index exact_effect = -1;
   // Whether a fit with a given number of nodes spends one exact evaluation to find its error.
   bool judged = false;
+  // That of each smooth curve, by predictor. Empty if it is still to be chosen.
+  ByRole<Vector> smoothness = {};
 
   // Throws std::invalid_argument if the rows' predictors are not those of this model.
   RowModel row_model(const Rows& rows) const;

@@ -108,7 +108,7 @@ Matrix coefficient_hessian(const Design& fixed, const Modes& modes, const Curved
       columns.move(first + k, &own);
       if (curved) columns.add_curvature(*curved);
       hessian.col(first + k) = columns.for_coefficients();
-      effects.col(k) += columns.for_effects();
+      effects.col(k) = modes.design.prior_times(own) + columns.for_effects();
     }
     if (!curved) continue;
     effects = modes.precision.solve_columns(std::move(effects), kSecondTolerance);

@@ -1,5 +1,5 @@
 // The Hessian in the count part's coefficients, where the effects have a normal approximation with
-// the precision H = I + Z'WZ (Z includes Lambda).
+// the precision H = Q + Z'WZ (Z includes Lambda).
 //
 // A change in the coefficients moves the effects too, so the rows' predictors change by
 //

@@ -22,12 +22,17 @@ Sums Laplace::approximate(const Vector& theta, const Density& density) {
   if (std::isnan(sums.value)) return sums;
   const Vector pull = modes_.design.transposed(direct_);
   // Adding the search's last step corrects the value and gradient for it, to first order.
-  sums.value +=
-      modes_.height - 0.5 * modes_.precision.log_determinant() + pull.dot(modes_.remainder);
+  const double log_determinants =
+      modes_.precision.log_determinant() - modes_.design.prior_log_determinant();
+  sums.value += modes_.height - 0.5 * log_determinants + pull.dot(modes_.remainder);
+  add_angle_slopes(sums.gradient);
   // The modes still move by the true curvature.
   if (model_.floored && !modes_.refactor()) return {NAN, {}, {}};
   adjoint_ = modes_.precision.solve(pull) + modes_.remainder;
   sums.gradient += gradient();
+  for_angles([&](Index place, const RandomDesign::Structured& own, const Vector& prior_pull) {
+    sums.gradient[place] -= prior_pull.dot(adjoint_(modes_.design.slots[own.slot].entries()));
+  });
   return sums;
 }
 
@@ -90,7 +95,9 @@ bool Laplace::find_leverages(Range tile, const Products& products, Index place,
   for (Index s = 0; s < design.width(); ++s) {
     const RandomDesign::Slot slot = design.slots[s];
     double* prior = priors[slot.role];
-    for (Index i = 0; i < count; ++i) prior[i] += slot.loaded(first + i) * slot.loaded(first + i);
+    // A prior's variances are near 1 only on average, so its rows cannot be judged.
+    const double variance = design.structure_of(s) ? INFINITY : 1;
+    for (Index i = 0; i < count; ++i) prior[i] += variance * std::pow(slot.loaded(first + i), 2);
     for (const Role b : design.roles) {
       double* leverage = leverages[slot.role][b];
       const double* product = &products[b](place, s);

@@ -6,7 +6,7 @@ namespace countmix {
 
 // Any structure of grouped effects, by the Laplace approximation at their joint mode:
 //
-//     l = sum of the rows' terms - u'u / 2 - log det H / 2
+//     l = sum of the rows' terms - u'Q u / 2 - (log det H - log det Q) / 2
 //
 // The gradient is analytic. With h_i the row's leverage z_i' H^-1 z_i, the log-determinant has the
 // slope t_i = h_i eee_i / 2 in eta_i, and likewise in each other predictor. It also moves with the

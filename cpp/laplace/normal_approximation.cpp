@@ -17,6 +17,18 @@ bool NormalApproximation::return_to(const Vector& theta) {
   return latest_.has_value();
 }
 
+// Each is (d log det Q - u'dQ u - tr(H^-1 dQ)) / 2.
+void NormalApproximation::add_angle_slopes(Vector& gradient) const {
+  for_angles([&](Index place, const RandomDesign::Structured& own, const Vector& prior_pull) {
+    const Sparse& slope = own.precision->slope;
+    const Sparse covariances = modes_.precision.prior_covariances(own);
+    const double trace = 2 * (slope.coeffs() * covariances.coeffs()).sum() -
+                         slope.diagonal().dot(covariances.diagonal());
+    const double square = prior_pull.dot(modes_.u(modes_.design.slots[own.slot].entries()));
+    gradient[place] += (own.precision->log_determinant_slope - square - trace) / 2;
+  });
+}
+
 // Turns the rows' second derivatives into a safely negative diagonal.
 void NormalApproximation::keep_scales(RowBatch& batch, Index count) const {
   constexpr double kLogitCurvature = 0.1;  // a row's own is about this, and may have either sign

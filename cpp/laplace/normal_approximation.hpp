@@ -30,6 +30,7 @@ class NormalApproximation : public BlockSum {
   void add_loading_slopes(Range tile, Vector& gradient, const Slopes& slopes) const {
     for (Index k = 0; k < std::ssize(layout_.loadings); ++k) {
       const Loading& loading = layout_.loadings[k];
+      if (loading.is_angle()) continue;
       const Index s = modes_.design.first_slots[loading.grouping] + loading.column;
       const Effect& effect = rows_.groupings[loading.grouping].effects[loading.row];
       double shares[kTile];
@@ -41,6 +42,23 @@ class NormalApproximation : public BlockSum {
         scores_->loadings(tile.begin + i, k) += shares[i] * effect.at(tile.begin + i);
     }
   }
+
+  // Calls visit(its place in theta, its slot, dQ u) for each prior's angle, where dQ is the slope
+  // of that prior's precision.
+  template <class Visit>
+  void for_angles(const Visit& visit) const {
+    const RandomDesign& design = modes_.design;
+    for (Index k = 0; k < std::ssize(layout_.loadings); ++k) {
+      const Loading& loading = layout_.loadings[k];
+      if (!loading.is_angle()) continue;
+      const Index s = design.first_slots[loading.grouping] + loading.row;
+      const RandomDesign::Structured& own = *design.structure_of(s);
+      visit(layout_.first_loading + k, own,
+            symmetric_product(own.precision->slope, modes_.u(design.slots[s].entries())));
+    }
+  }
+  // The slopes in those angles, with the centre and W held.
+  void add_angle_slopes(Vector& gradient) const;
 
   Modes modes_;  // the normal distribution's centre and precision
 

@@ -35,8 +35,14 @@ struct ParameterBlock {
 
 // One entry of Lambda, the Cholesky factor of a grouping's covariance: the effects are b = Lambda u
 // with u standard normal. Its sign is free, so a zero variance is an interior point.
+//
+// If an effect's prior has a correlation, its angle stands just before that effect's loading.
 struct Loading {
+  static constexpr Index kAngle = -1;  // in place of a column
+
   Index grouping, row, column;
+
+  bool is_angle() const { return column == kAngle; }
 };
 
 // It points into the rows, which must outlive it.
@@ -59,6 +65,8 @@ struct Layout {
     for (Index g = 0; g < std::ssize(rows.groupings); ++g) {
       const std::vector<Effect>& effects = rows.groupings[g].effects;
       for (Index a = 0; a < std::ssize(effects); ++a) {
+        if (effects[a].prior && effects[a].prior->has_angle())
+          loadings.push_back({g, a, Loading::kAngle});
         for (Index b = 0; b <= a; ++b) {
           if (effects[a].term == effects[b].term) loadings.push_back({g, a, b});
         }
@@ -73,6 +81,10 @@ struct Layout {
     return found == blocks.end() ? nullptr : &*found;
   }
 
+  bool is_angle(Index place) const {
+    return place >= first_loading && loadings[place - first_loading].is_angle();
+  }
+
   double phi_of(const Vector& theta) const { return phi < 0 ? 0 : theta[phi]; }
 
   // Lambda for each grouping.
@@ -82,7 +94,17 @@ struct Layout {
       all.push_back(Matrix::Zero(grouping.width(), grouping.width()));
     for (Index k = 0; k < std::ssize(loadings); ++k) {
       const Loading& at = loadings[k];
-      all[at.grouping](at.row, at.column) = theta[first_loading + k];
+      if (!at.is_angle()) all[at.grouping](at.row, at.column) = theta[first_loading + k];
+    }
+    return all;
+  }
+
+  // For each effect of each grouping in turn, the angle of its prior's correlation, or 0.
+  Vector angles(const Vector& theta, const Rows& rows) const {
+    Vector all = Vector::Zero(rows.first_effect(std::ssize(rows.groupings)));
+    for (Index k = 0; k < std::ssize(loadings); ++k) {
+      const Loading& at = loadings[k];
+      if (at.is_angle()) all[rows.first_effect(at.grouping) + at.row] = theta[first_loading + k];
     }
     return all;
   }

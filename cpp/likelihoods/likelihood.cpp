@@ -87,7 +87,8 @@ double BlockSum::reach(const Vector& theta, const Vector& step) const {
     fraction = std::min(fraction, own);
   }
   for (Index k = layout_.first_loading; k < layout_.size; ++k) {
-    fraction = std::min(fraction, (0.3 + 0.7 * std::abs(theta[k])) / std::abs(step[k]));
+    const double size = layout_.is_angle(k) ? 0 : theta[k];
+    fraction = std::min(fraction, (0.3 + 0.7 * std::abs(size)) / std::abs(step[k]));
   }
   return fraction;
 }

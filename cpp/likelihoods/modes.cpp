@@ -29,6 +29,7 @@ Modes::Modes(const Rows& rows, const RowModel& model, Workers& workers)
 
 void Modes::set_parameters(const Vector& theta) {
   design.set_lambdas(layout_.lambdas(theta, rows_));
+  design.set_angles(layout_.angles(theta, rows_));
   for_blocks(workers_, row_blocks(rows_.size()), [&](Range block) {
     RowBatch batch(kTile);
     for_tiles(block, [&](Range tile) {
@@ -94,6 +95,7 @@ Vector Modes::fit_to_counts(Index s) const {
 // is level. Each starts from the highest of those two places and its last mode.
 void Modes::choose_start(const Density& density) {
   for (Index s = 0; s < design.width(); ++s) {
+    if (design.structure_of(s)) continue;  // whose levels cannot move one by one
     auto own = u(design.slots[s].entries());
     Vector best = own, highest = heights(density, s);
     for (const Vector& other : {fit_to_counts(s), Vector(Vector::Zero(own.size()))}) {
@@ -119,8 +121,14 @@ void Modes::store_derivatives(Range tile, const RowBatch& batch) {
   }
 }
 
+double Modes::prior_square() const {
+  return design.structured.empty() ? u.squaredNorm() : u.dot(design.prior_times(u));
+}
+
+Vector Modes::gradient() const { return design.transposed(slopes) - design.prior_times(u); }
+
 double Modes::measure(const Density& density) {
-  return -0.5 * u.squaredNorm() + sum_blocks(workers_, row_blocks(rows_.size()), [&](Range block) {
+  return -0.5 * prior_square() + sum_blocks(workers_, row_blocks(rows_.size()), [&](Range block) {
     RowBatch batch(kTile);
     double total = 0;
     for_tiles(block, [&](Range tile) {
@@ -141,6 +149,8 @@ bool Modes::refactor() {
       std::abs(weights.of(kCount, kCount).sum()) * std::pow(design.largest_loading, 2);
   const Index independent_blocks = design.width() == 1 ? design.size : 1;
   rounding_ = kRelativeError * trace / static_cast<double>(independent_blocks);
+  for (const RandomDesign::Structured& own : design.structured)
+    rounding_ += kRelativeError * own.precision->lower.coeffs().abs().sum();
   return factored_ = precision.factor(weights) || precision.factor(weights.concave());
 }
 
@@ -149,8 +159,9 @@ bool Modes::refactor() {
 bool Modes::advance(const Density& density, const Vector& step, double reach) {
   const Vector from = u;
   const double cap = reach / design.largest_loading, size = step.cwiseAbs().maxCoeff();
-  const double floor =
-      height - 1e-11 * (100 + std::abs(height)) - 1e-13 * std::sqrt(rows_.counts.total);
+  const double floor = height - 1e-11 * (100 + std::abs(height)) -
+                       1e-13 * std::sqrt(rows_.counts.total) -
+                       (design.structured.empty() ? 0 : rounding_);
   u += size > cap ? design.capped(step, cap) : step;
   for (double t = std::min(1.0, cap / size); t * size > 1e-12; u = from + (t /= 2) * step) {
     height = measure(density);
@@ -162,8 +173,7 @@ bool Modes::advance(const Density& density, const Vector& step, double reach) {
 bool Modes::needs_new_start() const {
   constexpr double kFarFromZero = 5, kHardlyMoved = 0.1;
   if (!factored_) return several_modes_ || design.largest_loading > kFarFromZero;
-  return several_modes_ &&
-         !((design.transposed(slopes) - u).lpNorm<Eigen::Infinity>() < kHardlyMoved);
+  return several_modes_ && !(gradient().lpNorm<Eigen::Infinity>() < kHardlyMoved);
 }
 
 bool Modes::search(const Vector& theta, const Density& density, Accuracy accuracy) {
@@ -179,19 +189,19 @@ bool Modes::search(const Vector& theta, const Density& density, Accuracy accurac
   const bool always_renew = precision.is_iterative();
   bool renew = always_renew || !factored_;
   for (int iteration = 0; iteration < 200 && std::isfinite(height); ++iteration) {
-    const Vector gradient = design.transposed(slopes) - u;
-    if (!renew) remainder = precision.solve(gradient);
+    const Vector pull = gradient();
+    if (!renew) remainder = precision.solve(pull);
     double size = renew ? 0 : remainder.cwiseAbs().maxCoeff();
     renew = renew || size < 1e-9 ||
             size > std::min(0.1 * previous, precision.block_diagonal() ? 1e-3 : 0.5);
     if (renew) {
       if (!refactor()) break;
-      remainder = precision.solve(gradient, step_tolerance(previous));
+      remainder = precision.solve(pull, step_tolerance(previous));
       size = remainder.cwiseAbs().maxCoeff();
       // Steps that are tiny and no longer shrinking are rounding error.
       if (size < 2e-9 || (size < 1e-6 && size > previous / 2)) return true;
       if (accuracy == Accuracy::kRough && size * design.largest_loading < 0.1 &&
-          remainder.cwiseProduct(gradient).cwiseAbs().maxCoeff() < 1) {
+          remainder.cwiseProduct(pull).cwiseAbs().maxCoeff() < 1) {
         u += remainder;
         return true;
       }

@@ -5,8 +5,8 @@
 
 namespace countmix {
 
-// The u that maximises the rows' log-likelihood minus u'u / 2, by penalised IRLS with the observed
-// curvature. Each search starts where the last one ended.
+// The u that maximises the rows' log-likelihood minus u'Q u / 2, by penalised IRLS with the
+// observed curvature. Each search starts where the last one ended.
 class Modes {
  public:
   enum class Accuracy { kRough, kExact };  // rough is enough to centre a quadrature rule
@@ -17,11 +17,15 @@ class Modes {
   // False if there is no finite mode. Otherwise the members below describe it.
   bool search(const Vector& theta, const Density& density, Accuracy accuracy);
 
-  // Sets the loadings and the fixed predictors, and nothing else.
+  // Sets the loadings, the priors and the fixed predictors, and nothing else.
   void set_parameters(const Vector& theta);
 
   // Copies a tile's first and second derivatives into `slopes` and `weights`, with its weights.
   void store_derivatives(Range tile, const RowBatch& batch);
+
+  // u'Q u, and the gradient in u that `slopes` and the prior give.
+  double prior_square() const;
+  Vector gradient() const;
 
   // Factors `precision` with the rows' weights. False if that fails.
   bool refactor();

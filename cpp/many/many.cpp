@@ -54,7 +54,9 @@ Rows rows_of(const Rows& sorted, const Order& order, const Responses& responses,
   if (std::ssize(kept) < size) {
     rows = rows.take(kept, workers);
     // As in a single fit: the search and the order of the groupings depend on their levels.
-    for (Grouping& grouping : rows.groupings) drop_empty_levels(grouping, rows.size());
+    for (Grouping& grouping : rows.groupings) {
+      if (!grouping.has_prior()) drop_empty_levels(grouping, rows.size());
+    }
     return rows;
   }
   rows.counts = Counts(y, rows.weights, size, workers);

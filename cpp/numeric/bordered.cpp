@@ -25,6 +25,19 @@ Matrix Bordered::dense() const {
   return full.selfadjointView<Eigen::Lower>();
 }
 
+Vector Bordered::column(Index j) const {
+  Vector whole(size());
+  whole << panel.row(j - leading()).head(j).transpose(), panel.col(j).tail(size() - j);
+  return whole;
+}
+
+double Bordered::quadratic_form(const Vector& x) const {
+  double total = diagonal.dot(x.head(leading()).cwiseAbs2());
+  for (Index j = leading(); j < size(); ++j)
+    total += x[j] * (2 * panel.row(j - leading()).head(j).dot(x.head(j)) + on_diagonal(j) * x[j]);
+  return total;
+}
+
 BorderedFactor::BorderedFactor(const Bordered& matrix, const Flags& held) {
   const Index k = matrix.leading(), m = matrix.size() - k;
   corner_held_ = held.tail(m);

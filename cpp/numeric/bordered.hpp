@@ -33,6 +33,8 @@ struct Bordered {
   Bordered operator-() const;
   bool all_finite() const { return diagonal.allFinite() && panel.allFinite(); }
   Matrix dense() const;
+  Vector column(Index j) const;  // for j >= leading()
+  double quadratic_form(const Vector& x) const;
 };
 
 // Factors the rows and columns that are not held. Where the matrix is not positive definite, its

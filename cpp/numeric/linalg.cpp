@@ -85,4 +85,8 @@ Sparse sparse_from(Index rows, Index columns, const Entries& entries) {
 
 Sparse product(const Sparse& a, const Sparse& b) { return a * b; }
 
+Vector symmetric_product(const Sparse& lower, const Vector& x) {
+  return lower.selfadjointView<Eigen::Lower>() * x;
+}
+
 }  // namespace countmix

@@ -39,5 +39,7 @@ Vector least_squares(const Matrix& a, const Vector& b);
 
 Sparse sparse_from(Index rows, Index columns, const Entries& entries);
 Sparse product(const Sparse& a, const Sparse& b);
+// For the symmetric matrix with this lower triangle.
+Vector symmetric_product(const Sparse& lower, const Vector& x);
 
 }  // namespace countmix

@@ -48,8 +48,11 @@ Influence influence(FittedModel& model, Directions directions, const Column<Code
   const Order order = rows.cluster_order();  // the count part's groupings may need another
   if (!order.empty()) rows = rows.take(order, model.workers());
   directions.vectors = product(kept, product(model.from_user(), directions.vectors));
-  Influence found =
-      influence(rows, model.settings(), kept * model.theta(), directions, model.workers());
+  Settings settings = model.settings();
+  // The zero part's effects come last, and the exact one may have been among them.
+  if (settings.exact_effect >= rows.first_effect(std::ssize(rows.groupings)))
+    settings.exact_effect = -1;
+  Influence found = influence(rows, settings, kept * model.theta(), directions, model.workers());
   for (Vector* values : {&found.leverage, &found.distance}) {
     if (units) {
       values->conservativeResizeLike(Vector::Zero(count));

@@ -15,7 +15,7 @@ Grouping joined(const Grouping& fitted, Index size, const Grouping& other, Index
     for (Index i = 0; i < size; ++i) values[i] = fitted.effects[a].at(i);
     for (Index i = 0; i < count; ++i)
       values[size + i] = other.codes[i] < 0 ? 0 : other.effects[a].at(i);
-    both.effects.push_back({column, fitted.effects[a].term});
+    both.effects.push_back({column, fitted.effects[a].term, fitted.effects[a].prior});
   }
   return both;
 }
@@ -77,6 +77,7 @@ Vector effect_variances(FittedModel& model, const std::vector<Grouping>& groupin
 
   RandomDesign design(both, workers);
   design.set_lambdas(model.layout().lambdas(model.theta(), fitted));
+  design.set_angles(model.layout().angles(model.theta(), fitted));
   Flags observed(both.size());
   for (Index i = 0; i < both.size(); ++i) observed[i] = order[i] < fitted.size();
   Precision precision(design, mode.modes.precision, std::move(observed));

@@ -61,6 +61,13 @@ std::vector<Matrix> mode_slopes(FittedModel& model, const Vector& direction) {
     for_tiles_at_mode(mode, moves_others, model.workers(), fill_slopes);
     Vector right = modes.design.transposed(slopes);
     if (moved) right += moved->transposed(modes.slopes);
+    const Vector turns = layout.angles(direction, rows);
+    for (const RandomDesign::Structured& own : modes.design.structured) {
+      const auto entries = modes.design.slots[own.slot].entries();
+      if (turns[own.effect] != 0)
+        right(entries) -=
+            turns[own.effect] * symmetric_product(own.precision->slope, modes.u(entries));
+    }
     step = modes.precision.solve(right);
   }
 

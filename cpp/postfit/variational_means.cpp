@@ -77,7 +77,7 @@ Vector move_to_nearest_normal(const Rows& rows, Modes& modes, const Density& den
       modes.u.setConstant(NAN);
       break;
     }
-    const Vector step = modes.precision.solve(modes.design.transposed(modes.slopes) - modes.u);
+    const Vector step = modes.precision.solve(modes.gradient());
     modes.u += modes.design.capped(step, kLongestStep / modes.design.largest_loading);
     wanted = row_variances(modes);
     const double moved = step.lpNorm<Eigen::Infinity>() * modes.design.largest_loading;
@@ -109,6 +109,18 @@ void fill_normal_means(const Rows& rows, const Modes& modes, const std::vector<M
       weights[g][level] += rows.weight(row);
     }
   });
+
+  // A level without rows has learnt from its neighbours, if a prior links them.
+  const Matrix blocks = rows.has_priors() ? modes.precision.diagonal_blocks() : Matrix();
+  for (Index g = 0; g < groupings; ++g) {
+    const Index q = lambdas[g].rows();
+    for (Index level = 0; rows.groupings[g].has_prior() && level < weights[g].size(); ++level) {
+      if (weights[g][level] > 0) continue;
+      weights[g][level] = 1;
+      sums[g].block(design.first_slots[g], q * level, q, q) =
+          blocks.block(0, design.first_entry(g) + q * level, q, q);
+    }
+  }
 
   const auto is_finer = [&](Index g, Index other) {
     return std::pair(rows.groupings[g].levels, g) > std::pair(rows.groupings[other].levels, other);

@@ -1,6 +1,23 @@
 #include "propagation/pair_terms.hpp"
 
 namespace countmix {
+namespace {
+
+// Levels that a prior links add the product of their skews, times their cubed correlation.
+double linked_skews(const Modes& modes, const RandomDesign::Structured& own, const Vector& skews) {
+  const Sparse covariances = modes.precision.prior_covariances(own);
+  const Vector sds = Vector(covariances.diagonal()).cwiseSqrt();
+  double total = 0;
+  for (Index j = 0; j < covariances.cols(); ++j) {
+    for (Sparse::InnerIterator it(covariances, j); it; ++it) {
+      const double correlation = it.value() / (sds[j] * sds[it.row()]);
+      if (it.row() != j) total += 2 * skews[j] * skews[it.row()] * std::pow(correlation, 3);
+    }
+  }
+  return total;
+}
+
+}  // namespace
 
 Matrix variance_shares(const Modes& modes, const Sites& sites, const ExactEffect& exact) {
   const RandomDesign& design = modes.design;
@@ -49,6 +66,11 @@ PairTerms pair_terms(const Rows& rows, const Modes& modes, const Sites& sites,
         sums[slot.codes[i]] += rows.weight(i) * skew;
         squares[slot.codes[i]] += rows.weight(i) * nonlinearity.powers[i] * skew * skew;
       }
+      if (const RandomDesign::Structured* own = design.structure_of(s); own && other == s) {
+        const double missed = linked_skews(modes, *own, sums) / 12;
+        terms.loglik += missed;
+        terms.slopes[s] += 6 * missed * blocks(slot.effect, slot.entries()).mean();
+      }
       for (Index level = 0; level < slot.levels; ++level) {
         const double missed = (sums[level] * sums[level] - squares[level]) / (other == s ? 12 : 4);
         by_slot[s] += missed;
@@ -59,8 +81,10 @@ PairTerms pair_terms(const Rows& rows, const Modes& modes, const Sites& sites,
       }
     }
   }
-  for (Index s = 0; s < design.width(); ++s)
+  // With priors, the choice of an exact effect is left as the design made it.
+  for (Index s = 0; design.structured.empty() && s < design.width(); ++s)
     terms.gains[s] = by_slot(exact_with(design, s)).sum() - by_slot(exact.slots).sum();
+  if (exact.is_none()) return terms;
   const Index first = exact.slots[0];
   if (design.slots[first].role != role) return terms;
 

@@ -4,6 +4,7 @@
 
 #include "propagation/convergence.hpp"
 #include "propagation/pair_terms.hpp"
+#include "propagation/row_pass.hpp"
 
 namespace countmix {
 namespace {
@@ -14,9 +15,32 @@ double scaled_by_rows(const Rows& rows, double per_row, double least, double mos
   return std::clamp(per_row * static_cast<double>(rows.size()), least, most);
 }
 
+Index occupied_levels(const Grouping& grouping, Index rows) {
+  std::vector<char> occupied(grouping.levels, false);
+  for (Index i = 0; i < rows; ++i) occupied[grouping.codes[i]] = true;
+  return std::ranges::count(occupied, char{1});
+}
+
+// A row's own site already integrates an effect that belongs to that row alone.
+Index sparsest_effect_among_priors(const Rows& rows) {
+  std::tuple<Index, Index, bool> best{kRoles, 0, false};
+  Index sparsest = 0, with_prior = -1, place = 0;
+  for (const Grouping& grouping : rows.groupings) {
+    const Index levels = occupied_levels(grouping, rows.size());
+    for (const Effect& effect : grouping.effects) {
+      const std::tuple<Index, Index, bool> rank{grouping.role, -levels, effect.prior != nullptr};
+      if (effect.prior && with_prior < 0) with_prior = place;
+      if (rank < best) std::tie(best, sparsest) = std::pair(rank, place);
+      ++place;
+    }
+  }
+  return -std::get<1>(best) == rows.size() && !rows.weights ? with_prior : sparsest;
+}
+
 }  // namespace
 
 Index sparsest_effect(const Rows& rows) {
+  if (rows.has_priors()) return sparsest_effect_among_priors(rows);
   const auto sparsest = std::ranges::min_element(rows.groupings, {}, [](const Grouping& grouping) {
     return std::pair(grouping.role, -grouping.levels);
   });
@@ -63,7 +87,9 @@ Sums Propagation::approximate(const Vector& theta, const Density& density) {
   }
   is_warm_ = true;
   failures_ = std::max(failures_ - 1, 0);
-  return {value, gradient(), Bordered(layout_.size, 0)};
+  Sums sums{value, gradient(), Bordered(layout_.size, 0)};
+  add_angle_slopes(sums.gradient);
+  return sums;
 }
 
 // Laplace's approximation is the first guess.
@@ -112,6 +138,11 @@ void Propagation::follow_parameters(const Vector& theta) {
   add_weighted_predictors(-1);
 }
 
+PassSums Propagation::make_pass(const Density& density, PassOptions options) {
+  if (exact_.is_none()) return update_row_sites(rows_, density, options, modes_, sites_, workers_);
+  return update_sites(rows_, density, exact_, options, modes_, sites_, workers_);
+}
+
 // Returns the free energy at the fixed point, or NaN if that was not reached. If `may_be_lost`, it
 // gives up as soon as the nodes prove to be far from the posterior.
 double Propagation::iterate(const Density& density, bool may_be_lost) {
@@ -127,7 +158,7 @@ double Propagation::iterate(const Density& density, bool may_be_lost) {
     const double normal = normal_terms();
     const PassOptions options{convergence.is_far() ? kRoughErrorPerRow : error_per_row_,
                               convergence.step()};
-    const PassSums sums = update_sites(rows_, density, exact_, options, modes_, sites_, workers_);
+    const PassSums sums = make_pass(density, options);
     if (!std::isfinite(sums.value + sums.mismatch + sums.worst)) return NAN;
     if (may_be_lost && sums.worst > kLostDistance) return NAN;
     if (!convergence.sites_match(sums.mismatch)) continue;
@@ -146,7 +177,7 @@ double Propagation::move_means() {
   constexpr double kLooseSolve = 1e-3;  // the next pass makes up for its error
   constexpr double kLongestStep = 3;    // in a predictor
   const RandomDesign& design = modes_.design;
-  const Vector gradient = design.transposed(modes_.slopes) - modes_.u;
+  const Vector gradient = modes_.gradient();
   Vector step = modes_.precision.solve(gradient, kLooseSolve);
   const double decrement = step.dot(gradient), cap = kLongestStep / design.largest_loading;
   if (step.lpNorm<Eigen::Infinity>() > cap) step = design.capped(std::move(step), cap);
@@ -178,6 +209,7 @@ COUNTMIX_INLINE Eigen::Vector2d Propagation::exact_loadings(Index row) const {
 
 // False if some H_jj is not positive definite.
 bool Propagation::find_conditional_variances() {
+  if (exact_.is_none()) return true;
   const RandomDesign::Slot slot = modes_.design.slots[exact_.slots[0]];
   const Vector& weights = modes_.weights.of(slot.role, slot.role);
   sites_.conditional_variances.resize(slot.levels, Eigen::Matrix2d::Identity());
@@ -205,7 +237,7 @@ bool Propagation::find_variances() {
   constexpr double kLeastShare = 1e-6, kLeastVariance = 1e-12;
   const RandomDesign& design = modes_.design;
   if (!find_conditional_variances()) return false;
-  const RandomDesign::Slot exact = design.slots[exact_.slots[0]];
+  const RandomDesign::Slot* exact = exact_.is_none() ? nullptr : &design.slots[exact_.slots[0]];
   modes_.precision.invert();
   for_blocks(workers_, design.blocks, [&](Range clusters) {
     const Range block = design.rows_of(clusters);
@@ -228,9 +260,9 @@ bool Propagation::find_variances() {
       Vector& variances = sites_.variances.of(b, b);
       for (Index i = block.begin; i < block.end; ++i) {
         const double least = kLeastShare * std::abs(variances[i]) + kLeastVariance;
-        if (b == exact.role) {
+        if (exact && b == exact->role) {
           const Eigen::Vector2d a = exact_loadings(i);
-          variances[i] -= a.dot(sites_.conditional_variances[exact.codes[i]] * a);
+          variances[i] -= a.dot(sites_.conditional_variances[exact->codes[i]] * a);
         }
         variances[i] = std::max(variances[i], least);
       }
@@ -241,10 +273,10 @@ bool Propagation::find_variances() {
 
 // The terms of the free energy that no pass over the rows adds.
 double Propagation::normal_terms() const {
-  double twice = conditional_log_determinant_ - modes_.precision.log_determinant();
-  for (Index s = 0; s < modes_.design.width(); ++s) {
-    if (!exact_.has(s)) twice -= modes_.u(modes_.design.slots[s].entries()).squaredNorm();
-  }
+  double twice = conditional_log_determinant_ - modes_.precision.log_determinant() +
+                 modes_.design.prior_log_determinant() - modes_.prior_square();
+  for (const Index s : exact_.slots)
+    twice += modes_.u(modes_.design.slots[s].entries()).squaredNorm();
   return twice / 2;
 }
 
@@ -272,7 +304,7 @@ Vector Propagation::gradient() const {
 const Nonlinearity& Propagation::nonlinearity(const Density& density) {
   if (!nonlinearity_) {
     Nonlinearity found{Vector(rows_.size()), Vector(rows_.size()), Vector(rows_.size())};
-    update_sites(rows_, density, exact_, {error_per_row_, 0, &found}, modes_, sites_, workers_);
+    make_pass(density, {error_per_row_, 0, &found});
     nonlinearity_ = std::move(found);
   }
   return *nonlinearity_;
@@ -283,7 +315,7 @@ std::optional<CurvedSlopes> Propagation::curved_slopes(const Density& density) {
   const Nonlinearity& found = nonlinearity(density);
   Matrix shared = variance_shares(modes_, sites_, exact_);
   shared.array().colwise() *= found.thirds.array() / std::sqrt(2.0);
-  shared.col(exact_.slots[0]) = found.residual_sds;
+  if (!exact_.is_none()) shared.col(exact_.slots[0]) = found.residual_sds;
   Vector diagonal = -found.powers.cwiseProduct(shared.rowwise().squaredNorm());
   if (rows_.weights) {
     const Eigen::Map<const Vector> copies(rows_.weights.data(), rows_.size());
@@ -301,6 +333,7 @@ ApproximationError Propagation::error(const Vector& theta) {
   const std::vector<Matrix> lambdas = layout_.lambdas(theta, rows_);
   // A slot's loadings are a column of Lambda, and its log scale moves them all in proportion.
   for (Index k = 0; k < std::ssize(layout_.loadings); ++k) {
+    if (layout_.loadings[k].is_angle()) continue;
     const auto [grouping, row, column] = layout_.loadings[k];
     const Index s = modes_.design.first_slots[grouping] + column;
     error.gains[rows_.first_effect(grouping) + column] = terms.gains[s];

@@ -1,7 +1,7 @@
 // Any structure of grouped effects: one factor by quadrature, inside expectation propagation
 // (Minka, 2001) for the rest.
 //
-// The posterior has a normal approximation with mean m and precision H = I + Z'WZ, where Z includes
+// The posterior has a normal approximation with mean m and precision H = Q + Z'WZ, where Z includes
 // Lambda. Write u for the exact effect, with a_i its loading in row i, and v for the rest. Given v,
 // the levels of u are independent, with precisions H_jj. What v does to a row's predictor, directly
 // and by moving u, is a deviation epsilon_i with the variance
@@ -18,7 +18,7 @@
 // The multipliers e, b and w make epsilon keep its mean 0, its variance tau, and no correlation
 // with u, while xi makes V the variance of u. The log-likelihood is the free energy
 //
-//     l = sum of G_j + (sum of W_i tau_i - m_v'm_v - log det H + sum of log H_jj) / 2.
+//     l = sum of G_j + (sum of W_i tau_i - m_v'Q m_v - log det (H / Q) + sum of log H_jj) / 2.
 //
 // It is exact if v has no variance, or if the rows' log-likelihoods are quadratic. It is stationary
 // in m, W, V and the multipliers, so its gradient needs only posterior means of the rows' slopes.
@@ -29,6 +29,7 @@
 // variance. With that power G is right to first order in tau, and its integral stays finite.
 //
 // If the factor has slopes, u is its first two effects, and these quantities become small matrices.
+// If the sparsest effect has a prior, none is exact, and each row has a site: see row_pass.hpp.
 #pragma once
 
 #include "laplace/normal_approximation.hpp"
@@ -52,6 +53,7 @@ class Propagation final : public NormalApproximation {
   bool start_at_mode(const Vector& theta, const Density& density);
   double approach_from_small_sds(const Vector& theta, const Density& density);
   void follow_parameters(const Vector& theta);
+  PassSums make_pass(const Density& density, PassOptions options);
   double iterate(const Density& density, bool may_be_lost);
   Eigen::Vector2d exact_loadings(Index row) const;
   bool find_conditional_variances();
@@ -74,7 +76,7 @@ class Propagation final : public NormalApproximation {
 };
 
 // The effect that probably gains most from being exact: the first of the count part's grouping with
-// the most levels.
+// the most levels. If one with a prior is at least as sparse, it is that one, and none is exact.
 Index sparsest_effect(const Rows& rows);
 
 }  // namespace countmix

@@ -43,6 +43,12 @@ struct Site {
   AxisPairs<R> weight;  // W
 };
 
+// How much of its move a site makes, given the squared length of that move in posterior sds.
+inline double share_of_move(double distance) {
+  constexpr double kLongestMove = 0.5;  // which binds only far from the fixed point
+  return distance > kLongestMove * kLongestMove ? kLongestMove / std::sqrt(distance) : 1;
+}
+
 // They add z'(coupling (u - centre) - mean + variance z / 2) to the row's log-likelihood.
 template <int R, int Q>
 struct Multipliers {

@@ -151,11 +151,7 @@ class BlockPass {
       sites_.loading_slopes(row.index, exact_.slots[b]) +=
           row.copies * loading_slopes(R == 1 ? kCount : slot_.role, b);
 
-    // Far from the fixed point, no site moves by more than this many posterior sds.
-    constexpr double kLongestMove = 0.5;
-    const double step =
-        options_.step *
-        (distance > kLongestMove * kLongestMove ? kLongestMove / std::sqrt(distance) : 1);
+    const double step = options_.step * share_of_move(distance);
     row.site.slope += step * (matched.slope - row.site.slope);
     row.site.weight += step * (matched.weight - row.site.weight);
     if (tilts()) move_multipliers(moments, step, row);

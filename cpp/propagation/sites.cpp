@@ -43,15 +43,19 @@ LevelCounts count_by_level(const Rows& rows, const RandomDesign::Slot& slot) {
 
 std::vector<Index> exact_with(const RandomDesign& design, Index slot) {
   const Index effect = design.slots[slot].effect, first = slot - effect;
-  if (design.slots[slot].stride == 1) return {slot};
-  return {first, first + std::max<Index>(effect, 1)};
+  const Index second = first + std::max<Index>(effect, 1);
+  if (design.slots[slot].stride == 1 || design.structure_of(first) || design.structure_of(second))
+    return {slot};
+  return {first, second};
 }
 
 ExactEffect::ExactEffect(const Rows& rows, const RandomDesign& design, Index effect)
     : starts(design.starts) {
   Index g = 0;
   while (effect >= rows.first_effect(g + 1)) ++g;
-  slots = exact_with(design, design.first_slots[g] + effect - rows.first_effect(g));
+  const Index slot = design.first_slots[g] + effect - rows.first_effect(g);
+  if (design.structure_of(slot)) return;
+  slots = exact_with(design, slot);
   if (slots[0] >= design.leading_width) {
     const Grouping& grouping = rows.groupings[g];
     order = sorted_by(grouping, rows.size());
@@ -84,6 +88,11 @@ Sites::Sites(const Rows& rows, const RandomDesign& design, const Layout& layout,
     }
   }
 
+  for (const ParameterBlock& block : layout.blocks) {
+    if (!design.has_effects(block.role)) other_slopes[block.role].resize(rows.size());
+  }
+  if (exact.is_none()) return;
+
   const RandomDesign::Slot slot = design.slots[exact.slots[0]];
   for (const double positives : count_by_level(rows, slot).positives)
     averaging.push_back(positives < kPositivesWithoutPower ? Averaging::kTiltedRule
@@ -99,9 +108,6 @@ Sites::Sites(const Rows& rows, const RandomDesign& design, const Layout& layout,
   multiplier_offsets.resize(axes * (1 + std::ssize(exact.slots) + axes), rows.size());
   variance_ratios.resize(slot.levels);
   variance_multipliers.resize(slot.levels);
-  for (const ParameterBlock& block : layout.blocks) {
-    if (!design.has_effects(block.role)) other_slopes[block.role].resize(rows.size());
-  }
 }
 
 void Sites::reset() {

@@ -5,14 +5,17 @@
 
 namespace countmix {
 
-// The slots that are exact with this one: itself, and one more if its grouping has another.
+// The slots that are exact with this one: itself, and one more if its grouping has another without
+// a prior.
 std::vector<Index> exact_with(const RandomDesign& design, Index slot);
 
 // The one or two effects that are integrated exactly, with the rows of each of their levels.
 struct ExactEffect {
-  // `effect` counts through the effects of all the groupings.
+  // `effect` counts through the effects of all the groupings. If it has a prior, its levels cannot
+  // be integrated one by one, and no effect is exact.
   ExactEffect(const Rows& rows, const RandomDesign& design, Index effect);
 
+  bool is_none() const { return slots.empty(); }
   bool has(Index slot) const { return std::ranges::count(slots, slot) > 0; }
   Index row(Index place) const { return order.empty() ? place : order[place]; }
   Index clusters() const { return std::ssize(starts) - 1; }

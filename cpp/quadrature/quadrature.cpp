@@ -198,6 +198,7 @@ class Quadrature::Pass {
 
 bool Quadrature::allows(const Rows& rows) {
   const std::vector<Grouping>& groupings = rows.groupings;
+  if (rows.has_priors()) return false;
   if (groupings.size() == 1) return groupings[0].width() <= 2;
   return groupings.size() == 2 && groupings[0].width() == 1 && groupings[1].width() == 1 &&
          rows.outermost() >= 0;

@@ -263,7 +263,8 @@ class SeveralEffects::Pass {
 };
 
 bool SeveralEffects::allows(const Rows& rows) {
-  if (rows.groupings.size() != 1 || rows.groupings[0].role != kCount) return false;
+  if (rows.groupings.size() != 1 || rows.groupings[0].role != kCount || rows.has_priors())
+    return false;
   return rows.groupings[0].width() > 2 && rows.groupings[0].width() <= kMostProductEffects;
 }
 

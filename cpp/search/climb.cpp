@@ -20,7 +20,8 @@ bool snap_singular_terms(const Problem& problem, const Maximum& at, Vector& thet
   bool snapped = false;
   for (Index j = layout.first_loading; j < layout.size && std::isfinite(at.sums.value); ++j) {
     const Loading& loading = layout.loadings[j - layout.first_loading];
-    const bool correlated = j > 0 && problem.parts[j - 1] == problem.parts[j];
+    const bool correlated =
+        j > 0 && problem.parts[j - 1] == problem.parts[j] && !layout.is_angle(j - 1);
     const double loss = theta[j] * theta[j] * std::abs(at.sums.hessian.on_diagonal(j));
     if (loading.row != loading.column || !correlated || loss > 1e-7 || std::abs(theta[j]) > 1e-2)
       continue;

@@ -215,6 +215,23 @@ void add_predictor_starts(const Solution& solution, std::vector<Vector>& starts,
   }
 }
 
+// A weak series can pass for a slow drift or for an alternation, and each can be a maximum.
+void add_correlation_starts(const Solution& solution, std::vector<Vector>& starts,
+                            Workers& workers) {
+  constexpr double kCorrelations[] = {-0.5, 0.9};
+  const Layout layout = solution.problem.layout();
+  for (Index j = layout.first_loading; j < layout.size; ++j) {
+    if (!layout.is_angle(j) || solution.problem.observations() > kMostRowsExplored) continue;
+    const Vector plain = from_poisson(solution.problem, workers);
+    const Loading& own = layout.loadings[j - layout.first_loading];
+    const Prior& prior = *solution.problem.rows.groupings[own.grouping].effects[own.row].prior;
+    for (const double correlation : kCorrelations) {
+      starts.push_back(plain);
+      starts.back()[j] = prior.angle_for(correlation);
+    }
+  }
+}
+
 }  // namespace
 
 bool is_near_level(const Solution& solution) {
@@ -234,6 +251,7 @@ std::vector<Vector> other_starts(const Solution& solution, Workers& workers) {
   std::vector<Vector> starts;
   if (std::isfinite(solution.maximum.sums.value)) add_predictor_starts(solution, starts, workers);
   if (has_level_at_vanished_rates(problem)) add_far_starts(solution, starts);
+  add_correlation_starts(solution, starts, workers);
   if (!may_have_other_maxima(solution)) return starts;
   for (const Spread& spread : other_spreads(problem))
     starts.push_back(from_poisson(problem, workers, spread));
@@ -245,7 +263,7 @@ std::vector<Vector> other_starts(const Solution& solution, Workers& workers) {
   // A singular covariance, if the last loading ends a correlated term.
   const Index last = std::ssize(problem.parts) - 1;
   if (grouped && last > 0 && problem.parts[last - 1] == problem.parts[last] &&
-      solution.maximum.theta[last] != 0) {
+      !problem.layout().is_angle(last - 1) && solution.maximum.theta[last] != 0) {
     starts.push_back(solution.maximum.theta);
     starts.back()[last] = 0;
   }

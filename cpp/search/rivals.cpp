@@ -21,7 +21,7 @@ bool may_lead_higher(const Maximum& at, double shortfall, const Solution& best) 
 bool is_same_maximum(const Maximum& rough, const Solution& best) {
   constexpr double kSquaredErrors = 0.1, kRoughError = 1e-3;
   const Vector apart = rough.theta - best.maximum.theta;
-  const double distance = std::abs(apart.dot(best.maximum.sums.hessian.dense() * apart));
+  const double distance = std::abs(best.maximum.sums.hessian.quadratic_form(apart));
   return best.maximum.converged && distance < kSquaredErrors &&
          rough.sums.value < best.maximum.sums.value + kRoughError;
 }

@@ -30,7 +30,7 @@ double strength(const Problem& problem, const Maximum& at, const BorderedFactor&
   }
   double size = 0;
   for (Index j = 0; j < slope.size(); ++j) {
-    if (problem.parts[j] != part) continue;
+    if (problem.parts[j] != part || layout.is_angle(j)) continue;
     slope[j] = part == kPhi ? 1 : 2 * at.theta[j];
     size += part == kPhi ? at.theta[j] : at.theta[j] * at.theta[j];
   }
@@ -80,8 +80,9 @@ bool settle_across_approximations(Solution& best, const Solution& nested, Parts 
 
 class Search {
  public:
-  Search(const Problem& full, const std::vector<Vector>& hints, Workers& workers)
-      : full_(full), hints_(hints), workers_(workers) {}
+  Search(const Problem& full, const std::vector<Vector>& hints, const std::optional<Vector>& start,
+         Workers& workers)
+      : full_(full), hints_(hints), start_(start), workers_(workers) {}
 
   // A `parent` is a larger model's maximum at which the dropped parts have vanished.
   const Solution& best_without(Parts dropped, const Solution* parent = nullptr) {
@@ -90,7 +91,8 @@ class Search {
     const Problem problem = dropped ? full_.without(dropped, workers_) : full_;
     const Vector from =
         parent ? full_.embed(parent->problem, parent->maximum.theta)(problem.places).eval()
-               : starting_values(problem, workers_);
+        : start_ && dropped == 0 ? *start_
+                                 : starting_values(problem, workers_);
     const Solution first = climb(problem, from, Reach::kFar, workers_);
     Solution best = first;
     if (dropped == 0) try_starts(best, hints_, workers_);
@@ -162,20 +164,22 @@ class Search {
 
   const Problem& full_;
   const std::vector<Vector>& hints_;
+  const std::optional<Vector>& start_;
   Workers& workers_;
   std::map<Parts, Solution> solutions_;
 };
 
 }  // namespace
 
-Solution search(const Problem& problem, Workers& workers, const std::vector<Vector>& hints) {
-  const Solution plain = Search(problem, hints, workers).best_without(0);
+Solution search(const Problem& problem, Workers& workers, const std::vector<Vector>& hints,
+                const std::optional<Vector>& start) {
+  const Solution plain = Search(problem, hints, start, workers).best_without(0);
   const bool propagated = is_propagated(problem.rows, problem.settings);
   if (plain.maximum.converged || problem.settings.floored) return plain;
   if (propagated ? effects_ran_off(plain) : !problem.is_approximate()) return plain;
   Problem floored = problem;
   floored.settings = with_floor(problem.rows, problem.settings);
-  const Solution second = Search(floored, hints, workers).best_without(0);
+  const Solution second = Search(floored, hints, std::nullopt, workers).best_without(0);
   return second.maximum.converged || effects_ran_off(second) ? second : plain;
 }
 

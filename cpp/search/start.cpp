@@ -13,7 +13,7 @@ Vector first_step(const Problem& poisson, Workers& workers) {
   const Rows& rows = poisson.rows;
   const Index width = rows.design().width();
   const Vector zero = Vector::Zero(width);
-  const Sums sums = sum_blocks(workers, row_blocks(rows.size(), 4 * kBlockRows), [&](Range block) {
+  Sums sums = sum_blocks(workers, row_blocks(rows.size(), 4 * kBlockRows), [&](Range block) {
     Sums part{0, zero, Bordered(width, rows.design().diagonal_width())};
     RowBatch batch(kTile);
     for_tiles(block, [&](Range tile) {
@@ -29,6 +29,8 @@ Vector first_step(const Problem& poisson, Workers& workers) {
     });
     return part;
   });
+  const Vector penalties = poisson.roughness().curvatures();
+  for (Index j = 0; j < width; ++j) sums.hessian.on_diagonal(j) += penalties[j];
   return BorderedFactor(sums.hessian, poisson.held).solve(sums.gradient);
 }
 
@@ -127,8 +129,10 @@ Vector from_poisson(const Problem& problem, Workers& workers, std::optional<Spre
   const Problem poisson = problem.without(~Parts{0}, workers);
   const Vector first = first_step(poisson, workers);
   if (problem.held.size() == first.size()) return first;
-  IndependentRows likelihood(poisson.rows, poisson.settings.row_model(poisson.rows), workers);
-  const Vector beta = maximise(likelihood, first, poisson.constraints(), {1, false}).theta;
+  const auto likelihood =
+      smoothed(std::make_unique<IndependentRows>(poisson.rows, poisson.row_model(), workers),
+               poisson.roughness());
+  const Vector beta = maximise(*likelihood, first, poisson.constraints(), {1, false}).theta;
 
   const Layout layout = problem.layout();
   const Rows& rows = problem.rows;
@@ -145,7 +149,10 @@ Vector from_poisson(const Problem& problem, Workers& workers, std::optional<Spre
   double raised = family.log_mean_shift(splat(phi))[0];
   for (Index k = 0; k < std::ssize(layout.loadings); ++k) {
     const auto [grouping, row, column] = layout.loadings[k];
-    const bool slope = bool(rows.groupings[grouping].effects[row].values);
+    const Effect& effect = rows.groupings[grouping].effects[row];
+    const bool slope = bool(effect.values);
+    if (layout.loadings[k].is_angle())
+      theta[layout.first_loading + k] = effect.prior->angle_for(kModerateCorrelation);
     if (row != column) continue;
     const double loading = std::sqrt(spread.clusters) * (slope ? 0.5 : 1);
     theta[layout.first_loading + k] = loading;

@@ -96,7 +96,7 @@ class Deletions {
     const Grouping units{rows_.clusters, units_, {}};
     for (const Grouping& grouping : rows_.groupings) {
       const Index first = design.first_slots[std::ssize(leaves_)];
-      leaves_.push_back(rows_.clusters && is_nested(grouping, units, n_));
+      leaves_.push_back(rows_.clusters && !grouping.has_prior() && is_nested(grouping, units, n_));
       if (rows_.clusters && (leaves_.back() || !is_nested(units, grouping, n_))) continue;
       for (Index s = first; s < first + grouping.width(); ++s) {
         for (Index i = 0; i < n_; ++i) {

@@ -24,13 +24,19 @@ class Chain {
         values_(rows.size()),
         proposed_(rows.size()),
         pulls_(rows.size()) {
-    // H^-1 (a + (Z Lambda)' W^1/2 b), for standard normal a and b, has the covariance H^-1.
+    // H^-1 (a + (Z Lambda)' W^1/2 b), for a of covariance Q and standard normal b, has the
+    // covariance H^-1. Q times a draw from the prior is such an a.
     if (weights_.pairs != modes.weights.pairs) modes.precision.factor(weights_);
     RowSlopes by_row;
     for (const Role a : design_.roles)
       by_row[a] = random_.normals(rows.size()).cwiseProduct(weights_.of(a, a).cwiseSqrt());
     const Vector noise = design_.transposed(by_row);
-    modes.u += modes.precision.solve(noise + random_.normals(design_.size));
+    Vector from_prior = random_.normals(design_.size);
+    for (const RandomDesign::Structured& own : design_.structured) {
+      const auto entries = design_.slots[own.slot].entries();
+      from_prior(entries) = own.prior->correlate(from_prior(entries), own.angle);
+    }
+    modes.u += modes.precision.solve(noise + design_.prior_times(from_prior));
     modes_.row_values(density_, values_);
   }
 
@@ -38,6 +44,7 @@ class Chain {
   // proposal is Student's with two degrees of freedom, about the normal approximation's conditional
   // mean: its heavy tails reach the long side of a cluster of zeros.
   void update(Index s) {
+    if (const RandomDesign::Structured* own = design_.structure_of(s)) return walk(*own);
     const RandomDesign::Slot slot = design_.slots[s];
     const Index levels = slot.levels;
     const Vector& weights = weights_.of(slot.role, slot.role);
@@ -72,6 +79,33 @@ class Chain {
   }
 
  private:
+  // Under a prior, a level's proposal is a random step, which does not depend on its neighbours.
+  // So all are evaluated at once, and then judged in turn given the neighbours as they stand.
+  void walk(const RandomDesign::Structured& own) {
+    constexpr double kStepInSds = 2;
+    const RandomDesign::Slot slot = design_.slots[own.slot];
+    const Sparse prior = own.precision->lower.selfadjointView<Eigen::Lower>();
+    Vector precision = prior.diagonal(), gains = Vector::Zero(slot.levels);
+    for (Index i = 0; i < rows_.size(); ++i)
+      precision[slot.codes[i]] +=
+          weights_.of(slot.role, slot.role)[i] * std::pow(slot.loaded(i), 2);
+    Vector u = modes_.u(slot.entries());
+    const Vector steps =
+        kStepInSds * random_.normals(slot.levels).cwiseQuotient(precision.cwiseSqrt());
+    modes_.u(slot.entries()) += steps;
+    modes_.row_values(density_, proposed_);
+    for (Index i = 0; i < rows_.size(); ++i) gains[slot.codes[i]] += proposed_[i] - values_[i];
+    for (Index level = 0; level < slot.levels; ++level) {
+      const double step = steps[level];
+      const double loss = step * (prior.col(level).dot(u) + prior.coeff(level, level) * step / 2);
+      if (gains[level] - loss > std::log(random_.uniform())) u[level] += step;
+    }
+    // A common shift restores each constraint, and changes no difference between levels.
+    for (const std::vector<Code>& set : own.prior->constraints) u(set).array() -= u(set).mean();
+    modes_.u(slot.entries()) = u;
+    modes_.row_values(density_, values_);
+  }
+
   const Rows& rows_;
   Modes& modes_;  // its u is the chain's state
   const RandomDesign& design_;

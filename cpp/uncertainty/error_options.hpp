@@ -3,6 +3,7 @@
 
 #include "search/solution.hpp"
 #include "statistics/degrees.hpp"
+#include "uncertainty/shrinkage.hpp"
 
 namespace countmix {
 

@@ -19,11 +19,28 @@ Problem with_all_variances(const Problem& full, const Solution& solution, Worker
   return problem;
 }
 
-Matrix dispersion_root(const Solution& solution, const Sparse& root) {
-  const Layout layout = solution.problem.layout();
-  const ParameterBlock* block = layout.find(kDispersion);
-  if (!block || block->is_shared()) return {};
-  return root.block(block->first, block->first, block->size, block->size);
+// A root of the solution's covariance, with a row for each of the problem's parameters. Those that
+// the solution lacks come after all the coefficients.
+Sparse root_within(const Problem& problem, const Solution& solution, const Sparse& root) {
+  Entries entries;
+  for (Index j = 0; j < std::ssize(problem.places); ++j) {
+    const Index own = std::ssize(entries);
+    if (own < root.rows() && problem.places[j] == solution.problem.places[own])
+      entries.emplace_back(j, own, 1);
+  }
+  return product(sparse_from(std::ssize(problem.places), root.rows(), entries), root);
+}
+
+// A series that has vanished has no correlation, and is probed at a moderate one.
+Vector with_angles(const Problem& problem, Vector theta) {
+  const Layout layout = problem.layout();
+  for (Index j = layout.first_loading; j < layout.size; ++j) {
+    if (!layout.is_angle(j) || theta[j + 1] != 0) continue;
+    const Loading& own = layout.loadings[j - layout.first_loading];
+    theta[j] = problem.rows.groupings[own.grouping].effects[own.row].prior->angle_for(
+        kModerateCorrelation);
+  }
+  return theta;
 }
 
 // The variances that the probes could measure, in the order of their steps.
@@ -230,15 +247,20 @@ Uncertainty restricted_uncertainty(const Problem& full, const Solution& solution
                                    const Sparse& root, Regularity regularity,
                                    const ErrorOptions& options, Workers& workers) {
   const Problem problem = with_all_variances(full, solution, workers);
-  const std::vector<double> units = count_units(problem, options.census);
+  const Vector theta =
+      with_angles(problem, problem.embed(solution.problem, solution.maximum.theta));
+  const std::vector<double> units = count_units(problem, theta, options.census);
   const std::vector<double> own_units = without_outer_units(problem.rows, units);
-  const double coefficients = Locations(solution).free;
+  const Vector shrunk = Shrinkage(solution.problem.roughness().curvatures(), root).lost_for_tests;
+  const Locations locations(solution);
+  const double coefficients = locations.free - shrunk.head(locations.size).sum();
   Uncertainty found;
   found.strata.resize(1 + full.rows.groupings.size());
 
   // What the design says, which stands wherever no probe is made.
   const Index of_counts = problem.rows.design().width();
-  const auto count_coefficients = static_cast<double>((!solution.held.head(of_counts)).count());
+  const auto count_coefficients =
+      static_cast<double>((!solution.held.head(of_counts)).count()) - shrunk.head(of_counts).sum();
   double& most_df = found.reliability.most_df;
   if (full.settings.family->has_parameter) {
     most_df = std::max(std::round(units[0]) - count_coefficients, 1.0);
@@ -250,9 +272,8 @@ Uncertainty restricted_uncertainty(const Problem& full, const Solution& solution
   }
   if (regularity == Regularity::kFailed || coefficients == 0) return found;
 
-  const std::vector<VarianceStep> steps =
-      plan_steps(problem, problem.embed(solution.problem, solution.maximum.theta), units, own_units,
-                 coefficients, dispersion_root(solution, root), workers);
+  const std::vector<VarianceStep> steps = plan_steps(problem, theta, units, own_units, coefficients,
+                                                     root_within(problem, solution, root), workers);
   if (steps.empty()) return found;
   Prober prober(problem, solution, regularity == Regularity::kHasRunaways, workers);
   const Variances variances = measure(prober, steps);

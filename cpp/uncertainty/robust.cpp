@@ -53,6 +53,11 @@ class Sandwich {
       meat += -cells;
       if (options_.adjusted) raise_to_floor(meat, cells);
     }
+    // A smooth's penalty is a prior, whose spread stands for the bias of smoothing.
+    const Matrix prior = Shrinkage::scaled_rows(solution_.problem.roughness().curvatures(), root_)
+                             .rightCols(meat.panel.rows())
+                             .transpose();
+    if (prior.size() > 0) add_products(meat.panel.rightCols(prior.rows()), prior, prior);
     return {sandwich_root(root_, meat), std::move(reliability), {}};
   }
 

@@ -53,12 +53,49 @@ class Planner {
         own_units_(own_units),
         coefficients_(coefficients) {}
 
+  // A prior's variance and correlation make up for each other, and for the family's parameter, so
+  // they have no strata of their own. Their steps follow the axes of their joint covariance.
+  // Returns which parameters that has dealt with.
+  Flags add_priors(const Sparse& root) {
+    std::vector<Index> places;
+    Index stratum = 0;
+    const Vector variances = root.cwiseAbs2() * Vector::Ones(root.cols());
+    for (Index j = layout_.first_loading; j < layout_.size; ++j) {
+      const Index g = layout_.loadings[j - layout_.first_loading].grouping;
+      if (!rows_.groupings[g].has_prior() || variances[j] == 0) continue;
+      if (are_plentiful(own_units_[1 + g], coefficients_)) continue;
+      places.push_back(j);
+      stratum = 1 + g;
+    }
+    planned_ = Flags::Zero(layout_.size);
+    if (places.empty()) return planned_;
+    if (layout_.phi >= 0 && variances[layout_.phi] > 0) places.push_back(layout_.phi);
+    for (const Index j : places) planned_[j] = true;
+    Matrix own_rows(places.size(), root.cols());
+    for (Index k = 0; k < own_rows.rows(); ++k) own_rows.row(k) = root.row(places[k]);
+    const Spectrum axes = spectrum(own_rows * own_rows.transpose());
+    for (Index k = 0; k < own_rows.rows(); ++k) {
+      const double error = std::sqrt(axes.values[k]);
+      if (!(error > 0 && error < kRanOff)) continue;
+      // The last entry may be the family's parameter, which must not fall below 0.
+      const Vector axis =
+          std::copysign(error, axes.vectors(own_rows.rows() - 1, k)) * axes.vectors.col(k);
+      const double size = std::min(kCoefficientStep, kMostPredictorStep / error);
+      Vector moved = theta_;
+      for (Index a = 0; a < axis.size(); ++a) moved[places[a]] += size * axis[a];
+      steps.push_back(
+          {VarianceStep::Kind::kCoefficient, stratum, units_[0], std::move(moved), {}, size});
+    }
+    return planned_;
+  }
+
   void add_grouping(Index g) {
     const std::vector<Effect>& effects = rows_.groupings[g].effects;
     for (auto first = effects.begin(); first != effects.end();) {
       const auto last = std::find_if(first, effects.end(),
                                      [&](const Effect& own) { return own.term != first->term; });
-      add_term(g, first - effects.begin(), last - first);
+      if (!is_planned(g, first - effects.begin()))
+        add_term(g, first - effects.begin(), last - first);
       first = last;
     }
   }
@@ -105,6 +142,14 @@ class Planner {
   // Among plentiful rows, a dispersion is as good as known if every row's is as precise as this
   // many normal observations would make it.
   static constexpr double kEnoughForADispersion = 50;
+
+  bool is_planned(Index g, Index effect) const {
+    for (Index k = 0; k < std::ssize(layout_.loadings); ++k) {
+      const Loading& own = layout_.loadings[k];
+      if (own.grouping == g && own.row == effect) return planned_[layout_.first_loading + k];
+    }
+    return false;
+  }
 
   // The axes are the eigenvectors of the term's covariance, along which its estimates are about
   // independent.
@@ -172,7 +217,8 @@ class Planner {
     Vector moved = theta_;
     for (Index k = 0; k < std::ssize(layout_.loadings); ++k) {
       const auto [grouping, row, column] = layout_.loadings[k];
-      if (grouping == g) moved[layout_.first_loading + k] = lambda(row, column);
+      if (grouping == g && column != Loading::kAngle)
+        moved[layout_.first_loading + k] = lambda(row, column);
     }
     return moved;
   }
@@ -211,12 +257,14 @@ class Planner {
   const std::vector<Matrix> lambdas_;
   const std::vector<double>&units_, &own_units_;
   const double coefficients_;
+  Flags planned_;  // over theta
 };
 
 }  // namespace
 
 // Under a hurdle, a zero says nothing of the count part.
-std::vector<double> count_units(const Problem& problem, const std::optional<Census>& census) {
+std::vector<double> count_units(const Problem& problem, const Vector& theta,
+                                const std::optional<Census>& census) {
   const Rows& rows = problem.rows;
   const bool truncates = problem.settings.wrapper->truncates;
   double informative = rows.counts.total_weight;
@@ -236,6 +284,12 @@ std::vector<double> count_units(const Problem& problem, const std::optional<Cens
     for (Index i = 0; i < rows.size(); ++i)
       informs[grouping.codes[i]] |= !needs_positive || rows.counts.y[i] > 0;
     units.push_back(static_cast<double>(std::ranges::count(informs, char{1})));
+    for (Index a = 0; a < grouping.width(); ++a) {
+      const Prior* prior = grouping.effects[a].prior.get();
+      if (!prior) continue;
+      const double angle = problem.layout().angles(theta, rows)[rows.first_effect(g) + a];
+      units.back() = std::min(units.back(), prior->effective_levels(angle));
+    }
   }
   return units;
 }
@@ -243,9 +297,10 @@ std::vector<double> count_units(const Problem& problem, const std::optional<Cens
 bool lies_within(const Rows& rows, Index inner, Index outer) {
   if (inner == outer || outer == 0) return false;
   const Grouping& holder = rows.groupings[outer - 1];
+  if (holder.has_prior()) return false;
   if (inner == 0) return holder.role == kCount;
   const Grouping& held = rows.groupings[inner - 1];
-  return held.role == holder.role && is_nested(held, holder, rows.size());
+  return held.role == holder.role && !held.has_prior() && is_nested(held, holder, rows.size());
 }
 
 std::vector<double> without_outer_units(const Rows& rows, const std::vector<double>& units) {
@@ -277,16 +332,20 @@ bool are_plentiful(double units, double coefficients) {
 std::vector<VarianceStep> plan_steps(const Problem& problem, const Vector& theta,
                                      const std::vector<double>& units,
                                      const std::vector<double>& own_units, double coefficients,
-                                     const Matrix& dispersion_root, Workers& workers) {
+                                     const Sparse& root, Workers& workers) {
   Planner planner(problem, theta, units, own_units, coefficients);
+  const Flags planned = planner.add_priors(root);
+  const Layout layout = problem.layout();
   std::vector<Index> groupings(problem.rows.groupings.size());
   std::iota(groupings.begin(), groupings.end(), 0);
   std::ranges::stable_sort(groupings, {}, [&](Index g) { return units[1 + g]; });
   for (const Index g : groupings) {
     if (!are_plentiful(own_units[1 + g], coefficients)) planner.add_grouping(g);
   }
-  if (dispersion_root.size() > 0) planner.add_dispersion_formula(dispersion_root, workers);
-  if (problem.layout().phi >= 0 && !are_plentiful(own_units[0], coefficients))
+  if (const ParameterBlock* block = layout.find(kDispersion); block && !block->is_shared())
+    planner.add_dispersion_formula(root.block(block->first, block->first, block->size, block->size),
+                                   workers);
+  if (layout.phi >= 0 && !planned[layout.phi] && !are_plentiful(own_units[0], coefficients))
     planner.add_shared_parameter();
   return std::move(planner.steps);
 }

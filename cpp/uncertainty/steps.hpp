@@ -14,7 +14,7 @@ struct VarianceStep {
   enum class Kind {
     kVariance,     // the family's parameter, or the variance along one axis of a term's effects
     kCovariance,   // both of two such axes, with their effects perfectly correlated
-    kCoefficient,  // the coefficients of a dispersion formula
+    kCoefficient,  // the coefficients of a dispersion formula, or the parameters of priors
   };
 
   Kind kind;
@@ -33,7 +33,9 @@ inline constexpr double kOnBoundary = 0.01;
 inline constexpr double kCovarianceShare = 0.5;
 
 // The units of each stratum: the rows' and then each grouping's.
-std::vector<double> count_units(const Problem& problem, const std::optional<Census>& census);
+// Levels that a prior links at this theta count for less.
+std::vector<double> count_units(const Problem& problem, const Vector& theta,
+                                const std::optional<Census>& census);
 
 // Whether each unit of one stratum lies within a unit of another.
 bool lies_within(const Rows& rows, Index inner, Index outer);
@@ -45,11 +47,10 @@ std::vector<double> without_outer_units(const Rows& rows, const std::vector<doub
 bool are_plentiful(double units, double coefficients);
 
 // For the strata that are not plentiful, those with the fewest units first. `problem` has all the
-// variances, at `theta`. The columns of `dispersion_root` are a root of the covariance of a
-// dispersion formula's coefficients.
+// variances, at `theta`, and `root` is that of their covariance.
 std::vector<VarianceStep> plan_steps(const Problem& problem, const Vector& theta,
                                      const std::vector<double>& units,
                                      const std::vector<double>& own_units, double coefficients,
-                                     const Matrix& dispersion_root, Workers& workers);
+                                     const Sparse& root, Workers& workers);
 
 }  // namespace countmix

@@ -45,19 +45,51 @@ class Design:
 
     `dense` is columns by rows and C-contiguous. `coded` has each factor's codes, all in
     range(levels), and its number of levels. `positions` gives each column's place among the
-    user's coefficients, or -1 for a level that has none.
+    user's coefficients, or -1 for a level that has none. `penalised` has, for each column of a
+    smooth: its place among the dense ones, its curve, counting up from 0, and its roughness.
     """
 
     def __init__(
-        self, dense: _Floats, coded: Sequence[tuple[_Codes, int]], positions: Sequence[int]
+        self,
+        dense: _Floats,
+        coded: Sequence[tuple[_Codes, int]],
+        positions: Sequence[int],
+        penalised: Sequence[tuple[int, int, float]] = (),
     ) -> None: ...
     def times(self, coefficients: _Floats, threads: int) -> _Floats: ...
+
+class PiecewiseCubics:
+    """Splines. Piece j starts at `breaks[j]`, and the first also serves what lies before it.
+    Entry (s, 4 j + p) of `coefficients` is spline s's for (x - breaks[j]) ** p."""
+
+    def __init__(self, breaks: _Floats, coefficients: _Floats) -> None: ...
+    def fill(self, x: _Floats, out: _Floats, threads: int) -> None:
+        """`out` is splines by values, and C-contiguous."""
+
+    def totals(self, x: _Floats, weights: _Floats | None, threads: int) -> _Floats: ...
+
+LARGEST_CORRELATION: float
+"""A correlation stands in theta as an angle, and is this times its sine."""
+
+class Prior:
+    """The joint normal distribution of an effect over the levels; see cpp/data/prior.hpp."""
+
+    @staticmethod
+    def autoregressive(gaps: _Floats, typical_gap: float) -> Prior: ...
+    @staticmethod
+    def given(lower: csc_matrix[np.float64], constraints: Sequence[Sequence[int]]) -> Prior:
+        """Raises ValueError unless the precision is positive definite within the constraints."""
+
+    def variances(self) -> _Floats: ...
+    def correlate(self, normals: _Floats, angle: float) -> _Floats:
+        """A draw, from independent standard normal values."""
 
 class Grouping:
     """`effects` has each effect's values (None for an intercept) and the number of its term.
 
     Effects of one term are adjacent, and correlated. Values should be of order one. They add to
-    the predictor of `role`, which is 0 or 1.
+    the predictor of `role`, which is 0 or 1. A `prior` is for the last effect, which must be a
+    term by itself.
     """
 
     def __init__(
@@ -66,6 +98,7 @@ class Grouping:
         levels: int,
         effects: Sequence[tuple[_Floats | None, int]],
         role: int = 0,
+        prior: Prior | None = None,
     ) -> None: ...
 
 class Rows:
@@ -89,10 +122,11 @@ class Rows:
         """One grouping with up to two effects, two nested with one each, or nested intercepts."""
 
 def theta_layout(
-    family: str, widths: _ByRole[int], terms: Sequence[Sequence[int]]
+    family: str, widths: _ByRole[int], terms: Sequence[Sequence[int]], has_angle: Sequence[bool]
 ) -> tuple[list[tuple[int, int] | None], list[list[int]]]:
     """For predictors of these widths, and groupings whose effects have these terms: each role's
-    start and stop in theta; and the grouping, row and column of each loading after them."""
+    start and stop in theta; and the grouping, row and column of each loading after them. A
+    grouping that `has_angle` has an entry with the column -1 for it, before its last loading."""
 
 class Settings:
     """Nodes for the row effect and for grouped effects: 0 is exact, 1 is Laplace.
@@ -102,6 +136,8 @@ class Settings:
     a fit with a given number of nodes spends one exact evaluation to find its error.
 
     The wrapper is "none" or "truncated", or for rows with a zero part "inflated" or "hurdle".
+
+    `smoothness` has that of each curve, by role. Without it, a fit chooses them.
     """
 
     def __init__(
@@ -113,6 +149,7 @@ class Settings:
         wrapper: str = "none",
         exact_effect: int = -1,
         judged: bool = False,
+        smoothness: Sequence[_Floats] | None = None,
     ) -> None: ...
 
 class Separation:
@@ -154,6 +191,13 @@ class Estimate:
     exact_effect: int
     integration_error: tuple[float, float, float]
     """The members of `countmix.model.integration.IntegrationError`."""
+    smoothness: list[_Floats]
+    """By role, that of each curve."""
+    penalty: float
+    """What the curves' roughness has taken from `loglik`."""
+    edf: _Floats
+    test_df: _Floats
+    """Over theta, as is `edf`: see cpp/uncertainty/shrinkage.hpp. Both are 1 without a penalty."""
     iterations: int
     decrement: float
 

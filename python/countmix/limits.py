@@ -24,3 +24,6 @@ MAX_PLANNED_ROWS = 10_000_000  # of a design that is copied for a power curve
 MAX_SIZES = 100  # of a power curve
 MAX_THREADS = 1024
 MAX_REPEATS = 10_000_000
+MAX_SMOOTH_COLUMNS = 2_000  # of all a model's smooths together
+MAX_COVARIANCE_LEVELS = 4_000  # of a dense matrix in known()
+MAX_TYPICAL_GAP = 10_000  # between the times of a series, in their unit

@@ -92,7 +92,7 @@ class CountRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """Fits the counts `y` to the table or array `X`, and returns the estimator."""
         options = self.get_params(deep=False)
         formula = options.pop("formula")
-        if parse(formula).response is not None:
+        if parse(formula, context=self.context).response is not None:
             raise FormulaError('The counts are passed as y, so write the formula as in "~ x".')
         for name in COLUMN_OPTIONS:
             given = options[name] if isinstance(options[name], list | tuple) else [options[name]]
@@ -101,7 +101,11 @@ class CountRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if y is None:
             raise ValueError("CountRegressor requires y to be passed, but the target y is None.")
         table, counts = self._table(X, reset=True), column_or_1d(y, warn=True)
-        model = Model(formula if parse(formula).has_tilde else f"~ {formula}", table, **options)
+        model = Model(
+            formula if parse(formula, context=self.context).has_tilde else f"~ {formula}",
+            table,
+            **options,
+        )
         self.fit_ = model.fit(counts)
         return self
 

@@ -56,8 +56,8 @@ REMEDIES = [
     (Truth("poisson", "2", zeta="-1"), "x1", POISSON, "zeros", 'zero_inflation="1"'),
     (ZEROS_BY_X2, "x1 + x2", {"hurdle": "f"}, "zeros: x2", 'hurdle="f + x2"'),
     (ZEROS_BY_CLUSTER, "x1 + (1 | g)", {"hurdle": "1"}, "dependence: g", 'hurdle="(1 | g)"'),
-    (BENT, "x1 + (x1 | h)", POISSON, "curve: x1", 'formula="y ~ ns(x1, df=4) + (x1 | h)"'),
-    (BENT, "`x 1`", POISSON, "curve: x 1", 'formula="y ~ ns(`x 1`, df=4)"'),
+    (BENT, "x1 + (x1 | h)", POISSON, "curve: x1", 'formula="y ~ s(x1) + (x1 | h)"'),
+    (BENT, "`x 1`", POISSON, "curve: x 1", 'formula="y ~ s(`x 1`)"'),
     (BENT, "x1 * x2", POISSON, "curve: x1", 'formula="y ~ x1 * x2 + I(x1 ** 2) + I(x1 ** 3)"'),
     (BENT, "sign", POISSON, "curve: sign", 'formula="y ~ C(sign)"'),
     (
@@ -105,7 +105,7 @@ def test_a_smooth_bend_over_the_years_is_not_taken_for_their_scatter():
     data["y"] = np.random.default_rng(1).poisson(data.y * np.exp(-0.03 * (data.year - 1995) ** 2))
     found = cm.fit("y ~ year", data).check()
     assert found.table.flagged["dependence: year"]
-    assert found.remedy == 'formula="y ~ ns(year, df=4)"'
+    assert found.remedy == 'formula="y ~ s(year)"'
 
 
 def test_a_dispersion_formula_goes_with_the_row_effect():

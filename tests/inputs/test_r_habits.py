@@ -62,7 +62,7 @@ def test_as_character_makes_a_factor():
     ("term", "message"),
     [
         ("I(x - mean(x))", r"center\(x\)"),
-        ("s(x)", "Penalised"),
+        ("te(x)", "s\\(x"),
         ("diag(x | f)", r"\(x \|\| g\)"),
         ("(1 | interaction(f, x))", "a:b"),
         ("factor(x, ordered = TRUE)", "not ordered="),

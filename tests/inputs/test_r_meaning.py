@@ -112,7 +112,7 @@ def test_reference_levels(term, kept):
     [
         *[
             (f"x + {name}(m + 0 | k)", "covariance structure")
-            for name in ("ar1", "cs", "diag", "exp", "gau", "homcs", "mat", "ou", "toep", "us")
+            for name in ("cs", "diag", "exp", "gau", "homcs", "mat", "ou", "toep", "us")
         ],
         ("rr(x + z | k, d = 2)", "covariance structure"),
         ("z:exp(1 || k)", "covariance structure"),

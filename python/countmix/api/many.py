@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from countmix.api.model import Model
 from countmix.arguments import check_formula_first, explaining_r_options
 from countmix.errors import DataError, FormulaError, warn
-from countmix.formula.parse import parse
+from countmix.formula.parse import Formula, parse
 from countmix.formula.parts import Role
 from countmix.model.coefficients import Coefficients, dispersion_coefficients
 from countmix.model.many.batches import fit_responses
@@ -169,11 +169,12 @@ def fit_many(
         client: A `dask.distributed.Client` whose workers share the responses.
     """
     check_formula_first(formula, data)
-    if parse(formula).response is not None:
+    parsed = parse(formula, context=context)
+    if parsed.response is not None:
         raise FormulaError(
             'The responses are the columns of counts, so start the formula with the ~, as in "~ x".'
         )
-    _check_counts_third(formula, data, counts)
+    _check_counts_third(parsed, data, counts)
     own_exposure, own_offset = (value if is_matrix(value) else None for value in (exposure, offset))
     model = Model(
         formula,
@@ -212,7 +213,7 @@ def fit_many(
     return ManyFits(plan, refits, labels.copy(), (*plan.sample.notes, *notes))
 
 
-def _check_counts_third(formula: str, data: Any, counts: Any) -> None:
+def _check_counts_third(formula: Formula, data: Any, counts: Any) -> None:
     if isinstance(counts, str) or (
         isinstance(counts, list) and counts and all(isinstance(name, str) for name in counts)
     ):
@@ -220,7 +221,7 @@ def _check_counts_third(formula: str, data: Any, counts: Any) -> None:
             'The third argument is a table of counts, such as data[["a", "b"]], and the family '
             f"comes fourth. It is {str(counts)[:100]!r}."
         )
-    wanted = {name for expression in parse(formula).written for name in expression.names}
+    wanted = {name for expression in formula.written for name in expression.names}
     if wanted and wanted <= _column_names(counts) and wanted.isdisjoint(_column_names(data)):
         raise DataError(
             "The formula's columns are in counts, and not in data. The order is "

@@ -147,6 +147,7 @@ class Model:
         corr: Mapping[str, Any] | None = None,
         zero_params: Any = None,
         dispersion_params: Any = None,
+        rho: Any = None,
     ) -> float:
         """The log-likelihood at parameters given as a `Fit` gives them, or as plain arrays."""
         options, sample = self._options, self._with_counts(None)
@@ -154,7 +155,7 @@ class Model:
             raise ValueError(f"family={options.family.name!r} has no likelihood.")
         threads = options.workers
         by_part = {Role.COUNT: params, Role.ZERO: zero_params, Role.DISPERSION: dispersion_params}
-        theta = pack_theta(options.family, sample, by_part, sd, dispersion, corr)
+        theta = pack_theta(options.family, sample, by_part, sd, dispersion, corr, rho)
         with refusing_large_models():
             rows = sample.core_rows(threads)
             integration = choose_integration(options, sample, rows)
@@ -204,7 +205,9 @@ def fit(
     """Fit a count model by maximum likelihood.
 
     Args:
-        formula: Such as "ticks ~ C(year) + height + (1 | brood)".
+        formula: Such as "ticks ~ C(year) + height + (1 | brood)". It may also have
+            smooths, s(x); series, ar1(time | g); maps, bym(area, W); and relatives,
+            known(species, K).
         data: A pandas or polars frame, an Arrow table, or a dict of arrays. Or, read in batches,
             a Parquet path, folder or glob, an Arrow dataset, a polars LazyFrame or a Dask frame.
         family: "olre" (Poisson with a normal effect per row), "poisson", "quasipoisson", "nb2",
@@ -229,7 +232,7 @@ def fit(
         cluster: Labels for cluster-robust errors; a column's name or an array, or a list of two
             of those for two-way clustering.
         missing: "drop" leaves out incomplete rows with a warning; "raise" refuses them.
-        context: Further functions and values that the formula may use.
+        context: Further functions and values that the formula may use, such as W and K.
         threads: By default the usable cores. The result is the same for any number.
         progress: By default a bar appears only for long fits in a terminal or notebook.
     """

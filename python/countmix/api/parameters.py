@@ -12,7 +12,7 @@ import pandas as pd
 
 from countmix.arguments import check_choice, check_repeats, read_seed
 from countmix.formula.parts import Role
-from countmix.inference import hypotheses, profile, terms
+from countmix.inference import curves, hypotheses, profile, terms
 from countmix.inference.bootstrap import Bootstrap, bootstrap
 from countmix.inference.combinations import read_combinations
 from countmix.inference.components import Component, read_component
@@ -122,14 +122,15 @@ class FitEstimates:
 
         A term is tested after all the others, except the interactions that contain it, so no coding
         of a factor changes the result. The terms of the other parts follow the count part's, as
-        "zero: f" and "dispersion: f".
+        "zero: f" and "dispersion: f". A smooth has one test, that it is flat.
         """
         return terms.wald_tests(self._fitted)
 
     def anova(self) -> pd.DataFrame:
         """The same tests by the likelihood ratio, with refits: `statistic`, `df`, `pvalue`.
 
-        They are the better ones at low counts, and also work for a separated term.
+        They are the better ones at low counts, and also work for a separated term. Smooths are
+        left out, since their likelihood ratio has no known law.
         """
         return terms.ratio_tests(self._fitted)
 
@@ -169,6 +170,18 @@ class FitEstimates:
         return _series(self._fitted.sd, self._fitted.layout.sd_names)
 
     @property
+    def rho(self) -> pd.Series[float]:
+        """For each ar1(), the correlation over one step; for each bym(), the spatial share of the
+        variance. It is NaN where the term's sd is 0."""
+        parts, theta = self._fitted.layout.with_rho, self._fitted.estimates.theta
+        return _series(np.array([p.rho(theta) for p in parts]), [p.grouping.name for p in parts])
+
+    @property
+    def edf(self) -> pd.Series[float]:
+        """Each smooth curve's effective degrees of freedom: 1 for a line, and at most k - 1."""
+        return pd.Series(curves.effective_df(self._fitted), dtype=float)
+
+    @property
     def corr(self) -> dict[str, pd.DataFrame]:
         """For each grouping factor, the correlations of its effects."""
         return tables.correlations(self._fitted)
@@ -186,8 +199,8 @@ class FitEstimates:
 
     @property
     def llf(self) -> float:
-        """The log-likelihood, every constant included; NaN for quasi-Poisson."""
-        return self._fitted.estimates.loglik
+        """The log-likelihood, with every constant and no penalty; NaN for quasi-Poisson."""
+        return self._fitted.llf
 
     @property
     def aic(self) -> float:

@@ -214,7 +214,8 @@ class Fit(FitReports, Summarised):
             found = self.contrast(*combinations, alpha=alpha)
             return forests.rate_ratios(found[["rate_ratio", "ratio_lower", "ratio_upper"]], alpha)
         found = tables.rate_ratios(self._count, alpha)[["rate_ratio", "lower", "upper"]]
-        return forests.coefficients(self._fitted.encoding.fixed, found, alpha)
+        fixed = self._fitted.encoding.fixed
+        return forests.coefficients(fixed, found.loc[~fixed.in_curves], alpha)
 
     def plot_clusters(self, by: str | None = None, alpha: float = 0.05) -> Figure:
         """A forest of `random_effects` as rate ratios, for each grouping factor or for `by`."""
@@ -237,7 +238,8 @@ class Fit(FitReports, Summarised):
         zero inflation, where it is the count part's. The intercept's row has the baseline rates.
         """
         of_means = tables.mean_ratios(self._of_means, alpha)
-        return pd.concat([tables.rate_ratios(self._count, alpha), of_means], axis=1)
+        ratios = pd.concat([tables.rate_ratios(self._count, alpha), of_means], axis=1)
+        return ratios.loc[~self._fitted.encoding.fixed.in_curves]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes versioned JSON without the training rows, for `load`."""

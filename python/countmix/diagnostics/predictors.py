@@ -6,19 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from countmix.formula.design.layout import Layout
 from countmix.formula.design.readback import dense_column, factor_codes
 from countmix.formula.design.variables import Categorical, Numeric
-from countmix.formula.evaluate import Scope
 from countmix.formula.expression import Expression
 from countmix.formula.parts import Role
 from countmix.formula.transforms import TRANSFORMS
 from countmix.model.fitted import Fitted
 from countmix.tables.arrays import Codes, Floats
-from countmix.tables.columns import Column
-
-GRID_POINTS = 8
-"""Between each pair of knots, on the grid from which a spline's variable is recovered."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +40,6 @@ class NumericVariable:
     is_column: bool
     """Whether the name is that of a column, and not an expression."""
     values: Floats
-    """They rise with the variable's own, and are spaced in the same way."""
 
 
 def predictors(fitted: Fitted) -> list[Predictor]:
@@ -84,24 +77,18 @@ def part_predictors(fitted: Fitted, role: Role) -> Iterator[Predictor]:
 def numeric_variables(fitted: Fitted) -> list[NumericVariable]:
     """The count part's numeric variables with a term of their own, as they were before any
     scaling, polynomial or spline."""
-    layout, design = fitted.encoding.fixed, fitted.training.design
+    layout, sample = fitted.encoding.fixed, fitted.training
     found: dict[str, NumericVariable] = {}
     for block, span in layout.blocks:
         if len(block) != 1 or not isinstance(layout.variables[block[0][0]], Numeric):
             continue
-        text, reduced = block[0]
-        expression = layout.expressions[text]
-        column = underlying_column(expression)
-        knots = fitted.encoding.state.get(text, {}).get("knots")
-        if knots is None and (column is not None or len(span) == 1):
-            values = dense_column(design, span[0])  # the first column of a polynomial is linear
-        elif column is not None and (line := _line(fitted, layout, text, reduced)) is not None:
-            values = np.zeros(fitted.training.placement.count)
-            for coefficient, place in zip(line, span, strict=True):
-                values += coefficient * dense_column(design, place)
-        else:
-            continue
-        found.setdefault(column or text, NumericVariable(column or text, bool(column), values))
+        expression = layout.expressions[block[0][0]]
+        if (column := underlying_column(expression)) is not None:
+            values = np.asarray(sample.column(column), dtype=np.float64)
+            found.setdefault(column, NumericVariable(column, True, values))
+        elif len(span) == 1:
+            values = dense_column(sample.design, span[0])
+            found.setdefault(expression.text, NumericVariable(expression.text, False, values))
     return list(found.values())
 
 
@@ -113,23 +100,3 @@ def underlying_column(expression: Expression) -> str | None:
         case ast.Call(ast.Name(function), [ast.Name(column), *_]) if function in TRANSFORMS:
             return column
     return None
-
-
-def _line(fitted: Fitted, layout: Layout, text: str, reduced: bool) -> Floats | None:
-    """The coefficients with which a spline is its own variable, less a constant. A cyclic spline
-    has none."""
-    encoding, expression, variable = (
-        fitted.encoding,
-        layout.expressions[text],
-        layout.variables[text],
-    )
-    if len(columns := encoding.specification.columns_of([expression])) != 1:
-        return None
-    knots = np.unique(encoding.state[text]["knots"])
-    grid = np.linspace(knots[:-1], knots[1:], GRID_POINTS).ravel()
-    given = {columns[0]: Column(grid, None)}
-    scope = Scope(given, None, len(grid), encoding.specification.context, dict(encoding.state))
-    basis = variable.columns(expression, scope, reduced).T
-    basis, target = basis - basis.mean(axis=0), (grid - grid.mean()) / grid.std()
-    line: Floats = np.linalg.lstsq(basis, target)[0]
-    return line if np.allclose(basis @ line, target, atol=1e-6) else None

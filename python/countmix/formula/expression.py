@@ -43,6 +43,15 @@ class Expression:
     def column(cls, name: str) -> Expression:
         return cls(name, ast.Name(name, ast.Load()), (name,))
 
+    @classmethod
+    def of(cls, tree: ast.expr, text: str | None = None) -> Expression:
+        nodes = list(ast.walk(tree))
+        called = {node.func for node in nodes if isinstance(node, ast.Call)}
+        words = [node for node in nodes if isinstance(node, ast.Name)]
+        names = tuple(dict.fromkeys(word.id for word in words if word not in called))
+        functions = tuple(word.id for word in words if word in called)
+        return cls(text or ast.unparse(tree), tree, names, functions)
+
     @property
     def is_column(self) -> bool:
         return isinstance(self.tree, ast.Name)
@@ -128,11 +137,7 @@ class Quotes:
             raise FormulaError(
                 f"{shown[:200]} is not an expression that a formula allows."
             ) from None
-        nodes = list(ast.walk(tree))
-        called = {node.func for node in nodes if isinstance(node, ast.Call)}
-        words = [node for node in nodes if isinstance(node, ast.Name)]
-        names = tuple(dict.fromkeys(word.id for word in words if word not in called))
-        return Expression(text, tree, names, tuple(word.id for word in words if word in called))
+        return Expression.of(tree, text)
 
     def _pythonic(self, name: str) -> str:
         """Hides the names that Python would split (a.b), refuse (yield) or normalise (µ)."""

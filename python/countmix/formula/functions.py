@@ -170,7 +170,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 ALTERNATIVES: dict[str, str] = {
     **dict.fromkeys(("mean", "sd"), "Use center(x) or scale(x), which carry over to new rows."),
-    **dict.fromkeys(("s", "te"), "Penalised smooths are not supported; ns(x, df=4) is a spline."),
+    **dict.fromkeys(("te", "ti"), "A smooth has one variable: write s(x) + s(z), or s(x, by=z)."),
     "cbind": "The response is one count; give its denominator as exposure=.",
     "interaction": "Write a:b, also in a random term: (1 | a:b).",
     "is.na": "Rows with a missing value are dropped first; compute the term as a column.",

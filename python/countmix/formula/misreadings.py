@@ -11,7 +11,7 @@ from countmix.tables.columns import Column
 from countmix.tables.labels import Labels
 
 _STRUCTURES = frozenset(  # the covariance structures of glmmTMB 1.1.14
-    {"ar1", "cs", "diag", "equalto", "exp", "gau", "hetar1", "homcs"}
+    {"cs", "diag", "equalto", "exp", "gau", "hetar1", "homcs"}
     | {"homdiag", "homtoep", "mat", "ou", "propto", "rr", "toep", "us"}
 )
 _MAKE_FACTORS = frozenset({"C", "factor", "as.factor", "relevel", "cut"})
@@ -26,9 +26,14 @@ def check_as_written(
             case ast.Call(ast.Name(name), [ast.BoolOp(ast.Or()), *_]) if name in _STRUCTURES:
                 raise FormulaError(
                     f"{expression.text} is a covariance structure of glmmTMB, which is not "
-                    "supported. Write (x | g) for correlated effects, or (x || g) for independent "
-                    "ones."
+                    "supported. Write (x | g) for correlated effects, (x || g) for independent "
+                    "ones, ar1(time | g) for a series, or known(g, K) for a given covariance."
                 )
+            case ast.Call(ast.Name("s" | "ar1" | "bym" | "known" as name)) if name not in context:
+                if node is not expression.tree:
+                    raise FormulaError(
+                        f"In {expression.text}, {name}(...) must be a term of its own."
+                    )
             case ast.Call(ast.Name("ifelse"), [test, *_]) if "ifelse" not in context:
                 if reads_a_column(node, columns) and not reads_a_column(test, columns):
                     raise FormulaError(

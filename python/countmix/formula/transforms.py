@@ -13,6 +13,7 @@ import numpy as np
 from countmix import limits
 from countmix.formula import splines
 from countmix.formula.learning import Input, need_distinct, whole_number
+from countmix.formula.smooths import smooth
 from countmix.formula.values import Basis
 from countmix.tables.arrays import Floats
 
@@ -74,6 +75,7 @@ TRANSFORMS: dict[str, Callable[..., Any]] = {
     "center": center,
     "standardize": standardize,
     "poly": poly,
+    "s": smooth,
     "bs": splines.bs,
     "ns": splines.ns,
     "cr": partial(splines.cubic, False),

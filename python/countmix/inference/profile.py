@@ -63,9 +63,12 @@ def coefficient_intervals(fitted: Fitted, component: Component, alpha: float) ->
             return -math.inf, profile_limit(fitted, profile, quantity, 1, critical)
         return profile_limits(fitted, profile, quantity, critical)
 
-    places = np.flatnonzero(apart | np.isinf(found.values) | np.isfinite(found.errors)).tolist()
+    # A smooth's coefficients mean nothing alone, so they keep Wald's limits and cost no refits.
+    in_curves = fitted.encoding.parts[role].in_curves
+    has_profile = apart | np.isinf(found.values) | np.isfinite(found.errors)
+    places = np.flatnonzero(has_profile & ~in_curves).tolist()
     names = [role.qualified(found.names[j]) for j in places]
-    limits = np.full((len(found.names), 2), np.nan)
+    limits = np.where(in_curves[:, None], np.transpose(found.interval(alpha)), np.nan)
     limits[places] = _collected(fitted, names, map(limits_of, places))
     return limits
 
@@ -149,7 +152,7 @@ def _cluster_sds(fitted: Fitted) -> Iterator[Quantity]:
         grouping, (rows, columns) = part.grouping, part.entries
         sds = part.sd(fitted.estimates.theta)
         for name, sd, to_user in zip(grouping.sd_names, sds, grouping.transform, strict=True):
-            linear = np.zeros((len(sds), fitted.layout.size))
+            linear = np.zeros((len(to_user), fitted.layout.size))
             linear[columns, np.arange(part.place.start, part.place.stop)] = to_user[rows]
             widest = sd + 0.2 * float(np.linalg.norm(to_user))  # the delta method fails near 0
             yield Quantity(name, linear, sd, np.fmin(errors[name], widest), True, 0.0)

@@ -18,8 +18,10 @@ from scipy.sparse import csr_matrix, identity
 from countmix import _core
 from countmix.errors import warn
 from countmix.formula.design import Encoding
+from countmix.formula.design.layout import Curve
 from countmix.formula.parse import term_name
 from countmix.formula.parts import Role
+from countmix.inference import curves
 from countmix.inference.ratio_laws import dispersion_law, finite_entries, ratio_law, scarcest_law
 from countmix.model.degrees import MOST_TESTED_JOINTLY, JointLaw
 from countmix.model.estimates import Maximum
@@ -42,6 +44,8 @@ class Term:
     own: Flags
     """Over theta, as is `relatives`."""
     relatives: Flags
+    curves: list[Curve]
+    """Those of a smooth term."""
 
     @property
     def label(self) -> str:
@@ -54,18 +58,21 @@ class Term:
 
 
 def model_terms(encoding: Encoding, layout: ThetaLayout) -> Iterator[Term]:
-    """The intercept has no relatives: its meaning depends on the coding in any case."""
+    """The intercept has no relatives: its meaning depends on the coding in any case.
+
+    A smooth is nobody's relative: its curves have the mean 0, and leave other terms their meaning.
+    """
     for role, part in encoding.parts.items():
         formula = encoding.specification.formulas[role]
         variables = {term_name(term): {e.text for e in term} for term in formula.fixed}
-        first = layout.places[role].start
+        first, smooth = layout.places[role].start, {curve.term for curve in part.curves}
         for name, span in part.terms.items():
             own, relatives = np.zeros((2, layout.size), dtype=bool)
             own[first + span.start : first + span.stop] = True
             for other, places in part.terms.items():
-                if variables[name] and variables[name] < variables[other]:
+                if variables[name] and variables[name] < variables[other] and other not in smooth:
                     relatives[first + places.start : first + places.stop] = True
-            yield Term(role, name, own, relatives)
+            yield Term(role, name, own, relatives, [c for c in part.curves if c.term == name])
 
 
 def wald_tests(fitted: Fitted) -> pd.DataFrame:
@@ -75,12 +82,14 @@ def wald_tests(fitted: Fitted) -> pd.DataFrame:
     for term in model_terms(fitted.encoding, fitted.layout):
         own, relatives = term.kept_places(fitted)
         wald, law = math.nan, JointLaw(len(own), math.nan)
-        if len(own) and _has_wald_test(fitted, term):
+        if term.curves:
+            wald, law = curves.wald_test(fitted, term.role, term.curves)
+        elif len(own) and _has_wald_test(fitted, term):
             both = _squared_distance(fitted, root, np.append(own, relatives))
             wald = float(np.maximum(both - _squared_distance(fitted, root, relatives), 0))
             law = JointLaw.of(estimates, _tested_weights(fitted, term))
         statistic = wald if estimates.reliability.is_normal else law.f_statistic(wald)
-        rows[term.label] = statistic, len(own), law.wald_pvalue(wald), law.denominator
+        rows[term.label] = statistic, law.size, law.wald_pvalue(wald), law.denominator
     table = pd.DataFrame(list(rows.values()), list(rows), ["statistic", "df", "pvalue", "df_denom"])
     return table.drop(columns="df_denom") if estimates.reliability.is_normal else table
 
@@ -142,16 +151,17 @@ def _tested_weights(fitted: Fitted, term: Term) -> csr_matrix[np.float64]:
 
 
 def ratio_tests(fitted: Fitted) -> pd.DataFrame:
-    """Each takes up to two fits. The statistic is twice the gain in log-likelihood."""
+    """Each takes up to two fits. The statistic is twice the gain in log-likelihood.
+
+    Smooths keep their penalty, and are not tested: their likelihood ratio has no known law.
+    """
     if fitted.options.robust:
         raise ValueError(
             "anova() trusts the likelihood, and would ignore this fit's robust errors. Use "
             "wald_test_terms()."
         )
-    estimates, terms = (
-        fitted.estimates,
-        [t for t in model_terms(fitted.encoding, fitted.layout) if t.name != INTERCEPT],
-    )
+    estimates, terms = fitted.estimates, list(model_terms(fitted.encoding, fitted.layout))
+    terms = [term for term in terms if term.name != INTERCEPT and not term.curves]
     drops = {flags.tobytes(): flags for t in terms for flags in (t.relatives, t.relatives | t.own)}
     whole = np.zeros(fitted.layout.size, dtype=bool).tobytes()
     maxima = {}

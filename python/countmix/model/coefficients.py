@@ -13,8 +13,11 @@ from countmix.formula.parts import Role
 from countmix.model.degrees import critical_value, two_sided_pvalues
 from countmix.model.fitted import Fitted
 from countmix.model.separated import separated_pvalues
-from countmix.model.theta_layout import ThetaLayout
+from countmix.model.theta_layout import FactorLayout, ThetaLayout
 from countmix.tables.arrays import Flags, Floats
+
+ON_LIMIT = 1 - 2e-6
+"""A correlation beyond this has gone as far as the core lets it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,3 +156,15 @@ def variance_errors(fitted: Fitted) -> Floats:
         root = fitted.estimates.root[part.place].toarray()
         errors.extend(np.linalg.norm(gradient @ root, axis=1))
     return np.array(errors)
+
+
+def rho_error(fitted: Fitted, part: FactorLayout) -> float:
+    """By the delta method; NaN on a boundary."""
+    theta, rho = fitted.estimates.theta, float(part.rho(fitted.estimates.theta))
+    if part.angle is not None:
+        slope = np.sqrt(1 - rho**2) if abs(rho) < ON_LIMIT else np.nan
+        return float(slope * fitted.estimates.standard_errors[part.angle])
+    if not 0 < rho < 1:
+        return np.nan
+    gradient = 2 * rho * (1 - rho) * np.array([-1, 1]) / theta[part.place]
+    return float(np.linalg.norm(gradient @ fitted.estimates.root[part.place].toarray()))

@@ -32,7 +32,7 @@ class Unidentified:
 def find_unidentified(sample: Sample, layout: ThetaLayout) -> Unidentified:
     entries, redundant = np.zeros((2, layout.size), dtype=bool)
     for part, grouping in zip(layout.factors, sample.groupings, strict=True):
-        if len(grouping.effects) == 1:
+        if len(grouping.effects) == 1 or grouping.prior is not None:
             continue
         places = np.arange(layout.size)[part.place]
         if layout.row_variance is not None:

@@ -63,9 +63,20 @@ class Separation:
         )
 
 
+class Shrinkage(NamedTuple):
+    """What the penalty on a model's curves has done. The fields are as in `_core.Estimate`."""
+
+    penalty: float
+    edf: Floats
+    test_df: Floats
+
+
 @dataclass(frozen=True, eq=False)
 class Estimates:
-    """Fields that `_core.Estimate` also has keep their meaning."""
+    """Fields that `_core.Estimate` also has keep their meaning.
+
+    So `loglik` is what was maximised, which with smooths is the log-likelihood less their penalty.
+    """
 
     status: str
     loglik: float
@@ -98,6 +109,8 @@ class Estimates:
     strata: Floats = field(default_factory=lambda: np.full((1, 2), np.inf))
     """For the rows and then each grouping: the units from which their variance is learnt, and how
     many of those the coefficients leave. Both are infinite where nothing was adjusted."""
+    shrinkage: Shrinkage | None = None
+    """None without smooths."""
 
     @property
     def whitening_root(self) -> csc_matrix[np.float64]:
@@ -156,6 +169,7 @@ class Estimates:
             confounded[place], unsigned[place] = examined.confounded, examined.unsigned
             if examined.alias_probe is not None:
                 probes[role] = examined.alias_probe
+        has_curves = any(part.design.penalties for part in sample.parts.values())
         reliability, model_root = Reliability.of(found.reliability), found.model_root
         return cls(
             found.status,
@@ -177,6 +191,7 @@ class Estimates:
             reliability=reliability,
             df=None if reliability.is_normal else np.array(found.df),
             strata=found.strata.T,
+            shrinkage=Shrinkage(found.penalty, found.edf, found.test_df) if has_curves else None,
         )
 
     @property

@@ -155,8 +155,11 @@ class Fitted:
 
     @property
     def rank(self) -> int:
-        """The count part's coefficients, less those that were dropped."""
-        return int(np.count_nonzero(~self.estimates.aliased[self.layout.count]))
+        """The count part's coefficients, less those that were dropped or smoothed away."""
+        kept, shrinkage = ~self.estimates.aliased[self.layout.count], self.estimates.shrinkage
+        if shrinkage is None:
+            return int(np.count_nonzero(kept))
+        return round(float(shrinkage.edf[self.layout.count] @ kept))
 
     @property
     def df_resid(self) -> int:
@@ -168,12 +171,25 @@ class Fitted:
         return int(np.count_nonzero(~self.estimates.aliased))
 
     @property
+    def effective_parameters(self) -> float:
+        """As `parameter_count`, but a curve counts for what its penalty has left of it."""
+        if (shrinkage := self.estimates.shrinkage) is None:
+            return self.parameter_count
+        return float(shrinkage.test_df @ ~self.estimates.aliased)
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood, without any penalty."""
+        shrinkage = self.estimates.shrinkage
+        return self.estimates.loglik + (0.0 if shrinkage is None else shrinkage.penalty)
+
+    @property
     def aic(self) -> float:
-        return 2 * self.parameter_count - 2 * self.estimates.loglik
+        return 2 * self.effective_parameters - 2 * self.llf
 
     @property
     def bic(self) -> float:
-        return math.log(self.nobs) * self.parameter_count - 2 * self.estimates.loglik
+        return math.log(self.nobs) * self.effective_parameters - 2 * self.llf
 
     @property
     def pearson_ratio(self) -> float:

@@ -3,11 +3,14 @@
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from countmix import _core
 from countmix.errors import DataError, FormulaError
-from countmix.families import OLRE
+from countmix.families import OLRE, POISSON, Family
 from countmix.formula.design import Sample
 from countmix.formula.parts import Role
+from countmix.formula.structures import BYM
 from countmix.model.covariance_identification import with_unidentified
 from countmix.model.estimates import Estimates, Maximum
 from countmix.model.fitted import Fitted
@@ -17,18 +20,40 @@ from countmix.model.theta_layout import ThetaLayout
 from countmix.model.units import Units, error_options
 from countmix.progress import progress_bar
 
+MAP_HAS_ROW_EFFECT = (
+    "With one row an area, the independent part of bym() is the row effect, so this Poisson model "
+    "already allows for overdispersion."
+)
+
+
+def is_redundant(family: Family, sample: Sample) -> bool:
+    """With one row an area, a map's independent effect is the row effect already."""
+    has_shared_sd = Role.DISPERSION not in sample.encoding.other_formulas
+    return family.has_row_effect and has_shared_sd and has_one_row_an_area(sample)
+
+
+def has_one_row_an_area(sample: Sample) -> bool:
+    return any(
+        encoding.kind == BYM
+        and grouping.role is Role.COUNT
+        and np.bincount(grouping.codes, sample.weights).max() == 1
+        for grouping, encoding in zip(sample.groupings, sample.encoding.groupings, strict=True)
+    )
+
 
 def settle_family(options: Options, sample: Sample) -> Options:
     """A random intercept for each row makes the family "olre". Refuses what it cannot take."""
     family = OLRE if sample.encoding.row_grouping else options.family
+    if is_redundant(family, sample):
+        family = POISSON
     encoding = sample.encoding
     has_dispersion_formula = Role.DISPERSION in encoding.other_formulas
     is_plain = encoding.wrapper.is_plain and not (sample.groupings or has_dispersion_formula)
-    if not (family.has_likelihood or is_plain):
+    if not (family.has_likelihood or (is_plain and not encoding.fixed.curves)):
         raise FormulaError(
-            f'family="{family.name}" has no likelihood, so it cannot have random terms, zero '
-            'inflation, a hurdle, truncation or a dispersion formula. Use family="nb1", whose '
-            "variance is likewise linear."
+            f'family="{family.name}" has no likelihood, so it cannot have random terms, smooths, '
+            'zero inflation, a hurdle, truncation or a dispersion formula. Use family="nb1", '
+            "whose variance is likewise linear."
         )
     if sample.sampling_weights is not None and sample.groupings:
         raise FormulaError(
@@ -64,15 +89,11 @@ def fit_sample(sample: Sample, options: Options, *, floored: bool = False) -> Fi
             found = _core.fit(rows, settings, threads, errors, bar.under_way)
     estimates = read_estimates(found, sample, options)
     integration = integration.as_ended(found)
+    notes = sample.notes
+    if options.family is POISSON and has_one_row_an_area(sample):
+        notes = (*notes, MAP_HAS_ROW_EFFECT)
     fitted = Fitted(
-        options,
-        sample.encoding,
-        integration,
-        estimates,
-        sample.nobs,
-        units.count,
-        sample.notes,
-        sample,
+        options, sample.encoding, integration, estimates, sample.nobs, units.count, notes, sample
     )
     return fitted if options.family.has_likelihood else as_quasi_poisson(fitted)
 

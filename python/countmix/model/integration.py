@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from countmix import _core
 from countmix.errors import DataError
 from countmix.families import FAMILIES
@@ -49,6 +51,8 @@ class Integration:
     exact_effect: int = -1
     """The effect that is exact under expectation propagation; -1 for the sparsest."""
     error: IntegrationError = NO_ERROR
+    smoothness: tuple[tuple[float, ...], ...] | None = None
+    """By role, that of each curve, once a fit has chosen it. Refits with these settings hold it."""
 
     @property
     def is_propagated(self) -> bool:
@@ -57,14 +61,23 @@ class Integration:
     def core(self, *, judged: bool = False) -> _core.Settings:
         """If `judged`, a fit with a given number of nodes also estimates its error."""
         nodes = self.row_nodes, self.group_nodes
+        smoothness = self.smoothness and [np.array(own) for own in self.smoothness]
         return _core.Settings(
-            self.family, *nodes, self.floored, self.wrapper, self.exact_effect, judged
+            self.family,
+            *nodes,
+            self.floored,
+            self.wrapper,
+            self.exact_effect,
+            judged,
+            smoothness or None,
         )
 
     def as_ended(self, found: _core.Estimate) -> "Integration":
         """With the choices that the search made, and the error that they left."""
         error = IntegrationError(*found.integration_error)
         ended = replace(self, floored=found.floored, exact_effect=found.exact_effect, error=error)
+        if any(len(own) for own in found.smoothness):
+            ended = replace(ended, smoothness=tuple(tuple(own) for own in found.smoothness))
         if not (found.floored and self.is_propagated):
             return ended
         has_row_effect = FAMILIES[self.family].has_row_effect
@@ -87,7 +100,8 @@ def choose_integration(options: Options, sample: Sample, rows: _core.Rows) -> In
     if options.method == "quadrature" and not is_integrable:
         raise ValueError(
             'method="quadrature" needs one grouping factor with up to four effects, two nested '
-            "factors with one each, or nested intercepts of the count part. Use "
+            "factors with one each, or nested intercepts of the count part; and levels that are "
+            "independent. Use "
             'method="auto" for this model.'
         )
     if options.nodes is not None and grouped:

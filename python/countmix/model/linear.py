@@ -11,6 +11,7 @@ from countmix.formula.parts import Role
 from countmix.model.distribution import Linear
 from countmix.model.estimates import Estimates
 from countmix.model.findings import ClusterMeans
+from countmix.model.forecasts import innovation_variance
 from countmix.model.probes import ALIAS_TOLERANCE, SEPARATION_TOLERANCE, separated_rows
 from countmix.model.theta_layout import ThetaLayout
 from countmix.tables.arrays import Floats
@@ -84,7 +85,15 @@ def cluster_terms(
 ) -> ClusterTerms:
     """For rows with groupings. The effects of parts outside `roles` are left out."""
     clusters = [grouping.by_row(is_used=grouping.role in roles) for grouping in rows.groupings]
-    return ClusterTerms(*_core.cluster_terms(clusters, means, threads).T)
+    terms = ClusterTerms(*_core.cluster_terms(clusters, means, threads).T)
+    if any(grouping.innovations is not None for grouping in rows.groupings):
+        of_counts, of_zeros = (
+            innovation_variance(rows, role) * (role in roles) for role in (Role.COUNT, Role.ZERO)
+        )
+        terms.log_mean[:] += of_counts / 2
+        terms.count_variance[:] += of_counts
+        terms.zero_variance[:] += of_zeros
+    return terms
 
 
 def cluster_variance(grouping: Grouping, factor: Floats) -> Floats | float:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from countmix import _core
 from countmix.families import Family
 from countmix.formula.design import Sample
 from countmix.formula.parts import Role
@@ -25,6 +26,7 @@ def pack_theta(
     sd: Any,
     dispersion: float | None,
     corr: Mapping[str, Any] | None,
+    rho: Any = None,
 ) -> Floats:
     """A coefficient of NaN, which is how a result shows a dropped column, counts as 0."""
     encoding = sample.encoding
@@ -55,10 +57,31 @@ def pack_theta(
     corr = corr or {}
     if unknown := set(corr) - {grouping.name for grouping in encoding.groupings}:
         raise ValueError(f"corr names {sorted(unknown)}, which the model does not group by.")
+    names = [part.grouping.name for part in layout.with_rho]
+    rhos = dict(zip(names, _vector("rho", rho, names), strict=True))
     for part in layout.factors:
         mine, sds = np.split(sds, [len(part.grouping.effects)])
-        theta[part.place] = whitened_factor(part, mine, corr.get(part.grouping.name))[part.entries]
+        if part.grouping.kind is None:
+            theta[part.place] = whitened_factor(part, mine, corr.get(part.grouping.name))[
+                part.entries
+            ]
+        else:
+            _set_structured(theta, part, mine[0], rhos.get(part.grouping.name))
     return theta
+
+
+def _set_structured(theta: Floats, part: FactorLayout, sd: float, rho: float | None) -> None:
+    """Where the sd is 0, rho does not matter, and a result shows it as NaN."""
+    theta[part.place] = sd / part.grouping.transform[0, 0]
+    if rho is None or sd == 0:
+        return
+    lowest = 0 if part.angle is None else -1
+    if not lowest <= rho <= 1:
+        raise ValueError(f"rho[{part.grouping.name!r}] must be from {lowest} to 1, not {rho}.")
+    if part.angle is None:
+        theta[part.place] *= np.sqrt([1 - rho, rho])
+    else:
+        theta[part.angle] = np.arcsin(np.clip(rho / _core.LARGEST_CORRELATION, -1, 1))
 
 
 def _coefficients(values: Floats, role: Role, sample: Sample) -> Floats:

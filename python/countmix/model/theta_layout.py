@@ -11,6 +11,7 @@ from countmix import _core
 from countmix.families import Family
 from countmix.formula.design import Encoding, GroupingEncoding, Sample
 from countmix.formula.parts import Role, Wrapper, by_role
+from countmix.formula.structures import AR1, BYM
 from countmix.tables.arrays import Flags, Floats, Positions
 
 ROW_SD = "olre"  # the row effect's name among the sds
@@ -24,9 +25,11 @@ class FactorLayout:
     place: slice
     entries: tuple[Positions, Positions]
     """The row and column in L of each entry of `theta[place]`."""
+    angle: int | None = None
+    """The place of a series' correlation, which is the sine of that entry."""
 
     def factor(self, theta: Floats) -> Floats:
-        size = len(self.grouping.effects)
+        size = len(self.grouping.terms)
         factor = np.zeros((*theta.shape[:-1], size, size))
         factor[..., self.entries[0], self.entries[1]] = theta[..., self.place]
         return factor
@@ -39,6 +42,15 @@ class FactorLayout:
         sd: Floats = np.linalg.norm(self.user_factor(theta), axis=-1)
         return sd
 
+    def rho(self, theta: Floats) -> Floats:
+        """A series' correlation, or a map's spatial share of the variance; NaN without variance."""
+        squares = theta[..., self.place] ** 2
+        if self.angle is None:
+            with np.errstate(invalid="ignore"):
+                return np.asarray(squares[..., -1] / squares.sum(axis=-1))
+        correlation = _core.LARGEST_CORRELATION * np.sin(theta[..., self.angle])
+        return np.where(squares[..., 0] > 0, correlation, np.nan)
+
     def corr(self, theta: Floats) -> Floats:
         """NaN between effects of one term if either has no variance."""
         with np.errstate(invalid="ignore"):
@@ -50,7 +62,8 @@ class FactorLayout:
     def pairs(self, flags: Flags) -> Flags:
         """Flags over theta, as a symmetric matrix over the effects."""
         lower = self.factor(flags.astype(np.float64)) > 0
-        return lower | lower.T
+        shown = len(self.grouping.effects)
+        return (lower | lower.T)[:shown, :shown]
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +96,8 @@ class ThetaLayout:
         cls, family: Family, widths: Mapping[Role, int], groupings: tuple[GroupingEncoding, ...]
     ) -> ThetaLayout:
         terms = [grouping.terms for grouping in groupings]
-        spans, loadings = _core.theta_layout(family.core, by_role(widths), terms)
+        is_series = [grouping.kind == AR1 for grouping in groupings]
+        spans, loadings = _core.theta_layout(family.core, by_role(widths), terms, is_series)
         blocks = {role: slice(*span) for role, span in zip(Role, spans, strict=True) if span}
         size = max(block.stop for block in blocks.values())
         is_shared = Role.DISPERSION in blocks and Role.DISPERSION not in widths
@@ -92,8 +106,12 @@ class ThetaLayout:
 
         factors, sd_names = [], [] if row_variance is None else [ROW_SD]
         for number, grouping in enumerate(groupings):
-            _, rows, columns = np.transpose([entry for entry in loadings if entry[0] == number])
-            factors.append(FactorLayout(grouping, slice(size, size + len(rows)), (rows, columns)))
+            own = [entry for entry in loadings if entry[0] == number and entry[2] >= 0]
+            _, rows, columns = np.transpose(own)
+            angle = size if is_series[number] else None
+            size += is_series[number]
+            place = slice(size, size + len(rows))
+            factors.append(FactorLayout(grouping, place, (rows, columns), angle))
             sd_names += grouping.sd_names
             size += len(rows)
         return cls(blocks, shared, row_variance, tuple(factors), size, tuple(sd_names))
@@ -106,6 +124,11 @@ class ThetaLayout:
     def first_of_spread(self) -> int:
         """Where the dispersion and the clusters' loadings begin, which fill the rest of theta."""
         return int(self.places.get(Role.ZERO, self.count).stop)
+
+    @property
+    def with_rho(self) -> list[FactorLayout]:
+        """The series and the maps."""
+        return [part for part in self.factors if part.grouping.kind in (AR1, BYM)]
 
     def place(self, role: Role) -> slice:
         """Empty if the model has no such predictor."""
@@ -140,4 +163,5 @@ def shared_parameter(
 
 def same_term(grouping: GroupingEncoding) -> Flags:
     """Which pairs of effects may be correlated."""
-    return np.equal.outer(grouping.terms, grouping.terms)
+    terms = grouping.terms[: len(grouping.effects)]
+    return np.equal.outer(terms, terms)

@@ -35,6 +35,11 @@ class Units:
         given = [codes for codes in (sample.clusters, sample.second_clusters) if codes is not None]
         sizes = [int(codes.max()) + 1 for codes in given]
         if sample.groupings:
+            if linked := [own for own in sample.encoding.groupings if own.kind]:
+                raise DataError(
+                    f"Robust errors need independent clusters, and {linked[0].name} correlates "
+                    'them. Use cov="model" without cluster, or leave that term out.'
+                )
             outermost = rows.outermost()
             if outermost < 0:
                 raise DataError(

@@ -7,6 +7,7 @@ import numpy as np
 from countmix.formula.design import Predictors
 from countmix.formula.parts import Role
 from countmix.model.fitted import Fitted
+from countmix.model.forecasts import carried_on, innovation_variance, turned
 from countmix.model.linear import cluster_sum
 from countmix.predict.means import named_rows
 from countmix.tables.arrays import Floats
@@ -30,9 +31,13 @@ class KnownEffects:
                 "An interval for a known cluster needs the training rows, which a fit does not "
                 f"hold if it was saved or read in batches. Use {other}."
             )
+        rows = carried_on(rows, fitted.layout, fitted.estimates.theta)
         self._fitted, self._rows, self._kind = fitted, rows, kind
         roles = [role for role in KNOWN_IN[kind] if role in rows.parts]
-        self.variances = {role: fitted.posterior.effect_variances(rows, role) for role in roles}
+        self.variances = {
+            role: fitted.posterior.effect_variances(rows, role) + innovation_variance(rows, role)
+            for role in roles
+        }
         self.named = named_rows(fitted, rows, kind)
         if self.named is not None:
             self._add_row_effects()
@@ -57,6 +62,11 @@ class KnownEffects:
         of_modes = self._fitted.posterior.mode_slopes(direction)
         none = np.zeros(self._rows.placement.count)
         changes = {role: none + cluster_sum(self._rows, of_modes, role) for role in self.variances}
+        if any(grouping.lags is not None for grouping in self._rows.groupings):
+            fitted = self._fitted
+            rows = turned(self._rows, fitted.layout, fitted.estimates.theta, direction)
+            for role in changes:
+                changes[role] += cluster_sum(rows, [own.modes for own in fitted.modes], role)
         if self.named is not None:
             source = self._source_change(Role.COUNT, direction)
             source += cluster_sum(self._sources, of_modes)

@@ -23,6 +23,7 @@ from countmix.formula.design import Predictors
 from countmix.formula.parts import INFLATED, Role
 from countmix.model.distribution import Distribution, Linear, Means
 from countmix.model.fitted import Fitted
+from countmix.model.forecasts import carried_on
 from countmix.model.linear import cluster_terms, cluster_variance, fixed_predictor
 from countmix.tables.arrays import Flags, Floats
 
@@ -68,7 +69,8 @@ def encode_for(fitted: Fitted, kind: str, data: Any, exposure: Any, offset: Any)
         encoding = encoding.only(role)
     has_effects = any(grouping.role is role for grouping in encoding.groupings)
     groups = kind == "conditional" or has_effects
-    return encoding.encode(data, exposure=exposure, offset=offset, groups=groups)
+    rows = encoding.encode(data, exposure=exposure, offset=offset, groups=groups)
+    return carried_on(rows, fitted.layout, fitted.estimates.theta)
 
 
 def predict(fitted: Fitted, rows: Predictors, target: Target) -> Floats:

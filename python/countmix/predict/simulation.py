@@ -7,12 +7,13 @@ from numpy.random import Generator
 from scipy.special import expit
 
 from countmix.errors import DataError
-from countmix.formula.design import Encoding, Predictors, Sample
+from countmix.formula.design import Encoding, Grouping, Predictors, Sample
 from countmix.formula.design.planned import with_own_clusters
 from countmix.limits import MAX_COUNT, MAX_SIMULATED_COUNTS
 from countmix.model.distribution import Distribution, Linear
 from countmix.model.fitted import Fitted
 from countmix.model.linear import with_effects
+from countmix.model.theta_layout import FactorLayout
 from countmix.predict.quantiles import first_reaching
 from countmix.tables.arrays import Floats, Positions
 from countmix.tables.checks import refuse
@@ -35,7 +36,6 @@ class Simulator:
                 f'This fit ended as "{fitted.estimates.status}", where its cluster effects are too '
                 "large to be found, so keep_clusters=True has none to keep."
             )
-        self._factors = [part.factor(fitted.estimates.theta) for part in fitted.layout.factors]
 
     def draw(self, rng: Generator) -> Floats:
         return draw_counts(self._fitted, self.linear(rng), rng)
@@ -44,11 +44,19 @@ class Simulator:
         """The predictors, with new effects for the clusters unless they are kept."""
         if self._keeps_clusters:
             return self._linear
-        effects = [
-            rng.standard_normal((grouping.levels, len(factor))) @ factor.T
-            for grouping, factor in zip(self._rows.groupings, self._factors, strict=True)
-        ]
+        theta = self._fitted.estimates.theta
+        pairs = zip(self._rows.groupings, self._fitted.layout.factors, strict=True)
+        effects = [_draw_effects(grouping, part, theta, rng) for grouping, part in pairs]
         return with_effects(self._linear, self._rows, effects)
+
+
+def _draw_effects(grouping: Grouping, part: FactorLayout, theta: Floats, rng: Generator) -> Floats:
+    """Levels by effects."""
+    normals = rng.standard_normal((grouping.levels, len(grouping.effects)))
+    if grouping.prior is not None:
+        angle = 0.0 if part.angle is None else theta[part.angle]
+        normals[:, -1] = grouping.prior.core.correlate(normals[:, -1], angle)
+    return normals @ part.factor(theta).T
 
 
 def planned_rows(

@@ -10,9 +10,9 @@ import numpy as np
 
 from countmix.errors import DataError, FormulaError
 from countmix.formula.design import Encoding, Placement, Sample
+from countmix.formula.design.grouping import cluster_labels
 from countmix.formula.design.inputs import Inputs
 from countmix.formula.design.preparation import read_data_options, resolve, split_ways
-from countmix.formula.design.random import cluster_labels
 from countmix.formula.design.sample import DataOptions, copy_columns, learn_sample
 from countmix.formula.design.selection import Selection, select_rows
 from countmix.formula.design.specification import Specification
@@ -67,6 +67,11 @@ class Reader:
         specification = resolve(typed, header, arguments, context)
         if specification.formula.response is None:
             raise FormulaError('There are no counts to fit: write "y ~ ...".')
+        if linked := [term.structure for term in specification.random if term.structure]:
+            raise FormulaError(
+                f"{linked[0].text} ties its levels together, so it cannot be fitted in batches. "
+                "Load the data into memory."
+            )
         named = [value for value in arguments.values() if isinstance(value, str)]
         stored = stored_names(header, [*specification.columns, *named])
         bare = [stored[e.names[0]] for e in variables(specification) if e.is_column]

@@ -14,8 +14,8 @@ import pandas as pd
 
 from countmix.errors import DataError
 from countmix.formula.design import Encoding, Sample
+from countmix.formula.design.grouping import GroupingEncoding
 from countmix.formula.design.inputs import dropped_note
-from countmix.formula.design.random import GroupingEncoding
 from countmix.formula.design.selection import NO_ROWS_LEFT, unexposed_note
 from countmix.formula.expression import Expression
 from countmix.model.units import split_by_cluster

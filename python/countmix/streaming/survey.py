@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from countmix.formula.design.grouping import cluster_labels
 from countmix.formula.design.inputs import Inputs
-from countmix.formula.design.random import cluster_labels
 from countmix.formula.evaluate import Scope
 from countmix.formula.parse import term_name
 from countmix.streaming.reader import Reader

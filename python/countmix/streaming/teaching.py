@@ -46,7 +46,7 @@ def learn_transforms(reader: Reader, batches: Partitions[Batch]) -> Reader:
             name = ast.unparse(call.args[0])  # as a column's name it keeps the call's text
             columns, context = {name: Column(values, None)}, reader.specification.context
             own = ast.Call(call.func, [ast.Name(name), *call.args[1:]], call.keywords)
-            Scope(columns, None, len(values), context, state, weights).value(_expression(own))
+            Scope(columns, None, len(values), context, state, weights).value(Expression.of(own))
         reader = replace(reader, state=state)
     return reader
 
@@ -86,11 +86,6 @@ def _ready_calls(reader: Reader) -> list[ast.Call]:
     return list({ast.unparse(c): c for c in calls if len(list(waiting(c))) == 1}.values())
 
 
-def _expression(tree: ast.expr) -> Expression:
-    names = tuple(node.id for node in ast.walk(tree) if isinstance(node, ast.Name))
-    return Expression(ast.unparse(tree), tree, names)
-
-
 def _option(call: ast.Call, position: int, name: str) -> ast.expr | None:
     named = (keyword.value for keyword in call.keywords if keyword.arg == name)
     node = call.args[position] if position < len(call.args) else next(named, None)
@@ -104,7 +99,7 @@ def _summarise(reader: Reader, calls: list[ast.Call], batch: Batch) -> list[Weig
 
 
 def _summary(call: ast.Call, scope: Scope) -> Weighted:
-    argument, name = _expression(call.args[0]), ast.unparse(call.func)
+    argument, name = Expression.of(call.args[0]), ast.unparse(call.func)
     x = np.asarray(checks.numbers(scope.column(argument), argument.text), dtype=np.float64)
     checks.check_finite(x, argument.text, scope.kept)
     weights = np.ones(len(x)) if scope.weights is None else scope.weights
@@ -115,7 +110,7 @@ def _summary(call: ast.Call, scope: Scope) -> Weighted:
             case ast.Constant(int(degree)) if 1 <= degree <= limits.MAX_DEGREE:
                 return _gauss_rule(x, weights, degree + 1)
         return _gauss_rule(x, weights, limits.MAX_DEGREE + 1)
-    if _option(call, 1, "df") or (name != "bs" and _option(call, 5, "constraints")):
+    if name == "s" or _option(call, 1, "df") or (name != "bs" and _option(call, 5, "constraints")):
         return _tally(x, weights)
     return _tally(np.array([x.min(), x.max()]), np.ones(2))  # given knots need only the range
 
@@ -151,7 +146,7 @@ def _merge(calls: list[ast.Call], left: list[Weighted], right: list[Weighted]) -
         if too_many and ast.unparse(call.func) not in _BY_MOMENTS:
             raise FormulaError(
                 f"{ast.unparse(call)} learns from every distinct value, and in batches the limit "
-                f"is {limits.MAX_STREAMED_SPLINE_VALUES:,} of them. Round its column, or give "
-                "knots=[...] in place of df and constraints."
+                f"is {limits.MAX_STREAMED_SPLINE_VALUES:,} of them. Round its column, or for a "
+                "spline without a penalty give knots=[...] in place of df and constraints."
             )
     return merged

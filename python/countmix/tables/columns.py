@@ -35,6 +35,8 @@ class Column:
     """None if nothing is missing."""
     ordered: bool = False
     """An ordered categorical, which R would give polynomial contrasts."""
+    has_declared_order: bool = False
+    """Its levels are in an order that the user gave, as in a polars `Enum`."""
 
     def at(self, rows: Positions | None) -> Values:
         return self.values if rows is None else self.values[rows]
@@ -210,7 +212,8 @@ def _from_polars(series: Any, name: str) -> Column:
     if isinstance(dtype, pl.String | pl.Categorical | pl.Enum) and (
         coded := _core.code_arrow_text(series, sort)
     ):
-        return _labels(*coded, declared=not isinstance(dtype, pl.String), sort=sort)
+        column = _labels(*coded, declared=not isinstance(dtype, pl.String), sort=sort)
+        return replace(column, has_declared_order=not sort)
     return _from_numpy(_as_array(series.to_list(), name), name)
 
 
@@ -229,7 +232,8 @@ def _from_arrow(column: Any, name: str) -> Column:
     declared = pa.types.is_dictionary(kind)
     sort = not (declared and kind.ordered)
     if hasattr(column, "__arrow_c_stream__") and (coded := _core.code_arrow_text(column, sort)):
-        return replace(_labels(*coded, declared=declared, sort=sort), ordered=not sort)
+        found = _labels(*coded, declared=declared, sort=sort)
+        return replace(found, ordered=not sort, has_declared_order=not sort)
     if declared:
         return _labels(*_dictionary_codes(column, name), declared=True, sort=sort)
     return _from_numpy(_as_array(column.to_pylist(), name), name)

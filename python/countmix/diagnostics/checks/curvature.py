@@ -20,6 +20,7 @@ from countmix.model.theta_layout import ThetaLayout
 from countmix.tables.arrays import Floats
 
 MOST_TOGETHER = 10
+FINER_WAVES = 8
 ROWS_FOR_EACH = 15
 """Predictors share a refit only as far as each has this many spare rows."""
 EVENTS_FOR_EACH = 10
@@ -33,10 +34,16 @@ class Bend:
     """A standardised predictor; None if it does not vary."""
     linear: bool = False
     """Whether its slope is in doubt too, as an offset's is."""
+    knots: int = 0
+    """Those of a smooth in this variable. What it may lack is not a power, but finer waves."""
 
     def columns(self) -> list[Floats]:
         if (x := self.values) is None or np.all((x == x.min()) | (x == x.max())):
             return [x] if self.linear and x is not None else []
+        if self.knots:
+            distinct, ranks = np.unique(x, return_inverse=True)
+            angles = np.pi * (ranks + 0.5) / len(distinct)
+            return [np.cos(j * angles) for j in range(self.knots, len(distinct))[:FINER_WAVES]]
         square = x * x
         return [x, square] if self.linear else [square, square * x]
 
@@ -50,7 +57,8 @@ def curvatures(fitted: Fitted, bends: Iterable[Bend], role: Role = Role.COUNT) -
 
 def _refit(fitted: Fitted, bends: Sequence[Bend], role: Role) -> list[Outcome]:
     part = fitted.training.parts[role]
-    design = part.design
+    # Under a penalty, the added columns would be credited with what it had smoothed away.
+    design = replace(part.design, penalties=())
     added = [bend.columns() for bend in bends]
     ends = design.width + np.cumsum([len(columns) for columns in added])
     if not 0 < ends[-1] - design.width < fitted.df_resid - 1:

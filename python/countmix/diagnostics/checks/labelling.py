@@ -15,12 +15,14 @@ import pandas as pd
 from countmix.diagnostics.predictors import numeric_variables
 from countmix.errors import DataError, suggestion
 from countmix.formula.design import Placement
+from countmix.formula.design.structured import StructuredEncoding
+from countmix.formula.parse import term_name
 from countmix.model.fitted import Fitted
 from countmix.tables.ambiguity import checked_labels
 from countmix.tables.arrays import Codes, Floats
 from countmix.tables.columns import Column, read_column
 from countmix.tables.frames import Frame
-from countmix.tables.labels import Labels, Levels
+from countmix.tables.labels import Labels, Levels, used_labels
 
 MOST_FACTOR_LEVELS = 50
 """A wider factor is not taken out of a test, which can only make that test more cautious."""
@@ -39,6 +41,8 @@ class Labelling:
     """Whether the name is that of a column, and not an expression."""
     is_numeric: bool = False
     is_predictor: bool = False
+    has_steps: bool = False
+    """Whether ar1() can take it as a time."""
 
     @cached_property
     def levels(self) -> int:
@@ -75,13 +79,19 @@ def read_time(time: Any, fitted: Fitted) -> Labelling | None:
     is_numeric = not isinstance(column.values, Labels)
     if not (is_numeric or column.ordered):
         codes = np.append(_chronological_ranks(levels, name), np.int32(-1))[codes]
-    return Labelling(name, codes, is_numeric=is_numeric)
+    has_steps = not is_numeric or _are_whole(np.array(levels, dtype=np.float64))
+    return Labelling(name, codes, is_numeric=is_numeric, has_steps=has_steps)
 
 
 def ranked(name: str, values: Floats, is_column: bool) -> Labelling:
     """A numeric predictor, coded by the ranks of its distinct values."""
-    codes = np.unique(values, return_inverse=True)[1].astype(np.int32)
-    return Labelling(name, codes, is_column, is_numeric=True, is_predictor=True)
+    distinct, codes = np.unique(values, return_inverse=True)
+    kinds = {"is_numeric": True, "is_predictor": True, "has_steps": _are_whole(distinct)}
+    return Labelling(name, codes.astype(np.int32), is_column, **kinds)
+
+
+def _are_whole(times: Floats) -> bool:
+    return np.array_equal(times, times.round())
 
 
 def constant_columns(fitted: Fitted, codes: Codes) -> Floats:
@@ -118,8 +128,12 @@ def model_labellings(fitted: Fitted) -> Iterator[Labelling]:
     for grouping, encoding in zip(
         fitted.training.groupings, fitted.encoding.groupings, strict=True
     ):
-        is_column = len(encoding.group) == 1 and encoding.group[0].is_column
-        yield Labelling(encoding.factor, grouping.codes, is_column)
+        group, codes = encoding.group, grouping.codes
+        if isinstance(encoding, StructuredEncoding) and encoding.timeline and len(group) > 1:
+            group, codes = group[:-1], encoding.timeline.members[codes]  # its series
+        elif grouping.prior is not None:
+            codes = used_labels(codes).narrow_codes()
+        yield Labelling(term_name(group), codes, len(group) == 1 and group[0].is_column)
 
 
 def _predictor_named(name: str, fitted: Fitted) -> Labelling:

@@ -36,7 +36,9 @@ from countmix.diagnostics.predictors import (
     Predictor,
     part_predictors,
     predictors,
+    underlying_column,
 )
+from countmix.formula.design.variables import Smooth
 from countmix.formula.parts import Role
 from countmix.inference.multiplicity import holm
 from countmix.model.coefficients import variance_errors
@@ -176,8 +178,7 @@ def _bends(fitted: Fitted, role: Role) -> Iterator[Check]:
     """Of one part's linear predictor, along each of its numeric variables and its offset."""
     variables = _varying([*part_predictors(fitted, role), *_offset(fitted, role)])
     numeric = [p for p in variables if isinstance(p, NumericPredictor)]
-    weights = fitted.training.weights
-    bends = (Bend(standardised(p.values, weights), linear=p.term is None) for p in numeric)
+    bends = (_bend_along(fitted, role, predictor) for predictor in numeric)
     for predictor, outcome in zip(numeric, curvatures(fitted, bends, role), strict=True):
         if outcome is UNTESTED:
             continue
@@ -185,6 +186,15 @@ def _bends(fitted: Fitted, role: Role) -> Iterator[Check]:
             yield Check("offset", outcome, role=role)
         else:
             yield Check("curve", outcome, predictor.name, role=role, predictor=predictor)
+
+
+def _bend_along(fitted: Fitted, role: Role, predictor: NumericPredictor) -> Bend:
+    sample, layout, term = fitted.training, fitted.encoding.parts[role], str(predictor.term)
+    smooth = layout.variables.get(term)
+    if isinstance(smooth, Smooth) and (column := underlying_column(layout.expressions[term])):
+        values = np.asarray(sample.column(column), dtype=np.float64)
+        return Bend(standardised(values, sample.weights), knots=len(smooth.roughness) + 1)
+    return Bend(standardised(predictor.values, sample.weights), linear=predictor.term is None)
 
 
 def _along_predictors(unknown: Uncertainty, scores: RowScores) -> Iterator[Check]:

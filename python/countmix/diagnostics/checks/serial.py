@@ -61,7 +61,8 @@ def _effects_by_time(fitted: Fitted, time: Labelling) -> Floats | None:
     known = time.codes >= 0
     for grouping, (modes, _) in zip(fitted.training.groupings, fitted.modes, strict=True):
         is_by_time = grouping.levels == time.levels and is_nested(time.codes, grouping.codes)
-        if is_by_time and grouping.role is Role.COUNT and modes[:, 0].any():
+        is_independent = grouping.prior is None and grouping.role is Role.COUNT
+        if is_by_time and is_independent and modes[:, 0].any():
             effects = np.empty(time.levels)
             effects[time.codes[known]] = modes[grouping.codes[known], 0]
             return effects

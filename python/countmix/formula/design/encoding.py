@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from countmix.errors import DataError, FormulaError
+from countmix.formula.design.grouping import GroupingEncoding
 from countmix.formula.design.inputs import Inputs, other_offset, union
 from countmix.formula.design.layout import Layout
-from countmix.formula.design.random import GroupingEncoding
 from countmix.formula.design.rows import Part, Placement, Predictors
 from countmix.formula.design.specification import Specification
 from countmix.formula.design.variables import Categorical
@@ -20,6 +20,7 @@ from countmix.formula.evaluate import Scope
 from countmix.formula.expression import Expression
 from countmix.formula.parts import Role, Wrapper
 from countmix.formula.pooling import pooled_terms
+from countmix.formula.structures import AR1
 from countmix.tables.arrays import Floats
 from countmix.tables.frames import Frame, matrix_frame
 from countmix.tables.labels import Labels
@@ -165,7 +166,9 @@ class Encoding:
         return Predictors(
             self.build_parts(scope, inputs.offset(specification, scope)[0]),
             tuple(
-                grouping.build(self.random, scope, grouping.codes(scope) if groups else unknown)
+                grouping.build_new(self.random, scope)
+                if groups
+                else grouping.build(self.random, scope, unknown)
                 for grouping in self.groupings
             ),
             Placement(frame.length, scope.kept, frame.index),
@@ -193,7 +196,9 @@ class Encoding:
                 if isinstance(variable, Categorical) and column in layout.expressions[text].names:
                     yield from variable.levels
         for grouping in filter(None, (*self.groupings, self.row_grouping)):
-            for part, expression in enumerate(grouping.group):
+            # The time of a series is read by its clock, and not matched as a label.
+            labelled = grouping.group[:-1] if grouping.kind == AR1 else grouping.group
+            for part, expression in enumerate(labelled):
                 if column in expression.names:
                     levels: Any = grouping.levels
                     yield from levels if len(grouping.group) == 1 else (v[part] for v in levels)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from math import prod
 from typing import Any
@@ -16,14 +17,25 @@ from countmix import limits
 from countmix.errors import FormulaError
 from countmix.formula.design.blocks import Block, check_margins, choose_blocks
 from countmix.formula.design.rows import Design
-from countmix.formula.design.variables import Categorical, Numeric, Variable, learn_variable
+from countmix.formula.design.variables import Categorical, Numeric, Smooth, Variable, learn_variable
 from countmix.formula.evaluate import Scope
 from countmix.formula.expression import Expression
 from countmix.formula.parse import Term, term_name
 from countmix.tables import checks
-from countmix.tables.arrays import Codes, Floats
+from countmix.tables.arrays import Codes, Flags, Floats, Positions
 
 _ROWS_IN_CACHE = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """The columns that share one smoothness: those of s(x), or of s(x, by=f) at one level."""
+
+    name: str
+    """Such as "s(x)" or "s(x):f[a]"."""
+    term: str
+    places: Positions
+    roughness: tuple[float, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +81,38 @@ class Layout:
             repeated = Counter(names).most_common(1)[0][0]
             raise FormulaError(f"Two columns would be named {repeated!r}. Rename one in the data.")
         expressions = {expression.text: expression for term in terms for expression in term}
-        return cls(tuple(names), spans, expressions, variables, tuple(blocks))
+        layout = cls(tuple(names), spans, expressions, variables, tuple(blocks))
+        if (width := int(layout.in_curves.sum())) > limits.MAX_SMOOTH_COLUMNS:
+            raise FormulaError(
+                f"The smooths have {width:,} columns; the limit is {limits.MAX_SMOOTH_COLUMNS:,}. "
+                "Lower k, or use fewer levels in by=."
+            )
+        return layout
+
+    @cached_property
+    def curves(self) -> tuple[Curve, ...]:
+        curves = []
+        for block, span in self.blocks:
+            for axis, (text, _) in enumerate(block):
+                if not isinstance(smooth := self.variables[text], Smooth):
+                    continue
+                term = next(name for name, own in self.terms.items() if span[0] in own)
+                others = block[:axis] + block[axis + 1 :]
+                names = [f"{text}:{name}" for name in _column_names(others, self.variables)]
+                widths = [self.variables[own].width(reduced) for own, reduced in block]
+                places = np.moveaxis(np.reshape(span, widths, order="F"), axis, 0)
+                by_curve = places.reshape(widths[axis], -1, order="F").T
+                for name, own in zip(names if others else [text], by_curve, strict=True):
+                    curves.append(Curve(name, term, own, smooth.roughness))
+        return tuple(curves)
+
+    @property
+    def in_curves(self) -> Flags:
+        """By column. The coefficients of a curve mean nothing one by one."""
+        flags = np.zeros(len(self.names), dtype=bool)
+        for curve in self.curves:
+            flags[curve.places] = True
+        return flags
 
     def with_columns(self, term: str, count: int) -> Layout:
         """Names for columns that were added to a design. This layout cannot build them."""
@@ -104,7 +147,14 @@ class Layout:
         factors.sort(key=lambda factor: -len(factor[1]))
         positions = [place for _, places in factors for place in places]
         positions += [place for _, span in numeric for place in span]
-        return Design(dense, tuple((codes, len(p)) for codes, p in factors), tuple(positions))
+        penalties = tuple(
+            (int(place), number, roughness)
+            for number, curve in enumerate(self.curves)
+            for place, roughness in zip(curve.places, curve.roughness, strict=True)
+            if roughness > 0
+        )
+        levels = tuple((codes, len(places)) for codes, places in factors)
+        return Design(dense, levels, tuple(positions), penalties)
 
     def _strided(self, block: Block, scope: Scope) -> NDArray[Any] | None:
         """The block's values, if it is one column of a matrix that is stored by rows."""
@@ -149,6 +199,9 @@ class Layout:
         """Writes the products of the variables' columns, the first variable varying fastest."""
         if not block:
             out[:] = 1.0
+            return
+        if len(block) == 1 and isinstance(smooth := self.variables[block[0][0]], Smooth):
+            smooth.fill(out, self.expressions[block[0][0]], scope)
             return
         stride = 1
         for i, (text, reduced) in enumerate(block):

@@ -11,8 +11,8 @@ import numpy as np
 from countmix.errors import DataError, suggestion
 from countmix.families import Family
 from countmix.formula.design.encoding import Encoding
+from countmix.formula.design.grouping import cluster_labels
 from countmix.formula.design.inputs import Inputs, union
-from countmix.formula.design.random import cluster_labels
 from countmix.formula.design.rows import Predictors
 from countmix.formula.design.sample import DataOptions, Sample
 from countmix.limits import MAX_PLANNED_ROWS

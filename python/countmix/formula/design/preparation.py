@@ -55,7 +55,7 @@ def resolve(
     extra: tuple[str, ...] = (),
 ) -> Specification:
     """For the frame's columns, and `extra` ones that "." leaves out."""
-    formulas = [parse(text) for text in typed.texts.values()]
+    formulas = [parse(text, context=context) for text in typed.texts.values()]
     wanted = _wanted(formulas, arguments)
     names = frame.names_for(wanted)
     extra = (*extra, *(name for name in wanted if name in frame))

@@ -2,118 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Mapping, Sequence
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
 from countmix import limits
 from countmix.errors import DataError, FormulaError
 from countmix.families import Family
+from countmix.formula.design.grouping import Effect, GroupingEncoding, cluster_labels
 from countmix.formula.design.layout import Layout
-from countmix.formula.design.rows import Grouping
+from countmix.formula.design.structured import learn_structured
 from countmix.formula.evaluate import Scope
-from countmix.formula.parse import RandomTerm, Term, term_name
+from countmix.formula.parse import RandomTerm, term_name
 from countmix.formula.parts import Role
+from countmix.formula.structures import BYM
 from countmix.tables.arrays import Codes, Floats
-from countmix.tables.labels import Labels, crossed
-from countmix.tables.matching import LevelIndex
-
-Effect = tuple[int, int]
-"""The number of a random term in the formula, and one of its columns."""
-
-
-@dataclass(frozen=True, eq=False)
-class GroupingEncoding:
-    """One grouping factor and its effects, in the order of `Grouping.effects`."""
-
-    name: str
-    """Such as "site", "a:b" or, in the zero part, "zero: site"."""
-    levels: tuple[Hashable, ...]
-    """The clusters' labels by code; tuples for "a:b"."""
-    effects: tuple[str, ...]
-    """Such as "Intercept" and "x"."""
-    sd_names: tuple[str, ...]
-    """Such as "site" and "site: x"."""
-    terms: tuple[int, ...]
-    """Each effect's term, from 0; effects of one term are adjacent and correlated."""
-    transform: Floats
-    """Upper-triangular T, block-diagonal by term: the core sees Z @ T. So in the user's units
-    an effect vector u is T @ u and a covariance S is T @ S @ T.T."""
-    group: Term
-    sources: tuple[Effect, ...]
-    role: Role
-
-    @classmethod
-    def of(
-        cls,
-        random: Sequence[RandomTerm],
-        layouts: Sequence[Layout],
-        sources: Sequence[Effect],
-        levels: tuple[Hashable, ...],
-        transform: Floats,
-    ) -> GroupingEncoding:
-        effects = tuple(layouts[t].names[j] for t, j in sources)
-        sd_names = tuple(
-            _name(random[t]) + ("" if effect == "Intercept" else f": {effect}")
-            for (t, _), effect in zip(sources, effects, strict=True)
-        )
-        keys = [(t, 0 if random[t].correlated else j) for t, j in sources]
-        terms = tuple(list(dict.fromkeys(keys)).index(key) for key in keys)
-        first = random[sources[0][0]]
-        names = _name(first), levels, effects, sd_names
-        return cls(*names, terms, transform, first.group, tuple(sources), first.role)
-
-    @property
-    def factor(self) -> str:
-        """Its name in the data, whichever part it is in."""
-        return term_name(self.group)
-
-    def codes(self, scope: Scope) -> Codes:
-        labels = cluster_labels(self.group, scope)
-        codes = self._index.codes(labels)
-        self._index.check_new(labels[codes < 0])
-        return codes
-
-    @cached_property
-    def _index(self) -> LevelIndex:
-        """Kept, so that predicting batch after batch does not cost every cluster each time."""
-        return LevelIndex(self.levels, self.factor)
-
-    def build(self, layouts: Sequence[Layout], scope: Scope, codes: Codes) -> Grouping:
-        raw = self.raw_effects(layouts, scope)
-        effects: list[tuple[Floats | None, int]] = []
-        for j, (values, term) in enumerate(zip(raw, self.terms, strict=True)):
-            z = None if values is None else self.transform[j, j] * values
-            if z is not None:
-                for i in range(self.terms.index(term), j):
-                    earlier = raw[i]
-                    z += self.transform[i, j] * (1.0 if earlier is None else earlier)
-            effects.append((z, term))
-        return Grouping(codes, len(self.levels), tuple(effects), self.role)
-
-    def raw_effects(self, layouts: Sequence[Layout], scope: Scope) -> list[Floats | None]:
-        """In the user's units; None for an intercept."""
-        slopes = [
-            s for s, name in zip(self.sources, self.effects, strict=True) if name != "Intercept"
-        ]
-        dense = {t: layouts[t].build(scope, coded=False).dense for t in dict(slopes)}
-        return [dense[t][j] if (t, j) in slopes else None for t, j in self.sources]
-
+from countmix.tables.labels import Labels
 
 Coded = tuple[GroupingEncoding, Codes]
 """A grouping, with the codes of the training rows."""
 
 
 def learn_groupings(
-    random: Sequence[RandomTerm], layouts: Sequence[Layout], scope: Scope, family: Family
+    random: Sequence[RandomTerm],
+    layouts: Sequence[Layout],
+    scope: Scope,
+    family: Family,
+    structure_inputs: Mapping[str, Any],
 ) -> tuple[list[Coded], Coded | None]:
     """The groupings, and the intercept with one row a level that is taken as the row effect."""
     _check_size(random, layouts)
     _check_names(random, layouts)
-    groupings, row_grouping = [], None
+    _check_maps_stand_alone(random)
+    groupings: list[Coded] = []
+    row_grouping = None
     for labels, members in _partitions(random, scope):
         sources = [(t, j) for t in members for j in range(len(layouts[t].names))]
         _check_distinct(random, layouts, sources)
@@ -130,12 +54,22 @@ def learn_groupings(
                 row_grouping = _learn_grouping(random, layouts, [intercept], labels, members, scope)
         if sources:
             groupings.append(_learn_grouping(random, layouts, sources, labels, members, scope))
+    for number, term in enumerate(random):
+        if term.structure is not None:
+            groupings.append(learn_structured(term, number, scope, structure_inputs))
+    groupings.sort(key=lambda coded: coded[0].role)
     _check_names_differ([grouping for grouping, _ in groupings])
     return groupings, row_grouping
 
 
-def _name(term: RandomTerm) -> str:
-    return term.role.qualified(term_name(term.group))
+def _check_maps_stand_alone(random: Sequence[RandomTerm]) -> None:
+    intercepts = {(t.role, t.group) for t in random if not t.structure and () in t.effects}
+    for term in random:
+        if term.structure and term.structure.kind == BYM and (term.role, term.group) in intercepts:
+            raise FormulaError(
+                f"{term.structure.text} already has an independent effect for each area. Remove "
+                f"the random intercept for {term_name(term.group)}."
+            )
 
 
 def _check_names_differ(groupings: Sequence[GroupingEncoding]) -> None:
@@ -162,12 +96,9 @@ def _learn_grouping(
     return encoding, own.narrow_codes()
 
 
-def cluster_labels(group: Term, scope: Scope) -> Labels:
-    return crossed([scope.labels(expression) for expression in group])
-
-
 def _check_size(random: Sequence[RandomTerm], layouts: Sequence[Layout]) -> None:
-    widths = [len(layout.names) for layout in layouts]
+    is_map = [term.structure is not None and term.structure.kind == BYM for term in random]
+    widths = [len(layout.names) + extra for layout, extra in zip(layouts, is_map, strict=True)]
     if sum(widths) > limits.MAX_RANDOM_EFFECTS:
         widest = random[widths.index(max(widths))]
         raise FormulaError(
@@ -189,6 +120,8 @@ def _partitions(random: Sequence[RandomTerm], scope: Scope) -> list[tuple[Labels
     """The distinct ways in which a part's terms group the rows, each with the terms that do so."""
     partitions: list[tuple[Labels, list[int]]] = []
     for t, term in enumerate(random):
+        if term.structure is not None:
+            continue
         labels = cluster_labels(term.group, scope)
         if len(labels.levels) < 2:
             raise DataError(

@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from countmix import _core
+from countmix.formula.design.priors import Prior
 from countmix.formula.parts import Role
 from countmix.tables.arrays import Codes, Flags, Floats, Positions
 
@@ -25,6 +26,8 @@ class Design:
     """Each factor's codes and its number of levels."""
     positions: tuple[int, ...]
     """For every level and then every dense column, its coefficient's place, or -1 for none."""
+    penalties: tuple[tuple[int, int, float], ...] = ()
+    """For each penalised coefficient: its place, the number of its curve, and its roughness."""
 
     @classmethod
     def constant(cls, rows: int) -> Design:
@@ -42,11 +45,14 @@ class Design:
         return len(self.positions) - len(self.dense)
 
     def core(self) -> _core.Design:
-        return _core.Design(self.dense, self.coded, self.positions)
+        dense = self.positions[self.coded_width :] if self.penalties else ()
+        column_of = {place: column for column, place in enumerate(dense)}
+        penalised = [(column_of[place], curve, size) for place, curve, size in self.penalties]
+        return _core.Design(self.dense, self.coded, self.positions, penalised)
 
     def take(self, rows: Positions | slice) -> Design:
         coded = tuple((codes[rows], levels) for codes, levels in self.coded)
-        return Design(np.ascontiguousarray(self.dense[:, rows]), coded, self.positions)
+        return replace(self, dense=np.ascontiguousarray(self.dense[:, rows]), coded=coded)
 
     def sums(self, weights: Floats) -> Floats:
         """X'w for each run of consecutive rows. `weights` is runs by their rows."""
@@ -64,15 +70,19 @@ class Design:
 
     def without(self, dropped: Flags) -> Design:
         """A dropped level joins the reference level, whose coefficient is 0."""
-        places = np.append(np.where(dropped, -1, np.cumsum(~dropped) - 1), -1)[list(self.positions)]
-        levels, dense = np.split(places, [self.coded_width])
+        moved = np.append(np.where(dropped, -1, np.cumsum(~dropped) - 1), -1)
+        levels, dense = np.split(moved[list(self.positions)], [self.coded_width])
         positions = (*levels.tolist(), *dense[dense >= 0].tolist())
-        return Design(self.dense[dense >= 0], self.coded, positions)
+        kept = [entry for entry in self.penalties if not dropped[entry[0]]]
+        numbers = list(dict.fromkeys(curve for _, curve, _ in kept))
+        penalties = tuple((int(moved[j]), numbers.index(curve), size) for j, curve, size in kept)
+        return Design(self.dense[dense >= 0], self.coded, positions, penalties)
 
     def with_columns(self, columns: Sequence[Floats]) -> Design:
         """Their coefficients come last."""
         added = range(self.width, self.width + len(columns))
-        return Design(np.vstack([self.dense, *columns]), self.coded, (*self.positions, *added))
+        dense = np.vstack([self.dense, *columns])
+        return replace(self, dense=dense, positions=(*self.positions, *added))
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,9 +117,17 @@ class Grouping:
     """Each effect's whitened values (None for an intercept) and the number of its term."""
     role: Role = Role.COUNT
     """The part whose predictor its effects add to."""
+    prior: Prior | None = None
+    """What correlates its last effect between the levels."""
+    lags: Floats | None = None
+    """In new rows of a series: how many steps each lies beyond its series' first or last time,
+    which is then its cluster."""
+    innovations: Floats | None = None
+    """The variance that those steps add; see `model/forecasts.py`."""
 
     def core(self) -> _core.Grouping:
-        return _core.Grouping(self.codes, self.levels, self.effects, self.role)
+        prior = None if self.prior is None else self.prior.core
+        return _core.Grouping(self.codes, self.levels, self.effects, self.role, prior)
 
     def by_row(self, *, is_used: bool = True) -> tuple[Codes, list[Floats | None], Role]:
         """For the core's questions about rows whose clusters may be unknown, as unused ones are."""
@@ -118,7 +136,10 @@ class Grouping:
 
     def take(self, rows: Positions | slice) -> Grouping:
         effects = tuple((None if z is None else z[rows], term) for z, term in self.effects)
-        return replace(self, codes=self.codes[rows], effects=effects)
+        lags, innovations = (v if v is None else v[rows] for v in (self.lags, self.innovations))
+        return replace(
+            self, codes=self.codes[rows], effects=effects, lags=lags, innovations=innovations
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -167,6 +167,8 @@ class Sample(Predictors):
 
     def is_crossed(self, threads: int) -> bool:
         """Whether no grouping holds all the others, which leaves no independent clusters."""
+        if any(grouping.prior for grouping in self.groupings):
+            return True
         return len(self.groupings) > 1 and self.core_rows(threads).outermost() < 0
 
     def keeping(self, roles: Collection[Role]) -> Sample:
@@ -213,6 +215,10 @@ class Sample(Predictors):
         sample = self.take(np.flatnonzero(~absent))
         groupings, encodings = [], []
         for grouping, encoding in zip(sample.groupings, self.encoding.groupings, strict=True):
+            if grouping.prior is not None:  # whose levels stay, with or without rows
+                groupings.append(grouping)
+                encodings.append(encoding)
+                continue
             labels = used_labels(Labels(grouping.codes, encoding.levels))
             codes = _cluster_codes(labels, f"The grouping {encoding.factor}")
             groupings.append(replace(grouping, codes=codes, levels=len(labels.levels)))
@@ -261,7 +267,9 @@ def learn_sample(
     nobs = scope.count if scope.weights is None else scope.weights.sum()
     _check_enough_rows(parts.values(), nobs)
     random = tuple(Layout.learn(term.effects, scope) for term in terms)
-    groupings, by_row = learn_groupings(terms, random, scope, options.family)
+    groupings, by_row = learn_groupings(
+        terms, random, scope, options.family, specification.structure_inputs
+    )
     row_grouping, row_codes = by_row or (None, None)
     pooled = tuple(pooled_terms(specification.predictors, scope))
     learnt = tuple(grouping for grouping, _ in groupings)
@@ -323,7 +331,8 @@ def _cluster_codes(labels: Labels, name: str) -> Codes:
 
 
 def _check_enough_rows(parts: Collection[Layout], rows: float) -> None:
-    width = sum(len(part.names) for part in parts)
+    penalised = sum(np.count_nonzero(curve.roughness) for part in parts for curve in part.curves)
+    width = sum(len(part.names) for part in parts) - penalised
     if width > rows:
         spans = (entry for part in parts for entry in part.terms.items())
         wide = [term for term, span in spans if 2 * len(span) > max(width, 2)]

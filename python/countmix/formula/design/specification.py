@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 import copy
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
 from pandas.api.types import is_list_like
@@ -41,6 +41,8 @@ class Specification:
     """The entries of the user's context that the formulas use."""
     first_release: bool = False
     """The formulas were saved in format 1, and keep the meaning that they had then."""
+    structure_inputs: Mapping[str, Any] = field(default_factory=dict)
+    """The graphs and matrices of the context. Only a fit needs them, so they are not saved."""
 
     @classmethod
     def resolve(
@@ -50,10 +52,10 @@ class Specification:
         context: Mapping[str, Any],
         dot: tuple[str, ...] = (),
         arrays: Arrays | None = None,
-        read: Reading = parse,
+        read: Reading | None = None,
     ) -> Specification:
         """Only a formula from format 1 is given another way to `read` it."""
-        first_release = read is not parse
+        first_release, read = read is not None, read or partial(parse, context=context)
         text = typed.texts[Role.COUNT]
         formula = read(text, dot) if arrays is None else _array_formula(*arrays)
         formulas = {Role.COUNT: formula}
@@ -85,7 +87,10 @@ class Specification:
                     used[name] = value if callable(value) else copy.copy(value)
                 elif not _is_constant(name, expression):
                     raise _unknown_name(name, expression, available, context)
-        return cls(typed, dot, arrays, formulas, tuple(columns), used, first_release)
+        structures = (t.structure for own in formulas.values() for t in own.random if t.structure)
+        names = (name for structure in structures for name in structure.inputs.values())
+        inputs = {name: context[name] for name in names if name in context}
+        return cls(typed, dot, arrays, formulas, tuple(columns), used, first_release, inputs)
 
     @property
     def formula(self) -> Formula:

@@ -21,6 +21,7 @@ from countmix.errors import DataError, FormulaError
 from countmix.formula.contrasts import Counted
 from countmix.formula.evaluate import Scope
 from countmix.formula.expression import Expression
+from countmix.formula.smooths import SmoothBasis
 from countmix.formula.values import Basis, Factor, is_logical, is_number
 from countmix.tables import checks, text
 from countmix.tables.arrays import Codes, Floats
@@ -48,6 +49,29 @@ class Numeric:
             return value.columns[reduced:]
         values = value.values if isinstance(value, Factor) else value
         return checks.numbers(values, expression.text)[None]
+
+
+@dataclass(frozen=True, eq=False)
+class Smooth(Numeric):
+    """The basis of a penalised spline."""
+
+    roughness: tuple[float, ...] = ()
+    """By column, as in `SmoothBasis`."""
+
+    @classmethod
+    def of(cls, roughness: tuple[float, ...]) -> Smooth:
+        return cls(tuple(str(j + 1) for j in range(len(roughness))), roughness=roughness)
+
+    def fill(self, out: Floats, expression: Expression, scope: Scope) -> None:
+        basis = scope.value(expression)
+        if not (isinstance(basis, SmoothBasis) and len(basis.roughness) == len(out)):
+            raise FormulaError(f"{expression.text} does not give the columns that it should.")
+        basis.fill(out)
+
+    def columns(self, expression: Expression, scope: Scope, reduced: bool) -> NDArray[Any]:
+        out = np.empty((len(self.roughness), scope.count))
+        self.fill(out, expression, scope)
+        return out
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,6 +159,8 @@ def learn_variable(expression: Expression, scope: Scope) -> Variable:
     if scope.is_numeric_column(expression):
         return _number_or_logical(scope.columns[expression.names[0]].values, expression)
     value = scope.value(expression)
+    if isinstance(value, SmoothBasis):
+        return Smooth.of(value.roughness)
     if isinstance(value, Basis):
         return Numeric(value.fields, value.spans_intercept)
     if isinstance(value, Labels):

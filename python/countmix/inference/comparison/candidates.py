@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from countmix.families import COMPOIS, FAMILIES, Family
+from countmix.families import COMPOIS, FAMILIES, POISSON, Family
 from countmix.formula.design import Sample
 from countmix.formula.parts import Role
 from countmix.model.fitted import Fitted
-from countmix.model.fitting import fit_sample
+from countmix.model.fitting import fit_sample, is_redundant
 from countmix.model.options import Options
 
 USUAL_FAMILIES = tuple(
@@ -48,7 +48,8 @@ def fit_candidates(
     has the rows or their pilot, and tells what the formula holds.
     """
     chosen = families or USUAL_FAMILIES
-    fits = {candidate: fit(candidate) for candidate in map(Candidate, chosen)}
+    kept = [family for family in chosen if not is_redundant(family, sample)] or [POISSON]
+    fits = {candidate: fit(candidate) for candidate in map(Candidate, kept)}
     if families is None:
         if sample.encoding.wrapper.is_plain:
             fits |= _with_extra_zeros(fit, fits)

@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from countmix.formula.parts import Role
+from countmix.formula.structures import AR1
 from countmix.inference.comparison.common_scale import on_common_scale
 from countmix.inference.comparison.nesting import Boundary, boundaries
 from countmix.inference.comparison.restrictions import restrictions
+from countmix.inference.curves import curves_of, gain_over
 from countmix.inference.mixtures import mixture_tail, mixture_weights
 from countmix.inference.ratio_laws import ratio_law
 from countmix.model.degrees import JointLaw
@@ -39,11 +41,12 @@ def likelihood_ratio_test(smaller: Fitted, larger: Fitted) -> LikelihoodRatio:
             "wald_test_terms() or contrast()."
         )
     small, large = on_common_scale([smaller, larger])
+    _check_same_smooths(small, large)
     edges = boundaries(small, large)
     df = large.parameter_count - small.parameter_count
     if df < 1:
         raise ValueError("The two fits are of the same model, so there is nothing to test.")
-    statistic = 2 * (large.estimates.loglik - small.estimates.loglik)
+    statistic = 2 * gain_over(small, large)
     # Rounding must not decide between the point mass at 0 and the rest of the mixture.
     noise = 1e-6 + 1e-11 * abs(large.estimates.loglik)
     free = df - sum(edge.size * (edge.size + 1) // 2 for edge in edges)
@@ -62,6 +65,19 @@ def likelihood_ratio_test(smaller: Fitted, larger: Fitted) -> LikelihoodRatio:
         return found
     law = _law_of_coefficients(small, large, df)
     return replace(found, pvalue=law.ratio_pvalue(statistic), df_denom=law.denominator)
+
+
+def _check_same_smooths(smaller: Fitted, larger: Fitted) -> None:
+    small, large = (
+        [(role, curve.name, curve.roughness) for role, curve in curves_of(fitted)]
+        for fitted in (smaller, larger)
+    )
+    if small != large:
+        raise ValueError(
+            "The two models have different smooths. Each smoothness was chosen from the data, so "
+            "the likelihood ratio has no known law. Test a smooth by wald_test_terms(), or rank "
+            "the models by cm.compare."
+        )
 
 
 def _law_of_coefficients(smaller: Fitted, larger: Fitted, size: int) -> JointLaw:
@@ -105,6 +121,9 @@ def _mixture_notes(
             "Without extra zeros their predictors have no meaning, so the p-value is approximate. "
             'Testing zero_inflation="1" first avoids that.'
         )
+    series = [sum(own.kind == AR1 for own in each.encoding.groupings) for each in (smaller, larger)]
+    if edges and series[0] < series[1]:
+        yield "Without a series its correlation has no meaning, so the p-value is approximate."
     if any(edge.size > 2 for edge in edges):
         yield "With three or more new correlated effects, the p-value is an upper bound."
     if len(edges) > 1 and corr is None:

@@ -3,13 +3,14 @@
 Designs are compared by what they span and groupings by how they split the rows, never by name.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 import numpy as np
 
 from countmix import _core
 from countmix.formula.design import Design, Grouping, Part
+from countmix.formula.design.priors import Autoregression, Prior
 from countmix.formula.parts import Role, Wrapper
 from countmix.model.fitted import Fitted
 from countmix.model.probes import column_sizes, find_null_space
@@ -139,7 +140,8 @@ def _generic_column(fitted: Fitted, design: Design) -> Floats:
 
 
 def _spans(fitted: Fitted, design: Design, column: Floats) -> bool:
-    """Whether a fit would drop the column as collinear."""
+    """Whether a fit would drop the column as collinear, were there no penalty."""
+    design = replace(design, penalties=())
     before, after = (
         find_null_space(d, fitted.options.workers).shape[1]
         for d in (design, design.with_columns([column]))
@@ -150,20 +152,23 @@ def _spans(fitted: Fitted, design: Design, column: Floats) -> bool:
 def _random(smaller: Fitted, larger: Fitted) -> list[Boundary]:
     """Each larger term, less the smaller terms inside it, leaves a covariance matrix that is 0."""
     unplaced = [
-        (encoding.name, grouping, term)
+        (encoding.name, grouping, term, prior)
         for encoding, grouping in zip(
             smaller.encoding.groupings, smaller.training.groupings, strict=True
         )
-        for term in _terms(grouping)
+        for term, prior in _terms(grouping)
     ]
     found = []
     for part, grouping in zip(larger.layout.factors, larger.training.groupings, strict=True):
         end = part.place.start
-        for term in _terms(grouping):
+        for term, prior in _terms(grouping):
             size = term.shape[1]
             end += size * (size + 1) // 2
-            inside = [_same_split(g, grouping) and _within(z, term) for _, g, z in unplaced]
-            held = [z for (_, _, z), taken in zip(unplaced, inside, strict=True) if taken]
+            inside = [
+                _same_split(g, grouping) and _within(z, term) and _is_case_of(own, prior)
+                for _, g, z, own in unplaced
+            ]
+            held = [z for (_, _, z, _), taken in zip(unplaced, inside, strict=True) if taken]
             unplaced = [entry for entry, taken in zip(unplaced, inside, strict=True) if not taken]
             if (new := size - sum(z.shape[1] for z in held)) > 0:
                 found.append(Boundary(new, end - 1))
@@ -174,17 +179,28 @@ def _random(smaller: Fitted, larger: Fitted) -> list[Boundary]:
     return found
 
 
-def _terms(grouping: Grouping) -> list[Floats]:
-    """Rows by effects, for each set of correlated effects."""
-    ones = np.ones(len(grouping.codes))
+def _terms(grouping: Grouping) -> list[tuple[Floats, Prior | None]]:
+    """For each set of correlated effects: rows by effects, and any prior between the levels."""
+    ones, last = np.ones(len(grouping.codes)), grouping.effects[-1][1]
     return [
-        np.column_stack([ones if z is None else z for z, _ in effects])
-        for _, effects in groupby(grouping.effects, key=lambda effect: effect[1])
+        (
+            np.column_stack([ones if z is None else z for z, _ in effects]),
+            grouping.prior if term == last else None,
+        )
+        for term, effects in groupby(grouping.effects, key=lambda effect: effect[1])
     ]
 
 
+def _is_case_of(small: Prior | None, large: Prior | None) -> bool:
+    """Independent levels are a series whose correlation is 0."""
+    if small is None:
+        return large is None or isinstance(large, Autoregression)
+    return large is not None and small.is_same(large)
+
+
 def _same_split(a: Grouping, b: Grouping) -> bool:
-    return a.role is b.role and a.levels == b.levels and _core.is_nested(a.core(), b.core())
+    first, second = a.core(), b.core()
+    return a.role is b.role and _core.is_nested(first, second) and _core.is_nested(second, first)
 
 
 def _within(inner: Floats, outer: Floats) -> bool:

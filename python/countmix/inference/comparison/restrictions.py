@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.sparse import csr_matrix, identity, vstack
 
@@ -40,7 +42,8 @@ def _kept_design(fitted: Fitted, role: Role) -> Design:
 def _beyond(small: Design, large: Design, threads: int) -> Floats:
     """Rows w such that w b = 0 for all the coefficients b with which `large` reproduces `small`."""
     columns = [small.core().times(unit, threads) for unit in np.eye(small.width)]
-    reproducing = find_null_space(large.with_columns(columns), threads)[: large.width].toarray()
+    both = replace(large, penalties=()).with_columns(columns)  # a penalty would hide collinearity
+    reproducing = find_null_space(both, threads)[: large.width].toarray()
     sizes = column_sizes(large)
     scaled = reproducing * sizes[:, None]
     complement = np.linalg.qr(scaled, mode="complete").Q[:, scaled.shape[1] :]

@@ -20,6 +20,7 @@ from scipy.special import ndtr, stdtr
 
 from countmix.families import NB2
 from countmix.formula.design import Sample
+from countmix.inference.curves import gain_over
 from countmix.model.fitted import Fitted
 from countmix.model.fitting import fit_sample
 from countmix.model.integration import EXACT, LAPLACE
@@ -60,7 +61,7 @@ def dispersion_test(poisson: Fitted, nb2: Fitted | None = None) -> DispersionTes
 
 
 def likelihood_ratio(poisson: Fitted, nb2: Fitted) -> float:
-    return 2 * max(nb2.estimates.loglik - poisson.estimates.loglik, 0.0) if nb2.phi > 0 else 0.0
+    return 2 * max(gain_over(poisson, nb2), 0.0) if nb2.phi > 0 else 0.0
 
 
 def nb2_rival(poisson: Fitted) -> Fitted:
@@ -118,7 +119,7 @@ def _simulated_test(poisson: Fitted, root: float) -> DispersionTest:
 
 
 def _gain(poisson: Fitted) -> float:
-    return loglik_at_aim(poisson, poisson.statistics.score_variance) - poisson.estimates.loglik
+    return loglik_at_aim(poisson, poisson.statistics.score_variance) - poisson.llf
 
 
 def loglik_at_aim(poisson: Fitted, score_variance: float) -> float:

@@ -49,7 +49,7 @@ def measure_prepared(prepared: Prepared, poisson: Fitted) -> Measures:
 
     def gain() -> float:
         total = parts.map(partial(_loglik_at_aim, light, poisson.statistics.score_variance))
-        return math.fsum(total.collect()) - poisson.estimates.loglik
+        return math.fsum(total.collect()) - poisson.llf
 
     ratios = []
     if poisson.encoding.groupings and poisson.nobs <= 10 * prepared.stream.rows:

@@ -8,7 +8,9 @@ import numpy as np
 from countmix.diagnostics.checks.run import Check
 from countmix.diagnostics.predictors import NumericPredictor, underlying_column
 from countmix.families import COMPOIS, NB1, NB2, OLRE
+from countmix.formula.design.variables import Smooth
 from countmix.formula.parts import HURDLE, INFLATED, Role
+from countmix.formula.smooths import DEFAULT_KNOTS
 from countmix.model.fitted import Fitted
 from countmix.output.report.check_remedies import (
     Advice,
@@ -129,11 +131,11 @@ def for_unequal_spread(fitted: Fitted, check: Check) -> Advice:
 
 
 def for_curve(fitted: Fitted, check: Check) -> Advice:
-    """A spline in the term's place; or powers beside it, if it is part of an interaction."""
+    """A smooth in the term's place; or powers beside it, if it is part of an interaction."""
     predictor, role = check.predictor, check.role
     assert isinstance(predictor, NumericPredictor)
     layout, term = fitted.encoding.parts[role], str(predictor.term)
-    words = Advice(words="Give it a more flexible term, such as a spline with ns().")
+    words = Advice(words="Give it a more flexible term, such as a smooth with s().")
     if term not in layout.expressions:
         return words
     expression, width = layout.expressions[term], len(layout.terms[term])
@@ -141,9 +143,11 @@ def for_curve(fitted: Fitted, check: Check) -> Advice:
     if width > 1 and column is None:
         return words
     variable = old if column is None else in_formula(column)
-    df = max(SPLINE_DF, 2 * width)
-    has_few_values = len(np.unique(predictor.values)) <= df + 1
-    new = f"C({variable})" if has_few_values else f"ns({variable}, df={df})"
+    if isinstance(smooth := layout.variables[term], Smooth) and smooth.roughness[0] > 0:
+        return Advice(words="Give it a larger k, or see whether the cycle has another period.")
+    df, distinct = max(SPLINE_DF, 2 * width), len(np.unique(predictor.values))
+    has_few_values = distinct <= df + 1
+    new = f"C({variable})" if has_few_values else _spline(fitted, variable, df, distinct)
     is_alone = not any(len(block) > 1 and term in dict(block) for block, _ in layout.blocks)
     if is_alone and (changes := with_terms_replaced(fitted, role, {old: new})):
         return Advice(changes)
@@ -154,11 +158,20 @@ def for_curve(fitted: Fitted, check: Check) -> Advice:
     return Advice(changes) if changes else words
 
 
+def _spline(fitted: Fitted, variable: str, df: int, distinct: int) -> str:
+    """With at least `df` degrees of freedom. Only a likelihood can choose a smoothness."""
+    if not fitted.family.has_likelihood:
+        return f"ns({variable}, df={df})"
+    knots = min(max(DEFAULT_KNOTS, df + 2), distinct)
+    return f"s({variable})" if knots == DEFAULT_KNOTS else f"s({variable}, k={knots})"
+
+
 def for_bent_mean(fitted: Fitted) -> Advice:
     """The interactions of pairs of terms that the model lacks."""
     fixed, words = fitted.encoding.fixed, "Or give a predictor a curve or a logarithm."
     present = {frozenset(text for text, _ in block) for block, _ in fixed.blocks}
-    single = [term for term in fixed.terms if term in fixed.expressions]
+    plain = [text for text, own in fixed.variables.items() if not isinstance(own, Smooth)]
+    single = [term for term in fixed.terms if term in plain]
     pairs = [
         (first, second)
         for first, second in combinations(single[:MOST_ADDED_COLUMNS], 2)

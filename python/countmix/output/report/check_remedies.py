@@ -10,6 +10,7 @@ from countmix.families import Family
 from countmix.formula.expression import Expression
 from countmix.formula.parse import term_name
 from countmix.formula.parts import Role
+from countmix.formula.structures import is_smooth, written_smooth
 from countmix.model.fitted import Fitted
 
 Changes = Mapping[str, str]
@@ -55,6 +56,8 @@ def written_term(fitted: Fitted, term: str) -> str:
 
 
 def written_variable(expression: Expression) -> str:
+    if is_smooth(expression):
+        return written_smooth(expression)
     return in_formula(expression.text) if expression.is_column else expression.text
 
 

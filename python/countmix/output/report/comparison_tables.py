@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from itertools import groupby
 
 import numpy as np
 import pandas as pd
@@ -49,9 +48,9 @@ def comparison(
             "aic": fitted.aic,
             "weight": weight,
             "aicc": _aicc(fitted),
-            "llf": fitted.estimates.loglik,
+            "llf": fitted.llf,
             "bic": fitted.bic,
-            "parameters": fitted.parameter_count,
+            "parameters": fitted.effective_parameters,
             "pearson_ratio": fitted.pearson_ratio,
             "family": fitted.family.name,
             "method": fitted.integration.name,
@@ -78,12 +77,13 @@ def _akaike_weights(gaps: Floats, apart: Flags) -> Floats:
 
 def _aicc(fitted: Fitted) -> float:
     """AIC + 2 k (k + 1) / (n - k - 1), for k parameters and n rows."""
-    k, spare = fitted.parameter_count, fitted.nobs - fitted.parameter_count - 1
+    k = fitted.effective_parameters
+    spare = fitted.nobs - k - 1
     return fitted.aic + 2 * k * (k + 1) / spare if spare > 0 else math.inf
 
 
 def _effects(fitted: Fitted) -> dict[str, float]:
-    found = count_coefficients(fitted)
+    found, in_curves = count_coefficients(fitted), fitted.encoding.fixed.in_curves
     with np.errstate(over="ignore"):
         columns = {"rate_ratio": np.exp(found.values), "se": found.errors, "pvalue": found.pvalues}
     if fitted.options.is_adjusted:
@@ -92,7 +92,7 @@ def _effects(fitted: Fitted) -> dict[str, float]:
         f"{kind}[{name}]": values[j]
         for j, name in enumerate(found.names)
         for kind, values in columns.items()
-        if name != "Intercept"
+        if name != "Intercept" and not in_curves[j]
     }
 
 
@@ -132,14 +132,8 @@ def _other_parts(fitted: Fitted) -> list[str]:
 
 
 def _random_terms(fitted: Fitted) -> list[str]:
-    terms = []
-    for grouping in (g for g in fitted.encoding.groupings if g.role is Role.COUNT):
-        for _, members in groupby(range(len(grouping.terms)), key=grouping.terms.__getitem__):
-            names = [grouping.effects[j] for j in members]
-            slopes = [name for name in names if name != "Intercept"]
-            effects = " + ".join(["1" if "Intercept" in names else "0", *slopes])
-            terms.append(f"({effects} | {grouping.name})")
-    return terms
+    groupings = (own for own in fitted.encoding.groupings if own.role is Role.COUNT)
+    return [term for grouping in groupings for term in grouping.written]
 
 
 def describe_likelihood_ratio(found: LikelihoodRatio) -> Document:

@@ -5,6 +5,7 @@ from countmix.diagnostics.checks.run import Check
 from countmix.diagnostics.conditional import has_whole_counts
 from countmix.families import NB1
 from countmix.formula.parts import Role
+from countmix.formula.structures import AR1
 from countmix.model.fitted import Fitted
 from countmix.output.report.check_remedies import (
     Advice,
@@ -46,17 +47,38 @@ def for_dependence(fitted: Fitted, check: Check) -> Advice:
 
 
 def for_serial_correlation(fitted: Fitted, check: Check) -> Advice:
-    """No model here describes it, so the cure is errors that allow for it."""
-    assert check.labels is not None
-    if check.series is None:
-        return _for_shared_series(fitted, check.labels)
-    return _for_several_series(fitted, check.labels, check.series)
+    """An autoregression if the model can take one, and otherwise errors that allow for it."""
+    time, series = check.labels, check.series
+    assert time is not None
+    if series is not None and _is_within_error_clusters(fitted, series.codes):
+        return _ALLOWED_FOR
+    can_take_series = time.has_steps and _takes_random_terms(fitted) and not fitted.options.robust
+    if can_take_series and not _has_series(fitted, time, series):
+        return _with_series(fitted, time, series)
+    if any(own.kind for own in fitted.encoding.groupings):
+        return Advice(words=f"Look for a missing trend or cycle, as with s({written(time)}).")
+    if series is None:
+        return _for_shared_series(fitted, time)
+    return _for_several_series(fitted, time, series)
+
+
+def _has_series(fitted: Fitted, time: Labelling, series: Labelling | None) -> bool:
+    name = time.name if series is None else f"{series.name}:{time.name}"
+    return any(own.kind == AR1 and own.factor == name for own in fitted.encoding.groupings)
+
+
+def _with_series(fitted: Fitted, time: Labelling, series: Labelling | None) -> Advice:
+    """A shared one takes the place of independent effects of the times, its special case."""
+    if series is not None:
+        return _with_random_term(fitted, Role.COUNT, f"ar1({written(time)} | {written(series)})")
+    term = f"ar1({written(time)})"
+    if changes := with_terms_replaced(fitted, Role.COUNT, {f"(1 | {written(time)})": term}):
+        return Advice(changes)
+    return _with_random_term(fitted, Role.COUNT, term)
 
 
 def _for_several_series(fitted: Fitted, time: Labelling, series: Labelling) -> Advice:
     sample, purpose = fitted.training, ", for errors that allow for any pattern within a series"
-    if _is_within_error_clusters(fitted, series.codes):
-        return _ALLOWED_FOR
     if series.is_column and all(is_nested(own.codes, series.codes) for own in sample.groupings):
         return _with_clusters(fitted, quoted(series.name), purpose)
     is_modelled = any(is_nested(series.codes, own.codes) for own in sample.groupings)

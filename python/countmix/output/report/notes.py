@@ -8,7 +8,11 @@ import numpy as np
 from scipy.special import chdtr, ndtr
 
 from countmix.formula.parts import Role
+from countmix.formula.structures import AR1, BYM
+from countmix.inference.curves import curves_of, effective_df
+from countmix.model.coefficients import ON_LIMIT
 from countmix.model.fitted import Fitted
+from countmix.model.theta_layout import FactorLayout
 from countmix.output.report.document import number
 from countmix.output.report.fit_warnings import LEVELS_OFF, approximation_note, fit_warnings, listed
 
@@ -19,6 +23,8 @@ ENOUGH_TO_DOMINATE = 15
 FEW_ROWS = 10
 # Below this many degrees of freedom, a 95% interval for an sd spans a factor of more than 6.
 FEW_DF = 3.5
+# A curve this near its most degrees of freedom may need more. With a smaller k, that was the aim.
+TIGHT_MARGIN, FEWEST_FOR_TIGHT = 0.5, 8
 FLOORED = (
     "The usual approximation has no maximum here, since some effects are far from normal given "
     "the counts. This fit is by Laplace's approximation with negative curvature left out, so it "
@@ -32,6 +38,7 @@ def notes(fitted: Fitted) -> tuple[str, ...]:
         _approximation(fitted),
         _boundaries(fitted),
         _few_clusters(fitted),
+        _tight_smooths(fitted),
         _misfit(fitted),
         _totals(fitted),
     )
@@ -105,6 +112,9 @@ def _boundaries(fitted: Fitted) -> Iterator[str]:
                     "no more than chance and the other terms explain, and the fit is that of the "
                     "model without it."
                 )
+        if grouping.kind is not None:
+            yield from _limits_of_rho(part, float(part.rho(theta)))
+            continue
         singular = np.count_nonzero(part.factor(theta).diagonal()) < np.count_nonzero(sd)
         if singular and not unknown.any():
             yield (
@@ -119,6 +129,17 @@ def _boundaries(fitted: Fitted) -> Iterator[str]:
         )
 
 
+def _limits_of_rho(part: FactorLayout, rho: float) -> Iterator[str]:
+    kind = part.grouping.kind
+    boundary = f"The rho of {part.grouping.name!r} is {rho:.0f}, on its boundary"
+    if kind == AR1 and abs(rho) > ON_LIMIT:
+        meaning = "keeps one level throughout" if rho > 0 else "alternates about its mean"
+        yield f"{boundary}: each series {meaning}."
+    elif kind == BYM and rho in (0, 1):
+        meaning = "all" if rho else "none"
+        yield f"{boundary}: {meaning} of its variance is spatial."
+
+
 def _few_clusters(fitted: Fitted) -> Iterator[str]:
     """Adjusted tests still hold their level, but can show little."""
     if not fitted.options.is_adjusted:
@@ -126,7 +147,7 @@ def _few_clusters(fitted: Fitted) -> Iterator[str]:
     for grouping, (_, df) in zip(
         fitted.encoding.groupings, fitted.estimates.strata[1:], strict=True
     ):
-        if df < FEW_DF:
+        if df < FEW_DF and grouping.kind is None:
             yield (
                 f"There are too few clusters of {grouping.name!r} to learn their variance from: "
                 f"{len(grouping.levels)} clusters leave it {_degrees_of_freedom(df)}. Its sd is "
@@ -139,6 +160,17 @@ def _few_clusters(fitted: Fitted) -> Iterator[str]:
             f"leave them at most {_degrees_of_freedom(fitted.clusters - 1)}, so only a very large "
             "effect can be significant."
         )
+
+
+def _tight_smooths(fitted: Fitted) -> Iterator[str]:
+    for (_, curve), (name, edf) in zip(
+        curves_of(fitted), effective_df(fitted).items(), strict=True
+    ):
+        if len(curve.places) >= FEWEST_FOR_TIGHT and edf > len(curve.places) - TIGHT_MARGIN:
+            yield (
+                f"{name} uses {edf:.1f} of its {len(curve.places)} degrees of freedom, so its "
+                "knots may be what limits its shape. See whether a larger k changes the curve."
+            )
 
 
 def _degrees_of_freedom(df: float) -> str:

@@ -1,6 +1,6 @@
 """The summary of a fit."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import compress
 
@@ -10,6 +10,7 @@ from countmix import _core
 from countmix.families import Family
 from countmix.formula.design import Encoding
 from countmix.formula.parts import Role
+from countmix.inference import curves
 from countmix.model.coefficients import Coefficients, count_coefficients, part_coefficients
 from countmix.model.fitted import Fitted
 from countmix.model.integration import EXACT, LAPLACE
@@ -33,6 +34,10 @@ RATIOS_DIFFER = (
     "their level. Report the ratio of means if totals are what matter. It comes from the same "
     "terms fitted as NB2."
 )
+ON_SMOOTHS = (
+    "edf is a curve's effective degrees of freedom, which are 1 for a straight line. Its p-value "
+    "tests that the curve is flat. plot_effect() draws it."
+)
 RATIO_WITH_CLUSTERS = (
     "The Pearson ratio is taken about the fitted cluster effects, which follow the counts, so it "
     "tends to be below 1 even if the model is right. check() tests the dispersion."
@@ -44,13 +49,11 @@ def summarise(
 ) -> Document:
     blocks: list[Block] = [Heading(title(fitted)), Table(list(_facts(fitted)))]
     count = count_coefficients(fitted)
-    blocks += _coefficients(
-        "Coefficients (log rate)", count, _wide_terms(fitted, Role.COUNT), alpha
-    )
+    blocks += _coefficients("Coefficients (log rate)", fitted, Role.COUNT, alpha)
     blocks += _rate_ratios(fitted, count, of_means, alpha)
     for role, heading in _other_headings(fitted).items():
-        found = part_coefficients(fitted, role)
-        blocks += _coefficients(heading, found, _wide_terms(fitted, role), alpha)
+        blocks += _coefficients(heading, fitted, role, alpha)
+    blocks += _smooths(fitted)
     spreads = [
         (f"{component} {term}", number(estimate), number(error))
         for component, term, estimate, error in spread_rows(fitted)
@@ -133,7 +136,7 @@ def _facts(fitted: Fitted) -> Iterator[tuple[str, str]]:
     if errors := _kind_of_errors(fitted):
         yield "Errors", errors
     if fitted.family.has_likelihood:
-        yield "Log-likelihood", f"{estimates.loglik:.4f}"
+        yield "Log-likelihood", f"{fitted.llf:.4f}"
         yield "AIC, BIC", f"{fitted.aic:.2f}, {fitted.bic:.2f}"
     if (error := fitted.integration.error).standard_errors > 0:
         yield (
@@ -167,12 +170,13 @@ def _method(fitted: Fitted) -> str:
     return f"{integration.name} ({how or 'nothing to integrate'})"
 
 
-def _coefficients(
-    heading: str, found: Coefficients, wide: Mapping[str, range], alpha: float
-) -> list[Block]:
+def _coefficients(heading: str, fitted: Fitted, role: Role, alpha: float) -> list[Block]:
     """A column of degrees of freedom comes with t tests."""
+    if role not in fitted.encoding.parts:
+        return []
+    found, wide = part_coefficients(fitted, role), _wide_terms(fitted, role)
     lower, upper = found.interval(alpha)
-    listed = _listed(found, wide)
+    listed = _listed(fitted, role)
     columns: dict[str, tuple[Floats, Callable[[float], str]]] = {
         "estimate": (found.values, number),
         "std. error": (found.errors, number),
@@ -189,16 +193,32 @@ def _coefficients(
     return [Heading(heading), *blocks] if blocks else []
 
 
+def _smooths(fitted: Fitted) -> list[Block]:
+    rows = []
+    for (role, curve), (name, edf) in zip(
+        curves.curves_of(fitted), curves.effective_df(fitted).items(), strict=True
+    ):
+        wald, law = curves.wald_test(fitted, role, [curve])
+        rows.append((name, number(edf, 3), str(len(curve.places)), pvalue(law.wald_pvalue(wald))))
+    if not rows:
+        return []
+    return [
+        Heading("Smooths"),
+        Table(rows, ("", "edf", "at most", "p-value")),
+        Paragraph(ON_SMOOTHS),
+    ]
+
+
 def _wide_terms(fitted: Fitted, role: Role) -> dict[str, range]:
-    """The terms with too many coefficients to list."""
-    part = fitted.encoding.parts.get(role)
-    terms = {} if part is None else part.terms
-    return {name: span for name, span in terms.items() if len(span) > _core.WIDE_FACTOR}
+    """The terms with too many coefficients to list, other than smooths."""
+    part = fitted.encoding.parts[role]
+    wide = {name: span for name, span in part.terms.items() if len(span) > _core.WIDE_FACTOR}
+    return {name: span for name, span in wide.items() if not part.in_curves[span[0]]}
 
 
-def _listed(found: Coefficients, wide: Mapping[str, range]) -> Flags:
-    listed = np.ones(len(found.names), dtype=bool)
-    for span in wide.values():
+def _listed(fitted: Fitted, role: Role) -> Flags:
+    listed = ~fitted.encoding.parts[role].in_curves
+    for span in _wide_terms(fitted, role).values():
         listed[span] = False
     return listed
 
@@ -220,7 +240,7 @@ def _rate_ratios(
 ) -> list[Block]:
     """A ratio of means stands beside each rate ratio that is over a standard error from it."""
     shown = np.array([name != "Intercept" for name in count.names], dtype=bool)
-    shown &= _listed(count, _wide_terms(fitted, Role.COUNT))
+    shown &= _listed(fitted, Role.COUNT)
     if not shown.any():
         return []
     with np.errstate(invalid="ignore"):

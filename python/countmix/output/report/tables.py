@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from countmix.formula.design import GroupingEncoding
+from countmix.inference.curves import effective_df
 from countmix.model.coefficients import (
     Coefficients,
     dispersion_error,
     part_coefficients,
+    rho_error,
     sd_errors,
 )
 from countmix.model.degrees import critical_value, scarcest
@@ -37,12 +40,16 @@ TIDY_COLUMNS = (
 
 def tidy(fitted: Fitted, alpha: float) -> pd.DataFrame:
     rows: list[tuple[object, ...]] = []
-    for role in fitted.encoding.parts:
-        rows += _tested(role.label, part_coefficients(fitted, role), alpha)
+    for role, part in fitted.encoding.parts.items():
+        tested = _tested(role.label, part_coefficients(fitted, role), alpha)
+        rows += compress(tested, ~part.in_curves)
+    rows += [("edf", name, edf, *[np.nan] * 5) for name, edf in effective_df(fitted).items()]
     strata = _strata_of_sds(fitted)
     for component, term, estimate, error in spread_rows(fitted):
         stratum = strata[term] if component == "sd" else 0
         limits = _log_limits(estimate, error, fitted.estimates.strata[stratum], alpha)
+        if component == "rho":  # which may be negative, so that it has no log
+            limits = np.full(2, np.nan)
         rows.append((component, term, estimate, error, np.nan, np.nan, *limits))
     return pd.DataFrame(rows, columns=list(TIDY_COLUMNS))
 
@@ -77,6 +84,9 @@ def spread_rows(fitted: Fitted) -> Iterator[tuple[str, str, float, float]]:
         for i, j in zip(*part.entries, strict=True):
             if i != j:
                 yield "corr", f"{name}: {effects[j]}, {effects[i]}", corr[i, j], np.nan
+    for part in layout.with_rho:
+        rho = float(part.rho(fitted.estimates.theta))
+        yield "rho", part.grouping.name, rho, rho_error(fitted, part)
     if fitted.family.symbol is not None and fitted.dispersion is not None:
         yield "dispersion", fitted.family.symbol, fitted.dispersion, dispersion_error(fitted)
 

@@ -9,6 +9,7 @@ from countmix.formula.design.specification import Reading
 from countmix.formula.expression import Expression
 from countmix.formula.parse import Formula
 from countmix.formula.parts import INFLATED, PLAIN, Role
+from countmix.formula.structures import OWN_TERMS
 from countmix.output.saving.format1_formulas import FirstParser
 
 # The release made one level of a whole factor inside ifelse, and labelled it by the object's repr.
@@ -56,7 +57,7 @@ def _parse(text: str, dot: tuple[str, ...]) -> Formula:
     """Afresh, and not from the cache, since its trees will be rewritten in place."""
     if len(text) > limits.MAX_FORMULA_LENGTH:
         raise ValueError("the formula is too long")
-    return FirstParser(text, dot).formula()
+    return FirstParser(text, dot, shadowed=OWN_TERMS).formula()
 
 
 def _expressions(formula: Formula) -> list[Expression]:

@@ -21,7 +21,7 @@ from countmix.formula.design import Encoding
 from countmix.formula.parts import Role
 from countmix.limits import MAX_RANDOM_EFFECTS
 from countmix.model.coefficients import Coefficients, count_coefficients, reported_values
-from countmix.model.estimates import STATUSES, Estimates, Separation
+from countmix.model.estimates import STATUSES, Estimates, Separation, Shrinkage
 from countmix.model.fitted import Fitted
 from countmix.model.integration import NO_ERROR, Integration, IntegrationError
 from countmix.model.options import INFERENCES, METHODS, Options
@@ -114,6 +114,11 @@ def read_fit(record: Any, context: Mapping[str, Any], version: int) -> Fitted:
         sample=None,
     )
     size = fitted.layout.size
+    if any(part.curves for part in encoding.parts.values()):
+        saved = fit.part("estimates").part("shrinkage")
+        degrees = (saved.numbers(key, size) for key in ("edf", "test_df"))
+        shrinkage = Shrinkage(saved.number("penalty"), *degrees)
+        fitted = replace(fitted, estimates=replace(fitted.estimates, shrinkage=shrinkage))
     if not fit.has("inference"):  # then it has no degrees of freedom or separated tests either
         of_separated = np.full(size, np.nan)
         if options.scales_errors:
@@ -217,6 +222,12 @@ def _write_estimates(estimates: Estimates) -> dict[str, Any]:
         "unsigned": None if unsigned is None else write_flags(unsigned),
         "confounded": None if estimates.confounded is None else write_flags(estimates.confounded),
         "zero_cells": list(estimates.zero_cells),
+        "shrinkage": estimates.shrinkage
+        and {
+            "penalty": write_number(estimates.shrinkage.penalty),
+            "edf": write_numbers(estimates.shrinkage.edf),
+            "test_df": write_numbers(estimates.shrinkage.test_df),
+        },
         "iterations": estimates.iterations,
         "decrement": write_number(estimates.decrement),
     }

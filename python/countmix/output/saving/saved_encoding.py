@@ -10,12 +10,16 @@ import pandas as pd
 
 from countmix.errors import DataError, FormulaError
 from countmix.formula.design import Encoding
+from countmix.formula.design.clocks import Clock, DateClock, LabelClock, NumberClock
+from countmix.formula.design.grouping import GroupingEncoding
 from countmix.formula.design.layout import Layout
-from countmix.formula.design.random import GroupingEncoding
 from countmix.formula.design.specification import Specification
-from countmix.formula.design.variables import Categorical, Logical, Numeric, Variable
-from countmix.formula.parse import RandomTerm, Term, parse
+from countmix.formula.design.structured import StructuredEncoding
+from countmix.formula.design.timeline import Timeline
+from countmix.formula.design.variables import Categorical, Logical, Numeric, Smooth, Variable
+from countmix.formula.parse import RandomTerm, Term
 from countmix.formula.parts import WRAPPERS, Role, TypedModel
+from countmix.formula.structures import AR1
 from countmix.formula.transforms import TRANSFORMS
 from countmix.output.saving.context import read_context, write_context
 from countmix.output.saving.format1_encoding import first_reading, upgrade_encoding
@@ -60,7 +64,7 @@ def read_encoding(record: Any, context: Mapping[str, Any], version: int) -> Enco
             context,
             tuple(record["dot"]),
             arrays and (tuple(arrays[0]), tuple(arrays[1])),
-            first_reading(record, context) if record["first_release"] else parse,
+            first_reading(record, context) if record["first_release"] else None,
         )
         parts = {
             role: _read_layout(record["parts"][role.label], formula.fixed)
@@ -142,6 +146,8 @@ def _read_layout(record: Mapping[str, Any], terms: tuple[Term, ...]) -> Layout:
 def _write_variable(variable: Variable) -> dict[str, Any]:
     if isinstance(variable, Logical):
         return {"logical": True}
+    if isinstance(variable, Smooth):
+        return {"roughness": list(variable.roughness)}
     if isinstance(variable, Numeric):
         fields = None if variable.fields is None else list(variable.fields)
         return {"fields": fields, "spans_intercept": variable.spans_intercept}
@@ -157,6 +163,8 @@ def _write_variable(variable: Variable) -> dict[str, Any]:
 def _read_variable(record: Mapping[str, Any]) -> Variable:
     if "logical" in record:
         return Logical()
+    if "roughness" in record:
+        return Smooth.of(tuple(map(float, record["roughness"])))
     if "levels" not in record:
         fields = None if record["fields"] is None else tuple(record["fields"])
         return Numeric(fields, bool(record["spans_intercept"]))
@@ -169,8 +177,11 @@ def _read_variable(record: Mapping[str, Any]) -> Variable:
 
 
 def _write_grouping(grouping: GroupingEncoding) -> dict[str, Any]:
+    sources = [list(source) for source in grouping.sources]
+    if isinstance(grouping, StructuredEncoding) and grouping.timeline is not None:
+        return {"sources": sources, "timeline": _write_timeline(grouping.timeline)}
     return {
-        "sources": [list(source) for source in grouping.sources],
+        "sources": sources,
         "levels": write_level(grouping.levels),
         "transform": grouping.transform.tolist(),
     }
@@ -180,8 +191,44 @@ def _read_grouping(
     record: Mapping[str, Any], random: Sequence[RandomTerm], layouts: Sequence[Layout]
 ) -> GroupingEncoding:
     sources = [(int(term), int(column)) for term, column in record["sources"]]
+    number = sources[0][0]
+    if (structure := random[number].structure) and structure.kind == AR1:
+        timeline = _read_timeline(record["timeline"], random[number].group)
+        return StructuredEncoding.of_term(random[number], number, timeline, 1.0)
+    if structure:
+        levels, scale = read_level(record["levels"]), float(record["transform"][0][0])
+        return StructuredEncoding.of_term(random[number], number, levels, scale)
     transform = np.array(record["transform"], dtype=np.float64).reshape(len(sources), len(sources))
     return GroupingEncoding.of(random, layouts, sources, read_level(record["levels"]), transform)
+
+
+def _write_timeline(timeline: Timeline) -> dict[str, Any]:
+    clock: dict[str, Any] = {}
+    if isinstance(timeline.clock, LabelClock):
+        clock = {"order": write_level(timeline.clock.order)}
+    elif isinstance(dates := timeline.clock, DateClock):
+        clock = vars(dates) | {"origin": dates.origin.isoformat()}
+    return {
+        "clock": clock,
+        "series": write_level(timeline.series),
+        "members": timeline.members.tolist(),
+        "steps": timeline.steps.tolist(),
+    }
+
+
+def _read_timeline(record: Mapping[str, Any], group: Term) -> Timeline:
+    saved, series = record["clock"], read_level(record["series"])
+    clock: Clock = NumberClock()
+    if "order" in saved:
+        clock = LabelClock(read_level(saved["order"]))
+    elif "origin" in saved:
+        step = int(saved["size"]), str(saved["unit"])
+        clock = DateClock(pd.Timestamp(saved["origin"]), *step, bool(saved["in_utc"]))
+    members, steps = np.array(record["members"], np.int32), np.array(record["steps"], np.int64)
+    is_ordered = np.array_equal(np.lexsort((steps, members)), np.arange(len(steps)))
+    if not (is_ordered and np.array_equal(np.unique(members), np.arange(len(series)))):
+        raise ValueError("the times of a series are out of order")
+    return Timeline(group, clock, series, members, steps)
 
 
 def _read_state(record: Mapping[str, Any], specification: Specification) -> dict[str, Any]:

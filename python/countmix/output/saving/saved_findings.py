@@ -63,7 +63,7 @@ def write_findings(findings: Findings) -> dict[str, Any]:
 
 def read_findings(fit: Fields, fitted: Fitted, version: int) -> Findings:
     """`fitted` has the rest of the file."""
-    shapes = [(len(g.levels), len(g.effects)) for g in fitted.encoding.groupings]
+    shapes = [(len(g.levels), len(g.terms)) for g in fitted.encoding.groupings]
     clusters = list(zip(fit.parts("clusters", len(shapes)), shapes, strict=True))
     modes = [
         Modes(part.packed("modes", levels, q), part.packed("covariances", levels, q, q))

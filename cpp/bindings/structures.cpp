@@ -1,0 +1,74 @@
+// Priors on random effects, and the columns of splines.
+#include "bindings/bindings.hpp"
+#include "data/piecewise.hpp"
+
+namespace countmix {
+namespace {
+
+using SharedPrior = std::shared_ptr<Prior>;
+
+// Python cannot hold a pointer to a constant, but none of the calls that it gets changes a prior.
+template <class Make>
+SharedPrior made(const Make& make) {
+  return std::const_pointer_cast<Prior>(released(1, [&](Workers&) { return make(); }));
+}
+
+PiecewiseCubics make_cubics(Vector breaks, Matrix coefficients) {
+  if (breaks.size() == 0 || coefficients.cols() != 4 * breaks.size())
+    throw py::value_error("each piece needs four coefficients");
+  return {std::move(breaks), std::move(coefficients)};
+}
+
+void fill_columns(const PiecewiseCubics& cubics, const Floats& x,
+                  py::array_t<double, py::array::c_style> out, int threads) {
+  if (out.size() != x.size() * cubics.coefficients.rows())
+    throw py::value_error("the arrays differ in length");
+  double* values = out.mutable_data();
+  released(threads,
+           [&](Workers& workers) { cubics.evaluate(x.data(), x.size(), values, workers); });
+}
+
+Vector column_totals(const PiecewiseCubics& cubics, const Floats& x,
+                     const std::optional<Floats>& weights, int threads) {
+  if (weights && weights->size() != x.size()) throw py::value_error("the arrays differ in length");
+  return released(threads, [&](Workers& workers) {
+    return cubics.totals(x.data(), weights ? weights->data() : nullptr, x.size(), workers);
+  });
+}
+
+}  // namespace
+
+void bind_structures(py::module_& module) {
+  using namespace py::literals;
+  module.attr("LARGEST_CORRELATION") = kLargestCorrelation;
+  py::class_<Prior, SharedPrior>(module, "Prior", py::module_local())
+      .def_static(
+          "autoregressive",
+          [](const Vector& gaps, double typical_gap) {
+            return made([&] { return autoregressive_prior(gaps, typical_gap); });
+          },
+          "gaps"_a, "typical_gap"_a)
+      .def_static(
+          "given",
+          [](const Sparse& lower, const std::vector<std::vector<Code>>& constraints) {
+            return made([&] { return given_prior(lower, constraints); });
+          },
+          "lower"_a, "constraints"_a)
+      .def("variances",
+           [](const Prior& prior) {
+             return released(1, [&](Workers&) { return prior.variances(); });
+           })
+      .def(
+          "correlate",
+          [](const Prior& prior, const Vector& normals, double angle) {
+            if (normals.size() != prior.levels()) throw py::value_error("each level needs a value");
+            return prior.correlate(normals, angle);
+          },
+          "normals"_a, "angle"_a);
+  py::class_<PiecewiseCubics>(module, "PiecewiseCubics", py::module_local())
+      .def(py::init(&make_cubics), "breaks"_a, "coefficients"_a)
+      .def("fill", &fill_columns, "x"_a, "out"_a.noconvert(), "threads"_a)
+      .def("totals", &column_totals, "x"_a, "weights"_a, "threads"_a);
+}
+
+}  // namespace countmix
