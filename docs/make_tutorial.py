@@ -1,4 +1,4 @@
-"""Runs tutorial.md, and renews its printed output and its pictures.
+"""Runs tutorial.md and structure.md, and renews their printed output and their pictures.
 
 A text block gets what the Python block before it prints. `images/a-b.png` is the figure `a_b`.
 """
@@ -6,6 +6,7 @@ A text block gets what the Python block before it prints. `images/a-b.png` is th
 import contextlib
 import io
 import re
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,7 @@ DOCS = Path(__file__).resolve().parent
 EXAMPLE = re.compile(r"^(```python\n(.*?)^```\n)(\n```text\n.*?^```\n)?", re.MULTILINE | re.DOTALL)
 
 
-def main() -> None:
-    page = DOCS / "tutorial.md"
+def renew(page: Path) -> None:
     namespace: dict[str, Any] = {}
 
     def run(example: re.Match[str]) -> str:
@@ -37,4 +37,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    for name in sys.argv[1:] or ("tutorial.md", "structure.md"):
+        renew(DOCS / name)
