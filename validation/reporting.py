@@ -1,6 +1,6 @@
 """How often the intervals of `means` and `effects` cover, for the tables in docs/reporting.md.
 
-    python validation/reporting.py [--runs 2000] [--only TEXT]
+    PYTHONPATH=tests python validation/reporting.py [--runs 2000] [--only TEXT]
 
 The true means are found here, from the simulation's own parameters.
 """
@@ -14,6 +14,7 @@ import pandas as pd
 from scipy.special import expit
 
 import countmix as cm
+from support.structures import autoregression
 
 LEVELS = np.array(["a", "b", "c"])
 
@@ -35,6 +36,10 @@ class Scenario:
     """Whether f differs between clusters, and not within them."""
     crossed: int = 0
     slope_sd: float = 0.0
+    rho: float = 0.0
+    """If not 0, each cluster is a series, whose effect is AR(1)."""
+    wave: float = 0.0
+    """If not 0, x also has a sine of this height, and is fitted by a smooth."""
     zeros: str | None = None
     options: dict = field(default_factory=dict)
 
@@ -43,10 +48,11 @@ class Scenario:
         cluster = row * self.clusters // self.rows
         f = (cluster if self.between else row) % 3
         other = rng.integers(max(self.crossed, 1), size=self.rows)
-        return pd.DataFrame({"f": f, "x": rng.normal(size=self.rows), "g": cluster, "h": other})
+        x = rng.normal(size=self.rows)
+        return pd.DataFrame({"f": f, "x": x, "g": cluster, "h": other, "time": row})
 
     def log_rate(self, f, x):
-        return np.log(self.mean) + np.take(self.effects, f) + 0.3 * x
+        return np.log(self.mean) + np.take(self.effects, f) + 0.3 * x + self.wave * np.sin(1.5 * x)
 
     def zero_logit(self, f, x):
         return -0.5 - 0.6 * f + 0.3 * x
@@ -63,7 +69,10 @@ class Scenario:
     def counts(self, data, rng):
         f, x, g = data.f.to_numpy(), data.x.to_numpy(), data.g.to_numpy()
         eta = self.log_rate(f, x)
-        if self.clusters:
+        if self.rho:
+            shape = self.clusters, self.rows // self.clusters
+            eta += 0.5 * autoregression(rng, shape, self.rho).ravel()
+        elif self.clusters:
             eta += rng.normal(0, 0.5, self.clusters)[g]
             eta += rng.normal(0, self.slope_sd, self.clusters)[g] * x
         if self.crossed:
@@ -83,8 +92,10 @@ class Scenario:
         return y
 
     def fit(self, data, rng):
-        formula = "y ~ f + x"
-        if self.clusters:
+        formula = "y ~ f + s(x)" if self.wave else "y ~ f + x"
+        if self.rho:
+            formula += " + ar1(time | g)"
+        elif self.clusters:
             formula += " + (1 + x | g)" if self.slope_sd else " + (1 | g)"
         formula += " + (1 | h)" * bool(self.crossed)
         zeros = {self.zeros: self.zeros == "truncated" or "f + x"} if self.zeros else {}
@@ -116,6 +127,9 @@ COVERAGE = [
     Scenario("nb2, zero-inflated", 450, zeros="zero_inflation", **NB2),
     Scenario("nb2, hurdle", 450, zeros="hurdle", **NB2),
     Scenario("nb2, truncated", 300, zeros="truncated", **NB2),
+    Scenario("olre, f within 20 series", 300, clusters=20, rho=0.7, spreads=(0.4,) * 3),
+    Scenario("olre, f between 21 series", 315, clusters=21, between=True, rho=0.7),
+    Scenario("olre, `s(x)`", 300, wave=0.4),
 ]
 EQUAL = {"effects": (0.0,) * 3}
 LEVEL = [

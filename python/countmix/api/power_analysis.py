@@ -98,6 +98,7 @@ def power(
     sizes: Any = None,
     unit: str | None = None,
     sd: Any = None,
+    rho: Any = None,
     dispersion: float | None = None,
     alpha: float = 0.05,
     exposure: Any = None,
@@ -117,6 +118,7 @@ def power(
         sizes: Numbers of units, for a curve. Units are copied or left out evenly.
         unit: What `sizes` count: a grouping or "rows". By default, the outermost grouping.
         sd: Standard deviations to assume, as a dict.
+        rho: Likewise for each ar1() and bym().
         dispersion: The family's alpha or phi to assume.
         alpha: The level of the two-sided test.
         exposure: For `data`, if it has no column of the model's name for it.
@@ -137,7 +139,7 @@ def power(
         raise TypeError(f"The first argument must be a fit or a cm.Model, not {shown(fit)}.")
     model = fit._fitted if isinstance(fit, Fit) else unfitted(fit._sample, fit._options)
     test = PlannedTest.read(model, term)
-    assumptions = Assumptions(params, sd, dispersion)
+    assumptions = Assumptions(params, sd, dispersion, rho)
     truth = assumptions.applied(model, complete=isinstance(fit, Model))
     if progress is not None:
         truth = replace(truth, options=replace(truth.options, progress=bool(progress)))

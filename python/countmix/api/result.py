@@ -126,6 +126,7 @@ class Fit(FitReports, Summarised):
         data: Any = None,
         params: Any = None,
         sd: Any = None,
+        rho: Any = None,
         dispersion: float | None = None,
         exposure: Any = None,
         offset: Any = None,
@@ -140,6 +141,7 @@ class Fit(FitReports, Summarised):
             params: Coefficients to assume, as a dict with any of their names. Those of other parts
                 are named like "zero: x".
             sd: Standard deviations to assume, likewise.
+            rho: Likewise for each ar1() and bym().
             dispersion: The family's alpha or phi to assume.
             exposure: For `data`, if it has no column of the model's name for it.
             offset: Likewise.
@@ -156,7 +158,7 @@ class Fit(FitReports, Summarised):
             rows = self._rows(data, "conditional", exposure, offset)
         else:
             _, rows = simulation.planned_rows(fitted, data, exposure, offset)
-        truth = Assumptions(params, sd, dispersion).applied(fitted)
+        truth = Assumptions(params, sd, dispersion, rho).applied(fitted)
         if keep_clusters and truth is not fitted:
             truth = replace(truth, gathered=fitted.gather())
         counts = simulation.simulate(truth, n, rng, keep_clusters=keep_clusters, rows=rows)
@@ -214,8 +216,7 @@ class Fit(FitReports, Summarised):
             found = self.contrast(*combinations, alpha=alpha)
             return forests.rate_ratios(found[["rate_ratio", "ratio_lower", "ratio_upper"]], alpha)
         found = tables.rate_ratios(self._count, alpha)[["rate_ratio", "lower", "upper"]]
-        fixed = self._fitted.encoding.fixed
-        return forests.coefficients(fixed, found.loc[~fixed.in_curves], alpha)
+        return forests.coefficients(self._fitted.encoding.fixed, found, alpha)
 
     def plot_clusters(self, by: str | None = None, alpha: float = 0.05) -> Figure:
         """A forest of `random_effects` as rate ratios, for each grouping factor or for `by`."""

@@ -20,7 +20,7 @@ from countmix.model.estimates import Estimates
 from countmix.model.fitted import Fitted
 from countmix.model.integration import choose_integration, refusing_large_models
 from countmix.model.options import Options
-from countmix.model.theta import whitened_factor
+from countmix.model.theta import set_structured, whitened_factor
 from countmix.model.theta_layout import ThetaLayout
 from countmix.tables.arrays import Floats
 from countmix.tables.checks import listing
@@ -56,6 +56,7 @@ class Assumptions:
     params: Any = None
     sd: Any = None
     dispersion: Any = None
+    rho: Any = None
 
     def applied(self, fitted: Fitted, *, complete: bool = False) -> Fitted:
         """The fit with these values in place of its own. With `complete`, all must be given."""
@@ -64,7 +65,8 @@ class Assumptions:
         sds = _read("sd", self.sd, layout.sd_names, complete)
         symbols = [] if fitted.dispersion is None else [str(fitted.family.symbol)]
         dispersions = _read("dispersion", self.dispersion, symbols, complete)
-        if not (params or sds or dispersions):
+        rhos = _read("rho", self.rho, [part.grouping.name for part in layout.with_rho], complete)
+        if not (params or sds or dispersions or rhos):
             return fitted
         may_be_zero = fitted.family.is_poisson_at_zero and fitted.family.has_likelihood
         if any(value < 0 for value in (*sds.values(), *dispersions.values())):
@@ -74,6 +76,7 @@ class Assumptions:
 
         estimates = _with_coefficients(fitted, {places[n]: value for n, value in params.items()})
         _set_sds(estimates.theta, fitted, sds)
+        _set_structures(estimates.theta, fitted, sds, rhos)
         for value in dispersions.values():
             if layout.family is None:
                 estimates = replace(estimates, scale=value)
@@ -133,7 +136,19 @@ def _set_sds(theta: Floats, fitted: Fitted, given: Mapping[str, float]) -> None:
         theta[layout.row_variance] = given[layout.sd_names[0]] ** 2
     for part in layout.factors:
         names = part.grouping.sd_names
-        if not given.keys().isdisjoint(names):
+        if part.grouping.kind is None and not given.keys().isdisjoint(names):
             sds = [given.get(n, own) for n, own in zip(names, part.sd(theta), strict=True)]
             corr = np.nan_to_num(part.corr(theta))
             theta[part.place] = whitened_factor(part, np.array(sds), corr)[part.entries]
+
+
+def _set_structures(
+    theta: Floats, fitted: Fitted, sds: Mapping[str, float], rhos: Mapping[str, float]
+) -> None:
+    """For series, maps and relatives. A rho that the fit could not tell is 0."""
+    for part in fitted.layout.factors:
+        name = part.grouping.name
+        if part.grouping.kind is not None and (name in sds or name in rhos):
+            has_rho = part in fitted.layout.with_rho
+            rho = rhos.get(name, float(np.nan_to_num(part.rho(theta)))) if has_rho else None
+            set_structured(theta, part, sds.get(name, part.sd(theta)[0]), rho)

@@ -7,9 +7,11 @@ the variance sd^2 (1 - rho^2h). So such a row is in the end's cluster, with rho^
 from dataclasses import replace
 
 import numpy as np
+from numpy.random import Generator
 
 from countmix import _core
 from countmix.formula.design import Grouping, Predictors
+from countmix.formula.design.priors import Autoregression
 from countmix.formula.parts import Role
 from countmix.model.theta_layout import FactorLayout, ThetaLayout
 from countmix.tables.arrays import Floats
@@ -33,6 +35,29 @@ def _carried(grouping: Grouping, part: FactorLayout, theta: Floats) -> Grouping:
 def innovation_variance(rows: Predictors, role: Role) -> Floats | float:
     own = (grouping.innovations for grouping in rows.groupings if grouping.role is role)
     return sum(variances for variances in own if variances is not None)
+
+
+class Innovations:
+    """Draws what a series adds to the rows beyond its ends, together for rows of the same end.
+
+    If s is a stationary series that starts at the end, that is s(h) - rho^h s(0).
+    """
+
+    def __init__(self, grouping: Grouping, part: FactorLayout, theta: Floats) -> None:
+        assert grouping.lags is not None
+        assert part.angle is not None
+        rows = np.column_stack([grouping.codes, grouping.lags])
+        levels, places = np.unique(np.vstack([rows, rows * [1, 0]]), axis=0, return_inverse=True)
+        self._own, self._ends = np.split(places.ravel(), 2)
+        gaps = np.where(levels[:, 1] > 0, np.diff(levels[:, 1], prepend=0), 0)
+        self._series, self._angle = Autoregression(gaps, 1.0), theta[part.angle]
+        self._kept, self._sd = np.nan_to_num(part.rho(theta)) ** grouping.lags, part.sd(theta)[0]
+        self.role = grouping.role
+
+    def draw(self, rng: Generator) -> Floats:
+        normals = rng.standard_normal(len(self._series.gaps))
+        series = self._series.core.correlate(normals, self._angle)
+        return np.asarray(self._sd * (series[self._own] - self._kept * series[self._ends]))
 
 
 def turned(rows: Predictors, layout: ThetaLayout, theta: Floats, direction: Floats) -> Predictors:

@@ -66,11 +66,11 @@ def pack_theta(
                 part.entries
             ]
         else:
-            _set_structured(theta, part, mine[0], rhos.get(part.grouping.name))
+            set_structured(theta, part, mine[0], rhos.get(part.grouping.name))
     return theta
 
 
-def _set_structured(theta: Floats, part: FactorLayout, sd: float, rho: float | None) -> None:
+def set_structured(theta: Floats, part: FactorLayout, sd: float, rho: float | None) -> None:
     """Where the sd is 0, rho does not matter, and a result shows it as NaN."""
     theta[part.place] = sd / part.grouping.transform[0, 0]
     if rho is None or sd == 0:

@@ -9,9 +9,11 @@ from scipy.special import expit
 from countmix.errors import DataError
 from countmix.formula.design import Encoding, Grouping, Predictors, Sample
 from countmix.formula.design.planned import with_own_clusters
+from countmix.formula.parts import Role
 from countmix.limits import MAX_COUNT, MAX_SIMULATED_COUNTS
 from countmix.model.distribution import Distribution, Linear
 from countmix.model.fitted import Fitted
+from countmix.model.forecasts import Innovations
 from countmix.model.linear import with_effects
 from countmix.model.theta_layout import FactorLayout
 from countmix.predict.quantiles import first_reaching
@@ -25,7 +27,8 @@ LEAST_SUCCESS_RATE = 0.15
 class Simulator:
     """Draws one count for each of `rows`, which are the training rows or their `expanded` form.
 
-    With `keep_clusters` the clusters stay at their modes. Row effects are always new.
+    With `keep_clusters` the clusters stay at their modes. Row effects are always new, and so are
+    the steps of a series beyond its fitted times.
     """
 
     def __init__(self, fitted: Fitted, rows: Predictors, *, keep_clusters: bool = False) -> None:
@@ -36,6 +39,11 @@ class Simulator:
                 f'This fit ended as "{fitted.estimates.status}", where its cluster effects are too '
                 "large to be found, so keep_clusters=True has none to keep."
             )
+        self._innovations = [
+            Innovations(grouping, part, fitted.estimates.theta)
+            for grouping, part in zip(rows.groupings, fitted.layout.factors, strict=True)
+            if keep_clusters and grouping.lags is not None
+        ]
 
     def draw(self, rng: Generator) -> Floats:
         return draw_counts(self._fitted, self.linear(rng), rng)
@@ -43,7 +51,13 @@ class Simulator:
     def linear(self, rng: Generator) -> Linear:
         """The predictors, with new effects for the clusters unless they are kept."""
         if self._keeps_clusters:
-            return self._linear
+            eta, zeta, omega = self._linear
+            for own in self._innovations:
+                if own.role is Role.COUNT:
+                    eta = eta + own.draw(rng)
+                elif zeta is not None:
+                    zeta = zeta + own.draw(rng)
+            return Linear(eta, zeta, omega)
         theta = self._fitted.estimates.theta
         pairs = zip(self._rows.groupings, self._fitted.layout.factors, strict=True)
         effects = [_draw_effects(grouping, part, theta, rng) for grouping, part in pairs]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 
@@ -87,6 +87,10 @@ class GroupingEncoding:
         codes = self._index.codes(labels)
         self._index.check_new(labels[codes < 0])
         return codes
+
+    def planned(self, scope: Scope) -> GroupingEncoding:
+        """For rows whose labels name clusters of their own, whatever the training clusters were."""
+        return replace(self, levels=cluster_labels(self.group, scope).levels)
 
     @cached_property
     def _index(self) -> LevelIndex:

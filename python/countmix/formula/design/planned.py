@@ -11,7 +11,6 @@ import numpy as np
 from countmix.errors import DataError, suggestion
 from countmix.families import Family
 from countmix.formula.design.encoding import Encoding
-from countmix.formula.design.grouping import cluster_labels
 from countmix.formula.design.inputs import Inputs, union
 from countmix.formula.design.rows import Predictors
 from countmix.formula.design.sample import DataOptions, Sample
@@ -32,7 +31,7 @@ def with_own_clusters(encoding: Encoding, data: Any) -> Encoding:
     for grouping in encoding.groupings:
         inputs = Inputs.read(frame, specification.columns_of(grouping.group), {})
         scope = inputs.scope(specification, union(missing for _, missing in inputs.gaps()))
-        groupings.append(replace(grouping, levels=cluster_labels(grouping.group, scope).levels))
+        groupings.append(grouping.planned(scope))
     return replace(encoding, groupings=tuple(groupings), row_grouping=None)
 
 
@@ -69,6 +68,7 @@ def read_unit(sample: Sample, unit: str | None) -> tuple[str, Codes | None]:
     codes = {
         encoding.factor: grouping.codes
         for encoding, grouping in zip(sample.encoding.groupings, sample.groupings, strict=True)
+        if encoding.kind is None
     }
     if sample.clusters is not None:
         codes["cluster"] = sample.clusters
@@ -88,6 +88,11 @@ def resized(sample: Sample, units: Codes | None, size: int, keys: Sequence[Float
     The units are sorted by their rows' mean of the first key, then by their total of the second,
     and taken at even steps. So treatments stay as balanced as they were.
     """
+    if tied := [own.written[0] for own in sample.encoding.groupings if own.kind is not None]:
+        raise DataError(
+            f"The levels of {tied[0]} are correlated, and cannot be copied for sizes=. Pass a "
+            "function as data=, which makes the rows for each size."
+        )
     own = np.arange(sample.placement.count) if units is None else units
     lengths = np.bincount(own)
     if (total := size * lengths.mean()) > MAX_PLANNED_ROWS:
@@ -127,6 +132,10 @@ def _relabelled(sample: Sample, copies: Positions, units: Codes | None) -> Sampl
         raise DataError("The planned design has no complete row with any exposure.")
     groupings, encodings = [], []
     for grouping, encoding in zip(sample.groupings, sample.encoding.groupings, strict=True):
+        if grouping.prior is not None:  # whose levels stay, with or without rows
+            groupings.append(grouping)
+            encodings.append(encoding)
+            continue
         labels = renumbered(grouping.codes, encoding.factor)
         groupings.append(replace(grouping, codes=labels.narrow_codes(), levels=len(labels.levels)))
         encodings.append(replace(encoding, levels=labels.levels))

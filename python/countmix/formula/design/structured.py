@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from countmix.errors import FormulaError
+from countmix.errors import DataError, FormulaError
 from countmix.formula.design.grouping import GroupingEncoding, cluster_labels
 from countmix.formula.design.priors import Prior
 from countmix.formula.design.relations import read_relations
@@ -77,6 +77,18 @@ class StructuredEncoding(GroupingEncoding):
             problem = f"{self.factor} has {absent}, which {self.structure.text} lacks,"
             checks.refuse(codes < 0, scope.kept, problem, advice)
         return codes
+
+    def planned(self, scope: Scope) -> StructuredEncoding:
+        """Planned rows have series of their own, and the same map or relatives."""
+        if self.timeline is not None:
+            timeline, prior = Timeline.learn(self.group, scope, self.timeline.clock)
+            return replace(self, levels=timeline.levels, timeline=timeline, prior=prior)
+        if self.prior is None:
+            raise DataError(
+                f"A saved fit does not hold the matrix of {self.structure.text}, from which new "
+                "effects are drawn. Fit the model again, or keep fits with pickle."
+            )
+        return self
 
     def build(self, layouts: Any, scope: Scope, codes: Codes) -> Grouping:
         effects = tuple((None, term) for term in self.terms)

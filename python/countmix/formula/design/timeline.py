@@ -36,12 +36,15 @@ class Timeline:
     """Each level's time, ascending within a series."""
 
     @classmethod
-    def learn(cls, group: Term, scope: Scope) -> tuple[Timeline, Autoregression]:
-        clock, series = learn_clock(group[-1], scope), _series(group, scope)
+    def learn(
+        cls, group: Term, scope: Scope, fitted: Clock | None = None
+    ) -> tuple[Timeline, Autoregression]:
+        """Planned rows keep the `fitted` clock, by whose steps the correlation is counted."""
+        clock, series = fitted or learn_clock(group[-1], scope), _series(group, scope)
         steps = _steps(clock, group, scope)
         members, steps = _split(np.unique(_keys(series.codes, steps)))
         gaps = _gaps(members, steps)
-        typical_gap = _typical_gap(gaps, group)
+        typical_gap = _typical_gap(gaps, group) if gaps.any() or not fitted else 1.0
         runs = np.maximum(gaps, 1)
         if runs.sum() <= SPARE_LEVELS + LEVELS_PER_TIME * len(steps):
             steps_back = np.repeat(np.cumsum(runs), runs) - 1 - np.arange(runs.sum())

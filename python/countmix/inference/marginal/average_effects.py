@@ -86,7 +86,14 @@ class Change:
             raise ValueError(f"step would be ignored: {name!r} is a factor.")
         summary = summaries(fitted).get(name)
         if step is not None or summary is None or isinstance(summary, Covariate):
-            return cls(name, (0.0, 1.0 if step is None else float(step)), True)
+            step = 1.0 if step is None else float(step)
+            is_long = isinstance(summary, Covariate) and 2 * abs(step) > summary.high - summary.low
+            if is_long and not _is_straight(fitted, name):
+                warn(
+                    f"A step of {step:g} is over half the range of {name!r}, so the effect rests "
+                    "on its curve beyond the data. Pass a smaller step=."
+                )
+            return cls(name, (0.0, step), True)
         if not 1 < len(summary) <= limits.MAX_MEANS:
             raise DataError(
                 f"An effect needs from 2 to {limits.MAX_MEANS:,} levels, and {name} has "
@@ -122,13 +129,18 @@ def log_averages(
     return model, logs
 
 
+def _is_straight(model: Fitted, name: str) -> bool:
+    """Whether the formulas use a column only as it is."""
+    return all(e.is_column for e in model.encoding.specification.predictors if name in e.names)
+
+
 def _constant_ratios(model: Fitted, change: Change) -> Linearised | None:
     """The log ratio of each value's mean to the first's, if it is the same in every row."""
     encoding, name = model.encoding, change.name
     readers = [e for e in encoding.specification.predictors if name in e.names]
     own_terms = encoding.fixed.expressions.values()
     is_alone = all(link == {name} for link in mean_links(encoding) if name in link)
-    is_straight = not change.is_shift or all(expression.is_column for expression in readers)
+    is_straight = not change.is_shift or _is_straight(model, name)
     is_only_fixed = all(expression in own_terms for expression in readers) and not any(
         name in e.names for layout in encoding.layouts[1:] for e in layout.expressions.values()
     )

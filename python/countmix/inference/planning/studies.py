@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from countmix.errors import DataError
+from countmix.errors import DataError, warn
 from countmix.formula.design import Sample
 from countmix.formula.design.planned import as_sample, data_options, read_unit, resized
 from countmix.inference.planning.planned_test import PlannedTest
@@ -73,6 +73,8 @@ def _design(truth: Fitted, data: Any, exposure: Any, offset: Any) -> Sample:
             "planned rows in place of the fit, with the fit's params and sd."
         )
     encoding, rows = planned_rows(truth, data, exposure, offset)
+    if dropped := rows.placement.length - rows.placement.count:
+        warn(f"{dropped:,} of the planned rows have missing values, and were left out.")
     return as_sample(rows, encoding, data_options(encoding, truth.family))
 
 

@@ -36,7 +36,7 @@ def coefficients(layout: Layout, table: pd.DataFrame, alpha: float) -> Figure:
 def rate_ratios(table: pd.DataFrame, alpha: float) -> Figure:
     """The table's columns are the ratio and its two limits."""
     if table.empty:
-        raise DataError("The model has only an intercept, and so no rate ratio to plot.")
+        raise DataError("The model has only an intercept or smooths, and so no rate ratio to plot.")
     limits = table.to_numpy()
     longest = min(max(len(str(label)) for label in table.index), style.LONGEST_WORD)
     width = max(7.0, 5.0 + longest / style.LETTERS_PER_INCH)

@@ -11,11 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from countmix import _core
 from countmix.errors import suggestion
 from countmix.formula.design import Layout
 from countmix.formula.design.variables import Categorical
 from countmix.formula.parts import Role
+from countmix.formula.structures import BYM
+from countmix.inference import curves
 from countmix.model.coefficients import Coefficients, part_coefficients
 from countmix.model.fitted import Fitted
 from countmix.output.report.document import (
@@ -27,11 +28,18 @@ from countmix.output.report.document import (
     number,
     visible,
 )
-from countmix.output.report.summary import title, what_ratios_compare
+from countmix.output.report.summary import title, what_ratios_compare, wide_terms
 from countmix.output.report.tables import spread_rows
-from countmix.output.report.term_labels import Renaming, ratio_rows, ratio_text, variable_label
+from countmix.output.report.term_labels import (
+    Renaming,
+    curve_labels,
+    ratio_rows,
+    ratio_text,
+    variable_label,
+)
 
-SPREAD, FIT = "Variation", "Fit"
+SMOOTHS, SPREAD, FIT = "Smooths (effective df)", "Variation", "Fit"
+SPREADS = {"sd": "SD", "corr": "Correlation", "rho": "Autocorrelation", "dispersion": "Dispersion"}
 GREEK = {"alpha": "α", "phi": "φ"}
 SMALLEST_PVALUE = 0.001
 # In LaTeX, as shares of the font's size: a character, and the space between two columns.
@@ -167,7 +175,7 @@ def manuscript_table(
     _check_labels(labels, [fitted for fitted, _ in fits.values()])
     by_model = [dict(_rows(*own, labels, alpha)) for own in fits.values()]
     keys = _merged([list(own) for own in by_model])
-    last = {SPREAD: 1, FIT: 2}
+    last = {SMOOTHS: 1, SPREAD: 2, FIT: 3}
     names = sorted(dict.fromkeys(name for name, _ in keys), key=lambda name: last.get(name, 0))
     sections: dict[str, list[Sequence[str]]] = {name: [] for name in names}
     for key in keys:
@@ -208,17 +216,26 @@ def _rows(
             found = of_means or part_coefficients(fitted, role)
             for label, cells in _ratios(layout, found, labels, alpha):
                 yield (titles[role], label), cells
+    edf = curves.effective_df(fitted)
+    for role, curve in curves.curves_of(fitted):
+        name, (wald, law) = role.qualified(curve.name), curves.wald_test(fitted, role, [curve])
+        label = role.qualified(curve_labels(fitted.encoding.parts[role], labels)[curve.name])
+        yield (
+            (SMOOTHS, labels.get(name, label)),
+            (_number(edf[name]), _pvalue(law.wald_pvalue(wald))),
+        )
+    maps = [grouping.name for grouping in fitted.encoding.groupings if grouping.kind == BYM]
     for component, term, estimate, _ in spread_rows(fitted):
         name = GREEK.get(term, term) if component == "dispersion" else term
         name = "".join(labels.get(piece, piece) for piece in re.split("(: |, )", name))
         name = labels.get(term, name)
-        wording = {"sd": "SD, {}", "corr": "Correlation, {}", "dispersion": "Dispersion, {}"}
-        label = wording[component].format("rows" if name == "olre" else name)
-        yield (SPREAD, label), (number(estimate, 3) if math.isfinite(estimate) else "–", "")
+        what = "Spatial share" if component == "rho" and term in maps else SPREADS[component]
+        yield (SPREAD, f"{what}, {'rows' if name == 'olre' else name}"), (_number(estimate), "")
     yield (FIT, "Observations"), (f"{fitted.nobs:,}", "")
     for grouping in fitted.encoding.groupings:
         name = labels.get(grouping.factor, grouping.factor)
-        yield (FIT, f"Levels of {name}"), (f"{len(grouping.levels):,}", "")
+        if grouping.kind is None:  # the others' levels need not all have rows
+            yield (FIT, f"Levels of {name}"), (f"{len(grouping.levels):,}", "")
     if fitted.family.has_likelihood:
         yield (FIT, "AIC"), (f"{fitted.aic:,.1f}", "")
 
@@ -230,7 +247,7 @@ def _ratios(
     with np.errstate(over="ignore"):
         ratios = np.exp([found.values, *found.interval(alpha)]).T
     places, pvalues = {name: j for j, name in enumerate(found.names)}, found.pvalues
-    wide = {term: span for term, span in layout.terms.items() if len(span) > _core.WIDE_FACTOR}
+    wide = wide_terms(layout)
     for row in ratio_rows(layout, labels, without=wide):
         label = labels.get(row.label, labels.get(row.name or row.label, row.label))
         if row.name is None:
@@ -242,6 +259,10 @@ def _ratios(
         expression = layout.expressions.get(term)
         label = term if expression is None else variable_label(expression, labels)
         yield label, (f"{len(span):,} coefficients", "")
+
+
+def _number(value: float) -> str:
+    return number(value, 3) if math.isfinite(value) else "–"
 
 
 def _pvalue(value: float) -> str:
@@ -265,7 +286,7 @@ def _method(fitted: Fitted, of_means: Coefficients | None) -> str:
 
 def _caveats(fitted: Fitted) -> Iterator[str]:
     for layout in fitted.encoding.parts.values():
-        blocks = [block for block, _ in layout.blocks]
+        blocks = [block for block, span in layout.blocks if not layout.in_curves[span].any()]
         alone = {block[0][0] for block in blocks if len(block) == 1}
         crossed = [text for block in blocks if len(block) > 1 for text, _ in block]
         codings = [layout.variables[text] for text in crossed]
@@ -281,9 +302,12 @@ def _check_labels(labels: Renaming, fits: Sequence[Fitted]) -> None:
     known: set[str] = set()
     for fitted in fits:
         known.update(term for _, term, _, _ in spread_rows(fitted))
+        known.update(curves.effective_df(fitted))
         known.update(grouping.factor for grouping in fitted.encoding.groupings)
         for layout in fitted.encoding.parts.values():
             known.update(layout.names, layout.expressions)
+            for label in curve_labels(layout, {}).values():
+                known.update(label.split(", "))
             known.update(variable_label(own, {}) for own in layout.expressions.values())
             known.update(row.label for row in ratio_rows(layout, labels))
     for name, label in labels.items():

@@ -38,7 +38,7 @@ class PowerReport:
         ratio = RATIOS[test.role].replace("_", " ")
         notes = [f"Each power is from {curve.runs:,} simulated studies, with {test.method}."]
         notes.append(f"Model: {title(truth)}.")
-        if len(own) <= MOST_NAMED:
+        if len(own) <= MOST_NAMED and not truth.encoding.parts[test.role].in_curves[own].any():
             with np.errstate(over="ignore"):
                 ratios = np.exp(reported_values(truth)[test.places])
             named = "; ".join(

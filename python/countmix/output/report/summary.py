@@ -8,7 +8,7 @@ import numpy as np
 
 from countmix import _core
 from countmix.families import Family
-from countmix.formula.design import Encoding
+from countmix.formula.design import Encoding, Layout
 from countmix.formula.parts import Role
 from countmix.inference import curves
 from countmix.model.coefficients import Coefficients, count_coefficients, part_coefficients
@@ -174,7 +174,7 @@ def _coefficients(heading: str, fitted: Fitted, role: Role, alpha: float) -> lis
     """A column of degrees of freedom comes with t tests."""
     if role not in fitted.encoding.parts:
         return []
-    found, wide = part_coefficients(fitted, role), _wide_terms(fitted, role)
+    found, wide = part_coefficients(fitted, role), wide_terms(fitted.encoding.parts[role])
     lower, upper = found.interval(alpha)
     listed = _listed(fitted, role)
     columns: dict[str, tuple[Floats, Callable[[float], str]]] = {
@@ -209,16 +209,15 @@ def _smooths(fitted: Fitted) -> list[Block]:
     ]
 
 
-def _wide_terms(fitted: Fitted, role: Role) -> dict[str, range]:
+def wide_terms(part: Layout) -> dict[str, range]:
     """The terms with too many coefficients to list, other than smooths."""
-    part = fitted.encoding.parts[role]
     wide = {name: span for name, span in part.terms.items() if len(span) > _core.WIDE_FACTOR}
     return {name: span for name, span in wide.items() if not part.in_curves[span[0]]}
 
 
 def _listed(fitted: Fitted, role: Role) -> Flags:
     listed = ~fitted.encoding.parts[role].in_curves
-    for span in _wide_terms(fitted, role).values():
+    for span in wide_terms(fitted.encoding.parts[role]).values():
         listed[span] = False
     return listed
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Collection, Mapping
 from itertools import product
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from countmix.formula.design import Layout
-from countmix.formula.design.variables import Categorical, Logical
+from countmix.formula.design.variables import Categorical, Logical, Smooth
 from countmix.formula.expression import Expression
 from countmix.inference.marginal.column_summaries import factor_column
 
@@ -41,8 +42,8 @@ def coefficient_labels(layout: Layout, renaming: Renaming | None = None) -> dict
 def ratio_rows(
     layout: Layout, renaming: Renaming | None = None, without: Collection[str] = ()
 ) -> list[Row]:
-    """The coefficients of every term but the intercept and those named, with each factor's
-    reference level before its own."""
+    """The coefficients of every term but the intercept, smooths and those named, with each
+    factor's reference level before its own."""
     labels, references = coefficient_labels(layout, renaming), {}
     for block, span in layout.blocks:
         if len(block) == 1:
@@ -52,12 +53,35 @@ def ratio_rows(
                 name = variable_label(layout.expressions[text], renaming or {})
                 references[span[0]] = f"{name}: {factor.levels[factor.reference]}"
     rows = []
-    kept = (span for term, span in layout.terms.items() if term not in ("Intercept", *without))
+    left_out = {"Intercept", *without, *(curve.term for curve in layout.curves)}
+    kept = (span for term, span in layout.terms.items() if term not in left_out)
     for place in (place for span in kept for place in span):
         if place in references:
             rows.append(Row(references[place], None))
         rows.append(Row(labels[layout.names[place]], layout.names[place]))
     return rows
+
+
+def curve_labels(layout: Layout, renaming: Renaming) -> dict[str, str]:
+    """By curve: "x" for s(x), and "x, f: a" for that level's curve in s(x, by=f)."""
+    labels = {}
+    for block, span in layout.blocks:
+        parts = [
+            [renaming.get(text, _smoothed(layout.expressions[text], renaming))]
+            * variable.width(own)
+            if isinstance(variable := layout.variables[text], Smooth)
+            else _column_labels(layout, text, own, renaming)
+            for text, own in block
+        ]
+        by_place = dict(zip(span, product(*reversed(parts)), strict=True))
+        for curve in (curve for curve in layout.curves if curve.places[0] in span):
+            labels[curve.name] = ", ".join(reversed(by_place[curve.places[0]]))
+    return labels if len(set(labels.values())) == len(labels) else {name: name for name in labels}
+
+
+def _smoothed(smooth: Expression, renaming: Renaming) -> str:
+    assert isinstance(smooth.tree, ast.Call)
+    return variable_label(Expression.of(smooth.tree.args[0]), renaming)
 
 
 def variable_label(expression: Expression, renaming: Renaming) -> str:
