@@ -6,13 +6,13 @@ namespace countmix {
 namespace {
 
 struct Histogram {
-  static constexpr double kLimit = 4096;
-  std::vector<double> small;
-  Counts::Tally rest;
+  double limit;  // counts below it have bins
+  std::vector<double> small = {};
+  Counts::Tally rest = {};
 
   void add(double y, double weight) {
-    const auto bin = static_cast<std::size_t>(std::min(y, kLimit));
-    if (y < kLimit && static_cast<double>(bin) == y) {
+    const auto bin = static_cast<std::size_t>(std::min(y, limit));
+    if (y < limit && static_cast<double>(bin) == y) {
       if (bin >= small.size()) small.resize(bin + 1);
       small[bin] += weight;
     } else {
@@ -34,8 +34,11 @@ struct Histogram {
 
 Counts::Counts(Column<double> values, const Column<double>& weights, Index rows, Workers& workers)
     : y(std::move(values)), log_y(Column<double>::allocate(rows)) {
+  // Among a few rows, looking through the empty bins would cost more than the ties save.
+  constexpr Index kMostBins = 4096, kBinsPerRow = 16;
+  const auto bins = static_cast<double>(std::min(kMostBins, kBinsPerRow * rows));
   Histogram histogram = sum_blocks(workers, row_blocks(rows, 8 * kBlockRows), [&](Range block) {
-    Histogram part;
+    Histogram part{bins};
     double* logs = log_y.writable();
     for (Index i = block.begin; i < block.end; ++i) part.add(y[i], weights ? weights[i] : 1.0);
     std::copy(y.data() + block.begin, y.data() + block.end, logs + block.begin);

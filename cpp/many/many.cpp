@@ -2,82 +2,16 @@
 
 #include <algorithm>
 
-#include "data/used_levels.hpp"
 #include "postfit/diagnostics.hpp"
 #include "uncertainty/robust.hpp"
 
 namespace countmix {
 namespace {
 
-Column<double> counts_of(const Responses& responses, Index j, Index size) {
-  if (!responses.starts) return Column<double>(responses.values + j * size);
-  Column<double> y = Column<double>::allocate(size);
-  std::fill_n(y.writable(), size, 0.0);
-  for (Index k = responses.starts[j]; k < responses.starts[j + 1]; ++k)
-    y.writable()[responses.rows[k]] += responses.values[k];
-  return y;
-}
-
-// Sampling weights keep a mean of 1 over the rows that are left.
-void rescale_weights(Rows& rows, Workers& workers) {
-  Column<double> weights = Column<double>::allocate(rows.size());
-  const double mean = rows.counts.total_weight / static_cast<double>(rows.size());
-  for (Index i = 0; i < rows.size(); ++i) weights.writable()[i] = rows.weights[i] / mean;
-  rows.weights = weights;
-  rows.counts = Counts(rows.counts.y, weights, rows.size(), workers);
-}
-
-// The rows of response j. `sorted` is the shared rows after `order`, which may be empty.
-Rows rows_of(const Rows& sorted, const Order& order, const Responses& responses, Index j,
-             Workers& workers) {
-  const Index size = sorted.size();
-  Rows rows = sorted;
-  Column<double> y = counts_of(responses, j, size);
-  if (!order.empty()) y = y.take(order, workers);
-  if (responses.offsets) {
-    const double* own = responses.offsets + j * size;
-    rows.predictors[0].offset = Column<double>::allocate(size);
-    for (Index i = 0; i < size; ++i) {
-      rows.predictors[0].offset.writable()[i] =
-          own[order.empty() ? i : order[i]] +
-          (sorted.predictors[0].offset ? sorted.predictors[0].offset[i] : 0.0);
-    }
-  }
-  Order kept;
-  kept.reserve(size);
-  for (Code i = 0; i < size; ++i) {
-    if (!std::isnan(y[i]) &&
-        (!rows.predictors[0].offset || std::isfinite(rows.predictors[0].offset[i])))
-      kept.push_back(i);
-  }
-  rows.counts.y = y;
-  if (std::ssize(kept) < size) {
-    rows = rows.take(kept, workers);
-    // As in a single fit: the search and the order of the groupings depend on their levels.
-    for (Grouping& grouping : rows.groupings) {
-      if (!grouping.has_prior()) drop_empty_levels(grouping, rows.size());
-    }
-    return rows;
-  }
-  rows.counts = Counts(y, rows.weights, size, workers);
-  return rows;
-}
-
-bool has_enough_rows(const Rows& rows) {
-  const auto varies = [&](const Column<Code>& codes) {
-    return std::any_of(codes.data(), codes.data() + rows.size(),
-                       [&](Code code) { return code != codes[0]; });
-  };
-  Index width = 0;
-  for (const Predictor& predictor : rows.predictors) width += predictor.design.user_width();
-  return std::round(rows.counts.total_weight) >= static_cast<double>(std::max<Index>(width, 1)) &&
-         (!rows.clusters || varies(rows.clusters)) &&
-         std::ranges::all_of(rows.groupings, varies, &Grouping::codes);
-}
-
 RowStatistics statistics_at(const Rows& rows, Settings settings, const Estimate& estimate,
                             Workers& workers) {
   settings.floored = estimate.floored;
+  settings.smoothness = estimate.smoothness;
   Ending ending{estimate.theta, {}};
   if (estimate.separation) {
     const Vector& direction = estimate.separation->direction;
@@ -89,28 +23,54 @@ RowStatistics statistics_at(const Rows& rows, Settings settings, const Estimate&
   return row_statistics(model);
 }
 
+Index most_curves(const Rows& rows) {
+  Index most = 0;
+  for (const Predictor& predictor : rows.predictors) {
+    for (const PenalisedColumn& own : predictor.design.penalised)
+      most = std::max(most, own.curve + 1);
+  }
+  return most;
+}
+
+Settings with_smoothness(Settings settings, const Vector& packed) {
+  const Index most = packed.size() / kRoles;
+  for (Index role = 0; role < kRoles; ++role) {
+    const auto own = packed.segment(role * most, most);
+    settings.smoothness[role] = own.head(most - own.array().isNaN().count());
+  }
+  return settings;
+}
+
 }  // namespace
 
-Refits::Refits(Index responses, Index parameters, Index coefficients, Index groupings)
+Refits::Refits(const Rows& rows, const Family& family, Index responses, Index combinations)
     : status(responses),
       loglik(Vector::Constant(responses, NAN)),
       nobs(responses),
+      means(responses),
       clusters(loglik),
-      theta(Matrix::Constant(parameters, responses, NAN)),
+      theta(Matrix::Constant(user_order(rows, family).rows(), responses, NAN)),
       standard_errors(theta),
       df(theta),
-      strata(Matrix::Constant(2 * (1 + groupings), responses, NAN)),
-      direction(Matrix::Zero(coefficients, responses)),
-      aliased(FlagMatrix::Zero(parameters, responses)),
+      strata(Matrix::Constant(2 * (1 + std::ssize(rows.groupings)), responses, NAN)),
+      direction(Matrix::Zero(rows.design().user_width(), responses)),
+      aliased(FlagMatrix::Zero(theta.rows(), responses)),
       runaway(aliased),
-      unbounded(FlagMatrix::Zero(coefficients, responses)),
+      unbounded(FlagMatrix::Zero(direction.rows(), responses)),
       vanished(FlagMatrix::Zero(kRoles, responses)),
       floored(Flags::Zero(responses)),
       sd_errors(loglik),
       pearson_chi2(loglik),
       deviance(loglik),
       score_numerator(loglik),
-      score_variance(loglik) {}
+      score_variance(loglik),
+      combination_errors(Matrix::Constant(combinations, responses, NAN)),
+      combination_df(combination_errors),
+      joint_law(Matrix::Constant(4, responses, NAN)),
+      penalty(Vector::Zero(responses)),
+      edf(Matrix::Ones(theta.rows(), responses)),
+      test_df(edf),
+      smoothness(Matrix::Constant(kRoles * most_curves(rows), responses, NAN)) {}
 
 void Refits::record(Index j, const Estimate& estimate) {
   status[j] = static_cast<int>(estimate.status);
@@ -124,6 +84,16 @@ void Refits::record(Index j, const Estimate& estimate) {
   std::ranges::copy(estimate.vanished, vanished.col(j).begin());
   floored[j] = estimate.floored;
   sd_errors[j] = estimate.integration_error.share_of_sd;
+  if (const Index most = smoothness.rows() / kRoles; most > 0) {
+    penalty[j] = estimate.penalty;
+    edf.col(j) = estimate.edf;
+    test_df.col(j) = estimate.test_df;
+    for (Index role = 0; role < kRoles; ++role) {
+      const Vector& own = estimate.smoothness[role];
+      const Index curves = std::min(own.size(), most);
+      smoothness.col(j).segment(role * most, curves) = own.head(curves);
+    }
+  }
   if (!estimate.separation) return;
   direction.col(j) = estimate.separation->direction;
   const Sparse& null_space = estimate.separation->null_space;
@@ -140,28 +110,41 @@ void Refits::record(Index j, const RowStatistics& sums) {
   score_variance[j] = sums.score_variance;
 }
 
+void Refits::record(Index j, const CombinationErrors& found) {
+  combination_errors.col(j) = found.errors;
+  combination_df.col(j) = found.df;
+  joint_law.col(j) << found.joint.denominator, found.joint.scale, found.joint.df,
+      found.joint.inflation;
+}
+
 Refits fit_many(const Rows& given, const Responses& responses, const Settings& settings,
-                const ErrorOptions& errors, bool statistics, Workers& workers) {
-  const Order order = given.cluster_order();
-  const Rows sorted = order.empty() ? given : given.take(order, workers);
-  Refits refits(responses.count, user_order(given, *settings.family).rows(),
-                given.design().user_width(), std::ssize(given.groupings));
-  workers.run(responses.count, [&](Index j) {
-    Workers serial(workers);
-    Rows rows = rows_of(sorted, order, responses, j, serial).in_cluster_order(serial);
-    if (errors.sampled && rows.size() < given.size()) rescale_weights(rows, serial);
+                const ErrorOptions& errors, const Request& request, Workers& workers) {
+  const ResponseRows all(given, responses, settings, errors, kExactSum, workers);
+  std::optional<ResponseModels> models;
+  if (request.variances) models.emplace(given, settings, workers);
+  const Index variances = count_variances(Layout(given, *settings.family));
+  const Combined* combined = request.combined ? &*request.combined : nullptr;
+  Refits refits(given, *settings.family, responses.count, combined ? combined->weights.rows() : 0);
+  const auto fit_rows = [&](Index j, const Rows& rows, Workers& serial) -> std::optional<Estimate> {
+    if (request.smoothness.size() > 0)
+      return fit(rows, with_smoothness(settings, request.smoothness.col(j)), errors, serial);
+    if (!models) return fit(rows, settings, errors, serial);
+    const std::span own(request.variances + j * variances, variances);
+    return moderated_fit(*models->of(rows, serial), own);
+  };
+  all.for_each(workers, [&](Index j, const Rows& rows, Workers& serial) {
     refits.nobs[j] = std::round(rows.counts.total_weight);
-    if (!has_enough_rows(rows)) {
-      refits.status[j] = static_cast<int>(Skipped::kTooFewRows);
-    } else if (rows.counts.total == 0) {
-      refits.status[j] = static_cast<int>(Skipped::kAllZero);
-    } else {
-      const Estimate estimate = fit(rows, settings, errors, serial);
-      refits.record(j, estimate);
+    refits.means[j] = rows.counts.mean();
+    if (const std::optional<Skipped> reason = reason_to_skip(rows)) {
+      refits.status[j] = static_cast<int>(*reason);
+    } else if (const std::optional<Estimate> estimate = fit_rows(j, rows, serial)) {
+      refits.record(j, *estimate);
       if (rows.clusters) refits.clusters[j] = fewest_clusters(rows, errors, serial);
-      if (statistics) refits.record(j, statistics_at(rows, settings, estimate, serial));
+      if (request.statistics) refits.record(j, statistics_at(rows, settings, *estimate, serial));
+      if (combined) refits.record(j, combination_errors(*estimate, *combined));
+    } else {
+      refits.status[j] = static_cast<int>(Status::kNotConverged);
     }
-    workers.count_step();
   });
   return refits;
 }

@@ -1,45 +1,47 @@
 // One design fitted to many responses, each on a single thread.
 #pragma once
 
-#include "fit/fit.hpp"
+#include "many/combinations.hpp"
+#include "many/moderated_fit.hpp"
+#include "many/responses.hpp"
 #include "statistics/row_statistics.hpp"
 
 namespace countmix {
 
-// Borrowed counts, response after response. A row leaves a response's fit if its count is NaN or
-// its offset is not finite.
-struct Responses {
-  Index count;
-  const double* values;
-  // If these are not null the counts are sparse: values[k] belongs to rows[k], for k from a
-  // response's start up to the next one's.
-  const std::int64_t* starts;
-  const Code* rows;
-  const double* offsets;  // dense, and added to the rows' own; may be null
+// What is wanted of each response, beyond its estimates.
+struct Request {
+  bool statistics = false;
+  std::optional<Combined> combined = {};
+  // If this is not null the variances are held at these values, response after response.
+  const ModeratedVariance* variances = nullptr;
+  // If this is not empty the curves keep the smoothness of earlier `Refits`.
+  Matrix smoothness = {};
 };
-
-// Why a response could not be fitted. The values follow those of Status.
-enum class Skipped { kAllZero = 4, kTooFewRows };
 
 // A column per response; python/countmix/_core.pyi says what each member means.
 struct Refits {
   using FlagMatrix = Eigen::Array<bool, Eigen::Dynamic, Eigen::Dynamic>;
 
   Eigen::VectorXi status;
-  Vector loglik, nobs, clusters;
+  Vector loglik, nobs, means, clusters;
   Matrix theta, standard_errors, df, strata, direction;
   FlagMatrix aliased, runaway, unbounded, vanished;
   Flags floored;
   Vector sd_errors;  // each fit's `IntegrationError::share_of_sd`
   Vector pearson_chi2, deviance, score_numerator, score_variance;
+  Matrix combination_errors, combination_df, joint_law;
+  Vector penalty;
+  Matrix edf, test_df;
+  Matrix smoothness;  // role after role, each filled with NaN up to the most curves of any
 
-  Refits(Index responses, Index parameters, Index coefficients, Index groupings);
+  Refits(const Rows& rows, const Family& family, Index responses, Index combinations);
   void record(Index response, const Estimate& estimate);
   void record(Index response, const RowStatistics& sums);
+  void record(Index response, const CombinationErrors& found);
 };
 
 // The rows' own counts are ignored. Each finished response is one of the workers' steps.
 Refits fit_many(const Rows& rows, const Responses& responses, const Settings& settings,
-                const ErrorOptions& errors, bool statistics, Workers& workers);
+                const ErrorOptions& errors, const Request& request, Workers& workers);
 
 }  // namespace countmix

@@ -2,7 +2,7 @@
 
 from countmix import study
 from countmix.api.comparison import compare, lr_test
-from countmix.api.many import ManyFits, fit_many
+from countmix.api.many import ManyFits, fit_many, size_factors
 from countmix.api.model import Model, fit
 from countmix.api.overdispersion import overdispersion
 from countmix.api.power_analysis import power
@@ -31,6 +31,7 @@ __all__ = [
     "plot_comparison",
     "poisson_lognormal",
     "power",
+    "size_factors",
     "study",
     "table",
 ]

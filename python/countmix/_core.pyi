@@ -256,6 +256,10 @@ def fit_many(
     errors: ErrorOptions,
     statistics: bool,
     progress: Callable[[int], object] | None,
+    variances: _Floats | None = None,
+    weights: _Floats | None = None,
+    relatives: int | None = None,
+    smoothness: _Floats | None = None,
 ) -> dict[str, NDArray[Any]]:
     """`fit` for `count` responses in place of the rows' own; `progress` counts responses.
 
@@ -264,8 +268,43 @@ def fit_many(
     The arrays have a row per response: `Estimate`'s status (numbered, then 4 for all zeros and 5
     for too few rows), loglik, theta, standard_errors, df, strata (flat, one after another),
     aliased, runaway, vanished and floored; the separation's direction and the coefficients that it
-    leaves unbounded; nobs; the number of `clusters` left, or NaN; and the first four
-    `RowStatistics`, which are NaN unless asked for.
+    leaves unbounded; nobs; the `means` of the counts; the number of `clusters` left, or NaN; and
+    the first four `RowStatistics`, which are NaN unless asked for.
+
+    With `variances`, each fit holds its own at moderated values. They are responses by variances by
+    the value, its total and that total's degrees of freedom.
+
+    `penalty`, `edf` and `test_df` are an `Estimate`'s too. So is `smoothness`, with its roles in
+    one row; a later call that is given it holds it.
+
+    `weights` are combinations by theta, and give `combination_errors` and `combination_df`. If
+    `relatives` is a number, `joint_law` has what `joint_degrees` gives for the combinations after
+    that many, less their regression on those.
+    """
+
+def profile_variances(
+    rows: Rows,
+    settings: Settings,
+    count: int,
+    values: _Floats,
+    sparse: tuple[NDArray[np.int64], _Codes] | None,
+    offsets: _Floats | None,
+    threads: int,
+    progress: Callable[[int], object] | None,
+) -> tuple[_Floats, _Floats]:
+    """For responses as in `fit_many`: their mean counts, and their restricted likelihoods.
+
+    Those are responses by variances by the members of a `VarianceProfile`, in
+    cpp/many/variance_profiles.hpp. They are NaN where nothing could be fitted.
+    """
+
+def variance_likelihoods(profiles: _Floats, logs: _Floats, threads: int) -> _Floats:
+    """An even grid of the logs of one variance, by the responses whose `profiles` are given."""
+
+def variance_posteriors(profiles: _Floats, priors: _Floats, logs: _Floats, threads: int) -> _Floats:
+    """Responses by what `fit_many` takes of one variance.
+
+    `priors` are responses by two normal parts by their share, mean and sd, for its log.
     """
 
 _Query = tuple[list[_Floats], int, bool, bool, _Floats]

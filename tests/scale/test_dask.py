@@ -13,6 +13,7 @@ from distributed import Client, LocalCluster
 
 import countmix as cm
 from countmix import _core
+from support.genes import cells
 from support.sources import assert_same_fit, awkward_table, fit_both, use_small_batches, write_files
 
 
@@ -117,6 +118,17 @@ def test_many_responses(client, table):
     )
     assert found.tidy().equals(expected.tidy())
     assert any(name.endswith("fit") for name in client.cluster.scheduler.task_prefixes)
+
+
+@pytest.mark.filterwarnings("ignore::countmix.FitWarning")
+def test_moderation_and_tests_of_many_responses(client):
+    found = cells(1, genes=40, each=40, mean=2)
+    given = "~ treated + (1 | donor)", found.data, found.counts.tocsr(), "nb2"
+    spread, here = (cm.fit_many(*given, moderate=True, client=c) for c in (client, None))
+    assert spread.moderated
+    assert spread.tidy().equals(here.tidy())
+    assert spread.test("treated", client=client).equals(here.test("treated"))
+    assert spread.contrast("2 * treated", client=client).equals(here.contrast("2 * treated"))
 
 
 def test_a_worker_is_killed_during_the_fit(client, table, frame, monkeypatch):

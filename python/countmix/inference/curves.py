@@ -13,12 +13,14 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import csr_matrix
 
+from countmix.formula.design import Encoding
 from countmix.formula.design.layout import Curve
 from countmix.formula.parts import Role
 from countmix.model.degrees import JointLaw
 from countmix.model.fitted import Fitted
+from countmix.model.theta_layout import ThetaLayout
 from countmix.model.training import training_rows
-from countmix.tables.arrays import Floats, Positions
+from countmix.tables.arrays import Flags, Floats, Positions
 
 NEGLIGIBLE_DF = 0.05
 
@@ -31,13 +33,26 @@ def curves_of(fitted: Fitted) -> Iterator[tuple[Role, Curve]]:
 
 def effective_df(fitted: Fitted) -> dict[str, float]:
     """By curve: 1 for a straight line, and up to k - 1."""
-    found = {}
-    for role, curve in curves_of(fitted):
-        assert fitted.estimates.shrinkage is not None
-        total = fitted.estimates.shrinkage.edf[_places(fitted, role, curve)].sum()
-        is_absent = role in fitted.estimates.vanished
-        found[role.qualified(curve.name)] = math.nan if is_absent else float(total)
-    return found
+    estimates = fitted.estimates
+    if estimates.shrinkage is None:
+        return {}
+    edf = np.where(estimates.aliased, 0, estimates.shrinkage.edf)
+    vanished = np.array([role in estimates.vanished for role in Role])
+    totals = curve_totals(fitted.encoding, fitted.layout, edf, vanished)
+    return {name: float(total) for name, total in totals.items()}
+
+
+def curve_totals(
+    encoding: Encoding, layout: ThetaLayout, values: Floats, vanished: Flags
+) -> dict[str, Floats]:
+    """Sums of `values` over theta, for one fit or for many; NaN in a part that has vanished."""
+    return {
+        role.qualified(curve.name): np.where(
+            vanished[..., role], np.nan, values[..., layout.places[role]][..., curve.places].sum(-1)
+        )
+        for role, part in encoding.parts.items()
+        for curve in part.curves
+    }
 
 
 def wald_test(fitted: Fitted, role: Role, curves: list[Curve]) -> tuple[float, JointLaw]:

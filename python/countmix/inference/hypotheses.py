@@ -34,21 +34,24 @@ def contrasts(
     unknown = ~_estimable(fitted, component, weights)
     values[unknown] = errors[unknown] = np.nan
     found = Coefficients(tuple(labels), values, errors, _df(fitted, component, weights))
+    return pd.DataFrame(contrast_columns(found, component.role, alpha), index=labels)
+
+
+def contrast_columns(found: Coefficients, role: Role, alpha: float) -> dict[str, Floats]:
     lower, upper = found.interval(alpha)
     with np.errstate(over="ignore"):
         columns = {
-            "estimate": values,
-            "std_error": errors,
+            "estimate": found.values,
+            "std_error": found.errors,
             "statistic": found.statistics,
             "pvalue": found.pvalues,
             "lower": lower,
             "upper": upper,
-            RATIOS[component.role]: np.exp(values),
+            RATIOS[role]: np.exp(found.values),
             "ratio_lower": np.exp(lower),
             "ratio_upper": np.exp(upper),
         }
-    table = pd.DataFrame(columns, index=labels)
-    return table if found.df is None else table.assign(df=np.where(unknown, np.nan, found.df))
+    return columns if found.df is None else {**columns, "df": found.reported_df}
 
 
 def _df(fitted: Fitted, component: Component, weights: Floats) -> Floats | None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -16,13 +18,17 @@ from countmix.tables.alignment import check_same_order, is_named
 from countmix.tables.arrays import Floats
 from countmix.tables.columns import read_column
 from countmix.tables.frames import Frame
+from countmix.tables.panels import Panels, stored_entries
 
 Block = Floats | csc_array
+
+# Even the base-2 log of a count is seldom above this.
+LARGEST_LOG = 25
 
 
 @dataclass(frozen=True, eq=False)
 class Matrix:
-    """A view of the caller's memory."""
+    """A view of the caller's memory or file. One of memory can be pickled."""
 
     name: str
     length: int
@@ -30,6 +36,18 @@ class Matrix:
     index: pd.Index[Any] | None
     block: Callable[[slice], Block]
     """Some columns as floats, with NaN for what is missing; sparse if the matrix is."""
+    stored: int | None = None
+    """The number of its entries that are stored, if that may not be all."""
+    where_raw: str = ""
+    """A sentence on where else the raw counts may be."""
+
+    @property
+    def stored_per_column(self) -> int:
+        mean = self.length if self.stored is None else self.stored // max(len(self.labels), 1)
+        return max(mean, 1)
+
+    def spans(self, size: int) -> Iterator[slice]:
+        return (slice(start, start + size) for start in range(0, len(self.labels), size))
 
 
 def is_matrix(source: Any) -> bool:
@@ -48,22 +66,56 @@ def read_matrix(source: Any, name: str) -> Matrix:
     if isinstance(source, Mapping) or hasattr(source, "columns"):
         frame = Frame(source)
         labels = pd.Index(getattr(source, "column_names", frame.names))
-        block = _by_column(lambda j: frame.source(labels[j]), name, labels, frame.length)
+        block = _by_column(
+            partial(getitem, [frame.source(label) for label in labels]), name, labels, frame.length
+        )
         return Matrix(name, frame.length, labels, _shared_index(source, name), block)
     sparse, masked = bool(issparse(source)), bool(np.ma.isMaskedArray(source))
-    array: Any = source if sparse or masked else np.asarray(source)
-    if array.ndim not in (1, 2):
+    on_disk = _is_on_disk(source)
+    array: Any = source if sparse or masked or on_disk else np.asarray(source)
+    if len(array.shape) not in (1, 2):
         raise DataError(f"{name} must be rows by responses, but has shape {array.shape}.")
-    array = array.reshape((-1, 1)) if array.ndim == 1 else array
+    array = array.reshape((-1, 1)) if len(array.shape) == 1 else array
     length, labels = array.shape[0], pd.RangeIndex(array.shape[1])
-    if sparse:
-        if array.dtype.kind not in "fiub":
-            raise DataError(f"{name} must be real numbers, but holds {array.dtype}.")
-        array = csc_array(array)
-    elif array.dtype.kind not in "fiub" or masked:
-        block = _by_column(lambda j: array[:, j], name, labels, length)
+    if not (sparse or on_disk):
+        if array.dtype.kind in "fiub" and not masked:
+            return Matrix(name, length, labels, None, partial(_array_block, array))
+        block = _by_column(partial(getitem, array.T), name, labels, length)
         return Matrix(name, length, labels, None, block)
-    return Matrix(name, length, labels, None, lambda span: array[:, span].astype(np.float64))
+    if array.dtype.kind not in "fiub":
+        raise DataError(f"{name} must be real numbers, but holds {array.dtype}.")
+    stored = stored_entries(array)
+    if on_disk or array.format == "csr":
+        return Matrix(name, length, labels, None, Panels(array), stored)
+    return Matrix(name, length, labels, None, partial(_array_block, csc_array(array)), stored)
+
+
+def check_length(matrix: Matrix, length: int) -> None:
+    if matrix.length != length:
+        hint = " It must be rows by responses: transpose it." * (len(matrix.labels) == length)
+        raise DataError(
+            f"{matrix.name} has {matrix.length:,} rows but the data have {length:,}.{hint}"
+        )
+
+
+def check_raw(matrix: Matrix, values: Floats) -> None:
+    """Refuses some of its `values` if most of the distinct ones are fractions. Their frequencies
+    would mislead: the base-2 log takes the commonest counts, 0 and 1, to whole numbers."""
+    values = np.unique(values[np.isfinite(values) & (values != 0)])
+    fractions = values[~np.isclose(values, np.rint(values), rtol=1e-15, atol=1e-9)]
+    if 2 * len(fractions) <= len(values):
+        return
+    if values.min() < 0:
+        cause = "logged or centred, since some are negative"
+    elif values.max() <= LARGEST_LOG:
+        cause = f"logged or normalised, since the largest seen is {values.max():.3g}"
+    else:
+        cause = "normalised, as counts per million are; round them if they are estimated counts"
+    raise DataError(
+        f"The values in {matrix.name} are not whole numbers, such as {fractions[0]:.6g}. They "
+        f"look {cause}. The model needs raw counts, with each row's depth given as "
+        f"exposure=cm.size_factors(counts). {matrix.where_raw}".rstrip()
+    )
 
 
 def check_against(matrix: Matrix, data: Frame) -> None:
@@ -97,26 +149,50 @@ def dense(block: Block) -> Floats:
 
 
 def _from_pandas(frame: pd.DataFrame, name: str) -> Matrix:
-    def at_once(span: slice) -> Floats:
-        return frame.iloc[:, span].to_numpy(np.float64, copy=True)
-
     plain = all(isinstance(t, np.dtype) and t.kind in "fiub" for t in set(frame.dtypes))
-    in_turn = _by_column(lambda j: frame.iloc[:, j], name, frame.columns, len(frame))
-    return Matrix(name, len(frame), frame.columns, frame.index, at_once if plain else in_turn)
+    in_turn = _by_column(partial(_frame_column, frame), name, frame.columns, len(frame))
+    return Matrix(
+        name,
+        len(frame),
+        frame.columns,
+        frame.index,
+        partial(_frame_block, frame) if plain else in_turn,
+    )
+
+
+def _is_on_disk(source: Any) -> bool:
+    """An array of HDF5, Zarr or Dask, or one of AnnData's sparse matrices in a file."""
+    is_sparse_file = hasattr(source, "group") and hasattr(source, "to_memory")
+    return (is_sparse_file or hasattr(source, "chunks")) and len(getattr(source, "shape", ())) == 2
+
+
+def _array_block(array: Any, span: slice) -> Block:
+    return array[:, span].astype(np.float64)  # type: ignore[no-any-return]
+
+
+def _frame_block(frame: pd.DataFrame, span: slice) -> Floats:
+    return frame.iloc[:, span].to_numpy(np.float64, copy=True)
+
+
+def _frame_column(frame: pd.DataFrame, place: int) -> Any:
+    return frame.iloc[:, place]
 
 
 def _by_column(
     source: Callable[[int], Any], name: str, labels: pd.Index[Any], length: int
 ) -> Callable[[slice], Floats]:
-    def block(span: slice) -> Floats:
-        places = range(len(labels))[span]
-        values = np.empty((len(places), length))
-        for row, j, label in zip(values, places, labels[span].tolist(), strict=True):
-            title = f"Column {label!r} of {name}"
-            column = read_column(source(j), title, length)
-            row[:] = checks.numbers(column.values, title)
-            if column.missing is not None:
-                row[column.missing] = np.nan
-        return values.T
+    return partial(_read_columns, source, name, labels, length)
 
-    return block
+
+def _read_columns(
+    source: Callable[[int], Any], name: str, labels: pd.Index[Any], length: int, span: slice
+) -> Floats:
+    places = range(len(labels))[span]
+    values = np.empty((len(places), length))
+    for row, j, label in zip(values, places, labels[span].tolist(), strict=True):
+        title = f"Column {label!r} of {name}"
+        column = read_column(source(j), title, length)
+        row[:] = checks.numbers(column.values, title)
+        if column.missing is not None:
+            row[column.missing] = np.nan
+    return values.T

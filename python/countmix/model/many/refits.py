@@ -19,6 +19,7 @@ from countmix.model.estimates import CONVERGED, STATUSES
 from countmix.model.examination import examine_part
 from countmix.model.identification import confounded_columns
 from countmix.model.integration import Integration, choose_integration, refusing_large_models
+from countmix.model.many.responses import ResponseBatch
 from countmix.model.options import Options
 from countmix.model.probes import find_null_space, unit_direction
 from countmix.model.theta_layout import ThetaLayout, shared_parameter
@@ -51,7 +52,15 @@ class Refits:
 
     status: NDArray[np.str_]
     loglik: Floats
+    """As in `Estimates`: less any `penalty`."""
+    penalty: Floats
+    edf: Floats
+    test_df: Floats
+    """As in `Shrinkage`. Without smooths the penalty is 0, and the other two are 1."""
+    smoothness: Floats
     nobs: Floats
+    means: Floats
+    """Of the counts."""
     df_resid: Floats
     theta: Floats
     """As the core gives it: finite, whatever was aliased or separated."""
@@ -112,54 +121,74 @@ def plan_refits(sample: Sample, options: Options) -> RefitPlan:
 def fit_columns(
     plan: RefitPlan,
     counts: Any,
-    offsets: Floats | None = None,
     *,
     statistics: bool = False,
     progress: Callable[[int], object] | None = None,
 ) -> Refits:
     """Fits each column of valid `counts`, dense or sparse, whose rows are the sample's kept rows.
 
-    `offsets` has the same shape, and adds to the sample's offset. A row leaves a response's fit if
-    its count is NaN or its offset is not finite. `progress` gets the number of responses done.
+    `progress` gets the number of responses done.
     """
-    if not isinstance(counts, np.ndarray):
-        counts = counts.tocsc()
+    batch = ResponseBatch(counts if isinstance(counts, np.ndarray) else counts.tocsc())
+    return fit_batch(plan, batch, statistics=statistics, progress=progress)
+
+
+def fit_batch(
+    plan: RefitPlan,
+    batch: ResponseBatch,
+    *,
+    statistics: bool = False,
+    progress: Callable[[int], object] | None = None,
+) -> Refits:
     statistics = statistics or not plan.options.family.has_likelihood
-    found = core_fits(plan, counts, offsets, statistics=statistics, progress=progress)
+    found = core_fits(plan, batch, statistics=statistics, progress=progress)
     _skip_saturated(plan, found)
-    return _interpret(plan, found, partial(_own_rows, plan.sample, counts, offsets))
+    return _interpret(plan, found, partial(own_rows, plan.sample, batch))
 
 
 def core_fits(
     plan: RefitPlan,
-    counts: Any,
-    offsets: Floats | None,
+    batch: ResponseBatch,
     *,
     statistics: bool = False,
     progress: Callable[[int], object] | None = None,
+    weights: Floats | None = None,
+    relatives: int | None = None,
 ) -> Found:
-    """As `fit_columns`, but not interpreted, so the encoding need not describe the designs."""
-    options, threads = plan.options, plan.options.workers
+    """As `fit_batch`, but not interpreted, so the encoding need not describe the designs."""
+    errors = error_options(plan.options, plan.sample, plan.units)
+    with refusing_large_models():
+        request = batch.variances, weights, relatives, batch.smoothness
+        return _core.fit_many(*core_responses(plan, batch), errors, statistics, progress, *request)
+
+
+def core_responses(
+    plan: RefitPlan, batch: ResponseBatch
+) -> tuple[_core.Rows, _core.Settings, int, Floats, Any, Floats | None, int]:
+    """The first arguments of the core's functions for many responses."""
+    counts, threads = batch.counts, plan.options.workers
     if counts.shape[0] != plan.sample.placement.count:
         raise ValueError("The counts need one row for each of the sample's kept rows.")
     if isinstance(counts, np.ndarray):
         given, sparse = counts.T, None
     else:
-        counts = counts.tocsc()
         given, sparse = counts.data, (counts.indptr, counts.indices)
-    with refusing_large_models():
-        return _core.fit_many(
-            plan.sample.core_rows(threads),
-            plan.integration.core(),
-            counts.shape[1],
-            given,
-            sparse,
-            None if offsets is None else offsets.T,
-            threads,
-            error_options(options, plan.sample, plan.units),
-            statistics,
-            progress,
-        )
+    offsets = None if batch.offsets is None else batch.offsets.T
+    rows = plan.sample.core_rows(threads)
+    return rows, plan.integration.core(), counts.shape[1], given, sparse, offsets, threads
+
+
+def maxima_of(plan: RefitPlan, sample: Sample, batch: ResponseBatch) -> Found:
+    """For a likelihood ratio against other designs, which `sample` has."""
+    quick = replace(plan, sample=sample, options=plan.options.unadjusted())
+    return read_maxima(core_fits(quick, batch))
+
+
+def read_maxima(found: Found) -> Found:
+    """The members of each response's `Maximum`."""
+    failed = found["status"] == STATUSES.index("not_converged")
+    parameters = np.count_nonzero(~found["aliased"], axis=1)
+    return {"loglik": np.where(failed, np.nan, found["loglik"]), "parameters": parameters}
 
 
 def refit_coefficients(plan: RefitPlan, refits: Refits, role: Role = Role.COUNT) -> Coefficients:
@@ -170,9 +199,9 @@ def refit_coefficients(plan: RefitPlan, refits: Refits, role: Role = Role.COUNT)
     return Coefficients(names, values, errors, own_df, lambda: refits.separated_pvalues[:, place])
 
 
-def _own_rows(sample: Sample, counts: Any, offsets: Floats | None, response: int) -> Sample:
+def own_rows(sample: Sample, batch: ResponseBatch, response: int) -> Sample:
     """The rows that one response's fit used, with its counts and its offset."""
-    own = replace(sample, y=dense(counts[:, [response]]).ravel())
+    own, offsets = replace(sample, y=dense(batch.counts[:, [response]]).ravel()), batch.offsets
     used = np.isfinite(own.counts)
     if offsets is not None:
         used &= np.isfinite(offsets[:, response])
@@ -182,7 +211,8 @@ def _own_rows(sample: Sample, counts: Any, offsets: Floats | None, response: int
 
 
 def _residual_df(plan: RefitPlan, found: Found) -> Floats:
-    df: Floats = found["nobs"] - np.count_nonzero(~found["aliased"][:, plan.layout.count], axis=1)
+    spent = (found["edf"] * ~found["aliased"])[:, plan.layout.count].sum(axis=1)
+    df: Floats = found["nobs"] - spent.round()
     return df
 
 
@@ -224,7 +254,12 @@ def _interpret(plan: RefitPlan, found: Found, rows_of: Callable[[int], Sample]) 
     return Refits(
         status=np.array(REFIT_STATUSES)[found["status"]],
         loglik=loglik,
+        penalty=found["penalty"],
+        edf=found["edf"],
+        test_df=found["test_df"],
+        smoothness=found["smoothness"],
         nobs=found["nobs"],
+        means=found["means"],
         df_resid=df_resid,
         theta=theta,
         values=values,

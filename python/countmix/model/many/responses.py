@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
 
@@ -11,13 +11,16 @@ import numpy as np
 
 from countmix.errors import DataError
 from countmix.formula.design.sample import Sample
+from countmix.formula.parts import Role
 from countmix.tables import checks
 from countmix.tables.alignment import check_same_order
 from countmix.tables.arrays import Flags, Floats, Positions
-from countmix.tables.matrices import Block, Matrix, dense, read_matrix
+from countmix.tables.matrices import Block, Matrix, check_length, check_raw, dense, read_matrix
 
 BATCH_CELLS = 2**20
+LEAST_CELLS = 64  # for each response, whose results take about that many
 RESPONSES_PER_THREAD = 8  # in a batch at least, so that threads seldom wait for its last fit
+ROUNDED_SHARE = 0.003  # by which rounding may move a total of counts per million
 
 Check = Callable[[Floats, str, Positions | None], Floats]
 
@@ -27,7 +30,25 @@ class ResponseBatch:
     """Some responses at the sample's kept rows. It can be pickled."""
 
     counts: Block
-    offsets: Floats | None
+    offsets: Floats | None = None
+    """These add to the sample's. A row leaves a response's fit if its count is NaN, or its offset
+    is not finite."""
+    variances: Floats | None = None
+    """As in `Responses`."""
+    smoothness: Floats | None = None
+    """That of earlier fits, which these are to hold."""
+
+    @property
+    def size(self) -> int:
+        return int(self.counts.shape[1])
+
+    def take(self, responses: Positions) -> ResponseBatch:
+        others = self.variances, self.smoothness
+        return ResponseBatch(
+            self.counts[:, responses],
+            None if self.offsets is None else self.offsets[:, responses],
+            *(None if own is None else own[responses] for own in others),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,10 +59,11 @@ class Responses:
     counts: Matrix
     exposure: Matrix | None
     offset: Matrix | None
+    variances: Floats | None = None
+    """Those of a `Moderation`, at which the fits are to hold theirs."""
 
     @classmethod
-    def read(cls, sample: Sample, counts: Any, exposure: Any, offset: Any) -> Responses:
-        matrix = read_matrix(counts, "counts")
+    def read(cls, sample: Sample, matrix: Matrix, exposure: Any, offset: Any) -> Responses:
         if not len(matrix.labels):
             raise DataError("counts has no columns, so there is no response to fit.")
         _check_rows(matrix, sample)
@@ -56,22 +78,50 @@ class Responses:
                 )
             check_same_order(f"The columns of {other.name} and counts", other.labels, matrix.labels)
             check_same_order(f"The rows of {other.name} and counts", other.index, matrix.index)
-        return cls(sample, matrix, *others)
+        return cls(sample, matrix, exposure=others[0], offset=others[1])
+
+    @property
+    def cells_per_response(self) -> int:
+        """How many numbers a response takes in a batch."""
+        is_made_dense = self.exposure or self.offset or not self.sample.options.support.zeros
+        stored = self.counts.length if is_made_dense else self.counts.stored_per_column
+        return max(stored, LEAST_CELLS, len(self.sample.unexposed))
 
     def batches(self, threads: int) -> Iterator[ResponseBatch]:
         return self.batches_of(self._batch_size(threads))
 
     def batches_of(self, size: int) -> Iterator[ResponseBatch]:
-        for span in self._spans(size):
-            counts, parts, _ = self._read(span)
-            yield ResponseBatch(counts, reduce(np.add, parts.values()) if parts else None)
+        return map(self.batch, self.counts.spans(size))
+
+    def batch(self, span: slice) -> ResponseBatch:
+        counts, parts, _ = self._read(span)
+        offsets = reduce(np.add, parts.values()) if parts else None
+        variances = None if self.variances is None else self.variances[span]
+        return ResponseBatch(counts, offsets, variances)
+
+    def sample_of(self, response: int) -> Sample:
+        """The sample for a single fit of one response."""
+        span, sample = slice(response, response + 1), self.sample
+        if (offsets := self.batch(span).offsets) is not None:
+            total = offsets[:, 0] + (0.0 if sample.offset is None else sample.offset)
+            given = {name: True for name in ("exposure", "offset") if getattr(self, name)}
+            sample = replace(sample, encoding=replace(sample.encoding, **given))  # type: ignore[arg-type]
+            sample = sample.with_part(Role.COUNT, sample.design, total)
+        counts = dense(self.counts.block(span))[:, 0]
+        if offsets is not None:  # a row without an offset leaves as one without a count does
+            kept = sample.placement.kept
+            rows = np.flatnonzero(~np.isfinite(offsets[:, 0]))
+            counts[rows if kept is None else kept[rows]] = np.nan
+        return sample.with_counts(counts)
 
     def validate(self) -> list[str]:
         """Reads everything once, so that bad input is refused before any fit. Returns notes."""
         incomplete, unexposed, unlogged = 0, 0, False
-        for span in self._spans(self._batch_size(1)):
+        totals = np.zeros(self.sample.placement.count)
+        for span in self.counts.spans(self._batch_size(1)):
             counts, parts, gaps = self._read(span)
             incomplete += int(gaps.sum())
+            totals += counts.sum(axis=1)
             if parts:
                 unexposed += int(np.isneginf(sum(parts.values())).any(axis=0).sum())
                 unlogged |= self._check_offsets(counts, parts)
@@ -83,13 +133,16 @@ class Responses:
             notes.append(f"Rows with zero exposure were set aside for {unexposed:,} {of_all}")
         if unlogged:
             notes.append(checks.unlogged_note("The offset"))
+        if _look_per_million(totals):
+            notes.append(
+                "Every row's total is close to a million, so these look like rounded counts per "
+                "million. Normalised counts have the wrong noise: give the raw ones, with "
+                "exposure=cm.size_factors(counts)."
+            )
         return notes
 
     def _batch_size(self, threads: int) -> int:
-        return max(BATCH_CELLS // self.counts.length, RESPONSES_PER_THREAD * threads)
-
-    def _spans(self, size: int) -> Iterator[slice]:
-        return (slice(start, start + size) for start in range(0, len(self.counts.labels), size))
+        return max(BATCH_CELLS // self.cells_per_response, RESPONSES_PER_THREAD * threads)
 
     def _read(self, span: slice) -> tuple[Block, dict[str, Floats], Flags]:
         """Some responses' counts, the parts of their own offsets, and which of them have gaps."""
@@ -139,6 +192,8 @@ class Responses:
             clean = check(values, matrix.name, None)
         except DataError:  # find the response to name
             values[absent] = np.nan
+            if matrix is self.counts and not self.sample.options.support.fractions:
+                check_raw(matrix, values)
             for label, column in zip(matrix.labels[span].tolist(), dense(block).T, strict=True):
                 name, gap = f"Column {label!r} of {matrix.name}", np.isnan(column)
                 advice = 'Fill them in, or leave those rows out with missing="drop".'
@@ -157,13 +212,13 @@ class Responses:
             checks.check_unexposed(bad[:, j], name, np.arange(len(bad)) if rows is None else rows)
 
 
+def _look_per_million(totals: Floats) -> bool:
+    """Equal totals are those of raw counts that were subsampled to one depth."""
+    return bool(np.ptp(totals) > 0 and np.allclose(totals, 1e6, rtol=ROUNDED_SHARE, atol=0))
+
+
 def _check_rows(matrix: Matrix, sample: Sample) -> None:
-    length = sample.placement.length
-    if matrix.length != length:
-        hint = " It must be rows by responses: transpose it." * (len(matrix.labels) == length)
-        raise DataError(
-            f"{matrix.name} has {matrix.length:,} rows but the data have {length:,}.{hint}"
-        )
+    check_length(matrix, sample.placement.length)
     check_same_order(
         f"The rows of {matrix.name} and the data", matrix.index, sample.placement.index
     )

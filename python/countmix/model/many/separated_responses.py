@@ -3,31 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from countmix.model.estimates import STATUSES
-from countmix.model.many.refits import RefitPlan, Refits, core_fits
+from countmix.model.degrees import scarcest
+from countmix.model.many.refits import RefitPlan, Refits, maxima_of
+from countmix.model.many.responses import ResponseBatch
 from countmix.model.separated import pvalues_from_gains, quasi_pvalues, testable, without_entries
 from countmix.tables.arrays import Flags, Floats, Positions
 
 
-def with_separated_pvalues(
-    plan: RefitPlan, refits: Refits, counts: Any, offsets: Floats | None
-) -> Refits:
-    """`refits` are those of these `counts` and `offsets`."""
+def with_separated_pvalues(plan: RefitPlan, refits: Refits, batch: ResponseBatch) -> Refits:
+    """`refits` are those of the `batch`."""
     tested = testable(plan.sample.encoding, plan.layout, refits.values, refits.vanished)
     tested[refits.status == "not_converged"] = False
     if plan.options.robust or not tested.any():
         return refits
-    quick = replace(plan, options=plan.options.unadjusted())
+    batch = replace(batch, smoothness=refits.smoothness)
 
     def logliks(dropped: Flags, responses: Positions) -> Floats:
         sample = without_entries(plan.layout, dropped, plan.sample)
-        own_offsets = None if offsets is None else offsets[:, responses]
-        found = core_fits(replace(quick, sample=sample), counts[:, responses], own_offsets)
-        return np.where(found["status"] == STATUSES.index("not_converged"), np.nan, found["loglik"])
+        return maxima_of(plan, sample, batch.take(responses))["loglik"]
 
     pvalues = refits.separated_pvalues.copy()
     for j in np.flatnonzero(tested.any(axis=0)):
@@ -37,7 +33,10 @@ def with_separated_pvalues(
         for kind, aliased in enumerate(patterns):
             own = responses[kinds.ravel() == kind]
             without = logliks(aliased | (np.arange(len(aliased)) == j), own)
-            if plan.options.family.has_likelihood:
+            if batch.variances is not None:  # both fits have the same variances, as with a scale
+                df = scarcest(refits.strata[own])[0]
+                found = quasi_pvalues(refits.loglik[own] - without, 1.0, df)
+            elif plan.options.family.has_likelihood:
                 found = pvalues_from_gains(refits.loglik[own] - without, refits.strata[own])
             else:
                 gains = logliks(aliased, own) - without

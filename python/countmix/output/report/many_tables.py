@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from countmix.inference.multiplicity import benjamini_hochberg
 from countmix.model.integration import TRUSTED_SHARE_OF_SD
+from countmix.model.many.moderation import FEWEST_RESPONSES, Moderation
 from countmix.model.many.refits import RefitPlan, Refits, refit_coefficients
 from countmix.output.report.document import Document, Heading, Paragraph, Table, number
 from countmix.output.report.fit_warnings import (
@@ -26,6 +27,10 @@ from countmix.tables.arrays import Floats
 from countmix.tables.checks import listing
 
 DISCOVERY_RATE = 0.05
+NOT_MODERATED = (
+    "This is the response's own fit. Its variances are not moderated, so its estimates and tests "
+    "differ from those of the many fits."
+)
 _TROUBLES = {
     "separation": "Some coefficients have no finite estimate (separation)",
     "not_converged": "The fit did not converge",
@@ -50,7 +55,7 @@ def tidy(plan: RefitPlan, refits: Refits, labels: pd.Index[Any], alpha: float) -
         "std_error": error.ravel(),
         "statistic": statistic.ravel(),
         "pvalue": pvalue.ravel(),
-        "adjusted_pvalue": _adjusted(pvalue, refits).ravel(),
+        "adjusted_pvalue": adjusted_pvalues(pvalue, refits).ravel(),
         "lower": lower.ravel(),
         "upper": upper.ravel(),
         "status": refits.status.repeat(len(terms)),
@@ -97,7 +102,58 @@ def _for_responses(hit: Any, labels: pd.Index[Any]) -> str:
     return f"for {hit.sum():,} of {len(hit):,} responses: {listing(labels[hit].tolist())}."
 
 
-def describe(plan: RefitPlan, refits: Refits, notes: Sequence[str]) -> Document:
+def too_few_note(informative: int) -> str:
+    return (
+        f"There are too few responses to learn from, so nothing was moderated: {informative:,} "
+        f"say anything of a variance, and moderate=True needs {FEWEST_RESPONSES}. Each response "
+        "has the answer of its own fit."
+    )
+
+
+class Spread(NamedTuple):
+    """A dispersion or an sd of every response, as users see it."""
+
+    label: str
+    own: Floats
+    moderated: Floats | None = None
+    trend: Floats | None = None
+
+
+def spreads(plan: RefitPlan, refits: Refits, moderation: Moderation | None) -> list[Spread]:
+    """In the order of a moderation's variances."""
+    symbol = plan.options.family.symbol
+    found = [
+        Spread(f"sd of {name}", sd)
+        for name, sd in zip(plan.layout.sd_names, refits.sd.T, strict=True)
+    ]
+    has_dispersion = symbol is not None and not np.isnan(refits.dispersion).all()
+    if has_dispersion:
+        found.insert(0, Spread(f"dispersion {symbol}", refits.dispersion))
+    if moderation is None:
+        return found
+    abundances = np.log(np.where(refits.means > 0, refits.means, np.nan))
+    for k, (label, moderated, *_) in enumerate(found):
+        power, held = 1 if has_dispersion and k == 0 else 0.5, moderation.variances[:, k, 0]
+        # Ratios carry over the units of a random slope.
+        own = moderated * (moderation.profiles[k].estimates() / held) ** power
+        trend = moderated * (moderation.priors[k].trend(abundances) / held) ** power
+        found[k] = Spread(label, own, moderated, trend)
+    return found
+
+
+def _moderation_table(plan: RefitPlan, refits: Refits, moderation: Moderation) -> Table:
+    rows = []
+    for spread, prior in zip(spreads(plan, refits, moderation), moderation.priors, strict=True):
+        power = 0.5 if spread.label.startswith("sd") else 1
+        median = np.nanmedian(np.asarray(spread.moderated))
+        factor = np.exp(power * prior.spread)
+        rows.append((spread.label, number(median), f"×{factor:.2f}", f"{prior.outlier_share:.1%}"))
+    return Table(rows, ("moderated", "median", "scatter about the trend", "outliers"))
+
+
+def describe(
+    plan: RefitPlan, refits: Refits, moderation: Moderation | None, notes: Sequence[str]
+) -> Document:
     statuses, counts = np.unique(refits.status, return_counts=True)
     facts = [
         ("Formula", plan.sample.encoding.formula),
@@ -107,7 +163,7 @@ def describe(plan: RefitPlan, refits: Refits, notes: Sequence[str]) -> Document:
         ("Integration", plan.integration.name),
     ]
     found = refit_coefficients(plan, refits)
-    discovered = _adjusted(found.pvalues, refits) < DISCOVERY_RATE
+    discovered = adjusted_pvalues(found.pvalues, refits) < DISCOVERY_RATE
     rows = [
         (
             name,
@@ -127,11 +183,12 @@ def describe(plan: RefitPlan, refits: Refits, notes: Sequence[str]) -> Document:
             Heading(f"{name}, fitted to {len(refits.status):,} responses"),
             Table(facts),
             Table(rows, ("", "median estimate", "up", "down")),
+            *([_moderation_table(plan, refits, moderation)] if moderation else []),
             *map(Paragraph, [legend, *notes]),
         ]
     )
 
 
-def _adjusted(pvalues: Floats, refits: Refits) -> Floats:
+def adjusted_pvalues(pvalues: Floats, refits: Refits) -> Floats:
     """A fit that did not converge makes no discovery, and is not counted as a test."""
     return benjamini_hochberg(np.where(refits.status[:, None] == "not_converged", np.nan, pvalues))

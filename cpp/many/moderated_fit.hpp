@@ -1,0 +1,25 @@
+// A response's coefficients at variances that were learnt from all the responses.
+//
+// Each variance v comes with a posterior for its total t = v + c (see variance_profiles.hpp), as a
+// scaled inverse chi-squared law on some degrees of freedom n. Let M be the slope in log t of the
+// coefficients' covariance, relative to that covariance. Then M / sqrt(n) is a piece of a
+// `Reliability`, and Satterthwaite's rule gives each combination its degrees of freedom. For normal
+// rows and a conjugate prior, that is exactly the moderated t test.
+#pragma once
+
+#include <span>
+
+#include "fit/fit.hpp"
+#include "many/response_model.hpp"
+
+namespace countmix {
+
+struct ModeratedVariance {
+  double variance, total, df;
+};
+
+// Empty if a variance is NaN, or no maximum is found.
+std::optional<Estimate> moderated_fit(ResponseModel& model,
+                                      std::span<const ModeratedVariance> variances);
+
+}  // namespace countmix
