@@ -26,6 +26,12 @@ class Timing:
     columns: int = 0
 
 
+def timed(call):
+    start = time.perf_counter()
+    result = call()
+    return time.perf_counter() - start, result
+
+
 def warm_up(library, workload):
     """Pays for imports and thread pools on a small version of the workload."""
     small = replace(workload, rows=min(workload.rows, 1000))

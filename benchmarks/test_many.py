@@ -1,7 +1,6 @@
 """`fit_many` against a loop over glmm, and its memory with sparse counts."""
 
 import sys
-import time
 
 import numpy as np
 import pytest
@@ -9,7 +8,7 @@ from scipy import sparse
 
 import countmix as cm
 from libraries import fit_glmm
-from measure import peak_growth
+from measure import peak_growth, timed
 from support.simulate import FACTOR_EFFECTS, SLOPES, draw_counts, simulate
 from workloads import NB2_G
 
@@ -24,12 +23,6 @@ def responses(data, count, intercept=0.2, seed=2):
     fixed = data[["x1", "x2", "x3", "x4"]].to_numpy() @ SLOPES + FACTOR_EFFECTS[data["f"].cat.codes]
     clusters = rng.normal(0, 0.6, (data["g"].max() + 1, count))[data["g"]]
     return draw_counts(rng, "nb2", np.exp(intercept + fixed[:, None] + clusters), 0.5)
-
-
-def timed(call):
-    start = time.perf_counter()
-    result = call()
-    return time.perf_counter() - start, result
 
 
 def test_fit_many(report, request):
