@@ -55,11 +55,12 @@ def test_planned_rows_keep_the_training_encoding():
     [
         ("h + x + (1 | site)", {}, "h", lambda fit: fit.pvalues["h[T.up]"]),
         ("f + x", {"family": "quasipoisson"}, "f[T.b]", lambda fit: fit.pvalues["f[T.b]"]),
-        ("f + x", {"family": "nb2"}, "f", lambda fit: fit.wald_test_terms().pvalue["f"]),
+        ("f + x", {"family": "nb2"}, "f", lambda fit: fit.anova().pvalue["f"]),
+        ("f + x", {"cov": "robust"}, "f", lambda fit: fit.wald_test_terms().pvalue["f"]),
         ("h + dose", {"weights": "t"}, "dose", lambda fit: fit.pvalues["dose"]),
         ("x", {"hurdle": "x"}, "zero: x", lambda f: f.contrast("x", component="zero").pvalue["x"]),
     ],
-    ids=["mixed", "quasi", "whole term", "weights", "hurdle"],
+    ids=["mixed", "quasi", "whole term", "robust term", "weights", "hurdle"],
 )
 def test_power_is_the_share_of_single_fits_that_reject(formula, options, term, pvalue):
     model = cm.Model(f"y ~ {formula}", trial(48, zeros="hurdle" in options), **options)
@@ -119,6 +120,12 @@ def test_neither_saving_nor_threads_change_the_power(pilot, tmp_path):
     assert 0 < powers.pop() < 1
     with pytest.raises(ValueError, match="pass the planned ones as data="):
         cm.power(loaded, "x")
+
+
+def test_a_factor_with_a_level_of_zeros_is_still_tested():
+    model = cm.Model("~ f", {"f": list("abc") * 8}, "nb2")
+    found = cm.power(model, "f", params=[1.5, 0, -9], dispersion=0.1, n=20, seed=1)
+    assert found.power == 1
 
 
 def test_frequency_weights_count_as_rows():

@@ -11,7 +11,8 @@ import numpy as np
 from countmix.arguments import shown
 from countmix.errors import FormulaError, suggestion
 from countmix.formula.parts import Role
-from countmix.inference.terms import INTERCEPT, model_terms, wald_tests
+from countmix.inference.many_tests import ManyTests
+from countmix.inference.terms import INTERCEPT, Term, model_terms, wald_tests
 from countmix.model.assumptions import coefficient_places
 from countmix.model.fitted import Fitted
 from countmix.model.fitting import fit_sample
@@ -29,7 +30,10 @@ class PlannedTest:
     role: Role
     places: Positions
     """In theta, of the coefficients that are tested."""
-    is_whole_term: bool
+    term: Term | None = None
+    """None if a coefficient is tested by itself."""
+    is_wald: bool = True
+    """A whole term has a likelihood ratio, unless it is a smooth or the errors are robust."""
 
     @classmethod
     def read(cls, model: Fitted, name: object) -> PlannedTest:
@@ -40,10 +44,12 @@ class PlannedTest:
         for term in terms:
             own = np.flatnonzero(term.own)
             if name in places and places[name] in own:
-                return cls(name, term.role, np.array([places[name]]), False)
+                return cls(name, term.role, np.array([places[name]]))
         for term in terms:
             if name == term.label and len(own := np.flatnonzero(term.own)):
-                return cls(name, term.role, own, len(own) > 1 or bool(term.relatives.any()))
+                if len(own) == 1 and not term.relatives.any():
+                    return cls(name, term.role, own)
+                return cls(name, term.role, own, term, bool(term.curves) or model.options.robust)
         labels = [term.label for term in terms if term.name != INTERCEPT]
         raise FormulaError(
             f"There is no coefficient or term {name!r} to test."
@@ -52,16 +58,21 @@ class PlannedTest:
 
     @property
     def method(self) -> str:
-        return "the Wald test of the whole term" if self.is_whole_term else "the coefficient's test"
+        if self.term is None:
+            return "the coefficient's test"
+        return f"the {'Wald' if self.is_wald else 'likelihood-ratio'} test of the whole term"
 
     def pvalues(self, plan: RefitPlan, counts: Floats) -> Floats:
         """For each column of `counts`; NaN if its fit failed, or gave no test."""
-        if self.is_whole_term:
+        if self.term is not None and self.is_wald:
             return _one_by_one(plan, counts, lambda fit: wald_tests(fit)["pvalue"][self.label])
         responses = Responses(plan.sample, read_matrix(counts, "counts"), None, None)
         refits = fit_responses(plan, responses, None)
-        place = self.places[0] - plan.layout.places[self.role].start
-        pvalues = refit_coefficients(plan, refits, self.role).pvalues[:, place]
+        if self.term is None:
+            place = self.places[0] - plan.layout.places[self.role].start
+            pvalues = refit_coefficients(plan, refits, self.role).pvalues[:, place]
+        else:
+            pvalues = ManyTests(plan, responses, refits, None).term(self.term)["pvalue"]
         return np.where(refits.status == "not_converged", np.nan, pvalues)
 
 

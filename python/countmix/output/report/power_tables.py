@@ -54,7 +54,7 @@ class PowerReport:
             notes.append(
                 f"{curve.failed.sum():,} studies gave no test, and count as not rejecting."
             )
-        tested = test.label if test.is_whole_term else test.role.qualified(labels[0])
+        tested = test.label if test.term else test.role.qualified(labels[0])
         return cls(curve, unit, tested, tuple(notes))
 
     @property
