@@ -6,14 +6,19 @@ import countmix as cm
 import workloads as w
 from calls import Case, seconds
 
-MODELS = {"OLRE": w.OLRE, "NB2": w.NB2, "zero-inflated NB2": w.ZINB2}
+MODELS = {
+    "OLRE": w.OLRE,
+    "OLRE with `f:x1`": w.Model("olre", "f:x1"),
+    "NB2": w.NB2,
+    "NB2 with `f:x1`": w.Model("nb2", "f:x1"),
+    'NB2, `zero_inflation="f + x1"`': w.Model("nb2", parts={"zero_inflation": "f + x1"}),
+    'NB2, `hurdle="f + x1"`': w.Model("nb2", parts={"hurdle": "f + x1"}),
+}
 MIXED = {"Poisson + `(1|g)`": w.POISSON_G, "NB2 + `(1|g)`": w.NB2_G, "OLRE + `(1|g)`": w.OLRE_G}
 CALLS = {
     '`means("f").pairs()`': lambda c: c.new.means("f").pairs(),
-    '`effects("f")`': lambda c: c.new.effects("f"),
-    "its difference": lambda c: c.new.effects("f", "difference"),
-    '`effects("x1")`': lambda c: c.new.effects("x1"),
-    "its difference ": lambda c: c.new.effects("x1", "difference"),
+    '`effects("f", "difference")`': lambda c: c.new.effects("f", "difference"),
+    '`effects("x1", "difference")`': lambda c: c.new.effects("x1", "difference"),
 }
 RUNS = 1000
 
@@ -38,6 +43,7 @@ def test_power(report, name):
     calls = {
         "`fit_many` (s)": lambda c: cm.fit_many(formula, c.data, counts, model.family),
         "a coefficient (s)": lambda _: cm.power(fit, "x1", n=RUNS, seed=1),
+        "with `test` (s)": lambda c: cm.fit_many(formula, c.data, counts, model.family).test("f"),
         "a whole factor (s)": lambda _: cm.power(fit, "f", n=RUNS, seed=1),
     }
     cells = {label: f"{seconds(call, case):.2f}" for label, call in calls.items()}
