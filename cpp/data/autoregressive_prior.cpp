@@ -50,6 +50,7 @@ class Autoregressive final : public Prior {
 
   Index levels() const override { return pattern_.rows(); }
   bool has_angle() const override { return true; }
+  bool is_chain() const override { return true; }
 
   double angle_for(double correlation) const override {
     return std::copysign(std::asin(std::pow(std::abs(correlation), 1 / typical_gap_)), correlation);

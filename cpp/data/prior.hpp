@@ -32,6 +32,9 @@ class Prior {
   virtual Index levels() const = 0;
   // If it has no correlation to estimate, the calls below ignore their angle.
   virtual bool has_angle() const { return false; }
+  // Whether Q is tridiagonal, so that each level depends on the others through its neighbours
+  // alone.
+  virtual bool is_chain() const { return false; }
   // The angle at which neighbouring observations typically have this correlation.
   virtual double angle_for(double /*correlation*/) const { return 0; }
   virtual std::shared_ptr<const PriorPrecision> at(double angle) const = 0;

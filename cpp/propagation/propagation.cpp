@@ -15,6 +15,11 @@ double scaled_by_rows(const Rows& rows, double per_row, double least, double mos
   return std::clamp(per_row * static_cast<double>(rows.size()), least, most);
 }
 
+bool has_hardly_moved(const Vector& theta, const Vector& before) {
+  constexpr double kShortMove = 1e-2;
+  return (theta - before).lpNorm<Eigen::Infinity>() < kShortMove;
+}
+
 Index occupied_levels(const Grouping& grouping, Index rows) {
   std::vector<char> occupied(grouping.levels, false);
   for (Index i = 0; i < rows; ++i) occupied[grouping.codes[i]] = true;
@@ -53,6 +58,7 @@ Propagation::Propagation(Rows rows, RowModel model, Index exact_effect, bool rou
     : NormalApproximation(std::move(rows), model, workers),
       exact_(rows_, modes_.design, exact_effect),
       sites_(rows_, modes_.design, layout_, exact_),
+      gains_from_filter_(gains_from_filter(modes_.design, sites_)),
       error_per_row_(rough ? kRoughErrorPerRow : scaled_by_rows(rows_, 1e-11, 1e-8, 1e-6)),
       tolerance_(rough ? 1e-2 : scaled_by_rows(rows_, 3e-9, 3e-6, 1e-3)) {}
 
@@ -66,30 +72,51 @@ double Propagation::noise(double value) const {
 
 Sums Propagation::approximate(const Vector& theta, const Density& density) {
   // The error of a fit is wanted just after its Hessian, whose steps hardly change this.
-  constexpr double kHardlyMoved = 1e-2;
-  if (nonlinearity_ && !((theta - described_at_).lpNorm<Eigen::Infinity>() < kHardlyMoved))
-    nonlinearity_.reset();
+  if (nonlinearity_ && !has_hardly_moved(theta, described_at_)) nonlinearity_.reset();
   if (!nonlinearity_) described_at_ = theta;
   // An ascent that keeps failing is lost among several modes. It is stopped, so that the search can
   // try another method.
   constexpr int kMostFailures = 40;
   if (failures_ > kMostFailures) return {NAN, {}, {}};
+  if (gains_from_filter_) {
+    if (const auto filtered = filter(theta, density))
+      return {filtered->loglik, gradient(*filtered), Bordered(layout_.size, 0)};
+    if (!is_warm_) return {NAN, {}, {}};
+  }
+  const double value = find_sites(theta, density);
+  if (!std::isfinite(value)) return {NAN, {}, {}};
+  Sums sums{value, gradient(), Bordered(layout_.size, 0)};
+  add_angle_slopes(sums.gradient);
+  return sums;
+}
+
+// Returns the free energy, or NaN.
+double Propagation::find_sites(const Vector& theta, const Density& density) {
   double value = NAN;
-  if (std::exchange(is_warm_, false)) {
+  if (is_warm_) {
     follow_parameters(theta);
     value = iterate(density, true);
   }
   if (!std::isfinite(value) && start_at_mode(theta, density)) value = iterate(density, false);
   if (!std::isfinite(value) && failures_ == 0) value = approach_from_small_sds(theta, density);
-  if (!std::isfinite(value)) {
-    ++failures_;
-    return {NAN, {}, {}};
+  is_warm_ = std::isfinite(value);
+  failures_ = is_warm_ ? std::max(failures_ - 1, 0) : failures_ + 1;
+  return value;
+}
+
+// The sites only place the filter's nodes, so they may be rough, and outlast a short step.
+std::optional<FilteredSeries> Propagation::filter(const Vector& theta, const Density& density) {
+  const bool has_sites = is_warm_ && is_filtering_ && has_hardly_moved(theta, guided_at_);
+  is_filtering_ = true;
+  if (has_sites) {
+    follow_parameters(theta);
+  } else {
+    find_sites(guided_at_ = theta, density);
   }
-  is_warm_ = true;
-  failures_ = std::max(failures_ - 1, 0);
-  Sums sums{value, gradient(), Bordered(layout_.size, 0)};
-  add_angle_slopes(sums.gradient);
-  return sums;
+  std::optional<FilteredSeries> filtered;
+  if (is_warm_) filtered = filter_series(rows_, layout_, density, modes_, filter_tables_, workers_);
+  is_filtering_ = filtered.has_value();
+  return filtered;
 }
 
 // Laplace's approximation is the first guess.
@@ -147,7 +174,9 @@ PassSums Propagation::make_pass(const Density& density, PassOptions options) {
 // gives up as soon as the nodes prove to be far from the posterior.
 double Propagation::iterate(const Density& density, bool may_be_lost) {
   constexpr double kLostDistance = 4;  // squared, in posterior sds
-  Convergence convergence(tolerance_ + std::sqrt(modes_.rounding()), may_be_lost);
+  constexpr double kRoughSite = 3e-3;  // the distance of each, if it only guides the filter
+  const double slack = is_filtering_ * kRoughSite * std::sqrt(static_cast<double>(rows_.size()));
+  Convergence convergence(tolerance_ + slack + std::sqrt(modes_.rounding()), may_be_lost);
   while (convergence.is_making_progress()) {
     if (!modes_.precision.factor(modes_.weights)) {
       modes_.weights = modes_.weights.concave();
@@ -166,7 +195,7 @@ double Propagation::iterate(const Density& density, bool may_be_lost) {
     const double decrement = move_means();
     if (!convergence.means_match(decrement)) continue;
     shortfall_ = sums.shortfall;
-    latest_tolerance_ = convergence.tolerance();
+    latest_tolerance_ = is_filtering_ ? tolerance_ : convergence.tolerance();
     return sums.value + normal + 0.5 * (decrement - sums.centring);
   }
   return NAN;
@@ -301,6 +330,22 @@ Vector Propagation::gradient() const {
   });
 }
 
+Vector Propagation::gradient(const FilteredSeries& filtered) const {
+  Vector found = sum_blocks(workers_, row_blocks(rows_.size()), [&](Range block) {
+    Vector total = Vector::Zero(layout_.size);
+    for_tiles(block, [&](Range tile) {
+      for (const ParameterBlock& own : layout_.blocks)
+        add_gradient(tile, own, &filtered.slopes[own.role][tile.begin], total);
+      add_loading_slopes(tile, total, [&](Index, double* out) {
+        std::copy_n(&filtered.loading_slopes[tile.begin], tile.size(), out);
+      });
+    });
+    return total;
+  });
+  found[layout_.first_loading] = filtered.angle_slope;  // the angle stands before its loading
+  return found;
+}
+
 const Nonlinearity& Propagation::nonlinearity(const Density& density) {
   if (!nonlinearity_) {
     Nonlinearity found{Vector(rows_.size()), Vector(rows_.size()), Vector(rows_.size())};
@@ -312,6 +357,7 @@ const Nonlinearity& Propagation::nonlinearity(const Density& density) {
 
 // W already allows for the share alpha of each row's own residual.
 std::optional<CurvedSlopes> Propagation::curved_slopes(const Density& density) {
+  if (is_filtering_ && !std::isfinite(iterate(density, false))) return std::nullopt;
   const Nonlinearity& found = nonlinearity(density);
   Matrix shared = variance_shares(modes_, sites_, exact_);
   shared.array().colwise() *= found.thirds.array() / std::sqrt(2.0);
@@ -327,6 +373,7 @@ std::optional<CurvedSlopes> Propagation::curved_slopes(const Density& density) {
 
 ApproximationError Propagation::error(const Vector& theta) {
   if (!(is_warm_ && nonlinearity_ && described_at_ == theta) && !return_to(theta)) return {};
+  if (is_filtering_) return {0, Vector::Zero(theta.size()), Vector::Zero(1)};
   const Nonlinearity& found = nonlinearity(*model_.at(layout_.phi_of(theta)));
   const PairTerms terms = pair_terms(rows_, modes_, sites_, exact_, found);
   ApproximationError error{terms.loglik, Vector::Zero(theta.size()), Vector(terms.gains.size())};

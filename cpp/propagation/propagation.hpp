@@ -30,9 +30,11 @@
 //
 // If the factor has slopes, u is its first two effects, and these quantities become small matrices.
 // If the sparsest effect has a prior, none is exact, and each row has a site: see row_pass.hpp.
+// For a lone autoregression those sites only guide an exact filter: see series_filter.hpp.
 #pragma once
 
 #include "laplace/normal_approximation.hpp"
+#include "propagation/series_filter.hpp"
 #include "propagation/site_pass.hpp"
 
 namespace countmix {
@@ -50,6 +52,8 @@ class Propagation final : public NormalApproximation {
   Sums approximate(const Vector& theta, const Density& density) override;
   std::optional<CurvedSlopes> curved_slopes(const Density& density) override;
 
+  double find_sites(const Vector& theta, const Density& density);
+  std::optional<FilteredSeries> filter(const Vector& theta, const Density& density);
   bool start_at_mode(const Vector& theta, const Density& density);
   double approach_from_small_sds(const Vector& theta, const Density& density);
   void follow_parameters(const Vector& theta);
@@ -62,17 +66,22 @@ class Propagation final : public NormalApproximation {
   double move_means();
   void shift_slopes(const Vector& step);
   Vector gradient() const;
+  Vector gradient(const FilteredSeries& filtered) const;
   const Nonlinearity& nonlinearity(const Density& density);
 
   const ExactEffect exact_;
   Sites sites_;
+  const bool gains_from_filter_;
   const double error_per_row_, tolerance_;
   double conditional_log_determinant_ = 0;  // the sum of log det H_jj
   int failures_ = 0;                        // less the successes since
   bool is_warm_ = false;                    // whether the sites are those of an earlier theta
   double shortfall_ = 0, latest_tolerance_ = tolerance_;
   std::optional<Nonlinearity> nonlinearity_;
-  Vector described_at_;  // the theta of `nonlinearity_`
+  FilterTables filter_tables_;
+  bool is_filtering_ = false;  // whether the latest value came from the filter
+  Vector guided_at_;           // the theta at which its sites were found
+  Vector described_at_;        // the theta of `nonlinearity_`
 };
 
 // The effect that probably gains most from being exact: the first of the count part's grouping with

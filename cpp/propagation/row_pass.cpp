@@ -76,7 +76,6 @@ class RowPass {
 
   // The choice follows from the counts alone, so that the likelihood is smooth in theta.
   const PackedRule<R>& rule_of(Index row) const {
-    constexpr std::uint8_t kNodesOfWellKnownLevel = 3;
     bool is_well_known = true;
     for (Index a = 0; a < R; ++a)
       is_well_known = is_well_known && sites_.nodes[role(a)][row] <= kNodesOfWellKnownLevel;

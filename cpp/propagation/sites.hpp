@@ -33,6 +33,9 @@ enum class Averaging : std::uint8_t {
   kTiltedRule,
 };
 
+// A row needs no more nodes than this if each of its levels has several positive counts.
+inline constexpr std::uint8_t kNodesOfWellKnownLevel = 3;
+
 struct Sites {
   Sites(const Rows& rows, const RandomDesign& design, const Layout& layout,
         const ExactEffect& exact);

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from scipy import stats
 
 import countmix as cm
 from support import structures
@@ -39,7 +40,30 @@ def test_sparse_counts_give_the_estimates_of_exact_filtering(sd, rho):
     fit = cm.fit(FORMULA, frame, "poisson")
     ours = np.array([*fit.params, fit.sd[NAME], fit.rho[NAME]])
     exact, errors = structures.filtered_maximum(frame, ours)
-    assert np.abs((ours - exact) / errors).max() < 0.3
+    assert np.abs((ours - exact) / errors).max() < 0.01
+
+
+def test_gaps_shared_times_and_weights_are_filtered_exactly():
+    frame = structures.series_frame(3, 30, rho=-0.7, sd=1.0, mean=0.5, slope=0)
+    copies = np.random.default_rng(0).integers(3, size=len(frame))
+    y = frame["y"].to_numpy().reshape(3, -1)
+    steps = iter(copies.reshape(3, -1).T)
+
+    def log_pmf(counts, eta):
+        return next(steps)[:, None] * stats.poisson.logpmf(counts, np.exp(eta))
+
+    exact = structures.filtered_loglik(y, np.full(y.shape, -1.0), 1.2, -0.8, log_pmf=log_pmf)
+    formula, at = "y ~ ar1(time | g)", {"params": [-1.0], "sd": [1.2], "rho": [-0.8]}
+    weighted = cm.Model(formula, frame, "poisson", freq_weights=copies)
+    repeated = cm.Model(formula, frame.loc[frame.index.repeat(copies)], "poisson")
+    assert [weighted.loglike(**at), repeated.loglike(**at)] == pytest.approx([exact] * 2, abs=1e-3)
+
+
+def test_a_correlation_of_one_is_a_random_intercept():
+    frame = structures.series_frame(20, 10, mean=0.5)
+    series = cm.Model(FORMULA, frame, "poisson").loglike([-1, 0.3], [1.0], rho=[0.999999])
+    intercepts = cm.Model("y ~ x + (1 | g)", frame, "poisson").loglike([-1, 0.3], [1.0])
+    assert series == pytest.approx(intercepts, abs=1e-3)
 
 
 def test_the_row_effect_stays_exact_beside_a_series():
@@ -53,7 +77,7 @@ def test_the_row_effect_stays_exact_beside_a_series():
         return cm.poisson_lognormal(np.exp(eta), fit.sd["olre"]).logpmf(counts)
 
     exact = structures.filtered_loglik(y, fixed, fit.sd[NAME], fit.rho[NAME], log_pmf=log_pmf)
-    assert fit.llf == pytest.approx(exact, abs=0.02)
+    assert fit.llf == pytest.approx(exact, abs=1e-4)
 
 
 def test_forecasts_gaps_and_new_series_are_the_normal_model_s():
