@@ -1,11 +1,11 @@
 """`fit_many` on genes: against NEBULA and edgeR, and on a whole single-cell experiment."""
 
 import sys
-from dataclasses import replace
 
 import anndata
 import numpy as np
 import pytest
+from scipy import sparse
 
 import countmix as cm
 from gene_peers import edger, nebula
@@ -66,12 +66,13 @@ def test_bulk(report, has_peers, genes):
 
 @pytest.fixture(scope="module")
 def atlas(tmp_path_factory):
-    """A file of 20,000 genes by 100,000 cells, stored by rows as AnnData usually is."""
-    found = cells(1, genes=20_000, donors=20, each=5000, mean=0.1)
-    found = replace(found, counts=found.counts.astype(np.float32).tocsr())
+    """A file of 20,000 genes by 100,000 cells, stored by rows as AnnData usually is. Each gene
+    stands ten times, since drawing the counts takes longer than fitting them."""
+    found = cells(1, genes=2000, donors=20, each=5000, mean=0.1)
+    counts = sparse.hstack([found.counts.astype(np.float32)] * 10).tocsr()
     path = tmp_path_factory.mktemp("atlas") / "cells.h5ad"
-    anndata.AnnData(found.counts, found.data.rename(index=str)).write_h5ad(path)
-    return path, found.counts.data.nbytes + found.counts.indices.nbytes
+    anndata.AnnData(counts, found.data.rename(index=str)).write_h5ad(path)
+    return path, counts.data.nbytes + counts.indices.nbytes
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

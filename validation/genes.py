@@ -1,11 +1,12 @@
 """False discoveries and power of `fit_many(moderate=True)`, for the table in docs/many.md.
 
-    python validation/genes.py [--replicates 20] [--only cells]
+    python validation/genes.py [--replicates 40] [--only cells]
 
 It needs edgepython, which `.[benchmark]` has.
 """
 
 import argparse
+import re
 import sys
 import warnings
 from functools import partial
@@ -32,6 +33,7 @@ DESIGNS = {
     '3 against 3, `"olre"` for gamma noise': (bulk, PLAIN, "olre"),
     "3 against 3, 3% outliers": (partial(bulk, outliers=0.03), PLAIN, "nb2"),
     "3 against 3, wide scatter": (partial(bulk, scatter=1.2), PLAIN, "nb2"),
+    "3 against 3, dispersions near 1": (partial(bulk, floor=1.0), PLAIN, "nb2"),
     "3 against 3, 100 genes": (partial(bulk, genes=100), PLAIN, "nb2"),
     "2 against 2": (partial(bulk, each=2), PLAIN, "nb2"),
     "paired 4 + 4": (PAIRS, PAIRED, "nb2"),
@@ -39,6 +41,11 @@ DESIGNS = {
     "paired 4 + 4, random donors": (PAIRS, MIXED, "nb2"),
     "cells of 6 donors": (cells, MIXED, "nb2"),
     "cells of 12 donors": (partial(cells, donors=12), MIXED, "nb2"),
+    "cells of 12 donors, very uneven numbers": (
+        partial(cells, donors=12, uneven=1.5),
+        MIXED,
+        "nb2",
+    ),
     'cells of 6 donors, `"olre"` for gamma noise': (cells, MIXED, "olre"),
     "cells of 6 donors, 3% outliers": (partial(cells, outliers=0.03), MIXED, "nb2"),
 }
@@ -66,14 +73,14 @@ def replicate(make, formula, family, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--replicates", type=int, default=20)
-    parser.add_argument("--only", default="", help="a part of the names of the designs to run")
+    parser.add_argument("--replicates", type=int, default=40)
+    parser.add_argument("--only", default="", help="a regular expression for the designs to run")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     print("| design | FDR, Wald | `test` | edgeR | true genes, Wald | `test` | edgeR |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for name, design in DESIGNS.items():
-        if arguments.only not in name:
+        if not re.search(arguments.only, name):
             continue
         found = np.array([replicate(*design, seed) for seed in range(arguments.replicates)])
         true, false = found[..., 0], found[..., 1]

@@ -21,11 +21,21 @@ std::optional<Form> uncertainty_piece(ResponseModel& model, const HeldFit& fit, 
   return Form{{}, change / (kRaisedShare * std::sqrt(own.df))};
 }
 
-// As a single fit's, but no variance is understated, so each stratum's units are its df.
+// The g of the header: a row's leverage, times the part of its variance that is gamma noise, times
+// that noise's variance.
+double gamma_skew(const ResponseModel& model, const ModeratedVariance& first) {
+  if (!model.family.has_parameter || model.family.has_row_effect) return 0;
+  const double leverage = static_cast<double>(model.free.size()) / model.rows.counts.total_weight;
+  return leverage * first.variance * first.variance / first.total;
+}
+
+// As a single fit's, but no variance is understated. So each stratum's units are its df, except
+// that the rows' units carry Bartlett's factor.
 Matrix moderated_strata(const ResponseModel& model, std::span<const ModeratedVariance> variances) {
   Matrix strata = Matrix::Constant(2, 1 + std::ssize(model.rows.groupings), INFINITY);
   auto own = variances.begin();
   if (model.family.has_parameter) strata.col(0).setConstant(own++->df);
+  strata(0, 0) *= 1 + gamma_skew(model, variances[0]) / 4;
   for (Index g = 0; g < std::ssize(model.rows.groupings); ++g) {
     for (Index effect = 0; effect < model.rows.groupings[g].width(); ++effect)
       strata.col(1 + g).setConstant(std::min(strata(0, 1 + g), own++->df));
@@ -52,6 +62,14 @@ std::optional<Estimate> moderated_fit(ResponseModel& model,
     if (!piece) return std::nullopt;
     pieces.push_back(std::move(*piece));
   }
+  const double inverse_df = gamma_skew(model, variances[0]) / 6;
+  if (inverse_df > 0) {
+    const Index size = reliability.corner;
+    pieces.push_back({{}, std::sqrt(inverse_df) * Matrix::Identity(size, size)});
+  }
+  // Where one group's counts are low, the covariance at the estimate hardly depends on the
+  // variance. That under the null hypothesis still does.
+  if (model.rows.groupings.empty()) reliability.most_df = 1 / (1 / variances[0].df + inverse_df);
 
   const Prepared& prepared = *model.prepared;
   Matrix transposed_root = Matrix(prepared.to_user)(Eigen::all, model.free).transpose();

@@ -5,6 +5,12 @@
 // coefficients' covariance, relative to that covariance. Then M / sqrt(n) is a piece of a
 // `Reliability`, and Satterthwaite's rule gives each combination its degrees of freedom. For normal
 // rows and a conjugate prior, that is exactly the moderated t test.
+//
+// NB2's gamma noise is skewed, which shows when it is large and rows are few. For two groups of m
+// rows with a known dispersion a and large counts, let g = a / m. The likelihood ratio is then
+// (4 / g) log cosh(b / 2) for a log ratio b. To the fourth power of b, that makes Wald's statistic
+// Student's on 6 / g degrees of freedom; and the ratio's own mean is 1 + g / 4. Other designs take
+// their mean leverage for 1 / m.
 #pragma once
 
 #include <span>

@@ -106,7 +106,10 @@ class Profiler {
   bool visit(Point& point, double u) {
     point.u = u;
     point.fit.variances[variance_] = std::max(std::exp(u) - units_.noise, 0.0);
-    const bool found = model_.refit(point.fit, kProfileTolerance, variance_);
+    // If the other variances find no maximum, as can happen near 0, they stay where they were.
+    const bool has_others = point.fit.variances.size() > 1;
+    const bool found = model_.refit(point.fit, kProfileTolerance, variance_) ||
+                       (has_others && model_.refit(point.fit, kProfileTolerance));
     point.value = found ? point.fit.restricted_loglik() : NAN;
     return found;
   }

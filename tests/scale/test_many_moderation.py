@@ -1,5 +1,7 @@
 """Variances that are shrunk to a trend, against direct calculation and simulated truth."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -105,6 +107,23 @@ def test_moderation_holds_the_level_and_finds_more(experiment, formula, family):
     )
     assert true > 1.2 * before
     assert stats.binom.sf(false - 1, true + false, 0.05) > 0.005
+
+
+def test_the_far_tail_holds_with_dispersions_near_one():
+    """Tests that ignored the skew of gamma noise would reject two to five times too often."""
+    experiment = bulk(1, genes=20_000, floor=1.0)
+    fits = fit(experiment)
+    for pvalues in fits.pvalues["treated"], fits.test("treated")["pvalue"]:
+        assert 0.0003 < (pvalues[experiment.effects == 0] < 0.001).mean() < 0.0016
+
+
+@pytest.mark.parametrize("family", ["olre", "nb2"])
+def test_genes_with_next_to_no_counts_do_not_raise_the_trend(family):
+    experiment = bulk(1, genes=1500, each=4, paired=True)
+    thinned = replace(experiment, counts=np.random.default_rng(0).binomial(experiment.counts, 0.02))
+    fits = fit(thinned, "~ donor + treated", family)
+    variances = fits.sd["olre"] ** 2 if family == "olre" else fits.dispersion
+    assert 0.02 < variances[thinned.counts.mean(axis=0) < 1].median() < 0.2  # the truth is 0.08
 
 
 def test_a_donors_variance_comes_nearer_to_the_truth():

@@ -39,7 +39,9 @@ def _counts(rng, means, dispersions, noise):
     return rng.poisson(means * rng.lognormal(-variances / 2, np.sqrt(variances), means.shape))
 
 
-def bulk(seed, genes=2000, each=3, *, paired=False, noise="gamma", scatter=0.6, outliers=0.0):
+def bulk(
+    seed, genes=2000, each=3, *, paired=False, noise="gamma", floor=0.04, scatter=0.6, outliers=0.0
+):
     """`each` samples against as many. Mean counts run from about 2 to 5,000."""
     rng = np.random.default_rng(seed)
     data = pd.DataFrame(
@@ -51,16 +53,18 @@ def bulk(seed, genes=2000, each=3, *, paired=False, noise="gamma", scatter=0.6, 
     if paired:
         data["donor"] = np.tile([f"d{k}" for k in range(each)], 2)
         log_rates += np.tile(rng.normal(0, 0.4, (each, genes)), (2, 1))
-    dispersions = (0.04 + 1 / levels) * _scatter(rng, genes, scatter, outliers)
+    dispersions = (floor + 1 / levels) * _scatter(rng, genes, scatter, outliers)
     means = data[["depth"]].to_numpy() * levels * np.exp(log_rates)
     return Experiment(data, _counts(rng, means, dispersions, noise), effects, dispersions)
 
 
-def cells(seed, genes=1000, donors=6, each=150, *, mean=0.4, noise="gamma", outliers=0.0):
+def cells(
+    seed, genes=1000, donors=6, each=150, *, mean=0.4, noise="gamma", outliers=0.0, uneven=0.5
+):
     """Half of the donors are treated, and they have `each` cells on average. The counts are sparse,
     and `mean` is that of a gene's count in a cell."""
     rng = np.random.default_rng(seed)
-    shares = rng.lognormal(0, 0.5, donors)
+    shares = rng.lognormal(0, uneven, donors)
     donor = np.sort(rng.choice(donors, donors * each, p=shares / shares.sum()))
     depth = rng.lognormal(-0.125, 0.5, len(donor))
     data = pd.DataFrame({"donor": donor, "treated": donor % 2, "depth": depth})

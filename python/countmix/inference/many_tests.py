@@ -91,6 +91,10 @@ class ManyTests:
             law[-1] = scarcest(self.refits.strata[:, :1])[1]
         else:
             has_law = found["is_regular"] & ~np.isnan(found["joint_law"]).any(axis=1)
+            if self.responses.variances is not None and not self.plan.sample.groupings:
+                has_law[:] = (
+                    False  # the ratio rests on the rows' variance, wherever the estimate is
+                )
             law = np.where(has_law, found["joint_law"].T, self._scarcest_law())
         scale = 1 if self.plan.options.family.has_likelihood else self.refits.dispersion
         return {"statistic": ratio / scale, "df": size, "pvalue": self._pvalues(ratio, size, law)}
@@ -116,8 +120,8 @@ class ManyTests:
             denominator, scale = self.refits.df_resid.reshape(shape), 1
         elif self.responses.variances is None:
             wald = wald_from_ratio(ratios, df, inflation)
-        else:  # both fits have the same variances, so in a normal model the two statistics agree
-            wald = ratios
+        else:  # both fits have the same variances, so only Bartlett's factor is left
+            wald = ratios / inflation
         by_fisher = fdtrc(size, denominator, scale * wald / np.maximum(size, 1))
         return np.where(np.isinf(denominator), chdtrc(size, wald), by_fisher)
 

@@ -21,6 +21,9 @@ from countmix.tables.arrays import Floats
 
 MODERATED_FAMILIES = ("olre", "nb2", "poisson")
 FEWEST_RESPONSES = 30
+# With fewer counts than this for each coefficient, a restricted likelihood favours large variances
+# whatever the truth. Such responses get the prior, but do not teach it.
+COUNTS_PER_COEFFICIENT = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,13 +79,17 @@ def learn_variances(plan: RefitPlan, responses: Responses, client: Any) -> Moder
     means, packed = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
     all_profiles = tuple(map(VarianceProfiles, packed.swapaxes(0, 1)))
     variances, priors = np.full((*packed.shape[:2], 3), np.nan), []
+    least_mean = COUNTS_PER_COEFFICIENT * plan.sample.design.width / plan.sample.nobs
+    threads = plan.options.workers
     for k, profiles in enumerate(all_profiles):
         known = profiles.is_known
-        own, abundances = profiles.take(known), np.log(means[known])
-        if (informative := np.count_nonzero(own.is_informative)) < FEWEST_RESPONSES:
+        teaches = known & (means >= least_mean)
+        teachers = profiles.take(teaches)
+        if (informative := np.count_nonzero(teachers.is_informative)) < FEWEST_RESPONSES:
             raise TooFewResponses(informative)
-        priors.append(learn_prior(own, abundances, plan.options.workers))
-        variances[known, k] = priors[-1].posterior(own, abundances, plan.options.workers)
+        prior = learn_prior(teachers, np.log(means[teaches]), threads)
+        variances[known, k] = prior.posterior(profiles.take(known), np.log(means[known]), threads)
+        priors.append(prior)
     return Moderation(all_profiles, tuple(priors), variances)
 
 

@@ -34,8 +34,8 @@ def with_separated_pvalues(plan: RefitPlan, refits: Refits, batch: ResponseBatch
             own = responses[kinds.ravel() == kind]
             without = logliks(aliased | (np.arange(len(aliased)) == j), own)
             if batch.variances is not None:  # both fits have the same variances, as with a scale
-                df = scarcest(refits.strata[own])[0]
-                found = quasi_pvalues(refits.loglik[own] - without, 1.0, df)
+                df, inflation = scarcest(refits.strata[own])
+                found = quasi_pvalues(refits.loglik[own] - without, inflation, df)
             elif plan.options.family.has_likelihood:
                 found = pvalues_from_gains(refits.loglik[own] - without, refits.strata[own])
             else:
