@@ -6,13 +6,13 @@ namespace countmix {
 namespace {
 
 struct Histogram {
-  double limit;  // counts below it have bins
-  std::vector<double> small = {};
-  Counts::Tally rest = {};
+  static constexpr double kLimit = 4096;
+  std::vector<double> small;
+  Counts::Tally rest;
 
   void add(double y, double weight) {
-    const auto bin = static_cast<std::size_t>(std::min(y, limit));
-    if (y < limit && static_cast<double>(bin) == y) {
+    const auto bin = static_cast<std::size_t>(std::min(y, kLimit));
+    if (y < kLimit && static_cast<double>(bin) == y) {
       if (bin >= small.size()) small.resize(bin + 1);
       small[bin] += weight;
     } else {
@@ -30,30 +30,40 @@ struct Histogram {
   }
 };
 
+void fill_logs(const Column<double>& y, Range block, double* logs) {
+  std::copy(y.data() + block.begin, y.data() + block.end, logs + block.begin);
+  std::fill(logs + block.end, logs + padded(block.end), 0.0);
+  for (Index i = block.begin; i < block.end; i += kLanes) {
+    const Pack count = load(logs + i);
+    store(logs + i, log(select(count > 0.0, count, splat(1))));
+  }
+}
+
 }  // namespace
 
 Counts::Counts(Column<double> values, const Column<double>& weights, Index rows, Workers& workers)
     : y(std::move(values)), log_y(Column<double>::allocate(rows)) {
-  // Among a few rows, looking through the empty bins would cost more than the ties save.
-  constexpr Index kMostBins = 4096, kBinsPerRow = 16;
-  const auto bins = static_cast<double>(std::min(kMostBins, kBinsPerRow * rows));
-  Histogram histogram = sum_blocks(workers, row_blocks(rows, 8 * kBlockRows), [&](Range block) {
-    Histogram part{bins};
-    double* logs = log_y.writable();
-    for (Index i = block.begin; i < block.end; ++i) part.add(y[i], weights ? weights[i] : 1.0);
-    std::copy(y.data() + block.begin, y.data() + block.end, logs + block.begin);
-    std::fill(logs + block.end, logs + padded(block.end), 0.0);
-    for (Index i = block.begin; i < block.end; i += kLanes) {
-      const Pack count = load(logs + i);
-      store(logs + i, log(select(count > 0.0, count, splat(1))));
+  // Among so few rows, finding the ties would cost more than they save.
+  constexpr Index kFewRows = 16;
+  Tally all;
+  if (rows <= kFewRows) {
+    fill_logs(y, {0, rows}, log_y.writable());
+    all.values.assign(y.data(), y.data() + rows);
+    all.weights.assign(rows, 1);
+    if (weights) std::copy_n(weights.data(), rows, all.weights.begin());
+  } else {
+    Histogram histogram = sum_blocks(workers, row_blocks(rows, 8 * kBlockRows), [&](Range block) {
+      Histogram part;
+      for (Index i = block.begin; i < block.end; ++i) part.add(y[i], weights ? weights[i] : 1.0);
+      fill_logs(y, block, log_y.writable());
+      return part;
+    });
+    all = std::move(histogram.rest);
+    for (std::size_t count = 0; count < histogram.small.size(); ++count) {
+      if (histogram.small[count] == 0) continue;
+      all.values.push_back(static_cast<double>(count));
+      all.weights.push_back(histogram.small[count]);
     }
-    return part;
-  });
-  Tally& all = histogram.rest;
-  for (std::size_t count = 0; count < histogram.small.size(); ++count) {
-    if (histogram.small[count] == 0) continue;
-    all.values.push_back(static_cast<double>(count));
-    all.weights.push_back(histogram.small[count]);
   }
   total = dot(all.values.data(), all.weights.data(), std::ssize(all.values));
   total_weight = sum(all.weights.data(), std::ssize(all.weights));

@@ -3,7 +3,7 @@
 namespace countmix {
 namespace {
 
-constexpr double kFitTolerance = 1e-9, kSlopeTolerance = 1e-5;
+constexpr double kFitTolerance = 1e-9, kSlopeTolerance = 1e-2;
 // The share by which a total is raised to find a slope. The covariance is nearly linear in it.
 constexpr double kRaisedShare = 0.2;
 

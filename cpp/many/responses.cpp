@@ -1,5 +1,7 @@
 #include "many/responses.hpp"
 
+#include <ranges>
+
 #include "data/used_levels.hpp"
 
 namespace countmix {
@@ -39,15 +41,16 @@ Rows rows_of(const Rows& sorted, const Order& order, const Responses& responses,
           (sorted.predictors[0].offset ? sorted.predictors[0].offset[i] : 0.0);
     }
   }
-  Order kept;
-  kept.reserve(size);
-  for (Code i = 0; i < size; ++i) {
-    if (!std::isnan(y[i]) &&
-        (!rows.predictors[0].offset || std::isfinite(rows.predictors[0].offset[i])))
-      kept.push_back(i);
-  }
+  const Column<double>& offset = rows.predictors[0].offset;
+  const auto is_kept = [&](Code i) {
+    return !std::isnan(y[i]) && (!offset || std::isfinite(offset[i]));
+  };
   rows.counts.y = y;
-  if (std::ssize(kept) < size) {
+  if (!std::ranges::all_of(std::views::iota(Code{0}, static_cast<Code>(size)), is_kept)) {
+    Order kept;
+    for (Code i = 0; i < size; ++i) {
+      if (is_kept(i)) kept.push_back(i);
+    }
     rows = rows.take(kept, workers);
     // As in a single fit: the search and the order of the groupings depend on their levels.
     for (Grouping& grouping : rows.groupings) {

@@ -122,11 +122,12 @@ class Profiler {
 
   // An end at which no fit can be found moves inwards instead.
   Point find_end(double distance, double limit) {
-    Point end{centre_.u, NAN, centre_.fit};
+    Point end{centre_.u, NAN, {}};
     double best = centre_.value;
     for (int move = 0; move < kMostMoves; ++move) {
       const bool is_at_limit = std::abs(distance) >= std::abs(limit - centre_.u);
-      Point next = end;
+      const HeldFit& from = std::isnan(end.value) ? centre_.fit : end.fit;
+      Point next{0, NAN, {from.coefficients, from.variances}};
       if (!visit(next, is_at_limit ? limit : centre_.u + distance)) {
         if (!std::isnan(end.value)) break;
         limit = std::midpoint(centre_.u, next.u);

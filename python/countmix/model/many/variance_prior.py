@@ -30,6 +30,7 @@ LEAST_SPREAD = 0.15
 
 # The prior is learnt from responses in groups of about equal abundance.
 MOST_LEARNT_FROM, MOST_GROUPS, LEAST_IN_GROUP = 10_000, 40, 5
+STARTING_RESPONSES = 200
 KNOTS, LEAST_KNOT_GAP = 10, 0.1
 MOST_ITERATIONS, MOST_HALVINGS, TOLERANCE, LONGEST_STEP = 50, 10, 0.05, 2.0
 
@@ -105,7 +106,8 @@ def learn_prior(profiles: VarianceProfiles, abundances: Floats, threads: int) ->
 
     # The start is level, at the median of the responses' own estimates.
     parameters = usual.copy()
-    parameters[:KNOTS] = max(np.median(logs[likelihoods.argmax(axis=2)]), 2 * TREND_LEVEL[0])
+    own = logs[by_response[:: max(chosen // STARTING_RESPONSES, 1)].argmax(axis=1)]
+    parameters[:KNOTS] = max(np.median(own), 2 * TREND_LEVEL[0])
     value, gradient, information = evaluate(parameters)
     for _ in range(MOST_ITERATIONS):
         step = np.linalg.solve(information, gradient)
