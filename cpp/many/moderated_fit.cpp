@@ -30,7 +30,7 @@ double gamma_skew(const ResponseModel& model, const ModeratedVariance& first) {
 }
 
 // As a single fit's, but no variance is understated. So each stratum's units are its df, except
-// that the rows' units carry Bartlett's factor.
+// that the rows' units carry Bartlett's factor, for the ratios that have no law of their own.
 Matrix moderated_strata(const ResponseModel& model, std::span<const ModeratedVariance> variances) {
   Matrix strata = Matrix::Constant(2, 1 + std::ssize(model.rows.groupings), INFINITY);
   auto own = variances.begin();
@@ -62,18 +62,22 @@ std::optional<Estimate> moderated_fit(ResponseModel& model,
     if (!piece) return std::nullopt;
     pieces.push_back(std::move(*piece));
   }
-  const double inverse_df = gamma_skew(model, variances[0]) / 6;
-  if (inverse_df > 0) {
-    const Index size = reliability.corner;
-    pieces.push_back({{}, std::sqrt(inverse_df) * Matrix::Identity(size, size)});
+  const double skew = gamma_skew(model, variances[0]);
+  double inverse_df = skew / 6;
+  // Where one group's counts are low, the covariance at the estimate hardly depends on the rows'
+  // variance. That under the null hypothesis is proportional to its total. A statistic measures the
+  // way from one to the other, so each counts for half.
+  if (model.rows.groupings.empty()) {
+    pieces[0].corner *= std::sqrt(0.5);
+    inverse_df += 0.5 / variances[0].df;
   }
-  // Where one group's counts are low, the covariance at the estimate hardly depends on the
-  // variance. That under the null hypothesis still does.
-  if (model.rows.groupings.empty()) reliability.most_df = 1 / (1 / variances[0].df + inverse_df);
+  const Index size = reliability.corner;
+  pieces.push_back({{}, std::sqrt(inverse_df) * Matrix::Identity(size, size)});
 
   const Prepared& prepared = *model.prepared;
   Matrix transposed_root = Matrix(prepared.to_user)(Eigen::all, model.free).transpose();
   solve_lower(fit.factor, transposed_root);
+  transposed_root *= std::sqrt(1 + skew / 6);
   estimate.status = prepared.separation ? Status::kSeparation : Status::kConverged;
   estimate.loglik = fit.loglik;
   estimate.theta = prepared.to_user * model.theta_of(fit);

@@ -8,9 +8,9 @@
 //
 // NB2's gamma noise is skewed, which shows when it is large and rows are few. For two groups of m
 // rows with a known dispersion a and large counts, let g = a / m. The likelihood ratio is then
-// (4 / g) log cosh(b / 2) for a log ratio b. To the fourth power of b, that makes Wald's statistic
-// Student's on 6 / g degrees of freedom; and the ratio's own mean is 1 + g / 4. Other designs take
-// their mean leverage for 1 / m.
+// (4 / g) log cosh(b / 2) for a log ratio b, and has the mean 1 + g / 4. To the first order in g,
+// Wald's statistic is Student's on 6 / g degrees of freedom, once its variance is raised by the
+// share g / 6. Other designs take their mean leverage for 1 / m.
 #pragma once
 
 #include <span>

@@ -54,7 +54,9 @@ def test_estimates_are_the_maximum_at_the_moderated_dispersion(small):
         beta, loglik, information = held_maximum(design, *given)
         assert_allclose(fits.params.loc[j], beta, atol=1e-6)
         assert_allclose(fits.llf[j], loglik, atol=1e-7)
-        assert_allclose(fits.bse.loc[j], np.diag(np.linalg.inv(information)) ** 0.5, rtol=1e-3)
+        skew = fits.dispersion[j] ** 2 / (fits.dispersion[j] + 1 / given[1].mean()) / 3
+        variances = np.diag(np.linalg.inv(information)) * (1 + skew / 6)
+        assert_allclose(fits.bse.loc[j], np.sqrt(variances), rtol=1e-3)
         assert_allclose(ratios[j], 2 * (loglik - held_maximum(design[:, :1], *given)[1]), atol=1e-6)
 
 
@@ -71,6 +73,8 @@ def test_the_posterior_is_that_of_direct_integration(small):
         spread, share = 0.15 + np.exp(log_excess), prior.outlier_share
         density = (1 - share) * stats.norm.pdf(logs, centre, spread)
         density += share * stats.norm.pdf(logs, centre + 1, np.hypot(spread, 2))
+        own = fits._moderation.profiles[0].estimates()[j] + 1 / y.mean()
+        assert_allclose(own, np.exp(logs[np.argmax(restricted)]) + 1 / y.mean(), rtol=0.12)
         precision = np.average(1 / (np.exp(logs) + 1 / y.mean()), 0, density * np.exp(restricted))
         assert_allclose(fits.dispersion[j] + 1 / y.mean(), 1 / precision, rtol=0.02)
 

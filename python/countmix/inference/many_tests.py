@@ -91,10 +91,6 @@ class ManyTests:
             law[-1] = scarcest(self.refits.strata[:, :1])[1]
         else:
             has_law = found["is_regular"] & ~np.isnan(found["joint_law"]).any(axis=1)
-            if self.responses.variances is not None and not self.plan.sample.groupings:
-                has_law[:] = (
-                    False  # the ratio rests on the rows' variance, wherever the estimate is
-                )
             law = np.where(has_law, found["joint_law"].T, self._scarcest_law())
         scale = 1 if self.plan.options.family.has_likelihood else self.refits.dispersion
         return {"statistic": ratio / scale, "df": size, "pvalue": self._pvalues(ratio, size, law)}

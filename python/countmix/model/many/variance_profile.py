@@ -12,7 +12,7 @@ from countmix.tables.arrays import Flags, Floats
 
 # A likelihood that falls by less than this before the largest variance says next to nothing.
 LEAST_LOSS = 1.0
-COARSE_POINTS, FINE_POINTS = 9, 256
+COARSE_POINTS, FINE_POINTS = 9, 49
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +45,15 @@ class VarianceProfiles:
         return informs
 
     def estimates(self) -> Floats:
-        """The maxima, to a few parts in a thousand of the range."""
+        """The maxima, by a parabola through the best point of a grid and its neighbours."""
         noise, lowest, highest = self.packed[:, :3].T
-        share = self._at_even_points(FINE_POINTS).argmax(axis=1) / (FINE_POINTS - 1)
+        values = self._at_even_points(FINE_POINTS)
+        best = values.argmax(axis=1)
+        middle = best.clip(1, FINE_POINTS - 2)
+        below, at, above = np.take_along_axis(values, middle[:, None] + [-1, 0, 1], axis=1).T
+        bend = 2 * at - below - above
+        vertex = np.where(bend > 0, middle + (above - below) / (2 * np.maximum(bend, 1e-12)), best)
+        share = (vertex / (FINE_POINTS - 1)).clip(0, 1)
         total = np.exp(lowest + share * (highest - lowest))
         is_zero = (share == 0) & np.isclose(total, noise, rtol=1e-9, atol=0)
         return np.where(is_zero, 0.0, total - noise)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from countmix.output.plots import style
 from countmix.output.report.many_tables import Spread
-from countmix.tables.arrays import Floats
+from countmix.tables.arrays import Flags, Floats
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -62,9 +62,9 @@ def volcano(table: pd.DataFrame, label: str, alpha: float) -> Figure:
         f"{np.sum(found & (changes > 0)):,} up": (found & (changes > 0), style.VERMILION),
     }
     for name, (chosen, colour) in kinds.items():
-        _points(axes, places[chosen & is_finite], heights[chosen & is_finite], colour, name)
+        _points(axes, places, heights, colour, name, chosen & is_finite)
         for marker, side in (("<", changes == -np.inf), (">", changes == np.inf)):
-            _points(axes, places[chosen & side], heights[chosen & side], colour, marker=marker)
+            _points(axes, places, heights, colour, None, chosen & side, marker)
     _name_strongest(axes, table.index[found], places[found], heights[found], edge)
     axes.set_xlabel(f"log₂ rate ratio: {style.wrapped(label)}", **style.PLAIN)
     axes.set_ylabel("−log₁₀ p-value")
@@ -73,19 +73,25 @@ def volcano(table: pd.DataFrame, label: str, alpha: float) -> Figure:
 
 
 def _points(
-    axes: Axes, x: Floats, y: Floats, colour: str, label: str | None = None, marker: str = "o"
+    axes: Axes,
+    x: Floats,
+    y: Floats,
+    colour: str,
+    label: str | None,
+    shown: Flags | slice = slice(None),
+    marker: str = "o",
 ) -> None:
     is_crowded = len(x) > MOST_DRAWN_SINGLY
     size, opacity = (4, 0.35) if is_crowded else (10, 0.6)
     look: dict[str, Any] = {"alpha": opacity, "linewidths": 0, "rasterized": is_crowded}
-    axes.scatter(x, y, size, color=colour, marker=marker, label=label, **look)
+    axes.scatter(x[shown], y[shown], size, color=colour, marker=marker, label=label, **look)
 
 
 def _name_strongest(axes: Axes, names: pd.Index[Any], x: Floats, y: Floats, edge: float) -> None:
     """A name is left out if it would lie on another."""
     named: list[int] = []
     for j in np.argsort(-y)[:NAMED]:
-        if any(abs(y[j] - y[k]) < 0.04 * y.max() and abs(x[j] - x[k]) < edge / 2 for k in named):
+        if any(abs(y[j] - y[k]) < 0.04 * y.max() and abs(x[j] - x[k]) < 1.5 * edge for k in named):
             continue
         named.append(j)
         side = -1 if x[j] > 0 else 1  # towards the middle, where the top of a volcano is empty
