@@ -31,11 +31,30 @@ COLUMN_OPTIONS = ("exposure", "offset", "freq_weights", "weights", "cluster")
 class CountRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """A count model as a regressor. It predicts means, with what is known of each row's clusters.
 
+    The options are those of `countmix.fit`. But `exposure`, `offset`, `cluster` and the weights are
+    names of columns of X, so that they are split along with it.
+
     Args:
         formula: Without a response, such as "poly(age, 2) + region + (1 | broker)". It names the
             columns of a table, or x0, x1, ... for an array. "." is all the predictors.
-        family: As in `countmix.fit`, like every other option. `exposure`, `offset`, `cluster` and
-            the weights are names of columns of X, so that they are split along with it.
+        family: The distribution of the counts; by default Poisson with a normal effect per row.
+        exposure: Time or effort at risk.
+        offset: Added to the log rate.
+        freq_weights: How many times each row occurred.
+        weights: Sampling or propensity weights.
+        zero_inflation: A right-hand side for the logit of a structural zero.
+        hurdle: A right-hand side for the logit of any zero.
+        truncated: Whether zeros cannot be observed.
+        dispersion: A right-hand side for the log of the dispersion.
+        method: "auto", "laplace" or "quadrature".
+        nodes: The number of nodes for method="quadrature".
+        inference: "adjusted" or "asymptotic" errors and tests.
+        cov: "model" or "robust" standard errors.
+        cluster: Labels for cluster-robust errors.
+        missing: "drop" or "raise", for incomplete rows.
+        context: Further functions and values that the formula may use.
+        threads: By default the usable cores.
+        progress: Whether to show a progress bar.
 
     Attributes:
         fit_: The `countmix.Fit`, with its summary, intervals and checks.
@@ -89,7 +108,19 @@ class CountRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.progress = progress
 
     def fit(self, X: Any, y: Any) -> CountRegressor:
-        """Fits the counts `y` to the table or array `X`, and returns the estimator."""
+        """Fit the model.
+
+        Args:
+            X: A table, or an array of numbers.
+            y: The counts.
+
+        Returns:
+            The estimator, with its `countmix.Fit` as `fit_`.
+
+        Example:
+            >>> model = CountRegressor("age + (1 | broker)").fit(policies, policies["claims"])
+            >>> model.fit_.params
+        """
         options = self.get_params(deep=False)
         formula = options.pop("formula")
         if parse(formula, context=self.context).response is not None:
@@ -110,12 +141,36 @@ class CountRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def predict(self, X: Any) -> Floats:
-        """The mean count of each row of `X`; NaN for a row that is incomplete."""
+        """Predict mean counts.
+
+        Args:
+            X: Rows with the columns that the model was fitted to.
+
+        Returns:
+            An array with each row's mean; NaN for a row that is incomplete.
+
+        Example:
+            >>> model = CountRegressor("age + (1 | broker)").fit(policies, policies["claims"])
+            >>> model.predict(policies)
+        """
         check_is_fitted(self)
         return np.array(self.fit_.predict(self._table(X, reset=False)))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of the Poisson deviance that the means explain, as for `PoissonRegressor`."""
+        """The share of the Poisson deviance that the means explain, as for `PoissonRegressor`.
+
+        Args:
+            X: The rows.
+            y: Their counts.
+            sample_weight: A weight for each row.
+
+        Returns:
+            At most 1, and 0 for means that do no better than the average count.
+
+        Example:
+            >>> model = CountRegressor("age + (1 | broker)").fit(policies, policies["claims"])
+            >>> model.score(policies, policies["claims"])
+        """
         means = np.maximum(self.predict(X), np.finfo(np.float64).tiny)  # a level of zeros has 0
         return float(d2_tweedie_score(y, means, sample_weight=sample_weight, power=1))
 

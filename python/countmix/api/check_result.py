@@ -48,4 +48,12 @@ class Checks(Summarised):
         return self._remedy
 
     def summary(self) -> Document:
+        """The findings in plain words, with their cures.
+
+        Returns:
+            A report that prints as text, and has `as_text()`, `as_html()` and `as_latex()`.
+
+        Example:
+            >>> fit.check().summary().as_html()
+        """
         return self._document

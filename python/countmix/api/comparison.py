@@ -28,6 +28,14 @@ class LikelihoodRatioTest(Summarised, LikelihoodRatio):
     """The test, which prints as a report."""
 
     def summary(self) -> Document:
+        """The test in plain words.
+
+        Returns:
+            A report that prints as text, and has `as_text()`, `as_html()` and `as_latex()`.
+
+        Example:
+            >>> cm.lr_test(crude, adjusted).summary().as_html()
+        """
         return describe_likelihood_ratio(self)
 
 
@@ -36,6 +44,17 @@ def lr_test(smaller: Fit, larger: Fit) -> LikelihoodRatioTest:
 
     The p-value allows for variances, dispersions and shares of zeros that the smaller model puts
     on their boundary. If one fit is exact and the other Laplace, they are brought to one method.
+
+    Args:
+        smaller: The fit under the null hypothesis.
+        larger: A fit to the same counts, whose model contains the smaller one.
+
+    Returns:
+        A report with `statistic`, `df`, `pvalue`, `mixture` and `notes`.
+
+    Example:
+        >>> poisson = cm.fit("y ~ x", data, family="poisson")
+        >>> cm.lr_test(poisson, cm.fit("y ~ x", data)).pvalue
     """
     return LikelihoodRatioTest(**vars(likelihood_ratio_test(*_unwrapped([smaller, larger]))))
 
@@ -52,6 +71,19 @@ def compare(*models: Any, **options: Any) -> pd.DataFrame:
     overdispersion, joined by zero inflation and "compois" where the data suggest them. Models that
     drop the formula's random terms are ranked apart, below the others. The other options are those
     of `fit`. Poisson, which has no dispersion, goes without a `dispersion` formula.
+
+    Args:
+        *models: Fits; or one dict of fits by name; or a formula and its data.
+        **options: With a formula: `families`, a list of names, and the options of `fit` other than
+            `family` and `nodes`.
+
+    Returns:
+        A row for each model, with `delta_aic`, `aic`, Akaike's `weight`, `aicc`, `llf`, `bic`,
+        `parameters`, `pearson_ratio`, `family` and `method`.
+
+    Example:
+        >>> cm.compare({"Crude": crude, "Adjusted": adjusted})
+        >>> cm.compare("y ~ x", data, families=["poisson", "nb2", "olre"])
     """
     if len(models) >= 2 and not isinstance(models[0], Fit):
         check_formula_first(*models[:2])

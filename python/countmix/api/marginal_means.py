@@ -74,5 +74,12 @@ class MarginalMeans(Summarised):
         return draw_means(self._means, written, with_data=False)
 
     def summary(self) -> Document:
-        """Prints as text; it also has `as_html()` and `as_latex()`."""
+        """The table of means.
+
+        Returns:
+            A report that prints as text, and has `as_text()`, `as_html()` and `as_latex()`.
+
+        Example:
+            >>> fit.means("spray").summary().as_latex()
+        """
         return self._means.describe()

@@ -20,7 +20,36 @@ from countmix.streaming.sources import as_source
 
 
 class Model:
-    """A prepared design, to fit to many responses or to evaluate anywhere. See `fit`."""
+    """A prepared design, to fit to many responses or to evaluate at any parameters.
+
+    The arguments are those of `countmix.fit`, whose help explains them in full.
+
+    Args:
+        formula: As for `fit`. It needs no response if the counts are passed later.
+        data: A table in memory.
+        family: The distribution of the counts; by default Poisson with a normal effect per row.
+        exposure: Time or effort at risk.
+        offset: Added to the log rate.
+        freq_weights: How many times each row occurred.
+        weights: Sampling or propensity weights.
+        zero_inflation: A right-hand side for the logit of a structural zero.
+        hurdle: A right-hand side for the logit of any zero.
+        truncated: Whether zeros cannot be observed.
+        dispersion: A right-hand side for the log of the dispersion.
+        method: "auto", "laplace" or "quadrature".
+        nodes: The number of nodes for method="quadrature".
+        inference: "adjusted" or "asymptotic" errors and tests.
+        cov: "model" or "robust" standard errors.
+        cluster: Labels for cluster-robust errors.
+        missing: "drop" or "raise", for incomplete rows.
+        context: Further functions and values that the formula may use.
+        threads: By default the usable cores.
+        progress: Whether to show a progress bar.
+
+    Example:
+        >>> model = cm.Model("y ~ x + (1 | site)", data)
+        >>> model.fit().params
+    """
 
     @explaining_r_options
     def __init__(
@@ -102,7 +131,37 @@ class Model:
         threads: int | None = None,
         progress: bool | None = None,
     ) -> Model:
-        """X is used as it is, with no intercept added. Each of `groups` gets a random intercept."""
+        """A model from a design matrix, without a formula. The options are those of `fit`.
+
+        Args:
+            y: The counts.
+            X: The design matrix, which is used as it is: no intercept is added.
+            groups: Arrays of labels by name. Each gets a random intercept.
+            family: The distribution of the counts; by default Poisson with a normal effect per row.
+            exposure: Time or effort at risk.
+            offset: Added to the log rate.
+            freq_weights: How many times each row occurred.
+            weights: Sampling or propensity weights.
+            zero_inflation: A right-hand side for the logit of a structural zero.
+            hurdle: A right-hand side for the logit of any zero.
+            truncated: Whether zeros cannot be observed.
+            dispersion: A right-hand side for the log of the dispersion.
+            method: "auto", "laplace" or "quadrature".
+            nodes: The number of nodes for method="quadrature".
+            inference: "adjusted" or "asymptotic" errors and tests.
+            cov: "model" or "robust" standard errors.
+            cluster: Labels for cluster-robust errors.
+            missing: "drop" or "raise", for incomplete rows.
+            threads: By default the usable cores.
+            progress: Whether to show a progress bar.
+
+        Returns:
+            The prepared model.
+
+        Example:
+            >>> X = np.column_stack([np.ones(len(data)), data["x"]])
+            >>> cm.Model.from_arrays(data["y"], X, {"site": data["site"]}).fit()
+        """
         options = read_options(
             family,
             method,
@@ -135,7 +194,17 @@ class Model:
         return model
 
     def fit(self, y: Any = None) -> Fit:
-        """Fit the formula's response, or the counts `y`, which have the data's length."""
+        """Fit the model, without preparing its design again.
+
+        Args:
+            y: Counts of the data's length, in place of the formula's response.
+
+        Returns:
+            The fitted model.
+
+        Example:
+            >>> cm.Model("~ x + (1 | site)", data).fit(data["y"])
+        """
         return Fit(fit_and_warn(self._with_counts(y), self._options))
 
     def loglike(
@@ -149,7 +218,26 @@ class Model:
         dispersion_params: Any = None,
         rho: Any = None,
     ) -> float:
-        """The log-likelihood at parameters given as a `Fit` gives them, or as plain arrays."""
+        """The log-likelihood at any parameters.
+
+        They are given as a `Fit` gives them. Series and dicts are matched by name, and arrays by
+        position.
+
+        Args:
+            params: The count part's coefficients.
+            sd: The standard deviations of the random effects, with the row effect's.
+            dispersion: The family's alpha or phi.
+            corr: A correlation matrix for each grouping that has correlated effects.
+            zero_params: The zero part's coefficients.
+            dispersion_params: The coefficients of the dispersion formula.
+            rho: A value for each ar1() and bym().
+
+        Returns:
+            The log-likelihood, with every constant.
+
+        Example:
+            >>> cm.Model(fit.formula, data).loglike(fit.params, sd=fit.sd)
+        """
         options, sample = self._options, self._with_counts(None)
         if not options.family.has_likelihood:
             raise ValueError(f"family={options.family.name!r} has no likelihood.")
@@ -235,6 +323,13 @@ def fit(
         context: Further functions and values that the formula may use, such as W and K.
         threads: By default the usable cores. The result is the same for any number.
         progress: By default a bar appears only for long fits in a terminal or notebook.
+
+    Returns:
+        A `Fit`, with `summary()`, `rate_ratios()`, `predict()`, `check()` and `plot()`.
+
+    Example:
+        >>> fit = cm.fit("y ~ x + treated + (1 | site)", data, exposure="hours")
+        >>> print(fit.summary())
     """
     check_formula_first(formula, data)
     options = read_options(

@@ -31,6 +31,14 @@ class Overdispersion(Summarised, Measures):
         return advise(self)
 
     def summary(self) -> Document:
+        """The measures, with their `advice`.
+
+        Returns:
+            A report that prints as text, and has `as_text()`, `as_html()` and `as_latex()`.
+
+        Example:
+            >>> cm.overdispersion("y ~ x", data).summary().as_html()
+        """
         return describe_overdispersion(self)
 
 
@@ -54,7 +62,25 @@ def overdispersion(
     The arguments are those of `fit`, less those that choose another model. A row effect in the
     formula is left out, since it is what the Poisson model is being tested against.
 
-    `overdispersion(fit)` does so for a fit's own rows, and the terms of its count part.
+    Args:
+        formula: As for `fit`. Or a fit, alone, whose rows and count part are then used.
+        data: Any table or source that `fit` takes.
+        exposure: Time or effort at risk.
+        offset: Added to the log rate.
+        freq_weights: How many times each row occurred.
+        method: "auto", "laplace" or "quadrature".
+        nodes: The number of nodes for method="quadrature".
+        missing: "drop" or "raise", for incomplete rows.
+        context: Further functions and values that the formula may use.
+        threads: By default the usable cores.
+        progress: Whether to show a progress bar.
+        **others: Refused, with a message that says what to do instead.
+
+    Returns:
+        A report with `pearson_ratio`, `pvalue`, `overdispersed`, `tests` and `advice`.
+
+    Example:
+        >>> print(cm.overdispersion("y ~ x + (1 | site)", data))
     """
     for name in others:
         raise _unknown_option(name)

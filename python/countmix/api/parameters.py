@@ -30,10 +30,12 @@ class FitEstimates:
 
     @property
     def formula(self) -> str:
+        """The formula of the count part."""
         return self._fitted.encoding.formula
 
     @property
     def family(self) -> str:
+        """The family's name, such as "olre"."""
         return self._fitted.family.name
 
     @property
@@ -56,6 +58,7 @@ class FitEstimates:
 
     @property
     def converged(self) -> bool:
+        """Whether `status` is "converged" or "boundary"."""
         return self.status in CONVERGED
 
     @cached_property
@@ -89,7 +92,18 @@ class FitEstimates:
         return _series(self._count.pvalues, self._count.names)
 
     def cov_params(self, *, component: str = "count") -> pd.DataFrame:
-        """The covariance of `params`, or of the coefficients of "zero" or "dispersion"."""
+        """The covariance of one part's coefficients.
+
+        Args:
+            component: "count" for `params`, "zero" for `zero_params` or "dispersion" for
+                `dispersion_params`.
+
+        Returns:
+            A square frame, labelled by coefficient.
+
+        Example:
+            >>> fit.cov_params().loc["x", "treated"]
+        """
         found = self._component(component)
         names = list(found.coefficients.names)
         return pd.DataFrame(found.covariance(), names, names)
@@ -97,10 +111,19 @@ class FitEstimates:
     def conf_int(
         self, alpha: float = 0.05, method: str = "wald", *, component: str = "count"
     ) -> pd.DataFrame:
-        """Intervals by "wald" or "profile", in the columns `lower` and `upper`.
+        """Confidence intervals for one part's coefficients.
 
-        They are for `params`, or with `component="zero"` or `"dispersion"` for `zero_params` or
-        `dispersion_params`.
+        Args:
+            alpha: The share outside each interval.
+            method: "wald", or "profile" for the profile likelihood.
+            component: "count" for `params`, "zero" for `zero_params` or "dispersion" for
+                `dispersion_params`.
+
+        Returns:
+            `lower` and `upper` for each coefficient, on its own scale.
+
+        Example:
+            >>> fit.conf_int(0.1, method="profile")
         """
         check_choice("method", method, ("wald", "profile"))
         found = self._component(component)
@@ -110,45 +133,99 @@ class FitEstimates:
         return _limits(np.transpose(found.coefficients.interval(alpha)), names)
 
     def sd_conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Profile-likelihood intervals for `sd`; `lower` may be 0."""
+        """Profile-likelihood intervals for `sd`.
+
+        Args:
+            alpha: The share outside each interval.
+
+        Returns:
+            `lower`, which may be 0, and `upper` for each standard deviation.
+
+        Example:
+            >>> fit.sd_conf_int().loc["olre"]
+        """
         return _limits(profile.sd_intervals(self._fitted, alpha), self._fitted.layout.sd_names)
 
     def dispersion_conf_int(self, alpha: float = 0.05) -> tuple[float, float]:
-        """The profile-likelihood interval for `dispersion`; its lower limit may be 0."""
+        """The profile-likelihood interval for `dispersion`.
+
+        Args:
+            alpha: The share outside the interval.
+
+        Returns:
+            The lower limit, which may be 0, and the upper limit.
+
+        Example:
+            >>> lower, upper = cm.fit("y ~ x", data, family="nb2").dispersion_conf_int()
+        """
         return profile.dispersion_interval(self._fitted, alpha)
 
     def wald_test_terms(self) -> pd.DataFrame:
-        """Each term's Type II Wald test: `statistic`, `df`, `pvalue`, and `df_denom` for an F test.
+        """Each term's Type II Wald test.
 
         A term is tested after all the others, except the interactions that contain it, so no coding
         of a factor changes the result. The terms of the other parts follow the count part's, as
         "zero: f" and "dispersion: f". A smooth has one test, that it is flat.
+
+        Returns:
+            A row for each term: `statistic`, `df`, `pvalue`, and `df_denom` for an F test.
+
+        Example:
+            >>> fit.wald_test_terms().loc["spray"]
         """
         return terms.wald_tests(self._fitted)
 
     def anova(self) -> pd.DataFrame:
-        """The same tests by the likelihood ratio, with refits: `statistic`, `df`, `pvalue`.
+        """Each term's Type II likelihood-ratio test, from refits.
 
-        They are the better ones at low counts, and also work for a separated term. Smooths are
-        left out, since their likelihood ratio has no known law.
+        These are better than `wald_test_terms` at low counts, and also work for a separated term.
+        Smooths are left out, since their likelihood ratio has no known law.
+
+        Returns:
+            A row for each term: `statistic`, `df` and `pvalue`.
+
+        Example:
+            >>> fit.anova().loc["spray"]
         """
         return terms.ratio_tests(self._fitted)
 
     def contrast(
         self, *combinations: Any, alpha: float = 0.05, component: str = "count"
     ) -> pd.DataFrame:
-        """Linear combinations of `params`, with tests, intervals and rate ratios.
+        """Linear combinations of one part's coefficients, with tests and intervals.
 
-        Each is text such as "f[T.b] - f[T.c]", a dict of weights by coefficient, or a list of
-        weights. A dict of those gives them labels. With `component="zero"` or `"dispersion"` they
-        combine that part's coefficients, and give an `odds_ratio` or a `dispersion_ratio`.
+        Args:
+            *combinations: Each is text such as "f[T.b] - f[T.c]", a dict of weights by coefficient,
+                or a list of weights. A dict of those gives them labels.
+            alpha: The share outside each interval.
+            component: "count" for `params`, "zero" for `zero_params` or "dispersion" for
+                `dispersion_params`.
+
+        Returns:
+            A row for each combination, with its estimate, test and interval, and its `rate_ratio`.
+            The other parts give an `odds_ratio` or a `dispersion_ratio`.
+
+        Example:
+            >>> fit.contrast("spray[T.B] - spray[T.C]")
         """
         found = self._component(component)
         labels, weights, constants = read_combinations(combinations, found.coefficients.names)
         return hypotheses.contrasts(self._fitted, found, labels, weights, constants, alpha)
 
     def bootstrap(self, n: int, seed: Any = None, *, progress: bool | None = None) -> Bootstrap:
-        """Refits the model to `n` responses simulated from it, on the fit's threads."""
+        """The parametric bootstrap: refits to responses that are simulated from the fit.
+
+        Args:
+            n: The number of replicates. They run on the fit's threads.
+            seed: For the draws.
+            progress: Whether to show a bar; by default, as for the fit.
+
+        Returns:
+            The replicates' estimates, with `bse`, `conf_int()` and `sd_conf_int()`.
+
+        Example:
+            >>> fit.bootstrap(200, seed=1).conf_int()
+        """
         check_repeats(n)
         return bootstrap(self._fitted, n, read_seed(seed), progress)
 
@@ -204,10 +281,12 @@ class FitEstimates:
 
     @property
     def aic(self) -> float:
+        """Akaike's information criterion, from `llf`; lower is better."""
         return self._fitted.aic
 
     @property
     def bic(self) -> float:
+        """The Bayesian information criterion, from `llf`; lower is better."""
         return self._fitted.bic
 
     @property
@@ -222,10 +301,12 @@ class FitEstimates:
 
     @property
     def pearson_chi2(self) -> float:
+        """Pearson's statistic, given the clusters' modes and with the family's own variance."""
         return self._fitted.statistics.pearson_chi2
 
     @property
     def deviance(self) -> float:
+        """The deviance, given the clusters' modes."""
         return self._fitted.statistics.deviance
 
     @cached_property

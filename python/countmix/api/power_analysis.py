@@ -50,6 +50,7 @@ class Power(Summarised):
 
     @property
     def upper(self) -> float | pd.Series[float]:
+        """The upper end of the interval that starts at `lower`."""
         return self._column("upper")
 
     def size_for(self, target: float = 0.8) -> int:
@@ -62,7 +63,7 @@ class Power(Summarised):
             A size, rounded up. It is the smallest of `sizes` if that one is enough already.
 
         Example:
-            >>> cm.power(fit, "treated", sizes=[10, 20, 40, 80]).size_for(0.9)
+            >>> cm.power(fit, "treated", n=100, sizes=[5, 10, 20]).size_for(0.9)
         """
         _check_target(target)
         curve = self._report.curve
@@ -74,12 +75,29 @@ class Power(Summarised):
         return size
 
     def plot(self, target: float = 0.8) -> Figure:
-        """The power against the size, with a dashed line at `target`, as a matplotlib figure."""
+        """The power against the size.
+
+        Args:
+            target: The power at which to draw a dashed line.
+
+        Returns:
+            A matplotlib figure.
+
+        Example:
+            >>> figure = cm.power(fit, "treated", n=100, sizes=[5, 10, 20]).plot(0.9)
+        """
         _check_target(target)
         return draw_power(self._report, target)
 
     def summary(self) -> Document:
-        """Prints as text; it also has `as_html()` and `as_latex()`."""
+        """The power at each size, and what was assumed.
+
+        Returns:
+            A report that prints as text, and has `as_text()`, `as_html()` and `as_latex()`.
+
+        Example:
+            >>> cm.power(fit, "treated", n=100).summary().as_html()
+        """
         return self._report.describe()
 
     def _column(self, name: str) -> float | pd.Series[float]:
@@ -129,7 +147,8 @@ def power(
         `power`, with `lower` and `upper`; and `table`, `size_for()` and `plot()`.
 
     Example:
-        >>> cm.power(fit, "treated", params={"treated": np.log(1.3)}, sizes=[20, 40, 80]).size_for()
+        >>> assumed = {"treated": np.log(1.3)}
+        >>> cm.power(fit, "treated", params=assumed, n=100, sizes=[10, 20, 40]).size_for()
     """
     check_repeats(n)
     check_alpha(alpha)

@@ -42,6 +42,7 @@ class Fit(FitReports, Summarised):
 
     @property
     def fittedvalues(self) -> pd.Series[float]:
+        """The training rows' expected counts, as from `predict()`."""
         return self.predict()
 
     @property
@@ -76,6 +77,12 @@ class Fit(FitReports, Summarised):
             offset: Likewise.
             row_effect: How a row effect is averaged over. "estimated" uses the smearing
                 factor, which is estimated from the rows. "normal" uses exp(sd**2 / 2).
+
+        Returns:
+            A value for each row; NaN if the row is incomplete, or cannot be estimated.
+
+        Example:
+            >>> fit.predict(test, kind="marginal")
         """
         target = means.read_target(self._fitted, kind, scale, row_effect)
         check_new_rows(data, exposure, offset)
@@ -103,9 +110,23 @@ class Fit(FitReports, Summarised):
         row_effect: str = "estimated",
         keep_columns: bool = False,
     ) -> pd.DataFrame:
-        """`predict` as `mean`, with `lower` and `upper` for it, or for a new count.
+        """Predictions with intervals, for the mean or for a new count.
 
-        With `keep_columns`, the columns of `data` come first.
+        Args:
+            data: New rows, in place of the training rows.
+            kind: As in `predict`.
+            of: "mean" gives a confidence interval, and "count" a prediction interval.
+            alpha: The share outside each interval.
+            exposure: For `data`, if it has no column of the model's name for it.
+            offset: Likewise.
+            row_effect: As in `predict`.
+            keep_columns: Whether the columns of `data` come first in the result.
+
+        Returns:
+            For each row: `mean`, which is what `predict` gives, with `lower` and `upper`.
+
+        Example:
+            >>> fit.predict_interval(test, of="count")
         """
         target = means.read_target(self._fitted, kind, "response", row_effect)
         check_choice("of", of, ("mean", "count"))
@@ -165,17 +186,36 @@ class Fit(FitReports, Summarised):
         return rows.placement.spread(counts.T)
 
     def residuals(self, kind: str = "quantile", seed: Any = None) -> pd.Series[float]:
-        """Randomised quantile residuals, which are standard normal if the model is right.
+        """The residuals of the training rows.
 
-        "pearson" and "deviance" are taken at the clusters' modes, and "response" is the count less
-        its predicted mean.
+        Args:
+            kind: "quantile" gives randomised quantile residuals, which are standard normal if the
+                model is right. "pearson" and "deviance" are taken at the clusters' modes.
+                "response" is the count less its predicted mean.
+            seed: For the randomisation.
+
+        Returns:
+            A value for each row of the input, with NaN in dropped rows.
+
+        Example:
+            >>> fit.residuals("pearson")
         """
         values = residuals.residuals(self._fitted, kind, read_seed(seed))
         return self._fitted.training.placement.series(values)
 
     def influence(self, by: Any = None) -> pd.DataFrame:
-        """`leverage` and `cooks_distance` for each row, or for each cluster of `by`: the name of
-        a grouping factor, or a label for each row."""
+        """How strongly each row, or each cluster, pulls on the coefficients.
+
+        Args:
+            by: The name of a grouping factor, or a label for each row. By default each row stands
+                alone.
+
+        Returns:
+            `leverage` and `cooks_distance`, by row or by cluster.
+
+        Example:
+            >>> fit.influence("site").nlargest(3, "cooks_distance")
+        """
         if by is None:
             placement = self._fitted.training.placement
             found = vars(influence.influence(self._fitted))
@@ -192,26 +232,74 @@ class Fit(FitReports, Summarised):
             groups: A table of labels, with the input's rows, to test for ignored dependence.
             time: A column of numbers or dates, or a predictor's name, along which to test for
                 serial correlation. Predictors that put the rows in order are tested anyway.
+
+        Returns:
+            A report that prints its findings, and has `table`, `findings` and `remedy`.
+
+        Example:
+            >>> print(fit.check())
         """
         fitted, rng = self._fitted, read_seed(seed)
         labels = read_groups(groups, fitted.training.placement)
         return Checks(fitted, run_checks(fitted, labels, read_time(time, fitted), rng))
 
     def plot(self, seed: Any = None) -> Figure:
-        """A QQ plot, residuals against fitted values, a rootogram, and variance against mean."""
+        """A QQ plot, residuals against fitted values, a rootogram, and variance against mean.
+
+        Args:
+            seed: For the randomised quantile residuals.
+
+        Returns:
+            A matplotlib figure.
+
+        Example:
+            >>> fit.plot(seed=1).savefig("diagnostics.png")
+        """
         return panel.diagnostics(self._fitted, read_seed(seed))
 
     def plot_residuals(self, by: str | Sequence[str] | None = None, seed: Any = None) -> Figure:
-        """Quantile residuals against each predictor, or against those named in `by`."""
+        """Quantile residuals against predictors.
+
+        Args:
+            by: A predictor's name, or a list of them; by default every predictor.
+            seed: For the randomised quantile residuals.
+
+        Returns:
+            A matplotlib figure.
+
+        Example:
+            >>> figure = fit.plot_residuals("x")
+        """
         return by_predictor(self._fitted, by, read_seed(seed))
 
     def plot_influence(self, by: Any = None) -> Figure:
-        """Cook's distance against leverage, and the ten largest. `by` is as in `influence`."""
+        """Cook's distance against leverage, and the ten largest distances.
+
+        Args:
+            by: As in `influence`.
+
+        Returns:
+            A matplotlib figure.
+
+        Example:
+            >>> figure = fit.plot_influence("site")
+        """
         unit = "Row" if by is None else by if isinstance(by, str) else "Cluster"
         return influence_figure(self.influence(by), unit)
 
     def plot_rate_ratios(self, *combinations: Any, alpha: float = 0.05) -> Figure:
-        """A forest of the coefficients but the intercept, or of `combinations` (see `contrast`)."""
+        """A forest plot of rate ratios.
+
+        Args:
+            *combinations: As in `contrast`; by default every coefficient but the intercept.
+            alpha: The share outside each interval.
+
+        Returns:
+            A matplotlib figure.
+
+        Example:
+            >>> figure = fit.plot_rate_ratios()
+        """
         if combinations:
             found = self.contrast(*combinations, alpha=alpha)
             return forests.rate_ratios(found[["rate_ratio", "ratio_lower", "ratio_upper"]], alpha)
@@ -219,31 +307,79 @@ class Fit(FitReports, Summarised):
         return forests.coefficients(self._fitted.encoding.fixed, found, alpha)
 
     def plot_clusters(self, by: str | None = None, alpha: float = 0.05) -> Figure:
-        """A forest of `random_effects` as rate ratios, for each grouping factor or for `by`."""
+        """A forest plot of `random_effects`, as rate ratios.
+
+        Args:
+            by: The grouping factor to draw; by default each of them.
+            alpha: The share outside each interval.
+
+        Returns:
+            A matplotlib figure.
+
+        Example:
+            >>> figure = fit.plot_clusters("site")
+        """
         return forests.clusters(self._fitted, by, alpha)
 
     def summary(self, alpha: float = 0.05) -> Document:
-        """Prints as text; it also has `as_html()` and `as_latex()`."""
+        """The model, its estimates and its `notes`.
+
+        Args:
+            alpha: The share outside each interval.
+
+        Returns:
+            A report that prints as text, and has `as_text()`, `as_html()` and `as_latex()`.
+
+        Example:
+            >>> print(fit.summary())
+        """
         check_alpha(alpha)
         return summary.summarise(self._fitted, self._of_means, self.notes, alpha)
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Every estimate, a row each."""
+        """Every estimate of the model, in one frame.
+
+        Args:
+            alpha: The share outside each interval.
+
+        Returns:
+            A row for each estimate: `component`, `term`, `estimate`, `std_error`, `lower` and
+            `upper`; and for coefficients `statistic` and `pvalue`.
+
+        Example:
+            >>> fit.tidy().to_csv("estimates.csv")
+        """
         return tables.tidy(self._fitted, alpha)
 
     def rate_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
-        """exp(params) as `rate_ratio`, with `lower`, `upper` and `pvalue`; and the ratio of mean
-        counts as `mean_ratio`, with `mean_lower` and `mean_upper`.
+        """The coefficients as ratios of rates, and as ratios of mean counts.
 
         The two can differ under a row effect, where the first compares typical rates, and under
         zero inflation, where it is the count part's. The intercept's row has the baseline rates.
+
+        Args:
+            alpha: The share outside each interval.
+
+        Returns:
+            exp(params) as `rate_ratio`, with `lower`, `upper` and `pvalue`; and `mean_ratio`, with
+            `mean_lower` and `mean_upper`.
+
+        Example:
+            >>> fit.rate_ratios().loc["treated"]
         """
         of_means = tables.mean_ratios(self._of_means, alpha)
         ratios = pd.concat([tables.rate_ratios(self._count, alpha), of_means], axis=1)
         return ratios.loc[~self._fitted.encoding.fixed.in_curves]
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes versioned JSON without the training rows, for `load`."""
+        """Write the fit as versioned JSON, without its training rows, for `countmix.load`.
+
+        Args:
+            path: The file to write.
+
+        Example:
+            >>> fit.save("fit.json")
+        """
         envelope.save(self._fitted, self._of_means, path)
 
     def __repr__(self) -> str:
@@ -257,5 +393,17 @@ class Fit(FitReports, Summarised):
 
 
 def load(path: str | os.PathLike[str], context: Mapping[str, Any] | None = None) -> Fit:
-    """Opens a saved fit, and runs no code from it. `context` has the formula's own functions."""
+    """Open a saved fit. No code is run from the file.
+
+    Args:
+        path: A file that `Fit.save` wrote.
+        context: The formula's own functions, if it has any.
+
+    Returns:
+        The fit. It predicts new rows, but has no training rows.
+
+    Example:
+        >>> fit.save("fit.json")
+        >>> cm.load("fit.json").predict(test)
+    """
     return Fit(envelope.load(path, context or {}))

@@ -46,7 +46,19 @@ class Bootstrap:
         return self.params.mask(infinite).std().mask(infinite.any(), np.inf)
 
     def conf_int(self, alpha: float = 0.05, *, component: str = "count") -> pd.DataFrame:
-        """Percentile intervals for `params`, or for the coefficients of "zero" or "dispersion"."""
+        """Percentile intervals for one part's coefficients.
+
+        Args:
+            alpha: The share outside each interval.
+            component: "count" for `params`, "zero" for `zero_params` or "dispersion" for
+                `dispersion_params`.
+
+        Returns:
+            `lower` and `upper` for each coefficient.
+
+        Example:
+            >>> fit.bootstrap(200, seed=1).conf_int(0.1)
+        """
         role = read_component(component)
         draws = (self.params, self.zero_params, self.dispersion_params)[role]
         if draws is None:
@@ -54,7 +66,17 @@ class Bootstrap:
         return _percentiles(draws, alpha)
 
     def sd_conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Percentile intervals for `sd`."""
+        """Percentile intervals for `sd`.
+
+        Args:
+            alpha: The share outside each interval.
+
+        Returns:
+            `lower` and `upper` for each standard deviation.
+
+        Example:
+            >>> fit.bootstrap(200, seed=1).sd_conf_int()
+        """
         return _percentiles(self.sd, alpha)
 
     def __repr__(self) -> str:

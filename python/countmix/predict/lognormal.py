@@ -38,24 +38,76 @@ class PoissonLognormal:
     sd: Floats
 
     def logpmf(self, k: ArrayLike) -> Values:
+        """The log of `pmf`, which is accurate where that underflows.
+
+        Args:
+            k: A count, or an array of them.
+
+        Returns:
+            log P(Y = k).
+
+        Example:
+            >>> cm.poisson_lognormal(2.0, 0.5).logpmf(500)
+        """
         y = np.asarray(k, dtype=np.float64)
         whole_or_nan = np.isnan(y) | (y == np.floor(y))
         y = np.where(whole_or_nan, y, -1.0)
         return self._evaluate(_log_pmf, y, -np.inf, -np.inf, np.where(y == 0, 0.0, -np.inf))
 
     def pmf(self, k: ArrayLike) -> Values:
+        """The probability of a count.
+
+        Args:
+            k: A count, or an array of them.
+
+        Returns:
+            P(Y = k).
+
+        Example:
+            >>> cm.poisson_lognormal(2.0, 0.5).pmf([0, 1, 2])
+        """
         return np.exp(self.logpmf(k))
 
     def cdf(self, k: ArrayLike) -> Values:
-        """P(Y <= k)."""
+        """The distribution function.
+
+        Args:
+            k: A count, or an array of them.
+
+        Returns:
+            P(Y <= k).
+
+        Example:
+            >>> cm.poisson_lognormal(2.0, 0.5).cdf(3)
+        """
         return self._evaluate(_lower_tail, np.floor(np.asarray(k, dtype=np.float64)), 0, 1, 1)
 
     def sf(self, k: ArrayLike) -> Values:
-        """P(Y > k), accurate when it is small."""
+        """The upper tail, which is accurate when it is small.
+
+        Args:
+            k: A count, or an array of them.
+
+        Returns:
+            P(Y > k).
+
+        Example:
+            >>> cm.poisson_lognormal(2.0, 0.5).sf(30)
+        """
         return self._evaluate(_upper_tail, np.floor(np.asarray(k, dtype=np.float64)), 1, 0, 0)
 
     def ppf(self, q: ArrayLike) -> Values:
-        """The smallest k with cdf(k) >= q."""
+        """The quantile function.
+
+        Args:
+            q: A probability, or an array of them.
+
+        Returns:
+            The smallest k with cdf(k) >= q.
+
+        Example:
+            >>> cm.poisson_lognormal(2.0, 0.5).ppf([0.025, 0.975])
+        """
         level, rate, sd = np.broadcast_arrays(np.asarray(q, dtype=np.float64), self.rate, self.sd)
         inside = (level > 0) & (level < 1)
         quantiles = np.select([level == 0, level == 1], [-1.0, np.inf], np.nan)
@@ -69,19 +121,54 @@ class PoissonLognormal:
         return quantiles[()]
 
     def rvs(self, size: int | tuple[int, ...] | None = None, random_state: Any = None) -> Any:
-        """Random counts; `random_state` is a seed or a NumPy generator."""
+        """Draw random counts.
+
+        Args:
+            size: The shape of the result; by default that of `rate` and `sd`.
+            random_state: A seed or a NumPy generator.
+
+        Returns:
+            The counts, as integers.
+
+        Example:
+            >>> cm.poisson_lognormal(2.0, 0.5).rvs(10, random_state=1)
+        """
         rng = np.random.default_rng(random_state)
         shape = np.broadcast_shapes(self.rate.shape, self.sd.shape) if size is None else size
         rates = self.rate * np.exp(rng.normal(0, self.sd, shape))
         return rng.poisson(rates, size)
 
     def mean(self) -> Values:
+        """The mean count.
+
+        Returns:
+            `rate * exp(sd**2 / 2)`.
+
+        Example:
+            >>> cm.poisson_lognormal(2.0, 0.5).mean()
+        """
         return self.rate * np.exp(self.sd**2 / 2)
 
     def var(self) -> Values:
+        """The variance of a count.
+
+        Returns:
+            `m + m**2 * (exp(sd**2) - 1)`, where m is the mean.
+
+        Example:
+            >>> cm.poisson_lognormal(2.0, 0.5).var()
+        """
         return self.mean() + self.mean() ** 2 * np.expm1(self.sd**2)
 
     def std(self) -> Values:
+        """The standard deviation of a count.
+
+        Returns:
+            The square root of `var`.
+
+        Example:
+            >>> cm.poisson_lognormal(2.0, 0.5).std()
+        """
         return np.sqrt(self.var())
 
     def _evaluate(
@@ -102,7 +189,18 @@ class PoissonLognormal:
 
 
 def poisson_lognormal(rate: ArrayLike, sd: ArrayLike) -> PoissonLognormal:
-    """The distribution of a Poisson count with mean `rate * exp(b)`, where b is N(0, sd^2)."""
+    """The distribution of a Poisson count with mean `rate * exp(b)`, where b is N(0, sd^2).
+
+    Args:
+        rate: The mean when the row effect b is zero; a number or an array.
+        sd: The row effect's standard deviation; a number or an array.
+
+    Returns:
+        A frozen distribution as in scipy.stats, with `pmf`, `cdf`, `ppf`, `rvs` and moments.
+
+    Example:
+        >>> cm.poisson_lognormal(rate=2.0, sd=0.5).pmf([0, 1, 2])
+    """
     rate, sd = np.array(rate, dtype=np.float64), np.array(sd, dtype=np.float64)
     for name, values in (("rate", rate), ("sd", sd)):
         wrong = values[~(np.isfinite(values) & (values >= 0))]

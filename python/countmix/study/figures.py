@@ -23,10 +23,18 @@ _MEASURES = {
 
 
 def figures(table: pd.DataFrame) -> dict[str, Figure]:
-    """The paper's figures for results of `thresholds`, which may be concatenated.
+    """The paper's figures. Bars are one Monte Carlo error.
 
-    Each design in the table gets "<design>-type-1" and "<design>-type-2", as its effects allow.
-    Bars are one Monte Carlo error.
+    Args:
+        table: A result of `thresholds`, or several of them concatenated.
+
+    Returns:
+        Matplotlib figures by name. Each design in the table gets "<design>-type-1" and
+        "<design>-type-2", as its effects allow.
+
+    Example:
+        >>> table = cm.study.thresholds(ratios=[1, 2], beta1=0.01, replicates=50)
+        >>> figure = cm.study.figures(table)["cross-sectional-type-1"]
     """
     if absent := {"design", "visits", "beta1", *_MEASURES} - set(table.columns):
         raise ValueError(f"This is not a result of thresholds: it lacks {sorted(absent)}.")

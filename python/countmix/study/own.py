@@ -52,11 +52,29 @@ class OwnThresholds(Summarised):
         return verdict.limits(self.table, self.floor)
 
     def summary(self) -> Document:
+        """The verdict in plain words.
+
+        Returns:
+            A report that prints as text, and has `as_text()`, `as_html()` and `as_latex()`.
+
+        Example:
+            >>> own = cm.study.thresholds_for(crude, "zeros", ratios=[1, 2], replicates=50)
+            >>> own.summary().as_html()
+        """
         return verdict.describe(
             self.formula, self.terms, self.table, self.floor, self.observed_ratio
         )
 
     def plot(self) -> Figure:
+        """Each model's coverage against the Pearson ratio.
+
+        Returns:
+            A matplotlib figure.
+
+        Example:
+            >>> own = cm.study.thresholds_for(crude, "zeros", ratios=[1, 2], replicates=50)
+            >>> figure = own.plot()
+        """
         return coverage_figure(self.table)
 
 
@@ -74,8 +92,24 @@ def thresholds_for(
     """At which Pearson ratio each model's intervals stop covering, for this fit's design.
 
     The truth is the fit's coefficients and cluster variances, with Poisson counts at its means and
-    no extra zeros. Coverage is averaged over `terms`: by default every coefficient but the
-    intercept. All three sources are tried by default. Other arguments are those of `thresholds`.
+    no extra zeros.
+
+    Args:
+        fit: A fit that has converged.
+        source: "outliers", "zeros" or "heterogeneity", or a list of them; by default all three.
+        ratios: Mean Pearson ratios to reach; by default nine, from 1 to 10.
+        terms: The coefficients over which coverage is averaged; by default all but the intercept.
+        replicates: Data sets for each source and ratio.
+        seed: For the draws.
+        threads: By default the fit's. The result is the same for any number.
+        progress: By default a bar appears only for long work in a terminal or notebook.
+
+    Returns:
+        A report that prints its verdict, and has `limits`, `table` and `plot()`.
+
+    Example:
+        >>> own = cm.study.thresholds_for(crude, "zeros", ratios=[1, 2], replicates=50)
+        >>> own.limits
     """
     if not isinstance(fit, Fit):
         raise TypeError(

@@ -59,6 +59,12 @@ def thresholds(
             and "olre-mixed".
         threads: By default the usable cores. The result is the same for any number.
         progress: By default a bar appears only for long work in a terminal or notebook.
+
+    Returns:
+        A frame with `type_1_error`, `type_2_error`, `coverage`, `bias` and Monte Carlo errors.
+
+    Example:
+        >>> cm.study.thresholds(ratios=[1, 2], beta1=0.01, replicates=50)
     """
     check_choice("design", design, VISITS)
     check_choice("visits", visits, ("baseline", "all"))

@@ -61,10 +61,12 @@ class Measures:
 
     @property
     def overdispersed(self) -> bool:
+        """Whether `pvalue` is at most 0.05."""
         return self.pvalue <= LEVEL
 
     @property
     def underdispersed(self) -> bool:
+        """Whether `under_pvalue` is at most 0.025, with a ratio below the expected one."""
         return self.under_pvalue <= LEVEL / 2 and self.pearson_ratio < self.expected_ratio
 
 

@@ -80,9 +80,18 @@ def clusters(fitted: Fitted, by: str | None, alpha: float) -> Figure:
 def plot_comparison(
     table: pd.DataFrame, terms: str | Sequence[str] | None = None, alpha: float = 0.05
 ) -> Figure:
-    """Draws a result of `compare`: each model's AIC and, if the table has them, its rate ratios.
+    """Draw each model's AIC and, if the table has them, its rate ratios.
 
-    `terms` chooses among the coefficients.
+    Args:
+        table: A result of `compare`.
+        terms: The coefficients to draw; by default all that the table has.
+        alpha: The share outside each interval.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        >>> figure = cm.plot_comparison(cm.compare("y ~ x", data), "x")
     """
     if not isinstance(table, pd.DataFrame) or not {"delta_aic", "family"} <= set(table.columns):
         raise TypeError("plot_comparison takes the frame that cm.compare returns.")

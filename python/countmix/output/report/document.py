@@ -41,15 +41,39 @@ class Document:
     blocks: Sequence[Block]
 
     def as_text(self) -> str:
+        """The report as it prints.
+
+        Returns:
+            Plain text with aligned columns.
+
+        Example:
+            >>> fit.summary().as_text()
+        """
         parts = (_text(b) + ("\n" if isinstance(b, Heading) else "\n\n") for b in self.blocks)
         return "".join(parts).rstrip()
 
     def as_html(self) -> str:
         # The classes stop notebooks from reading dollar signs in names as mathematics.
+        """The report for a web page or a notebook.
+
+        Returns:
+            One HTML element.
+
+        Example:
+            >>> fit.summary().as_html()
+        """
         body = "\n".join(map(_html, self.blocks))
         return f'<div class="tex2jax_ignore mathjax_ignore">\n{body}\n</div>'
 
     def as_latex(self) -> str:
+        """The report for a LaTeX document.
+
+        Returns:
+            Paragraphs and tables that need no package.
+
+        Example:
+            >>> fit.summary().as_latex()
+        """
         return "\n\n".join(map(_latex, self.blocks)) + "\n"
 
     def __repr__(self) -> str:

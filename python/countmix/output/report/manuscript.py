@@ -70,7 +70,14 @@ class ManuscriptTable:
         return pd.DataFrame([row[1:] for _, row in rows], index, columns)
 
     def as_text(self) -> str:
-        """Aligned columns, for a console."""
+        """Aligned columns, for a console.
+
+        Returns:
+            The table and its notes, as plain text.
+
+        Example:
+            >>> cm.table(fit).as_text()
+        """
         rows: list[Sequence[str]] = [["", *self._heads]]
         for name, own in self._sections.items():
             rows += [self._padded(name), *((f"  {label}", *cells) for label, *cells in own)]
@@ -78,7 +85,14 @@ class ManuscriptTable:
         return Document([table, Paragraph(" ".join(self.notes))]).as_text()
 
     def as_markdown(self) -> str:
-        """A pipe table, for GitHub, Quarto or pandoc."""
+        """A pipe table, for GitHub, Quarto or pandoc.
+
+        Returns:
+            The table and its notes, as Markdown.
+
+        Example:
+            >>> cm.table(fit).as_markdown()
+        """
 
         def line(cells: Sequence[str], mark: str = "") -> str:
             first, *others = map(_markdown_text, cells)
@@ -91,7 +105,14 @@ class ManuscriptTable:
         return "\n".join([*lines, "", _markdown_text(" ".join(self.notes))]) + "\n"
 
     def as_html(self) -> str:
-        """A table that a word processor can take from a browser."""
+        """A table that a word processor can take from a browser.
+
+        Returns:
+            The table and its notes, as HTML.
+
+        Example:
+            >>> cm.table(fit).as_html()
+        """
 
         def cell(tag: str, text: str, style: str, span: int = 1) -> str:
             spanning = f' colspan="{span}"' if span > 1 else ""
@@ -117,7 +138,14 @@ class ManuscriptTable:
         return "\n".join([*lines, f"</tbody>\n<tfoot><tr>{note}</tr></tfoot>\n</table>"])
 
     def as_latex(self) -> str:
-        """A tabular and its note, to put in a table environment. It needs no package."""
+        """A tabular and its note, to put in a table environment. It needs no package.
+
+        Returns:
+            The table and its notes, as LaTeX.
+
+        Example:
+            >>> cm.table(fit).as_latex()
+        """
         width, label_column = len(self._heads) + 1, self._label_column()
         indent = r"\quad " if label_column == "l" else r"\raggedright\hangindent=2em\quad "
         names = (rf"\multicolumn{{2}}{{c}}{{{latex_text(model)}}}" for model in self._models)
