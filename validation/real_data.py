@@ -1,4 +1,4 @@
-"""Real data sets fitted beside glmmTMB, for the table in docs/real-data.md.
+"""Real data sets fitted beside glmmTMB, for the table in real-data.md.
 
     PYTHONPATH=tests python validation/real_data.py
 

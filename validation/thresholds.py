@@ -1,4 +1,6 @@
-"""Reruns the published threshold study, and rewrites the tables and figures of docs/threshold*.md.
+"""Reruns the published threshold study, and rewrites its tables and figures.
+
+They are in docs/thresholds.md and validation/threshold-tables.md.
 
 python validation/thresholds.py
 """
@@ -190,7 +192,7 @@ def main():
     study = run_study()
     seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
     for name, table in tables(study).items():
-        path = DOCS / ("thresholds.md" if name == "overview" else "threshold-tables.md")
+        path = DOCS / "thresholds.md" if name == "overview" else HERE / "threshold-tables.md"
         page = path.read_text("utf-8")
         before, _, after = re.split(f"(?s)(?<=<!-- {name} -->)(.*?)(?=<!-- end -->)", page)
         path.write_text(f"{before}\n\n{table}\n\n{after}", "utf-8")
