@@ -60,3 +60,14 @@ if("avx2" IN_LIST COUNTMIX_BUILDS AND targets_x86_64)
   add_core(avx2 -mavx2 -mfma)
   target_compile_definitions(_cpu PRIVATE COUNTMIX_HAS_AVX2_BUILD)
 endif()
+
+# The modules contain pybind11's code, so a wheel carries the licence of the release that built it.
+# Eigen's package has no licence file, so pyproject.toml lists a copy.
+if(SKBUILD)
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" -c
+            "from importlib.metadata import files; print(next(f for f in files('pybind11') if f.name == 'LICENSE').locate().as_posix())"
+    OUTPUT_VARIABLE pybind11_licence OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  install(FILES "${pybind11_licence}" DESTINATION "${SKBUILD_METADATA_DIR}/licenses/licenses"
+          RENAME pybind11.txt)
+endif()
