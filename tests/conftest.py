@@ -36,3 +36,14 @@ def ships():
 def interruptible():
     """A shell's background jobs ignore Ctrl-C, which several tests send."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--every", type=int, default=1, help="run only every Nth test, for slow builds"
+    )
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    items[:] = items[:: config.getoption("every")]

@@ -1,6 +1,6 @@
 """Series, curves and maps by simulation, for docs/structure.md.
 
-PYTHONPATH=tests python validation/structures.py [filtering trends curves forecasts maps checks]
+PYTHONPATH=tests python validation/structures.py [the names of some of the functions below]
 """
 
 import argparse
@@ -110,6 +110,27 @@ def maps(runs):
         print(f"| {mean} | {sd:.2f} | {share:.2f} | {percentages(covered)} |")
 
 
+def related_levels(runs):
+    """How often a null predictor that follows the structure is rejected at 5%."""
+    clades, gradient = np.arange(240) // 60, np.arange(400) // 20 / 20
+    context = {
+        "K": pd.DataFrame(0.7 * (clades[:, None] == clades) + 0.3 * np.eye(240)),
+        "W": structures.lattice(20, 20),
+    }
+    root, pvalues = np.linalg.cholesky(context["K"]), []
+    for seed in range(runs // 2):
+        rng, areas = np.random.default_rng(seed), structures.map_frame(20, seed=seed)
+        y = rng.poisson(np.exp(1.5 + 0.6 * root @ rng.normal(size=240)))
+        species = {"id": np.arange(240), "z": clades % 2, "y": y}
+        fits = (
+            cm.fit("y ~ z + known(id, K)", species, context=context),
+            cm.fit("y ~ x + z + bym(area, W)", areas.assign(z=gradient), context=context),
+        )
+        pvalues.append([fit.pvalues["z"] for fit in fits])
+    print("| a trait of four clades | a gradient on a map |")
+    print(f"| {percentages(np.array(pvalues) < 0.05)} |")
+
+
 def checks(runs):
     """How often check() flags a true model."""
     context = {"W": structures.lattice(15, 15)}
@@ -129,7 +150,9 @@ def percentages(outcomes):
 
 
 if __name__ == "__main__":
-    studies = {s.__name__: s for s in (filtering, trends, curves, forecasts, maps, checks)}
+    studies = {
+        s.__name__: s for s in (filtering, trends, curves, forecasts, maps, related_levels, checks)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="*", default=list(studies))
     parser.add_argument("--runs", type=int, default=1000)

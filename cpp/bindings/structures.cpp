@@ -41,7 +41,16 @@ Vector column_totals(const PiecewiseCubics& cubics, const Floats& x,
 void bind_structures(py::module_& module) {
   using namespace py::literals;
   module.attr("LARGEST_CORRELATION") = kLargestCorrelation;
+  module.attr("ON_LIMIT") = kOnLimit;
   py::class_<Prior, SharedPrior>(module, "Prior", py::module_local())
+      .def(
+          "covariance_times",
+          [](const Prior& prior, Vector values, double angle) {
+            if (values.size() != prior.levels())
+              throw py::value_error("the arrays differ in length");
+            return prior.covariance_times(std::move(values), angle);
+          },
+          "values"_a, "angle"_a)
       .def_static(
           "autoregressive",
           [](const Vector& gaps, double typical_gap) {

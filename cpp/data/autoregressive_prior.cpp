@@ -85,6 +85,20 @@ class Autoregressive final : public Prior {
     return u;
   }
 
+  // The sum of the levels up to each one, discounted by their correlation, and then of those after.
+  Vector covariance_times(Vector values, double angle) const override {
+    const std::vector<Link> links = links_at(angle);
+    Vector sums = values;
+    for (Index level = 1; level < levels(); ++level)
+      sums[level] += links[link_of_[level]].correlation * sums[level - 1];
+    double later = 0;
+    for (Index level = levels() - 1; level > 0; --level) {
+      later = links[link_of_[level]].correlation * (later + values[level]);
+      sums[level - 1] += later;
+    }
+    return sums;
+  }
+
   double effective_levels(double angle) const override {
     const std::vector<Link> links = links_at(angle);
     double total = 0;

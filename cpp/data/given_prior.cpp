@@ -29,9 +29,23 @@ class Given final : public Prior {
   std::shared_ptr<const PriorPrecision> at(double) const override { return precision_; }
 
   Vector correlate(const Vector& normals, double) const override {
-    Vector u = grounded_.correlate(normals);
-    for (const std::vector<Code>& set : constraints) u(set).array() -= u(set).mean();
-    return u;
+    return centred(grounded_.correlate(normals));
+  }
+
+  Vector covariance_times(Vector values, double) const override {
+    values = centred(std::move(values));
+    grounded_.solve(values);
+    return centred(std::move(values));
+  }
+
+  // By the power method, from a start that no pattern of levels is likely to be orthogonal to.
+  double effective_levels(double) const override {
+    constexpr int kPowerSteps = 6;
+    const auto count = static_cast<double>(levels());
+    Vector direction = Vector::LinSpaced(levels(), 1, count).array().square().sin() + 1 / count;
+    for (int step = 0; step < kPowerSteps; ++step)
+      direction = covariance_times(direction.normalized(), 0);
+    return count / direction.norm();
   }
 
   // Var(w_i - mean) = Var(w_i) - 2 Cov(w_i, mean) + Var(mean). The sets are independent under G, so
@@ -50,6 +64,11 @@ class Given final : public Prior {
   }
 
  private:
+  Vector centred(Vector u) const {
+    for (const std::vector<Code>& set : constraints) u(set).array() -= u(set).mean();
+    return u;
+  }
+
   SparseFactor grounded_;
   std::shared_ptr<const PriorPrecision> precision_;
 };

@@ -13,6 +13,7 @@ namespace countmix {
 // limits are then ordinary stationary points, as a variance of 0 is for a loading, and Q stays
 // finite.
 inline constexpr double kLargestCorrelation = 1 - 1e-6;
+inline constexpr double kOnLimit = 1 - 1e-5;         // a correlation beyond this is on its boundary
 inline constexpr double kModerateCorrelation = 0.5;  // where nothing else is known of it
 
 // Q at one angle. The matrices hold the lower triangle, and always have the same pattern.
@@ -40,8 +41,11 @@ class Prior {
   virtual std::shared_ptr<const PriorPrecision> at(double angle) const = 0;
   // Turns independent standard normal values into a draw of u.
   virtual Vector correlate(const Vector& normals, double angle) const = 0;
-  // About how many independent effects would give their mean as precisely.
-  virtual double effective_levels(double /*angle*/) const { return static_cast<double>(levels()); }
+  // The levels over the largest eigenvalue of their covariance, roughly: so many independent
+  // effects would be as precise along the direction in which these are least so.
+  virtual double effective_levels(double angle) const = 0;
+  // The covariance of u, times a vector.
+  virtual Vector covariance_times(Vector values, double angle) const = 0;
   virtual Vector variances() const { return Vector::Ones(levels()); }
 
   // The sets of levels whose effects add up to 0: the rows of A. Q is singular along each.

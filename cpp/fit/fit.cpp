@@ -67,8 +67,11 @@ Estimate fit(const Rows& rows, const Settings& settings, const ErrorOptions& err
 
   const bool ended_well =
       (maximum.converged && solution.noise < kMostNoise) || effects_ran_off(solution);
-  const bool on_boundary =
+  bool on_boundary =
       (!solution.held).count() < (!prepared.problem.held).count() || runaways.flags.any();
+  const Layout layout = solution.problem.layout();
+  for (Index j = 0; j < layout.size; ++j)
+    on_boundary |= layout.is_correlation_on_limit(maximum.theta, j);
   const Status status = !ended_well ? Status::kNotConverged
                         : prepared.separation || runaways.separate || huge_means
                             ? Status::kSeparation

@@ -81,6 +81,9 @@ struct Layout {
     return found == blocks.end() ? nullptr : &*found;
   }
 
+  bool is_correlation_on_limit(const Vector& theta, Index place) const {
+    return is_angle(place) && std::abs(std::sin(theta[place])) > kOnLimit;
+  }
   bool is_angle(Index place) const {
     return place >= first_loading && loadings[place - first_loading].is_angle();
   }

@@ -18,6 +18,9 @@ constexpr double kLogitNoise = 4;
 // change a row's predictor by more than the second. A direction in which one standard error changes
 // a predictor by more than the third has run off to a limit, and is left alone.
 constexpr double kCoefficientStep = 0.02, kMostPredictorStep = 0.05, kRanOff = 20;
+// A step in the parameters of priors is longer, to stand out from the noise of an iterated
+// integral.
+constexpr double kPriorStep = 0.2;
 
 // A term of q effects takes q (q + 1) / 2 steps. With this many rows that would slow the fit, and
 // with this many clusters one step of all its axes gives standard errors within about 2%.
@@ -64,6 +67,8 @@ class Planner {
       const Index g = layout_.loadings[j - layout_.first_loading].grouping;
       if (!rows_.groupings[g].has_prior() || variances[j] == 0) continue;
       if (are_plentiful(own_units_[1 + g], coefficients_)) continue;
+      // There the angle moves nothing to first order, and a step would only show its curvature.
+      if (layout_.is_correlation_on_limit(theta_, j)) continue;
       places.push_back(j);
       stratum = 1 + g;
     }
@@ -80,7 +85,7 @@ class Planner {
       // The last entry may be the family's parameter, which must not fall below 0.
       const Vector axis =
           std::copysign(error, axes.vectors(own_rows.rows() - 1, k)) * axes.vectors.col(k);
-      const double size = std::min(kCoefficientStep, kMostPredictorStep / error);
+      const double size = std::min(kPriorStep, kMostPredictorStep / error);
       Vector moved = theta_;
       for (Index a = 0; a < axis.size(); ++a) moved[places[a]] += size * axis[a];
       steps.push_back(
@@ -146,7 +151,8 @@ class Planner {
   bool is_planned(Index g, Index effect) const {
     for (Index k = 0; k < std::ssize(layout_.loadings); ++k) {
       const Loading& own = layout_.loadings[k];
-      if (own.grouping == g && own.row == effect) return planned_[layout_.first_loading + k];
+      if (own.grouping == g && own.row == effect && !own.is_angle())
+        return planned_[layout_.first_loading + k];
     }
     return false;
   }

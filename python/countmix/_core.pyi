@@ -69,6 +69,7 @@ class PiecewiseCubics:
     def totals(self, x: _Floats, weights: _Floats | None, threads: int) -> _Floats: ...
 
 LARGEST_CORRELATION: float
+ON_LIMIT: float
 """A correlation stands in theta as an angle, and is this times its sine."""
 
 class Prior:
@@ -81,6 +82,7 @@ class Prior:
         """Raises ValueError unless the precision is positive definite within the constraints."""
 
     def variances(self) -> _Floats: ...
+    def covariance_times(self, values: _Floats, angle: float) -> _Floats: ...
     def correlate(self, normals: _Floats, angle: float) -> _Floats:
         """A draw, from independent standard normal values."""
 

@@ -106,6 +106,32 @@ def test_labels_and_not_positions_match_a_covariance_or_its_precision(species, t
         assert fit.sd.to_numpy() == pytest.approx(expected.sd.to_numpy(), rel=1e-4)
 
 
+def test_a_trait_of_four_clades_has_few_degrees_of_freedom_however_many_the_species():
+    rng, clades = np.random.default_rng(0), np.arange(400) // 100
+    shared = pd.DataFrame(0.7 * (clades[:, None] == clades) + 0.3 * np.eye(400))
+    y = rng.poisson(np.exp(1.5 + 0.6 * np.linalg.cholesky(shared) @ rng.normal(size=400)))
+    data = {"species": np.arange(400), "x": clades % 2, "y": y}
+    assert cm.fit(RELATIVES, data, context={"K": shared}).df["x"] < 5
+
+
+def test_weights_of_neighbours_can_be_dicts(areas):
+    weights = {a: {b: 1 + 9 * ((a + b) % 3 == 0) for b in own} for a, own in GRAPH.items()}
+    matrix = pd.DataFrame([[weights[a].get(b, 0) for b in GRAPH] for a in GRAPH])
+    assert fit_map(areas, weights).llf == pytest.approx(fit_map(areas, matrix).llf, abs=1e-6)
+
+
+def test_a_map_is_tested_against_a_row_effect(areas):
+    plain, spatial = cm.fit("y ~ x", areas.dropna(subset="y")), fit_map(areas)
+    test = cm.lr_test(plain, spatial)
+    assert test.statistic == pytest.approx(2 * (spatial.llf - plain.llf))
+    assert test.mixture == {0: 0.5, 1: 0.5}
+
+
+def test_levels_cannot_override_a_frame_s_labels(species, tree):
+    with pytest.raises(cm.DataError, match="labels of its own"):
+        fit_relatives(species, "y ~ known(species, K, levels=n)", K=tree, n=tree.index[::-1])
+
+
 def test_an_identity_matrix_gives_independent_effects(species, tree):
     identity = pd.DataFrame(np.eye(40), tree.index, tree.index)
     plain = fit_relatives(species, "y ~ x + (1 | species)")
@@ -123,6 +149,7 @@ def test_an_identity_matrix_gives_independent_effects(species, tree):
         (GRAPH | {52: [99]}, "W names 99 as a neighbour, but has no list for it"),
         (GRAPH | {52: None}, r"W\[52\] must be a list of neighbours"),
         ({area: [] for area in GRAPH}, "no area has a neighbour"),
+        (pd.DataFrame(abs(np.subtract.outer(range(53), range(53)))), "looks like distances"),
         (np.ones((53, 53)), "W has no labels"),
     ],
 )

@@ -144,6 +144,27 @@ def test_simulated_series_have_the_fitted_correlation():
         assert correlation == pytest.approx(fit.rho[NAME] ** lag, abs=0.02)
 
 
+def test_two_times_cannot_tell_a_series_from_a_row_effect():
+    frame = structures.series_frame(100, 2, row_sd=0.3)
+    with pytest.warns(cm.FitWarning, match="cannot identify these.*rho ar1"):
+        fit = cm.fit(FORMULA, frame)
+    assert np.isnan([*fit.sd, *fit.rho]).all()
+    plain = cm.fit(FORMULA, frame, "poisson")
+    assert fit.aic == pytest.approx(plain.aic, abs=1e-2)
+    assert fit.bse.to_numpy() == pytest.approx(plain.bse.to_numpy(), rel=0.02)
+
+
+@pytest.mark.parametrize("others", ["", " + (1 | time)"])
+def test_series_that_keep_their_level_have_the_degrees_of_freedom_of_clusters(others):
+    found = []
+    for seed in range(12):
+        frame = structures.series_frame(60, 4, rho=1.0, sd=0.9, row_sd=0.35, mean=8, seed=seed)
+        fit = cm.fit(FORMULA + others, frame.assign(x=frame["g"] % 2))
+        assert fit.rho[NAME] < 0.99999 or fit.status == "boundary"
+        found.append(fit.df["x"])
+    assert 30 < min(found) < max(found) < 100
+
+
 def test_check_advises_a_series_and_then_passes_it():
     frame = structures.series_frame(1, 150, rho=0.8, mean=20, seed=1)
     assert "ar1(time)" in str(cm.fit("y ~ x", frame).check(time=frame["time"]))
@@ -155,6 +176,8 @@ def test_check_advises_a_series_and_then_passes_it():
     [
         (FORMULA, lambda t: t / 4, "whole numbers of steps, but time has 0.25"),
         (FORMULA, lambda t: "visit " + t.astype(str), "whose order is not known"),
+        (FORMULA, lambda t: 201901 + t % 12 + t // 12 * 100, "a year and a month or week"),
+        (FORMULA, lambda t: 20190101 + t % 12 * 100 + t // 12, "a year and a date"),
         (FORMULA, lambda t: t * 0, "No series has more than one value of time"),
         (FORMULA, lambda t: t * 10**6, "steps apart; the limit is"),
         ("y ~ ar1(time + x | g)", lambda t: t, r"Write ar1\(time\) for one series"),

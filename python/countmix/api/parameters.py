@@ -250,8 +250,8 @@ class FitEstimates:
     def rho(self) -> pd.Series[float]:
         """For each ar1(), the correlation over one step; for each bym(), the spatial share of the
         variance. It is NaN where the term's sd is 0."""
-        parts, theta = self._fitted.layout.with_rho, self._fitted.estimates.theta
-        return _series(np.array([p.rho(theta) for p in parts]), [p.grouping.name for p in parts])
+        parts = self._fitted.layout.with_rho
+        return pd.Series({p.grouping.name: self._fitted.rho(p) for p in parts}, dtype=float)
 
     @property
     def edf(self) -> pd.Series[float]:

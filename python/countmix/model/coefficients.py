@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from countmix import _core
 from countmix.formula.design import Encoding
 from countmix.formula.parts import Role
 from countmix.model.degrees import critical_value, two_sided_pvalues
@@ -15,9 +16,6 @@ from countmix.model.fitted import Fitted
 from countmix.model.separated import separated_pvalues
 from countmix.model.theta_layout import FactorLayout, ThetaLayout
 from countmix.tables.arrays import Flags, Floats
-
-ON_LIMIT = 1 - 2e-6
-"""A correlation beyond this has gone as far as the core lets it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,9 +158,9 @@ def variance_errors(fitted: Fitted) -> Floats:
 
 def rho_error(fitted: Fitted, part: FactorLayout) -> float:
     """By the delta method; NaN on a boundary."""
-    theta, rho = fitted.estimates.theta, float(part.rho(fitted.estimates.theta))
+    theta, rho = fitted.estimates.theta, fitted.rho(part)
     if part.angle is not None:
-        slope = np.sqrt(1 - rho**2) if abs(rho) < ON_LIMIT else np.nan
+        slope = np.sqrt(1 - rho**2) if abs(rho) < _core.ON_LIMIT else np.nan
         return float(slope * fitted.estimates.standard_errors[part.angle])
     if not 0 < rho < 1:
         return np.nan

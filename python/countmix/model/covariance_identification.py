@@ -4,6 +4,7 @@ The counts depend on a grouping's covariance S, and on the row effect's variance
 Z S Z' + v I within each cluster. A change of S and v that moves this in no cluster leaves the
 likelihood as it is. That happens when a factor with random effects is constant within clusters, as
 in (arm | g), or when a cluster has one row for each of its effects, beside a row effect.
+Correlated levels can likewise stand in for other terms, as in series of only two times.
 """
 
 from dataclasses import dataclass, replace
@@ -12,9 +13,10 @@ import numpy as np
 
 from countmix.formula.design import Sample
 from countmix.formula.design.rows import Grouping
+from countmix.formula.parts import Role
 from countmix.model.estimates import Estimates
 from countmix.model.theta_layout import FactorLayout, ThetaLayout
-from countmix.tables.arrays import Flags, Floats
+from countmix.tables.arrays import Flags, Floats, Positions
 
 FLAT = 1e-11  # an eigenvalue of rounding size, in a Gram matrix whose entries are at most about 1
 INVOLVED = 1e-6  # an entry's share of a direction in which the likelihood is flat
@@ -31,16 +33,21 @@ class Unidentified:
 
 def find_unidentified(sample: Sample, layout: ThetaLayout) -> Unidentified:
     entries, redundant = np.zeros((2, layout.size), dtype=bool)
+
+    def mark(places: Positions, moves: Floats) -> None:
+        moved = places[np.linalg.norm(moves, axis=1) > INVOLVED]
+        entries[moved] = True
+        redundant[moved[: moves.shape[1]]] = True
+
     for part, grouping in zip(layout.factors, sample.groupings, strict=True):
         if len(grouping.effects) == 1 or grouping.prior is not None:
             continue
         places = np.arange(layout.size)[part.place]
         if layout.row_variance is not None:
             places = np.append(places, layout.row_variance)
-        moves = _flat_moves(part, grouping, sample.frequencies, len(places))
-        moved = places[np.linalg.norm(moves, axis=1) > INVOLVED]
-        entries[moved] = True
-        redundant[moved[: moves.shape[1]]] = True
+        mark(places, _flat_moves(part, grouping, sample.frequencies, len(places)))
+    for role in {grouping.role for grouping in sample.groupings if grouping.prior is not None}:
+        mark(*_flat_moves_between_terms(sample, layout, role))
     return Unidentified(entries, redundant)
 
 
@@ -68,6 +75,36 @@ def _flat_moves(part: FactorLayout, grouping: Grouping, weights: Floats, size: i
         move[: len(rows)] = (to_user @ (change + change.T) @ to_user.T)[rows, columns]
     unit: Floats = flat / np.linalg.norm(flat, axis=0)
     return unit
+
+
+def _flat_moves_between_terms(
+    sample: Sample, layout: ThetaLayout, role: Role
+) -> tuple[Positions, Floats]:
+    """The places of a part's random intercepts and correlations, and the flat changes of those.
+
+    Each moves the rows' covariance by a matrix of its own. Those matrices are linearly dependent
+    just if their products with a random vector are.
+    """
+    probe, products = np.random.default_rng(0).standard_normal(sample.placement.count), {}
+    is_repeated = sample.frequencies.max() > 1  # copies of a row show its effect's variance
+    if role is Role.COUNT and layout.row_variance is not None and not is_repeated:
+        products[layout.row_variance] = probe
+    for part, grouping in zip(layout.factors, sample.groupings, strict=True):
+        if grouping.role is not role or any(z is not None for z, _ in grouping.effects):
+            continue
+        sums = np.bincount(grouping.codes, probe, grouping.levels)
+        products[part.place.start] = sums[grouping.codes]
+        if grouping.prior is not None:
+            angle, step = grouping.prior.generic_angle, 1e-3 * np.cos(grouping.prior.generic_angle)
+            at, moved = (
+                grouping.prior.core.covariance_times(sums, t) for t in (angle, angle + step)
+            )
+            products[part.place.stop - 1] = at[grouping.codes]
+            if part.angle is not None:
+                products[part.angle] = (moved - at)[grouping.codes]
+    units = np.array([own / np.linalg.norm(own) for own in products.values()])
+    values, vectors = np.linalg.eigh(units @ units.T)
+    return np.array(list(products)), vectors[:, values < FLAT]
 
 
 def _gram(grouping: Grouping, weights: Floats, part: FactorLayout) -> tuple[Floats, Floats]:

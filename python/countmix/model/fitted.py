@@ -146,6 +146,11 @@ class Fitted:
         sd = self.layout.sd(self.estimates.theta, self.shared_parameter)
         return np.where(self.layout.by_sd(self.estimates.unestimable), np.nan, sd)
 
+    def rho(self, part: FactorLayout) -> float:
+        """NaN where the design cannot identify it."""
+        is_unknown = self.estimates.unestimable[part.place if part.angle is None else part.angle]
+        return math.nan if is_unknown.any() else float(part.rho(self.estimates.theta))
+
     def corr(self, part: FactorLayout) -> Floats:
         """NaN where the design cannot identify the covariance, or either variance."""
         unknown = part.pairs(self.estimates.unestimable)

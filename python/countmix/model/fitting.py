@@ -60,6 +60,9 @@ def settle_family(options: Options, sample: Sample) -> Options:
             "weights cannot be used with random terms: weighting the rows of a cluster does not "
             "weight the cluster, so the estimates would be biased. Drop the random terms, and "
             f"pass cluster={encoding.groupings[0].factor!r}."
+            if encoding.groupings[0].kind is None
+            else f"weights cannot be used with {encoding.groupings[0].written[0]}, which ties the "
+            "rows together. For repeated rows, use freq_weights."
         )
     if has_dispersion_formula and not family.has_parameter:
         raise FormulaError(

@@ -134,7 +134,8 @@ def learn_clock(time: Expression, scope: Scope) -> Clock:
         assert isinstance(column.values, Labels)
         return LabelClock(column.values.levels)
     labels = scope.labels(time).levels
-    if _numbers(labels) is not None:
+    if (numbers := _numbers(labels)) is not None:
+        _refuse_packed_dates(numbers, time.text)
         return NumberClock()
     if (stamps := _stamps(labels)) is not None:
         return DateClock.learn(stamps)
@@ -143,6 +144,19 @@ def learn_clock(time: Expression, scope: Scope) -> Clock:
         f"{time.text} has labels such as {labels[0]!r}, whose order is not known. Convert it, as "
         "with pd.to_datetime or pd.Categorical(..., ordered=True)."
     )
+
+
+def _refuse_packed_dates(numbers: NDArray[np.float64], name: str) -> None:
+    """As numbers, 201912 and 202001 would be 89 steps apart."""
+    for scale, last, form in (10, 4, "quarter"), (100, 53, "month or week"), (10**4, 1231, "date"):
+        years, within = np.divmod(numbers, scale)
+        is_packed = (years >= 1500) & (years <= 2200) & (within >= 1) & (within <= last)
+        if is_packed.all() and np.ptp(numbers // min(scale, 100)) > 0:
+            raise DataError(
+                f"{name} has numbers such as {numbers[0]:.0f}, which look like a year and a {form} "
+                "run together. Their steps would be uneven, so convert them with pd.to_datetime, "
+                "or count the steps from the first."
+            )
 
 
 def _numbers(labels: Levels) -> NDArray[np.float64] | None:

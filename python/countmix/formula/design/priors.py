@@ -21,6 +21,11 @@ class Prior:
     def core(self) -> _core.Prior:
         return self._build()
 
+    @property
+    def generic_angle(self) -> float:
+        """One at which a correlation, if there is one, is neither near 0 nor near 1."""
+        return 0.0
+
     def _build(self) -> _core.Prior:
         raise NotImplementedError
 
@@ -39,6 +44,10 @@ class Autoregression(Prior):
     """The steps from each level to the one before it, or 0 for the first of a series."""
     typical_gap: float
     """Between the levels that have rows."""
+
+    @property
+    def generic_angle(self) -> float:
+        return float(np.arcsin(0.5 ** (1 / self.typical_gap)))
 
     def _build(self) -> _core.Prior:
         return _core.Prior.autoregressive(self.gaps, self.typical_gap)

@@ -89,8 +89,16 @@ def _from_lists(neighbours: Mapping[Any, Any], name: str) -> tuple[Levels, Matri
         )
     areas = np.repeat(np.arange(len(levels)), [len(own) for own in lists])
     pairs = areas, np.array([places[label] for label in named], dtype=np.intp)
-    counts = csc_matrix((np.ones(len(named)), pairs), shape=(len(levels), len(levels)))
-    return levels, counts.sign()
+    shape = len(levels), len(levels)
+    if not any(isinstance(own, Mapping) for own in neighbours.values()):
+        return levels, csc_matrix((np.ones(len(named)), pairs), shape=shape).sign()
+    try:
+        weights = np.array([w for own in neighbours.values() for w in dict(own).values()], float)
+    except (TypeError, ValueError):
+        weights = np.array([np.nan])
+    if not np.isfinite(weights).all():
+        raise DataError(f"{name} must give each area a list of neighbours, or a dict of weights.")
+    return levels, csc_matrix((weights, pairs), shape=shape)
 
 
 def _from_matrix(given: Any, labels: Any, name: str) -> tuple[Levels, Matrix]:
@@ -100,6 +108,8 @@ def _from_matrix(given: Any, labels: Any, name: str) -> tuple[Levels, Matrix]:
             f"{name} has no labels, and positions could match it to the wrong rows. Give a pandas "
             "DataFrame with the labels as its index and columns, or add levels=names to the term."
         )
+    if labels is not None and is_labelled and not given.index.equals(pd.RangeIndex(len(given))):
+        raise DataError(f"{name} has labels of its own, so leave out levels=.")
     shape = getattr(given, "shape", None) or np.shape(given)
     if len(shape) != 2 or shape[0] != shape[1]:
         hint = " If a column holds the labels, make it the index." * is_labelled
@@ -147,7 +157,21 @@ def _graph(levels: Levels, matrix: Matrix, name: str) -> Matrix:
         raise DataError(f"In {name} no area has a neighbour. Use (1 | area) for such areas.")
     if graph.data.min() < 0:
         raise DataError(f"{name} has negative entries. It must hold 1 for neighbours, and else 0.")
+    if _are_distances(graph):
+        raise DataError(
+            f"{name} looks like distances, which would make the farthest areas the closest "
+            f"neighbours. Give 1 for neighbours and else 0, as in {name} < 10."
+        )
     return graph
+
+
+def _are_distances(graph: Matrix) -> bool:
+    """Whether all areas are linked, and no detour by one of the first few is a short cut."""
+    count, detours, rounding = graph.shape[0], 5, 1.01
+    if count < detours or graph.nnz < 0.95 * count * (count - 1) or np.ptp(graph.data) == 0:
+        return False
+    entries = graph.toarray()
+    return all((entries <= rounding * np.add.outer(via, via)).all() for via in entries[:detours])
 
 
 def _from_covariance(levels: Levels, matrix: Matrix, name: str) -> Relations:

@@ -14,6 +14,7 @@ from countmix.formula.design.priors import Autoregression, Prior
 from countmix.formula.parts import Role, Wrapper
 from countmix.model.fitted import Fitted
 from countmix.model.probes import column_sizes, find_null_space
+from countmix.model.theta_layout import ROW_SD
 from countmix.tables.arrays import Floats
 
 TERMS = {
@@ -81,7 +82,7 @@ def _check_can_vanish(larger: Fitted, role: Role) -> None:
 
 
 def _family(smaller: Fitted, larger: Fitted) -> list[Boundary]:
-    if smaller.family == larger.family:
+    if smaller.family == larger.family or _may_absorb_row_effect(smaller, larger):
         return []
     if smaller.family.has_parameter or not larger.family.has_parameter:
         names = smaller.family.name, larger.family.name
@@ -93,6 +94,13 @@ def _family(smaller: Fitted, larger: Fitted) -> list[Boundary]:
     if part is not None and not _reaches_offset(larger, part, None):
         raise NotNestedError("the offset in the second's dispersion keeps it from being Poisson")
     return []
+
+
+def _may_absorb_row_effect(smaller: Fitted, larger: Fitted) -> bool:
+    """A map or a series with one row a level has the row effect as its special case."""
+    has_priors = any(grouping.prior is not None for grouping in larger.training.groupings)
+    is_open = has_priors and not larger.family.has_parameter and larger.training.weights is None
+    return is_open and smaller.layout.row_variance is not None
 
 
 def _poisson_boundary(larger: Fitted) -> Boundary:
@@ -158,6 +166,10 @@ def _random(smaller: Fitted, larger: Fitted) -> list[Boundary]:
         )
         for term, prior in _terms(grouping)
     ]
+    if _may_absorb_row_effect(smaller, larger):
+        count = smaller.training.placement.count
+        by_row = Grouping(np.arange(count, dtype=np.int32), count, ((None, 0),))
+        unplaced.append((ROW_SD, by_row, np.ones((count, 1)), None))
     found = []
     for part, grouping in zip(larger.layout.factors, larger.training.groupings, strict=True):
         end = part.place.start

@@ -193,9 +193,15 @@ def unidentified_note(layout: ThetaLayout, unestimable: Flags) -> str:
         name, effects = part.grouping.name, part.grouping.effects
         pairs = np.argwhere(np.triu(part.pairs(unestimable), 1))
         names += [f"corr {name}: {effects[i]}, {effects[j]}" for i, j in pairs]
+    names += [f"rho {p.grouping.name}" for p in layout.factors if p.angle and unestimable[p.angle]]
     if not names:
         return ""
-    if "sd olre" in names:
+    if any(part.grouping.kind and unestimable[part.place].any() for part in layout.factors):
+        cause = (
+            "These terms can stand in for each other, as when each series has only two times. "
+            'Remove one, or use family="poisson" if the row effect is among them.'
+        )
+    elif "sd olre" in names:
         cause = (
             "Each cluster has at most one row for each of its effects, so these can stand in for "
             'the row effect: use family="poisson", or fewer random effects.'

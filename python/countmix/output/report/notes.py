@@ -7,10 +7,10 @@ from itertools import chain
 import numpy as np
 from scipy.special import chdtr, ndtr
 
+from countmix import _core
 from countmix.formula.parts import Role
 from countmix.formula.structures import AR1, BYM
 from countmix.inference.curves import curves_of, effective_df
-from countmix.model.coefficients import ON_LIMIT
 from countmix.model.fitted import Fitted
 from countmix.model.theta_layout import FactorLayout
 from countmix.output.report.document import number
@@ -65,7 +65,9 @@ def _dispersion_boundaries(fitted: Fitted) -> Iterator[str]:
         )
     elif is_zero or Role.DISPERSION in estimates.vanished:
         reason = "The counts vary no more than Poisson counts would."
-        if _is_underdispersed(fitted):
+        if any(own.kind for own in fitted.encoding.groupings):
+            reason = "The correlated effects account for all the variation beyond Poisson."
+        elif _is_underdispersed(fitted):
             reason = (
                 f"The counts are underdispersed (Pearson ratio {number(fitted.pearson_ratio, 3)}), "
                 "which this family cannot describe, so its standard errors are likely too large; "
@@ -113,7 +115,7 @@ def _boundaries(fitted: Fitted) -> Iterator[str]:
                     "model without it."
                 )
         if grouping.kind is not None:
-            yield from _limits_of_rho(part, float(part.rho(theta)))
+            yield from _limits_of_rho(part, fitted.rho(part))
             continue
         singular = np.count_nonzero(part.factor(theta).diagonal()) < np.count_nonzero(sd)
         if singular and not unknown.any():
@@ -132,7 +134,7 @@ def _boundaries(fitted: Fitted) -> Iterator[str]:
 def _limits_of_rho(part: FactorLayout, rho: float) -> Iterator[str]:
     kind = part.grouping.kind
     boundary = f"The rho of {part.grouping.name!r} is {rho:.0f}, on its boundary"
-    if kind == AR1 and abs(rho) > ON_LIMIT:
+    if kind == AR1 and abs(rho) > _core.ON_LIMIT:
         meaning = "keeps one level throughout" if rho > 0 else "alternates about its mean"
         yield f"{boundary}: each series {meaning}."
     elif kind == BYM and rho in (0, 1):

@@ -85,8 +85,7 @@ def spread_rows(fitted: Fitted) -> Iterator[tuple[str, str, float, float]]:
             if i != j:
                 yield "corr", f"{name}: {effects[j]}, {effects[i]}", corr[i, j], np.nan
     for part in layout.with_rho:
-        rho = float(part.rho(fitted.estimates.theta))
-        yield "rho", part.grouping.name, rho, rho_error(fitted, part)
+        yield "rho", part.grouping.name, fitted.rho(part), rho_error(fitted, part)
     if fitted.family.symbol is not None and fitted.dispersion is not None:
         yield "dispersion", fitted.family.symbol, fitted.dispersion, dispersion_error(fitted)
 
