@@ -77,7 +77,7 @@ def main():
     parser.add_argument("--only", default="", help="a regular expression for the designs to run")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    print("| design | FDR, Wald | `test` | edgeR | true genes, Wald | `test` | edgeR |")
+    print("| design | FDR, `pvalues` | `test` | edgeR | true genes, `pvalues` | `test` | edgeR |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for name, design in DESIGNS.items():
         if not re.search(arguments.only, name):
