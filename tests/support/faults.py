@@ -71,7 +71,7 @@ class Case:
     def rejects(self, fit):
         if self.null not in fit.params:  # the advice made it a spline, which is tested as a whole
             terms = fit.wald_test_terms().pvalue
-            return terms[terms.index.str.startswith(f"ns({self.null},")].item() < 0.05
+            return terms[terms.index.str.match(rf"n?s\({self.null}\b")].item() < 0.05
         if not self.of_means:
             return fit.pvalues[self.null] < 0.05
         ratios = fit.rate_ratios().loc[self.null]

@@ -85,14 +85,15 @@ def _flat_moves_between_terms(
     Each moves the rows' covariance by a matrix of its own. Those matrices are linearly dependent
     just if their products with a random vector are.
     """
-    probe, products = np.random.default_rng(0).standard_normal(sample.placement.count), {}
+    probe = np.random.default_rng(0).standard_normal(sample.placement.count)
+    products: dict[int, Floats] = {}
     is_repeated = sample.frequencies.max() > 1  # copies of a row show its effect's variance
     if role is Role.COUNT and layout.row_variance is not None and not is_repeated:
         products[layout.row_variance] = probe
     for part, grouping in zip(layout.factors, sample.groupings, strict=True):
         if grouping.role is not role or any(z is not None for z, _ in grouping.effects):
             continue
-        sums = np.bincount(grouping.codes, probe, grouping.levels)
+        sums = np.asarray(np.bincount(grouping.codes, probe, grouping.levels), np.float64)
         products[part.place.start] = sums[grouping.codes]
         if grouping.prior is not None:
             angle, step = grouping.prior.generic_angle, 1e-3 * np.cos(grouping.prior.generic_angle)
