@@ -8,6 +8,7 @@ from scipy import stats
 
 import countmix as cm
 from support import structures
+from support.faults import FAULTS
 
 FORMULA, NAME = "y ~ x + ar1(time | g)", "ar1(time)"
 
@@ -163,6 +164,15 @@ def test_series_that_keep_their_level_have_the_degrees_of_freedom_of_clusters(ot
         assert fit.rho[NAME] < 0.99999 or fit.status == "boundary"
         found.append(fit.df["x"])
     assert 30 < min(found) < max(found) < 100
+
+
+def test_a_run_of_good_years_is_not_taken_for_a_curve():
+    case, remedies = FAULTS["40 year effects with correlation 0.7"], []
+    for seed in range(12):
+        checks = case.fit_and_check(case.call(seed))[1]
+        if checks.table["flagged"][["curve: year", "serial: year"]].all():
+            remedies.append(checks.remedy)
+    assert set(remedies) == {'formula="y ~ year + (1 | site) + ar1(year)"'}
 
 
 def test_check_advises_a_series_and_then_passes_it():

@@ -36,10 +36,19 @@ def urgency(fitted: Fitted, check: Check, reported: Sequence[Check]) -> float:
         return check.rival.gain
     if check.kind in _VAGUE:
         return -_VAGUE.index(check.kind)
-    if any(_may_be_scatter(check, other) for other in reported):
+    if any(_may_be_scatter(check, own) or _may_be_a_run(check, own) for own in reported):
         return 0.0
     evidence = float(chdtri(1, max(check.outcome.pvalue, SMALLEST_PVALUE)))
     return SHARE_OF_A_BEND * evidence if check.kind == "mean_structure" else evidence
+
+
+def _may_be_a_run(bend: Check, serial: Check) -> bool:
+    """A run of good years looks like a curve in time. The test of a bend takes the years as
+    independent, and can be believed only once their correlation is in the model."""
+    time = serial.labels
+    if serial.kind != "serial" or time is None or not time.is_predictor:
+        return False
+    return bend.kind == "mean_structure" or (bend.kind == "curve" and bend.subject == time.name)
 
 
 def _may_be_scatter(bend: Check, dependence: Check) -> bool:
