@@ -64,8 +64,8 @@ def test_four_smooths_and_clusters(show):
     terms = [*(gamrs.CrTerm(j, k=10) for j in range(4)), gamrs.ReTerm(4)]
     x, y = data[["x1", "x2", "x3", "x4", "g"]].to_numpy(np.float64), data["y"].to_numpy(np.float64)
 
-    def theirs():
-        return gamrs.Gam(terms=terms, family="poisson", method="fREML").fit(x, y)
+    def theirs():  # its other method, "fREML", takes four times as long
+        return gamrs.Gam(terms=terms, family="poisson", method="efs").fit(x, y)
 
     own, peer = best_times(partial(errors, f"{SMOOTHS} + (1 | g)", data, "poisson"), theirs)
     show(own, "gamrs", peer, 10)

@@ -56,6 +56,18 @@ Direction newton_direction(Maximum& at, const Constraints& constraints) {
   return direction;
 }
 
+// A value from an inner iteration may have been too high, and then no step can better it. Returns
+// whether a second look has lowered it.
+bool revise_start(Objective& objective, Maximum& at, double noise) {
+  if (objective.gradient_noise() == 0) return false;
+  objective.evaluate(at.theta);  // which brings the iteration back from the failed step
+  Sums again = objective.evaluate(at.theta);
+  if (!(again.value < at.sums.value - noise && again.gradient.allFinite())) return false;
+  at.sums.value = again.value;
+  at.sums.gradient = std::move(again.gradient);
+  return true;
+}
+
 // Moves `at` uphill along `step`, whose initial slope is `slope`. Returns the share of the
 // longest step tried that it took, or 0 if none helps.
 double line_search(Objective& objective, Maximum& at, const Vector& step, double slope,
@@ -94,6 +106,8 @@ double line_search(Objective& objective, Maximum& at, const Vector& step, double
       }
     }
     if (t == 0) break;
+    constexpr int kFailuresBeforeDoubt = 4;
+    if (attempt + 1 == kFailuresBeforeDoubt && revise_start(objective, at, noise)) return 1;
     const double parabola = 0.5 * t * slope / (t * slope - gain);
     t *= parabola > 0.2 ? std::min(parabola, 0.5) : 0.2;
   }

@@ -87,7 +87,10 @@ def _refit(fitted: Fitted, bends: Sequence[Bend], role: Role) -> list[Outcome]:
         chi2 = np.sum(whitened**2) / scale
         units, spent = _units(fitted, role, bend.values, int(usable.sum()))
         df = max(units - spent, 1)  # maximum likelihood understates variances by df / units
-        pvalue = float(fdtrc(len(own), df, chi2 / len(own) * df / units))
+        ratio = chi2 / len(own) * df / units
+        if found.df is not None and any(g.prior for g in sample.groupings):
+            df = min(df, found.df[place][own].min())  # correlated levels count for fewer
+        pvalue = float(fdtrc(len(own), df, ratio))
         outcomes.append(Outcome.as_chi2(float(chi2), pvalue, len(own)))
     return outcomes
 
