@@ -68,7 +68,7 @@ UNUSUAL_LABELS = {
     "periods": MONTHS,
     "categorical periods": pd.CategoricalIndex(MONTHS, categories=MONTHS[::-1]),
     "intervals": pd.interval_range(0, 20),
-    "zoned times": MONTHS.to_timestamp().tz_localize("+05:30"),
+    "zoned times": MONTHS.to_timestamp().tz_localize("Asia/Kolkata"),
     "decimals": pd.Index(map(Decimal, range(20)), dtype=pd.ArrowDtype(pa.decimal128(4, 1))),
 }
 

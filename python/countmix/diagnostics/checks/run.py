@@ -40,6 +40,7 @@ from countmix.diagnostics.predictors import (
 )
 from countmix.formula.design.variables import Smooth
 from countmix.formula.parts import Role
+from countmix.formula.structures import AR1
 from countmix.inference.multiplicity import holm
 from countmix.model.coefficients import variance_errors
 from countmix.model.fitted import Fitted
@@ -177,7 +178,9 @@ def _variance_structure(unknown: Uncertainty, spread_by_node: list[Floats]) -> C
 def _bends(fitted: Fitted, role: Role) -> Iterator[Check]:
     """Of one part's linear predictor, along each of its numeric variables and its offset."""
     variables = _varying([*part_predictors(fitted, role), *_offset(fitted, role)])
-    numeric = [p for p in variables if isinstance(p, NumericPredictor)]
+    # One series wanders like a curve in its time, and a refit with the curve would lose the series.
+    times = [own.factor for own in fitted.encoding.groupings if own.kind == AR1]
+    numeric = [p for p in variables if isinstance(p, NumericPredictor) and p.term not in times]
     bends = (_bend_along(fitted, role, predictor) for predictor in numeric)
     for predictor, outcome in zip(numeric, curvatures(fitted, bends, role), strict=True):
         if outcome is UNTESTED:
