@@ -44,25 +44,6 @@ CALLS = {
         if member.__module__.startswith("countmix")
     },
 }
-# The help of these is known to be incomplete. Their examples, where they have any, still run.
-INCOMPLETE = {"fit_many", "ManyFits.summary", "ManyFits.tidy"}
-UNEXPLAINED = {
-    f"ManyFits.{name}"
-    for name in (
-        "params",
-        "bse",
-        "df",
-        "zero_params",
-        "dispersion_params",
-        "sd",
-        "rho",
-        "edf",
-        "llf",
-        "aic",
-        "nobs",
-        "converged",
-    )
-}
 
 
 def section(call, title):
@@ -112,7 +93,7 @@ def names():
     }
 
 
-@pytest.mark.parametrize("name", sorted(CALLS.keys() - INCOMPLETE))
+@pytest.mark.parametrize("name", sorted(CALLS))
 def test_help_lists_the_arguments_the_result_and_an_example(name):
     call = CALLS[name]
     signature = inspect.signature(call)
@@ -137,4 +118,4 @@ def test_every_property_is_explained():
         for name, member in MEMBERS.items()
         if isinstance(member, property | cached_property) and not member.__doc__
     ]
-    assert set(bare) <= UNEXPLAINED
+    assert bare == []

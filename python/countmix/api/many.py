@@ -64,14 +64,17 @@ class ManyFits(Summarised):
 
     @property
     def params(self) -> pd.DataFrame:
+        """The count part's coefficients, on the log scale."""
         return self._frame(self._count.values, self._count.names)
 
     @property
     def bse(self) -> pd.DataFrame:
+        """The standard errors of `params`."""
         return self._frame(self._count.errors, self._count.names)
 
     @property
     def df(self) -> pd.DataFrame:
+        """The degrees of freedom of each coefficient's test; infinite for a normal test."""
         return self._frame(self._count.reported_df, self._count.names)
 
     @property
@@ -81,11 +84,13 @@ class ManyFits(Summarised):
 
     @property
     def zero_params(self) -> pd.DataFrame:
+        """The zero part's coefficients, on the logit scale."""
         found = refit_coefficients(self._plan, self._refits, Role.ZERO)
         return self._frame(found.values, found.names)
 
     @property
     def dispersion_params(self) -> pd.DataFrame:
+        """The dispersion formula's coefficients, on the log scale."""
         found = refit_coefficients(self._plan, self._refits, Role.DISPERSION)
         encoding, shared = self._plan.sample.encoding, self._refits.shared_parameter
         names, values = dispersion_coefficients(encoding, found, shared)
@@ -93,16 +98,19 @@ class ManyFits(Summarised):
 
     @property
     def sd(self) -> pd.DataFrame:
+        """The standard deviations of the random effects."""
         return self._frame(self._refits.sd, self._plan.layout.sd_names)
 
     @property
     def rho(self) -> pd.DataFrame:
+        """The correlation of each ar1(), and the spatial share of each bym()."""
         parts = self._plan.layout.with_rho
         values = np.reshape([part.rho(self._refits.theta) for part in parts], (-1, len(self)))
         return self._frame(values.T, [part.grouping.name for part in parts])
 
     @property
     def edf(self) -> pd.DataFrame:
+        """Each smooth curve's effective degrees of freedom."""
         plan, refits = self._plan, self._refits
         edf = np.where(np.isnan(refits.theta), np.nan, refits.edf * ~refits.aliased)
         found = curve_totals(plan.sample.encoding, plan.layout, edf, refits.vanished)
@@ -115,16 +123,19 @@ class ManyFits(Summarised):
 
     @property
     def llf(self) -> pd.Series[float]:
+        """The log-likelihood, without any penalty."""
         return self._series(self._refits.loglik + self._refits.penalty, "llf")
 
     @property
     def aic(self) -> pd.Series[float]:
+        """Akaike's information criterion."""
         counted = ~(self._refits.aliased | self._plan.unidentified.redundant)
         parameters = (self._refits.test_df * counted).sum(axis=1)
         return self._series(2 * parameters - 2 * self.llf.to_numpy(), "aic")
 
     @property
     def nobs(self) -> pd.Series[int]:
+        """The rows that each response used, counted by their weights."""
         return self._series(self._refits.nobs.astype(np.int64), "nobs")
 
     @property
@@ -134,6 +145,7 @@ class ManyFits(Summarised):
 
     @property
     def converged(self) -> pd.Series[bool]:
+        """Whether the status is "converged" or "boundary"."""
         return self._series(self._refits.converged, "converged")
 
     @property
@@ -144,7 +156,15 @@ class ManyFits(Summarised):
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row for each response and coefficient.
 
-        `adjusted_pvalue` is Benjamini-Hochberg's, over the responses, for each coefficient apart.
+        Args:
+            alpha: The intervals miss the truth this often.
+
+        Returns:
+            Estimates, errors, intervals and p-values. `adjusted_pvalue` is Benjamini-Hochberg's,
+            over the responses, for each coefficient apart.
+
+        Example:
+            >>> fits.tidy().query("adjusted_pvalue < 0.05")
         """
         return report.tidy(self._plan, self._refits, self._labels, alpha)
 
@@ -242,6 +262,14 @@ class ManyFits(Summarised):
         return many_plots.volcano(self.contrast(term), labels[0], alpha)
 
     def summary(self) -> Document:
+        """How the fits ended, and each coefficient's discoveries.
+
+        Returns:
+            A document that prints as text.
+
+        Example:
+            >>> print(fits.summary())
+        """
         return report.describe(self._plan, self._refits, self._moderation, self.notes)
 
     def __getitem__(self, name: Hashable) -> Fit:
@@ -321,19 +349,35 @@ def fit_many(
     progress: bool | None = None,
     client: Any = None,
 ) -> ManyFits:
-    """Fit one model to every column of `counts`. Other arguments are those of `fit`.
+    """Fit one model to every column of `counts`.
 
     Args:
         formula: Without a response, such as "~ x + (1 | site)".
         data: A table with a row for each sample or cell. An AnnData, in memory or backed, is both
             that table and the counts.
         counts: Rows by responses: a frame, an array, a scipy.sparse matrix or an AnnData.
+        family: As for `fit`.
         layer: The AnnData's layer that has the raw counts, in place of its X.
         moderate: Whether to shrink each dispersion and variance to a trend in the mean count, by
             empirical Bayes. With few samples or donors, that gives tests far more power.
         names: Of the responses, in place of the labels or positions of those columns.
         exposure: One column for all responses, or a matrix like `counts`.
         offset: Likewise.
+        freq_weights: As for `fit`.
+        weights: As for `fit`.
+        zero_inflation: As for `fit`.
+        hurdle: As for `fit`.
+        truncated: As for `fit`.
+        dispersion: As for `fit`.
+        method: As for `fit`.
+        nodes: As for `fit`.
+        inference: As for `fit`.
+        cov: As for `fit`.
+        cluster: As for `fit`.
+        missing: As for `fit`.
+        context: As for `fit`.
+        threads: As for `fit`.
+        progress: As for `fit`.
         client: A `dask.distributed.Client` whose workers share the responses.
 
     Returns:
