@@ -62,7 +62,8 @@ bool revise_start(Objective& objective, Maximum& at, double noise) {
   if (objective.gradient_noise() == 0) return false;
   objective.evaluate(at.theta);  // which brings the iteration back from the failed step
   Sums again = objective.evaluate(at.theta);
-  if (!(again.value < at.sums.value - noise && again.gradient.allFinite())) return false;
+  const bool is_usable = std::isfinite(again.value) && again.gradient.allFinite();
+  if (!(is_usable && again.value < at.sums.value - noise)) return false;
   at.sums.value = again.value;
   at.sums.gradient = std::move(again.gradient);
   return true;

@@ -1,5 +1,6 @@
 """A quick slice of validation/campaign.py, and the problems that have failed it."""
 
+import math
 import warnings
 from functools import partial
 from itertools import count, islice
@@ -37,6 +38,10 @@ def test_a_random_problem_with_any_parts_ends_at_the_best_maximum_known(seed):
     fit = problem.fit()
     assert fit.status != "not_converged"
     assert set(examine(problem, fit)) <= {RESTART_FAILED}  # a plain ascent stalls at a kink
+
+
+def test_an_ascent_keeps_a_start_that_cannot_be_evaluated_again():
+    assert math.isfinite(draw_problem(400425).fit().llf)
 
 
 @pytest.mark.parametrize("step", FOLLOW_UPS)
