@@ -65,6 +65,8 @@ nav:
   - Method and evidence:
       - docs/method.md
       - docs/performance.md
+      - validation/campaign.md
+      - validation/call-timings.md
       - validation/real-data.md
       - validation/threshold-tables.md
   - Development:
