@@ -150,6 +150,9 @@ def test_two_times_cannot_tell_a_series_from_a_row_effect():
     with pytest.warns(cm.FitWarning, match="cannot identify these.*rho ar1"):
         fit = cm.fit(FORMULA, frame)
     assert np.isnan([*fit.sd, *fit.rho]).all()
+    with pytest.warns(cm.FitWarning, match="cannot identify"):
+        many = cm.fit_many("~ x + ar1(time | g)", frame, frame[["y"]])
+    assert many.rho[NAME].isna().all()
     plain = cm.fit(FORMULA, frame, "poisson")
     assert fit.aic == pytest.approx(plain.aic, abs=1e-2)
     assert fit.bse.to_numpy() == pytest.approx(plain.bse.to_numpy(), rel=0.02)

@@ -105,7 +105,9 @@ class ManyFits(Summarised):
     def rho(self) -> pd.DataFrame:
         """The correlation of each ar1(), and the spatial share of each bym()."""
         parts = self._plan.layout.with_rho
-        values = np.reshape([part.rho(self._refits.theta) for part in parts], (-1, len(self)))
+        theta, unknown = self._refits.theta, self._plan.unidentified.entries
+        found = [part.identified_rho(theta, unknown) for part in parts]
+        values = np.reshape(found, (-1, len(self)))
         return self._frame(values.T, [part.grouping.name for part in parts])
 
     @property

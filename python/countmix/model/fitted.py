@@ -148,8 +148,7 @@ class Fitted:
 
     def rho(self, part: FactorLayout) -> float:
         """NaN where the design cannot identify it."""
-        is_unknown = self.estimates.unestimable[part.place if part.angle is None else part.angle]
-        return math.nan if is_unknown.any() else float(part.rho(self.estimates.theta))
+        return float(part.identified_rho(self.estimates.theta, self.estimates.unestimable))
 
     def corr(self, part: FactorLayout) -> Floats:
         """NaN where the design cannot identify the covariance, or either variance."""

@@ -51,6 +51,11 @@ class FactorLayout:
         correlation = _core.LARGEST_CORRELATION * np.sin(theta[..., self.angle])
         return np.where(squares[..., 0] > 0, correlation, np.nan)
 
+    def identified_rho(self, theta: Floats, unknown: Flags) -> Floats:
+        """NaN if it rests on an entry of theta that is `unknown`."""
+        is_unknown = unknown[self.place if self.angle is None else self.angle].any()
+        return np.where(is_unknown, np.nan, self.rho(theta))
+
     def corr(self, theta: Floats) -> Floats:
         """NaN between effects of one term if either has no variance."""
         with np.errstate(invalid="ignore"):
