@@ -95,14 +95,14 @@ def _flat_moves_between_terms(
             continue
         sums = np.asarray(np.bincount(grouping.codes, probe, grouping.levels), np.float64)
         products[part.place.start] = sums[grouping.codes]
-        if grouping.prior is not None:
-            angle, step = grouping.prior.generic_angle, 1e-3 * np.cos(grouping.prior.generic_angle)
-            at, moved = (
-                grouping.prior.core.covariance_times(sums, t) for t in (angle, angle + step)
-            )
-            products[part.place.stop - 1] = at[grouping.codes]
-            if part.angle is not None:
-                products[part.angle] = (moved - at)[grouping.codes]
+        if grouping.prior is None:
+            continue
+        prior, angle = grouping.prior.core, grouping.prior.generic_angle
+        linked = prior.covariance_times(sums, angle)
+        products[part.place.stop - 1] = linked[grouping.codes]
+        if part.angle is not None:
+            moved = prior.covariance_times(sums, angle + 1e-3 * np.cos(angle))
+            products[part.angle] = (moved - linked)[grouping.codes]
     units = np.array([own / np.linalg.norm(own) for own in products.values()])
     values, vectors = np.linalg.eigh(units @ units.T)
     return np.array(list(products)), vectors[:, values < FLAT]

@@ -58,7 +58,7 @@ def curvatures(fitted: Fitted, bends: Iterable[Bend], role: Role = Role.COUNT) -
 def _refit(fitted: Fitted, bends: Sequence[Bend], role: Role) -> list[Outcome]:
     part = fitted.training.parts[role]
     # Under a penalty, the added columns would be credited with what it had smoothed away.
-    design = replace(part.design, penalties=())
+    design = part.design.unpenalised()
     added = [bend.columns() for bend in bends]
     ends = design.width + np.cumsum([len(columns) for columns in added])
     if not 0 < ends[-1] - design.width < fitted.df_resid - 1:

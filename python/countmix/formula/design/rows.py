@@ -78,6 +78,10 @@ class Design:
         penalties = tuple((int(moved[j]), numbers.index(curve), size) for j, curve, size in kept)
         return Design(self.dense[dense >= 0], self.coded, positions, penalties)
 
+    def unpenalised(self) -> Design:
+        """Its smooths become plain splines. A penalty would hide columns that are collinear."""
+        return replace(self, penalties=())
+
     def with_columns(self, columns: Sequence[Floats]) -> Design:
         """Their coefficients come last."""
         added = range(self.width, self.width + len(columns))

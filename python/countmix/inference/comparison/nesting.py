@@ -3,7 +3,7 @@
 Designs are compared by what they span and groupings by how they split the rows, never by name.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
@@ -149,7 +149,7 @@ def _generic_column(fitted: Fitted, design: Design) -> Floats:
 
 def _spans(fitted: Fitted, design: Design, column: Floats) -> bool:
     """Whether a fit would drop the column as collinear, were there no penalty."""
-    design = replace(design, penalties=())
+    design = design.unpenalised()
     before, after = (
         find_null_space(d, fitted.options.workers).shape[1]
         for d in (design, design.with_columns([column]))

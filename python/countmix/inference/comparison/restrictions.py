@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 from scipy.sparse import csr_matrix, identity, vstack
 
@@ -42,7 +40,7 @@ def _kept_design(fitted: Fitted, role: Role) -> Design:
 def _beyond(small: Design, large: Design, threads: int) -> Floats:
     """Rows w such that w b = 0 for all the coefficients b with which `large` reproduces `small`."""
     columns = [small.core().times(unit, threads) for unit in np.eye(small.width)]
-    both = replace(large, penalties=()).with_columns(columns)  # a penalty would hide collinearity
+    both = large.unpenalised().with_columns(columns)
     reproducing = find_null_space(both, threads)[: large.width].toarray()
     sizes = column_sizes(large)
     scaled = reproducing * sizes[:, None]
